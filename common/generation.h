@@ -9,7 +9,7 @@
 #include "common/random.h"
 
 enum {
-    EL_PROTOCOL_VERSION = 4, /* of everything that agents and workers say to each other */
+    EL_PROTOCOL_VERSION = 5, /* of everything that agents and workers say to each other */
     EL_MAX_WORLD = 4096,
     EL_NAME_BYTES = 129,
     EL_REASON_BYTES = 512,
