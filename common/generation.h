@@ -34,6 +34,7 @@ typedef struct {
     char reason[EL_REASON_BYTES];
     el_seat *seats; /* by rank; those of one node are adjacent */
     size_t world;
+    int64_t saved_step; /* to workers: etcd remembers a checkpoint of this step; else 0 */
 } el_generation;
 
 void el_generation_deinit(el_generation *generation);
