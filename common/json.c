@@ -57,6 +57,26 @@ void el_json_show(char *out, size_t size, const json_t *value)
     free(text);
 }
 
+bool el_json_values_agree(const json_t *a, const json_t *b)
+{
+    const json_t *path_a = json_object_get(a, EL_JSON_PATH);
+    const json_t *path_b = json_object_get(b, EL_JSON_PATH);
+    if (!path_a || !path_b) return json_equal(path_a ? path_a : a, path_b ? path_b : b);
+    const json_t *contents_a = json_object_get(a, EL_JSON_CONTENTS);
+    const json_t *contents_b = json_object_get(b, EL_JSON_CONTENTS);
+    return !contents_a || !contents_b || json_equal(contents_a, contents_b);
+}
+
+bool el_json_agree(json_t *a, json_t *b)
+{
+    if (!a || !b || json_object_size(a) != json_object_size(b)) return false;
+    const char *key;
+    json_t *value;
+    json_object_foreach (a, key, value)
+        if (!el_json_values_agree(value, json_object_get(b, key))) return false;
+    return true;
+}
+
 static void add_difference(char *out, size_t size, const char *key, const json_t *here,
                            const json_t *other, const char *there)
 {
@@ -73,7 +93,7 @@ size_t el_json_differences(char *out, size_t size, json_t *here, json_t *other, 
     const char *key;
     json_t *value;
     json_object_foreach (here, key, value) {
-        if (json_equal(value, json_object_get(other, key))) continue;
+        if (el_json_values_agree(value, json_object_get(other, key))) continue;
         add_difference(out, size, key, value, json_object_get(other, key), there);
         count++;
     }

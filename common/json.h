@@ -21,6 +21,16 @@ size_t el_json_exact_flags(const json_t *value);
 /* A short rendering of any value, for messages; "nothing" for NULL. */
 void el_json_show(char *out, size_t size, const json_t *value);
 
+/* In settings, {"a path": TEXT} stands for a file or a folder, with its "contents" if those count.
+ */
+#define EL_JSON_PATH "a path"
+#define EL_JSON_CONTENTS "contents"
+
+/* As json_equal, but paths agree unless both have contents and those differ. A path also agrees
+ * with its own text, which is what it was taken for while it did not exist. */
+bool el_json_values_agree(const json_t *a, const json_t *b);
+/* Whether two flat objects agree on every key. False if either is NULL. */
+bool el_json_agree(json_t *a, json_t *b);
 /* Appends a line "\nKEY: A here, B <there>" to `out` for each key on which two flat objects
  * differ, and returns how many do. */
 size_t el_json_differences(char *out, size_t size, json_t *here, json_t *other, const char *there);

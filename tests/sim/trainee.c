@@ -53,6 +53,7 @@ static elastic_status open_job(sim_process *self, elastic_error *err)
                                     1,         {SIM_WORDS}, &self->weights};
     elastic_config config = {.size = sizeof config,
                              .work_dir = "work",
+                             .settings = "{}",
                              .callbacks = {describe, adopt, self},
                              .epochs = sim.epochs,
                              .train_samples = sim.steps_per_epoch * sim.micro_count,

@@ -42,7 +42,10 @@ static elastic_status describe(void *user, elastic_state *out, elastic_error *er
     t->tensors[0] =
         (elastic_tensor){"weights", "F32", ELASTIC_MODEL, ELASTIC_HOST, 1, {WEIGHTS}, t->weights};
     t->tensors[1] = (elastic_tensor){"late", "I64", ELASTIC_MODEL, ELASTIC_HOST, 1, {2}, t->late};
-    *out = (elastic_state){t->tensors, 1 + (size_t)t->has_late, &t->blob, sizeof t->blob};
+    *out = (elastic_state){.tensors = t->tensors,
+                           .tensor_count = 1 + (size_t)t->has_late,
+                           .blob = &t->blob,
+                           .blob_bytes = sizeof t->blob};
     return ELASTIC_OK;
 }
 
@@ -171,6 +174,7 @@ static elastic_status open_job(toy *t, const char *work_dir, elastic_job **out, 
         .size = sizeof config,
         .work_dir = work_dir,
         .callbacks = {describe, adopt, t},
+        .settings = "{}",
         .numerics = getenv("TOY_NUMERICS"),
         .epochs = (uint64_t)el_json_integer(t->job, "epochs"),
         .train_samples =

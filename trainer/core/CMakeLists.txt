@@ -1,8 +1,8 @@
 elastic_module(el_core
   SOURCES agent_line.c audit.c best.c census.c collect.c errors.c foresight.c group.c heal.c
           history.c host_device.c import.c launch.c loop.c pace.c plan.c report.c restore.c saving.c
-          setup.c share.c shared_disk.c spread.c staged.c start.c state.c sums.c task.c transfer.c
-          transport.c
+          settings.c setup.c share.c shared_disk.c spread.c staged.c start.c state.c sums.c task.c
+          transfer.c transport.c
   PUBLIC el_comm el_source)
 target_include_directories(el_core PUBLIC include)
 

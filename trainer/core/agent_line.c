@@ -108,6 +108,7 @@ el_status el_agent_line_init(el_agent_line *line, el_error *err)
     *line = (el_agent_line){.fd = el_agent_line_find(),
                             .abort_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
                             .wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
+                            .busy_lock = PTHREAD_MUTEX_INITIALIZER,
                             .send_lock = PTHREAD_MUTEX_INITIALIZER,
                             .lock = PTHREAD_MUTEX_INITIALIZER,
                             .answered = PTHREAD_COND_INITIALIZER};
@@ -180,6 +181,20 @@ void el_agent_line_idle(el_agent_line *line, int timeout_ms)
     line->active = true;
     struct pollfd wake = {.fd = line->wake_fd, .events = POLLIN};
     if (poll(&wake, 1, timeout_ms) > 0) clear_flag(line->wake_fd);
+}
+
+void el_agent_line_set_busy(el_agent_line *line, bool busy)
+{
+    pthread_mutex_lock(&line->busy_lock);
+    bool was_busy = line->busy_depth > 0;
+    if (busy)
+        line->busy_depth++;
+    else if (was_busy)
+        line->busy_depth--;
+    line->active = true;
+    if (was_busy != (line->busy_depth > 0))
+        el_agent_line_send(line, json_pack("{s:s, s:b}", "type", "busy", "busy", busy));
+    pthread_mutex_unlock(&line->busy_lock);
 }
 
 void el_agent_line_leave(el_agent_line *line)

@@ -29,6 +29,8 @@ typedef struct {
 
     pthread_t thread;
     bool listening;
+    pthread_mutex_t busy_lock; /* keeps the messages in the order of the count's changes */
+    uint64_t busy_depth;
     pthread_mutex_t send_lock;
     pthread_mutex_t lock; /* guards the rest */
     pthread_cond_t answered;
@@ -59,6 +61,8 @@ void el_agent_line_mark_connected(el_agent_line *line);
 
 /* Sleeps until there is news, or for at most `timeout_ms`. */
 void el_agent_line_idle(el_agent_line *line, int timeout_ms);
+/* As elastic_busy. */
+void el_agent_line_set_busy(el_agent_line *line, bool busy);
 /* Async-signal-safe. */
 void el_agent_line_leave(el_agent_line *line);
 /* Has the agent ask etcd whether this is still the job's generation; false if it cannot tell soon.

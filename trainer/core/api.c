@@ -158,6 +158,11 @@ const char *elastic_node(const elastic_job *job)
     return rank < group->generation.world ? group->generation.seats[rank].node : "";
 }
 
+void elastic_busy(elastic_job *job, bool busy)
+{
+    el_agent_line_set_busy(&job->agent, busy);
+}
+
 void elastic_leave(elastic_job *job)
 {
     el_agent_line_leave(&job->agent);

@@ -8,21 +8,47 @@
 #include "common/clock.h"
 #include "common/json.h"
 #include "common/log.h"
+#include "common/text.h"
 #include "trainer/core/job.h"
 
 enum { PATIENCE_MS = 600000, POLL_MS = 100 };
 
-/* The first metric of the committed task. */
-static json_t *reported_score(const elastic_job *job)
+void *el_best_reported_score(const elastic_job *job)
 {
-    return json_object_iter_value(json_object_iter(job->task.metrics));
+    json_t *metrics = job->task.metrics;
+    return job->best_metric ? json_object_iter_at(metrics, job->best_metric)
+                            : json_object_iter(metrics);
+}
+
+static const json_t *reported_score(const elastic_job *job)
+{
+    return json_object_iter_value(el_best_reported_score(job));
+}
+
+/* One that does not name its metric took the highest of its first, and has that value twice. */
+static bool is_scored_by(const json_t *evaluation, const char *metric, bool lowest)
+{
+    const char *named = el_json_text(evaluation, "score_metric");
+    if (el_json_flag(evaluation, "score_is_lowest") != lowest) return false;
+    if (!metric) return true;
+    if (*named) return el_same(named, metric);
+    return json_equal(json_object_get(evaluation, metric), json_object_get(evaluation, "score"));
+}
+
+bool el_best_is_comparable(const elastic_job *job, const json_t *evaluation)
+{
+    return is_scored_by(evaluation, job->best_metric, job->best_is_lowest);
 }
 
 bool el_best_is_beaten(const elastic_job *job)
 {
     const json_t *score = reported_score(job);
-    return !job->task.batch.training && json_is_number(score) &&
-           (!job->run.best || json_number_value(score) > el_json_real(job->run.best, "score"));
+    if (job->task.batch.training || !json_is_number(score)) return false;
+    /* Which metric comes first shows only now. */
+    const char *metric = json_object_iter_key(el_best_reported_score(job));
+    if (!job->run.best || !is_scored_by(job->run.best, metric, job->best_is_lowest)) return true;
+    double best = el_json_real(job->run.best, "score");
+    return job->best_is_lowest ? json_number_value(score) < best : json_number_value(score) > best;
 }
 
 bool el_best_find(const elastic_job *job, elastic_score *out)

@@ -1,6 +1,6 @@
 /* The inside of an elastic_job, shared by the files of this folder:
  *
- *   api.c     the public functions      setup.c     opening, and settings
+ *   api.c     the public functions      setup.c     opening and closing
  *   start.c   the starting point        import.c    weights that this run did not save
  *   loop.c    what to do at a boundary  task.c      one task: deal, sum, vote, commit
  *   group.c   joining, and the vote     heal.c      finding the newest state
@@ -8,7 +8,9 @@
  *   saving.c  when to save              report.c    events and last words
  *   restore.c reading checkpoints       audit.c     checking that the replicas are equal
  *   best.c    the best checkpoint       launch.c    options from the agent's command line
- *   errors.c  public errors and internal ones; spread.h lists the files for unshared disks
+ *   errors.c  public and own errors     settings.c  what tells one job from another
+ *
+ * spread.h lists the files for unshared disks.
  *
  * The rule that keeps ranks in step: whatever leads to a collective is decided only by the
  * generation, the shared state and the last ballot. What a rank alone knows enters by its vote. */
@@ -25,6 +27,8 @@
 #include "trainer/core/sums.h"
 
 enum { EL_TRANSIT_BYTES = 4 << 20 };
+/* Of the keys that a run records in its "settings". A run that names none has version 1. */
+enum { EL_SETTINGS_VERSION = 2 };
 #define EL_BLOB_TENSOR "elastic/blob"
 
 /* Each entry is the maximum over all ranks, which for a flag means "any rank". */
@@ -117,6 +121,10 @@ struct elastic_job {
     el_plan plan;
     json_t *settings;
     char *numerics;
+    json_t *class_names; /* or NULL */
+    char *best_metric;   /* NULL for the first */
+    bool best_is_lowest;
+    bool on_gpu, fell_back_to_cpu;
     char start[PATH_MAX + 512]; /* "resume PATH" or "load PATH" with its options, or "" */
     bool accept_changes;
     bool evaluate_only;
@@ -149,11 +157,17 @@ struct elastic_job {
 /* setup.c */
 el_status el_job_create(const elastic_config *config, elastic_job **out, el_error *err);
 void el_job_destroy(elastic_job *job);
+
+/* settings.c */
+el_status el_settings_build(elastic_job *job, const elastic_config *config, el_error *err);
 /* Refuses a checkpoint's "run" object if its settings are not ours. */
-el_status el_job_check_settings(const elastic_job *job, const json_t *run, const char *path,
-                                el_error *err);
+el_status el_settings_check(const elastic_job *job, const json_t *run, const char *path,
+                            el_error *err);
+/* As elastic_state's changed_settings, but an empty object if there are none. */
+el_status el_settings_changes(const elastic_job *job, const json_t *run, json_t **out,
+                              el_error *err);
 /* What peers must agree on, which is more than checkpoints must. NULL if out of memory. */
-json_t *el_job_peer_settings(const elastic_job *job);
+json_t *el_settings_for_peers(const elastic_job *job);
 
 /* launch.c: `config` may come to point into the environment, and at `default_work_dir`. */
 el_status el_launch_apply(elastic_config *config, el_path *default_work_dir, el_error *err);
@@ -202,8 +216,12 @@ el_status el_audit_run(elastic_job *job, el_error *err);
 el_status el_audit_flip_bit(elastic_job *job, el_error *err);
 
 /* best.c */
-/* By the task that has just been committed and reported. */
+/* Of the task that has just been committed and reported: the metric that counts, as an iterator, or
+ * NULL; and whether it is the best so far. */
+void *el_best_reported_score(const elastic_job *job);
 bool el_best_is_beaten(const elastic_job *job);
+/* Whether a stored evaluation was scored by our metric, in our direction. */
+bool el_best_is_comparable(const elastic_job *job, const json_t *evaluation);
 /* As elastic_best. */
 bool el_best_find(const elastic_job *job, elastic_score *out);
 /* Whether the current state is the best, and the group must save it before it trains on. */

@@ -46,10 +46,12 @@ static el_status announce(elastic_job *job, el_error *err)
     if (job->ended) return EL_OK;
     EL_TRY(el_transfer_expect(job, err));
     job->announced = true;
+    uint64_t micro_batches = el_plan_next_batch(&job->plan, &(el_progress){0}).micro_count;
     json_t *ready = json_pack(
-        "{s:s, s:i, s:i, s:o, s:s, s:I}", "type", "ready", "protocol", EL_PROTOCOL_VERSION, "port",
-        job->address.port, "settings", el_job_peer_settings(job), "start", job->start,
-        "micro_batches", (json_int_t)el_plan_next_batch(&job->plan, &(el_progress){0}).micro_count);
+        "{s:s, s:i, s:i, s:o, s:s, s:I, s:o, s:s}", "type", "ready", "protocol",
+        EL_PROTOCOL_VERSION, "port", job->address.port, "settings", el_settings_for_peers(job),
+        "start", job->start, "micro_batches", (json_int_t)micro_batches, "numerics",
+        el_json_string(job->numerics), "device", job->on_gpu ? "cuda" : "cpu");
     if (!ready) return el_fail_nomem(err, "reporting to the agent");
     el_agent_line_send(&job->agent, ready);
     return EL_OK;

@@ -116,14 +116,17 @@ static json_t *step_event(const elastic_job *job)
 static json_t *record_evaluation(elastic_job *job)
 {
     el_run *run = &job->run;
-    json_t *score = json_object_iter_value(json_object_iter(job->task.metrics));
+    void *score = el_best_reported_score(job);
     json_t *record =
         json_pack("{s:I, s:I, s:I}", "step", (json_int_t)run->progress.step, "epoch",
                   (json_int_t)run->progress.epoch, "samples", (json_int_t)job->task.batch.samples);
     json_t *event = json_pack("{s:s}", "event", "evaluation");
     if (json_object_update(event, record) != 0 ||
         json_object_update_missing(record, job->task.metrics) != 0 ||
-        (score && json_object_set(record, "score", score) != 0)) {
+        (score && json_object_update_new(
+                      record, json_pack("{s:O, s:s, s:b}", "score", json_object_iter_value(score),
+                                        "score_metric", json_object_iter_key(score),
+                                        "score_is_lowest", job->best_is_lowest)) != 0)) {
         json_decref(record);
         json_decref(event);
         return NULL;
@@ -139,6 +142,11 @@ static json_t *record_evaluation(elastic_job *job)
 
 el_status el_report_committed_task(elastic_job *job, el_error *err)
 {
+    if (!job->task.batch.training && job->best_metric && !el_best_reported_score(job))
+        return el_fail(err, EL_INVALID,
+                       "the best evaluation is to be picked by \"%s\", but none of this one's "
+                       "metrics has that name",
+                       job->best_metric);
     json_t *event = job->task.batch.training ? step_event(job) : record_evaluation(job);
     if (json_object_update_missing(event, job->task.metrics) != 0 ||
         json_object_clear(job->task.metrics) != 0) {

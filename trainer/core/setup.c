@@ -58,56 +58,20 @@ static el_status check_config(const elastic_config *c, el_error *err)
                        c->micro_batch * BATCH_LIMIT, err);
 }
 
-static el_status build_settings(elastic_job *job, const char *text, el_error *err)
+/* What checkpoints record about the job, besides its settings. */
+static el_status copy_descriptions(elastic_job *job, const elastic_config *config, el_error *err)
 {
-    job->settings = json_loads(text ? text : "{}", 0, NULL);
-    if (!json_is_object(job->settings))
-        return el_fail(err, EL_INVALID, "elastic_config.settings is not a JSON object");
-    const el_plan *plan = &job->plan;
-    json_t *ours = json_pack(
-        "{s:I, s:I, s:I, s:I, s:b, s:I, s:I}", "epochs", (json_int_t)plan->epochs, "seed",
-        (json_int_t)plan->seed, "batch.global", (json_int_t)plan->global_batch, "batch.micro",
-        (json_int_t)plan->micro_batch, "batch.drop_last", plan->drop_last, "data.train_samples",
-        (json_int_t)plan->train_samples, "data.test_samples", (json_int_t)plan->test_samples);
-    if (json_object_update_new(job->settings, ours) == 0) return EL_OK;
-    return el_fail_nomem(err, "listing the settings");
-}
-
-el_status el_job_check_settings(const elastic_job *job, const json_t *run, const char *path,
-                                el_error *err)
-{
-    if (job->accept_changes) return EL_OK;
-    json_t *stored = json_copy(json_object_get(run, "settings"));
-    /* Early checkpoints record this, although it does not change the result. */
-    (void)json_object_del(stored, "reduce");
-    /* Raising the epochs is always allowed. */
-    if (stored && el_json_integer(stored, "epochs") < el_json_integer(job->settings, "epochs") &&
-        json_object_set(stored, "epochs", json_object_get(job->settings, "epochs")) != 0) {
-        json_decref(stored);
-        return el_fail_nomem(err, "comparing settings");
+    job->numerics = strdup(config->numerics ? config->numerics : "");
+    job->best_metric = config->best_metric ? strdup(config->best_metric) : NULL;
+    job->class_names = config->class_names ? json_array() : NULL;
+    bool copied = job->numerics && !job->best_metric == !config->best_metric &&
+                  !job->class_names == !config->class_names;
+    for (size_t i = 0; copied && job->class_names && i < config->class_count; i++) {
+        if (!config->class_names[i]) return el_fail(err, EL_INVALID, "class %zu has no name", i);
+        copied =
+            json_array_append_new(job->class_names, el_json_string(config->class_names[i])) == 0;
     }
-    char list[EL_MESSAGE_BYTES / 2] = "";
-    size_t count = el_json_differences(list, sizeof list, job->settings, stored, "there");
-    json_decref(stored);
-    if (count == 0) return EL_OK;
-    return el_fail(err, EL_INVALID,
-                   "the training settings differ from those of the checkpoint %s:%s\nTo join that "
-                   "run, give the same. Once it has stopped, to go on with "
-                   "the new ones add --accept-changes; to start over add --fresh or give another "
-                   "--work-dir.",
-                   path, list);
-}
-
-json_t *el_job_peer_settings(const elastic_job *job)
-{
-    json_t *settings = json_copy(job->settings);
-    json_t *more =
-        json_pack("{s:b, s:I, s:b, s:s}", "history", job->keep_history, "checkpoint.replicas",
-                  (json_int_t)job->saving.replicas, "checkpoint.keep_best", job->saving.keep_best,
-                  "reduce", job->parameter_server ? "parameter-server" : "all-reduce");
-    if (json_object_update_new(settings, more) == 0) return settings;
-    json_decref(settings);
-    return NULL;
+    return copied ? EL_OK : el_fail_nomem(err, "opening the job");
 }
 
 static el_status init_sums(elastic_job *job, const elastic_config *config, el_error *err)
@@ -116,6 +80,7 @@ static el_status init_sums(elastic_job *job, const elastic_config *config, el_er
                         err));
     EL_TRY(
         el_sums_init(&job->test_sums, job->device, config->test_sums, config->test_sum_count, err));
+    el_sums_only_record(&job->test_sums);
     if (config->results) {
         el_sums_use_results(&job->train_sums, config->results);
         el_sums_use_results(&job->test_sums, config->results);
@@ -125,8 +90,7 @@ static el_status init_sums(elastic_job *job, const elastic_config *config, el_er
     size_t peaks = EL_MAX(config->train_sum_count, config->test_sum_count);
     job->group.ballot = calloc(EL_VOTE_PEAKS + peaks, sizeof *job->group.ballot);
     job->task.metrics = json_object();
-    job->numerics = strdup(config->numerics ? config->numerics : "");
-    if (job->group.ballot && job->task.metrics && job->numerics) return EL_OK;
+    if (job->group.ballot && job->task.metrics) return EL_OK;
     return el_fail_nomem(err, "opening the job");
 }
 
@@ -148,7 +112,8 @@ static el_status init(elastic_job *job, const elastic_config *config, el_error *
 {
     EL_TRY(el_agent_line_init(&job->agent, err));
     EL_TRY(el_path_format(&job->work_dir, err, "%s", config->work_dir));
-    EL_TRY(build_settings(job, config->settings, err));
+    EL_TRY(el_settings_build(job, config, err));
+    EL_TRY(copy_descriptions(job, config, err));
     EL_TRY(open_device(job, config, err));
     EL_TRY(init_sums(job, config, err));
     EL_TRY(el_saver_create(&job->saving.saver, err));
@@ -176,6 +141,9 @@ static el_status create(const elastic_config *config, elastic_job **out, el_erro
     job->evaluate_only = config->evaluate_only;
     job->parameter_server = config->parameter_server;
     job->keep_history = config->keep_history;
+    job->best_is_lowest = config->best_is_lowest;
+    job->on_gpu = config->memory == ELASTIC_CUDA || config->computes_on_gpu;
+    job->fell_back_to_cpu = config->fell_back_to_cpu && !job->on_gpu;
     job->plan = (el_plan){.seed = config->seed,
                           .epochs = config->epochs,
                           .train_samples = config->train_samples,
@@ -229,11 +197,13 @@ void el_job_destroy(elastic_job *job)
     job->device->release_pinned(job->device, job->saving.share);
     job->device->destroy(job->device);
     json_decref(job->settings);
+    json_decref(job->class_names);
     json_decref(job->task.metrics);
     json_decref(job->run.evaluation);
     json_decref(job->run.best);
     el_history_deinit(&job->run.history);
     free(job->group.ballot);
     free(job->numerics);
+    free(job->best_metric);
     free(job);
 }

@@ -65,7 +65,7 @@ static el_status adopt_own(elastic_job *job, const char *source, bool resuming, 
     el_snapshot snapshot = {0};
     el_path path;
     EL_TRY(el_catalog_load_source(source, &snapshot, &path, err));
-    el_status status = resuming ? el_job_check_settings(job, snapshot.run, path.text, err) : EL_OK;
+    el_status status = resuming ? el_settings_check(job, snapshot.run, path.text, err) : EL_OK;
     if (status == EL_OK) {
         status = el_state_adopt(job, &snapshot.layout, snapshot.bytes, ELASTIC_HOST,
                                 resuming ? snapshot.run : NULL, err);
@@ -116,7 +116,7 @@ el_status el_start_choose(elastic_job *job, const elastic_config *config, el_err
     EL_TRY(el_catalog_peek(job->work_dir.text, &run, &path, err));
     if (!run) return *job->start ? load(job, config, err) : EL_OK;
     el_status status = check_start(job, run, err);
-    if (status == EL_OK) status = el_job_check_settings(job, run, path.text, err);
+    if (status == EL_OK) status = el_settings_check(job, run, path.text, err);
     json_decref(run);
     return status;
 }

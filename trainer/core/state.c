@@ -120,13 +120,15 @@ json_t *el_state_run_to_json(const elastic_job *job)
     const el_run *run = &job->run;
     const el_progress *at = &run->progress;
     json_t *object = json_pack(
-        "{s:I, s:I, s:I, s:I, s:b, s:O?, s:O?, s:O, s:s, s:o, s:I, s:b, s:o, s:b}", "step",
-        (json_int_t)at->step, "epoch", (json_int_t)at->epoch, "position", (json_int_t)at->position,
-        "evaluated_step", (json_int_t)at->evaluated_step, "finished",
+        "{s:I, s:I, s:I, s:I, s:b, s:O?, s:O?, s:O, s:s, s:o, s:I, s:b, s:o, s:b, s:i, s:s, s:O*}",
+        "step", (json_int_t)at->step, "epoch", (json_int_t)at->epoch, "position",
+        (json_int_t)at->position, "evaluated_step", (json_int_t)at->evaluated_step, "finished",
         el_plan_complete(&job->plan, at), "evaluation", run->evaluation, "best", run->best,
         "settings", job->settings, "start", job->start, "numerics", el_json_string(job->numerics),
         "numerics_hash", (json_int_t)run->numerics, "mixed_numerics", run->mixed_numerics, "bounds",
-        el_sums_bounds_to_json(&job->train_sums), "cut_short", at->cut_short);
+        el_sums_bounds_to_json(&job->train_sums), "cut_short", at->cut_short, "settings_version",
+        EL_SETTINGS_VERSION, "device", job->on_gpu ? "cuda" : "cpu", "class_names",
+        job->class_names);
     json_t *copy = json_deep_copy(object);
     json_decref(object);
     return copy;
@@ -159,32 +161,35 @@ static void take_object(json_t **target, const json_t *run, const char *key)
     *target = json_is_object(value) ? json_incref(value) : NULL;
 }
 
-/* Whether that run's scores are comparable with the job's, which --accept-changes can undo. */
-static bool has_our_test_set(const elastic_job *job, const json_t *run)
+/* Scores of another test set are not comparable with the job's. */
+static bool keeps_test_set(json_t *changes)
 {
     const char *key;
-    json_t *ours;
-    json_object_foreach (job->settings, key, ours)
-        if (el_starts_with(key, "data.") && !el_starts_with(key, "data.train_") &&
-            !json_equal(ours, json_object_get(json_object_get(run, "settings"), key)))
-            return false;
+    json_t *was;
+    json_object_foreach (changes, key, was)
+        if (el_starts_with(key, "data.") && !el_starts_with(key, "data.train_")) return false;
     return true;
 }
 
-static void take_run(elastic_job *job, const json_t *run, const el_progress *progress)
+static void take_run(elastic_job *job, const json_t *run, const el_progress *progress,
+                     json_t *changes)
 {
+    bool keeps_best =
+        keeps_test_set(changes) && el_best_is_comparable(job, json_object_get(run, "best"));
     job->run.progress = *progress;
     job->run.numerics = (uint64_t)el_json_integer(run, "numerics_hash");
     job->run.mixed_numerics = el_json_flag(run, "mixed_numerics");
     take_object(&job->run.evaluation, run, "evaluation");
-    take_object(&job->run.best, has_our_test_set(job, run) ? run : NULL, "best");
+    take_object(&job->run.best, keeps_best ? run : NULL, "best");
     el_sums_set_bounds(&job->train_sums, json_object_get(run, "bounds"));
     job->task.phase = EL_TASK_NONE;
 }
 
+/* Without `changes`, only the weights. */
 static el_status hand_to_caller(elastic_job *job, const el_layout *layout, const uint8_t *bytes,
-                                elastic_memory memory, bool weights_only, el_error *err)
+                                elastic_memory memory, const json_t *changes, el_error *err)
 {
+    bool weights_only = !changes;
     elastic_tensor *tensors = calloc(layout->count + 1, sizeof *tensors);
     if (!tensors) return el_fail_nomem(err, "taking on a state");
     elastic_state state = {.tensors = tensors};
@@ -212,11 +217,17 @@ static el_status hand_to_caller(elastic_job *job, const el_layout *layout, const
                                    .data = bytes + info->offset};
         memcpy(tensor->shape, info->shape, sizeof tensor->shape);
     }
+    char *changed = NULL;
+    if (status == EL_OK && json_object_size(changes) > 0) {
+        state.changed_settings = changed = json_dumps(changes, JSON_COMPACT);
+        if (!changed) status = el_fail_nomem(err, "taking on a state");
+    }
     elastic_error failure = {0};
     if (status == EL_OK)
         status = el_error_from_public(
             job->callbacks.adopt(job->callbacks.user, &state, weights_only, &failure), &failure,
             err);
+    free(changed);
     free(blob);
     free(tensors);
     return status;
@@ -247,9 +258,13 @@ el_status el_state_adopt(elastic_job *job, const el_layout *layout, const uint8_
     if (run && !el_state_read_progress(job, run, &progress))
         return el_fail(err, EL_INVALID, "it does not say how far its run had come");
     EL_TRY(job->device->await_fetches(job->device, err));
-    EL_TRY(hand_to_caller(job, layout, bytes, memory, !run, err));
-    if (!run) return EL_OK;
-    take_run(job, run, &progress);
+    if (!run) return hand_to_caller(job, layout, bytes, memory, NULL, err);
+    json_t *changes;
+    EL_TRY(el_settings_changes(job, run, &changes, err));
+    el_status status = hand_to_caller(job, layout, bytes, memory, changes, err);
+    if (status == EL_OK) take_run(job, run, &progress, changes);
+    json_decref(changes);
+    EL_TRY(status);
     if (take_history(job, layout, bytes, err) == EL_OK) return EL_OK;
     /* With a shorter history than its peers', this rank would cut their checkpoints differently. */
     job->holds_state = false;

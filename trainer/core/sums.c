@@ -20,11 +20,16 @@ static el_status init_items(el_sums *sums, const elastic_sum *specs, size_t coun
     for (size_t i = 0; i < count; i++) {
         if (!specs[i].name || specs[i].count > (SIZE_MAX >> 8) - sums->total)
             return el_fail(err, EL_INVALID, "sum %zu has no name, or too many values", i);
-        sums->items[sums->count++] = (el_sum){.name = strdup(specs[i].name),
-                                              .offset = sums->total,
-                                              .count = specs[i].count,
-                                              .reduction = specs[i].reduction,
-                                              .lock = PTHREAD_MUTEX_INITIALIZER};
+        elastic_reduction reduction = specs[i].reduction;
+        if (reduction > ELASTIC_METRIC_TOTAL)
+            return el_fail(err, EL_INVALID, "the sum %s has an unknown reduction", specs[i].name);
+        sums->items[sums->count++] =
+            (el_sum){.name = strdup(specs[i].name),
+                     .offset = sums->total,
+                     .count = specs[i].count,
+                     .is_mean = reduction == ELASTIC_MEAN || reduction == ELASTIC_METRIC_MEAN,
+                     .is_metric = reduction >= ELASTIC_METRIC_MEAN,
+                     .lock = PTHREAD_MUTEX_INITIALIZER};
         if (!sums->items[i].name) return el_fail_nomem(err, "setting up the sums");
         sums->total += specs[i].count;
     }
@@ -85,6 +90,12 @@ void el_sums_use_results(el_sums *sums, float *results)
     sums->borrows_results = true;
 }
 
+void el_sums_only_record(el_sums *sums)
+{
+    for (size_t i = 0; i < sums->count; i++)
+        sums->items[i].is_metric = true;
+}
+
 void el_sums_clear(el_sums *sums)
 {
     sums->device->zero(sums->device, sums->accumulator, sums->total * sizeof *sums->accumulator);
@@ -106,7 +117,7 @@ static int scale_exponent(const el_sum *sum, const el_batch *batch)
     int carry_bits = ceil_log2(batch->micro_count);
     uint64_t last = el_batch_micro_samples(batch, batch->micro_count - 1);
     uint64_t heaviest = EL_MAX(el_batch_micro_samples(batch, 0), last);
-    int weight_bits = sum->reduction == ELASTIC_MEAN ? ceil_log2(heaviest) : 0;
+    int weight_bits = sum->is_mean ? ceil_log2(heaviest) : 0;
     return EL_MIN(EL_ADDEND_BITS, 62 - carry_bits) - weight_bits - sum->trial_bound;
 }
 
@@ -115,7 +126,7 @@ void el_sums_add(el_sums *sums, size_t index, const el_batch *batch, uint64_t mi
 {
     EL_ASSERT(index < sums->count);
     el_sum *sum = &sums->items[index];
-    double weight = sum->reduction == ELASTIC_MEAN ? (double)micro_samples : 1;
+    double weight = sum->is_mean ? (double)micro_samples : 1;
     double factor = ldexp(weight, scale_exponent(sum, batch));
     pthread_mutex_lock(&sum->lock);
     sums->device->accumulate(sums->device, sums->accumulator + sum->offset, values, sum->count,
@@ -146,7 +157,7 @@ static void convert(el_sums *sums, const el_batch *batch, const int64_t *totals,
         size_t from = EL_MAX(begin, sum->offset);
         size_t to = EL_MIN(end, sum->offset + sum->count);
         if (from >= to) continue;
-        double divisor = sum->reduction == ELASTIC_MEAN ? (double)batch->samples : 1;
+        double divisor = sum->is_mean ? (double)batch->samples : 1;
         sums->device->to_float(sums->device, sums->results + from, totals + (from - begin),
                                to - from, ldexp(1 / divisor, -scale_exponent(sum, batch)));
     }
@@ -193,7 +204,7 @@ el_status el_sums_reduce_by_server(el_sums *sums, const el_batch *batch, el_comm
 const el_sum *el_sums_find_diverged(const el_sums *sums, const uint64_t *peaks)
 {
     for (size_t i = 0; i < sums->count; i++)
-        if (peaks[i] >= INFINITY_BITS) return &sums->items[i];
+        if (peaks[i] >= INFINITY_BITS && !sums->items[i].is_metric) return &sums->items[i];
     return NULL;
 }
 
@@ -208,7 +219,7 @@ bool el_sums_judge(el_sums *sums, const uint64_t *peaks)
     bool fits = true;
     for (size_t i = 0; i < sums->count; i++) {
         el_sum *sum = &sums->items[i];
-        if (peaks[i] == 0) continue;
+        if (peaks[i] == 0 || peaks[i] >= INFINITY_BITS) continue;
         int needed = exponent_above(peaks[i]);
         fits &= needed <= sum->trial_bound && needed >= sum->trial_bound - SLACK_BITS;
         sum->trial_bound = needed + HEADROOM_BITS;
@@ -216,6 +227,27 @@ bool el_sums_judge(el_sums *sums, const uint64_t *peaks)
     for (size_t i = 0; fits && i < sums->count; i++)
         sums->items[i].bound = sums->items[i].trial_bound;
     return fits;
+}
+
+static el_status fill_with_nan(const el_device *device, float *results, size_t count, el_error *err)
+{
+    float block[256];
+    for (size_t i = 0; i < EL_COUNT(block); i++)
+        block[i] = NAN;
+    for (size_t at = 0; at < count; at += EL_COUNT(block))
+        EL_TRY(device->copy(device, results + at, block,
+                            EL_MIN(count - at, EL_COUNT(block)) * sizeof *block, err));
+    return EL_OK;
+}
+
+el_status el_sums_mark_not_finite(el_sums *sums, const uint64_t *peaks, el_error *err)
+{
+    for (size_t i = 0; i < sums->count; i++) {
+        const el_sum *sum = &sums->items[i];
+        if (peaks[i] >= INFINITY_BITS)
+            EL_TRY(fill_with_nan(sums->device, sums->results + sum->offset, sum->count, err));
+    }
+    return EL_OK;
 }
 
 bool el_sums_forget_trial(el_sums *sums)

@@ -17,7 +17,8 @@ typedef struct {
     char *name;
     size_t offset;
     size_t count;
-    elastic_reduction reduction;
+    bool is_mean;
+    bool is_metric;  /* only recorded, so it may be NaN */
     int bound;       /* as committed */
     int trial_bound; /* for this attempt; differs only after an attempt that did not fit */
     pthread_mutex_t lock;
@@ -46,6 +47,9 @@ void el_sums_deinit(el_sums *sums);
 /* Puts the results in the caller's memory, which has room for `total` + EL_MAX_WORLD of them. */
 void el_sums_use_results(el_sums *sums, float *results);
 
+/* Makes metrics of all the sums. */
+void el_sums_only_record(el_sums *sums);
+
 /* Empties the accumulator. */
 void el_sums_clear(el_sums *sums);
 /* Thread-safe. */
@@ -63,11 +67,13 @@ el_status el_sums_reduce(el_sums *sums, const el_batch *batch, el_comm *comm, si
 el_status el_sums_reduce_by_server(el_sums *sums, const el_batch *batch, el_comm *comm, size_t rank,
                                    el_wait *wait, el_error *err);
 
-/* The first tensor with a NaN or an infinity, or NULL. */
+/* The first tensor with a NaN or an infinity that is no metric, or NULL. */
 const el_sum *el_sums_find_diverged(const el_sums *sums, const uint64_t *peaks);
 /* Given the peaks over all micro-batches, says whether the results stand. If so the bounds are
  * committed; if not, clear and add everything again, and it will fit. */
 bool el_sums_judge(el_sums *sums, const uint64_t *peaks);
+/* The sum of a metric with a NaN or an infinity is garbage. This puts NaN in its results. */
+el_status el_sums_mark_not_finite(el_sums *sums, const uint64_t *peaks, el_error *err);
 /* Goes back to the committed bounds, and says whether that changed any. */
 bool el_sums_forget_trial(el_sums *sums);
 

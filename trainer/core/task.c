@@ -178,11 +178,11 @@ el_status el_task_commit(elastic_job *job, el_error *err)
     const uint64_t *peaks = group->ballot + EL_VOTE_PEAKS;
     const el_sum *diverged = el_sums_find_diverged(task->sums, peaks);
     if (diverged)
-        return el_fail(err, EL_DIVERGED, "%sstep %" PRIu64 " gave a NaN or an infinity for %s",
-                       task->batch.training ? "" : "the evaluation after ", after.step,
-                       diverged->name);
+        return el_fail(err, EL_DIVERGED, "step %" PRIu64 " gave a NaN or an infinity for %s",
+                       after.step, diverged->name);
     bool whole = !group->ballot[EL_VOTE_UNFINISHED];
     if (whole && el_sums_judge(task->sums, peaks)) {
+        EL_TRY(el_sums_mark_not_finite(task->sums, peaks, err));
         commit(job, &after, busy_us);
         return EL_OK;
     }

@@ -75,6 +75,10 @@ typedef struct {
     size_t tensor_count;
     const void *blob; /* opaque, in host memory */
     size_t blob_bytes;
+    /* Only for `adopt`: NULL, or a JSON object of the settings that were different when this state
+     * was saved, each with the value that it had, or null. If the state holds such a setting, as an
+     * optimizer's holds its rate, put the new value in its place. */
+    const char *changed_settings;
 } elastic_state;
 
 /* Both are called on the caller's thread, from within elastic_open and elastic_next. `describe` is
@@ -94,6 +98,11 @@ typedef struct {
 typedef enum {
     ELASTIC_MEAN,  /* each micro-batch adds its own mean; the result is the mean over all samples */
     ELASTIC_TOTAL, /* the result is the plain sum; whole numbers stay exact up to 2^24 */
+    /* The same for values that are only recorded. A NaN or an infinity in one of the two above ends
+     * training with ELASTIC_DIVERGED; here, and in any sum of an evaluation, it makes all of that
+     * sum's results NaN, and the job goes on. */
+    ELASTIC_METRIC_MEAN,
+    ELASTIC_METRIC_TOTAL,
 } elastic_reduction;
 
 /* A float tensor that is summed exactly over a task's micro-batches: a gradient, a loss, a count.
@@ -122,7 +131,8 @@ typedef struct {
      * "data.*_samples" from the fields below. */
     const char *settings;
     /* What else decides the bits: library versions, instruction set, device model. Peers may differ
-     * here, but the run then records that it cannot be replayed exactly. */
+     * here only under --allow-unlike, and the run then records that it cannot be replayed exactly.
+     */
     const char *numerics;
 
     uint64_t seed;
@@ -189,6 +199,29 @@ typedef struct {
     /* NULL, or memory of the job's kind for the results, which then outlast elastic_close. It holds
      * the sums of either kind of task, and ELASTIC_RESULT_PADDING floats more. */
     float *results;
+
+    /* The program's command line without its name, which joins the settings as "arguments.NAME".
+     * Paths, lengths that may be raised, options of the node and credentials do not count; the
+     * contents of a settings file do. If this and `settings` are both NULL, it is the process's
+     * own. `ignored_arguments` has shell patterns for further names that change no result, such as
+     * "--tag", or "#1" for the first positional. Each list ends in NULL. */
+    const char *const *arguments;
+    const char *const *ignored_arguments;
+
+    /* The metric of elastic_report that picks the best evaluation, or NULL for the first, and
+     * whether it is one to lower, like a loss. Peers must agree on both. */
+    const char *best_metric;
+    bool best_is_lowest;
+
+    /* NULL, or the classes' names in the order of their labels. Checkpoints keep them. */
+    const char *const *class_names;
+    size_t class_count;
+
+    /* With ELASTIC_HOST: the model is on a GPU nonetheless. */
+    bool computes_on_gpu;
+    /* The program is on the CPU only because it found no GPU. It then does not go on with a run
+     * that was on a GPU, unless ELASTIC_ALLOW_UNLIKE is 1. */
+    bool fell_back_to_cpu;
 } elastic_config;
 
 typedef struct elastic_job elastic_job;
@@ -276,7 +309,8 @@ typedef struct {
 } elastic_metric;
 
 /* After a commit, adds fields such as "loss" to the task's event. Checkpoints record the last
- * evaluation and the best one, which is the one whose first metric is highest. */
+ * evaluation and the best one, as `best_metric` and `best_is_lowest` pick it. A NaN or an
+ * infinity is recorded as null, and is never the best. */
 ELASTIC_API elastic_status elastic_report(elastic_job *job, const elastic_metric *metrics,
                                           size_t count, elastic_error *err);
 
@@ -312,6 +346,11 @@ ELASTIC_API void elastic_finish(elastic_job *job);
 /* This worker's node id in its last group; "" before the first. Valid until the following
  * elastic_next. */
 ELASTIC_API const char *elastic_node(const elastic_job *job);
+
+/* Brackets long work of this rank alone, such as generating samples or writing a model. The agent
+ * takes no rank for hung meanwhile, and the others wait for it. Calls nest, and each `true` needs
+ * its `false`. Thread-safe. */
+ELASTIC_API void elastic_busy(elastic_job *job, bool busy);
 
 /* Asks to leave at the next step boundary; the last to leave saves first. Safe in a signal handler
  * and from any thread. */
