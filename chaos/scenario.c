@@ -5,12 +5,12 @@
 #include <string.h>
 
 #include "chaos/history.h"
-#include "common/files.h"
 #include "common/json.h"
 #include "common/random.h"
 #include "common/text.h"
+#include "trainer/job/document.h"
 
-enum { FILE_LIMIT_BYTES = 1 << 20, FAULT_LIMIT = 10000, SHOWN_BYTES = 80 };
+enum { FAULT_LIMIT = 10000, SHOWN_BYTES = 80 };
 static const double STEP_LIMIT = 1e12;
 static const double SECONDS_LIMIT = 86400;
 
@@ -218,21 +218,14 @@ static el_status read_plans(const json_t *list, const el_stage *stage, el_scenar
 
 el_status el_scenario_load(const char *path, const el_stage *stage, el_scenario *out, el_error *err)
 {
-    static const char byte_order_mark[] = "\xEF\xBB\xBF";
-    char *text;
-    size_t bytes;
-    EL_TRY(el_read_file(path, FILE_LIMIT_BYTES, EL_INVALID, &text, &bytes, err));
-    size_t skipped = el_starts_with(text, byte_order_mark) ? strlen(byte_order_mark) : 0;
-    json_error_t syntax;
-    json_t *list = json_loadb(text + skipped, bytes - skipped, JSON_REJECT_DUPLICATES, &syntax);
-    free(text);
-    el_status status = list ? read_plans(list, stage, out, err)
-                            : el_fail(err, EL_INVALID, "line %d, column %d: not JSON in UTF-8: %s",
-                                      syntax.line, syntax.column, syntax.text);
+    json_t *list = NULL;
+    el_status status = el_document_read(path, NULL, &list, err);
+    if (status == EL_OK) {
+        status = read_plans(list, stage, out, err);
+        if (status != EL_OK) el_error_prefix(err, "%s", path);
+    }
     json_decref(list);
-    if (status == EL_OK) return EL_OK;
-    el_error_prefix(err, "%s", path);
-    el_make_printable(err->message);
+    if (status != EL_OK) el_make_printable(err->message);
     return status;
 }
 

@@ -84,7 +84,8 @@ def test_a_short_soak_with_every_kind_of_fault(tmp_path):
 
 def test_a_scenario_from_windows_is_played_as_written(tmp_path):
     text = (SCENARIOS / "bad-night.json").read_text()
-    path = scenario(tmp_path, "\ufeff" + text.replace("\n", "\r\n"))
+    typed = "// A bad night\n" + text.rstrip("]\n") + ", /* the end */\n] # of it\n"
+    path = scenario(tmp_path, "\ufeff" + typed.replace("\n", "\r\n"))
     options = ["--scenario", path, "--nodes", "2:5", "--start", 4, "--heartbeat-timeout", 1.5]
     chaos(tmp_path, *options, epochs=40)
     faults = result_in(tmp_path)["faults"]
@@ -115,7 +116,7 @@ def test_a_hang_that_is_not_noticed_fails_the_run(tmp_path):
 @pytest.mark.parametrize(
     ("faults", "message"),
     [
-        ('[{"fault": "join"},\n]', "line 2"),
+        ('[{"fault": "join"}\n{"fault": "drain"}]', "line 2"),
         ({"fault": "join"}, "expected a list of 1 to 10000 faults"),
         ([{"fault": "drain"}, {"falt": 1}], 'fault 2: unknown key "falt"; did you mean "fault"?'),
         ([{"fault": "freze-node"}], "did you mean freeze-node?"),

@@ -106,10 +106,6 @@ static el_status parse(const char *path, char *text, size_t bytes, json_t **out,
     if (!document)
         return el_fail(err, EL_INVALID, "%s: line %d, column %d: %s%s", path, problem.line,
                        problem.column, problem.text, syntax_hint(&problem));
-    if (!json_is_object(document)) {
-        json_decref(document);
-        return el_fail(err, EL_INVALID, "%s: expected one JSON object, from { to }", path);
-    }
     *out = document;
     return EL_OK;
 }

@@ -7,7 +7,7 @@
 
 #include "common/error.h"
 
-/* The file must hold one object, without duplicate keys. Errors name the file, and the line and
+/* The file must hold one value, without duplicate keys. Errors name the file, and the line and
  * column where there is one. `copy`, unless NULL, is read in the file's place. */
 el_status el_document_read(const char *path, const char *copy, json_t **out, el_error *err);
 

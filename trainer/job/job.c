@@ -124,6 +124,8 @@ static el_status anchor_path(el_path *path, const char *job_path, el_error *err)
 
 static el_status apply_document(el_job *job, json_t *document, const char *path, el_error *err)
 {
+    if (!json_is_object(document))
+        return el_fail(err, EL_INVALID, "expected one JSON object, from { to }");
     const char *name;
     json_t *value;
     json_object_foreach (document, name, value) {
