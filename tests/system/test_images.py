@@ -24,7 +24,7 @@ BAD = {
     "train/blue/003.png": "it is a truncated PNG",
     "train/green/000.png": "it is empty",
     "train/green/001.png": "it looks like a web page",
-    "train/red/019.png": "it is not a JPEG, PNG, WebP or BMP image",
+    "train/red/019.png": "it is not a JPEG, PNG, WebP, BMP, TIFF or PPM image",
     "val/red/001.png": "it is a link that leads nowhere",
 }
 
@@ -70,6 +70,13 @@ def test_order_pixels_and_transforms_are_torchvisions(tmp_path):
     assert found["cifar-10"] == found["cifar-100"] == {"levels": 0, "digests": 1}
     # Two sets of 3,000 draws from one distribution are this far apart once in 1,000 times.
     assert max(found["random"].values()) < 0.05
+
+
+@needs_pytorch
+def test_tiff_and_netpbm_give_pillows_pixels(tmp_path):
+    found = oracle("tiff_and_netpbm.py", SAMPLES, tmp_path)
+    assert len(found) > 40
+    assert not {name: levels for name, levels in found.items() if levels > ("jpeg" in name)}
 
 
 @pytest.mark.skipif(not SHARED.exists(), reason="needs the shared image folders")

@@ -1,6 +1,7 @@
 elastic_module(el_data
   SOURCES canvas.c cifar_file.c cifar_store.c dataset.c decode.c decode_bmp.c decode_jpeg.c
-          decode_png.c decode_webp.c folder_store.c idx.c idx_store.c image.c ledger.c listing.c
+          decode_png.c decode_pnm.c decode_tiff.c decode_webp.c folder_store.c idx.c idx_store.c image.c ledger.c listing.c
           name_list.c parts.c resample.c resident.c transform.c
   PUBLIC el_common
-  PRIVATE el_torch ZLIB::ZLIB PkgConfig::XXHASH PkgConfig::JPEG PkgConfig::PNG PkgConfig::WEBP m)
+  PRIVATE el_torch ZLIB::ZLIB PkgConfig::XXHASH PkgConfig::JPEG PkgConfig::PNG PkgConfig::TIFF
+          PkgConfig::WEBP m)

@@ -1,5 +1,5 @@
-/* Decodes JPEG, PNG, WebP and BMP to the pixels of Pillow's convert("RGB"). Thread-safe, and
- * silent.
+/* Decodes JPEG, PNG, WebP, BMP, TIFF and Netpbm to the pixels of Pillow's convert("RGB").
+ * Thread-safe, and silent.
  *
  * EL_DAMAGED follows from the bytes alone. A lack of memory is always EL_NOMEM, whatever a library
  * makes of it, or a good image would count as bad on one rank only. */
@@ -21,6 +21,6 @@ typedef el_status el_part_decoder(el_image *image, const uint8_t *bytes, size_t 
 /* Tells the formats apart by their first bytes. */
 el_part_decoder el_decode;
 el_part_decoder el_decode_jpeg;
-el_decoder el_decode_png, el_decode_webp, el_decode_bmp;
+el_decoder el_decode_png, el_decode_webp, el_decode_bmp, el_decode_tiff, el_decode_pnm;
 
 #endif

@@ -31,12 +31,11 @@ static bool is_litter(const char *name)
     return name[0] == '.' || is_among(name, names, EL_COUNT(names));
 }
 
-/* torchvision's list. Those that we cannot decode are then named as bad, not left out in silence.
- */
+/* torchvision's list, and .pbm. */
 static bool is_image(const char *name)
 {
     static const char *const endings[] = {".jpeg", ".jpg", ".png", ".webp", ".bmp",
-                                          ".ppm",  ".pgm", ".tif", ".tiff"};
+                                          ".ppm",  ".pgm", ".tif", ".tiff", ".pbm"};
     const char *dot = strrchr(name, '.');
     return dot && is_among(dot, endings, EL_COUNT(endings));
 }
