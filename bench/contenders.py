@@ -1,6 +1,7 @@
 """How Elastic Train, torchrun and torchft each start a node: one worker, of one thread."""
 
 import contextlib
+import importlib.util
 import json
 import os
 import subprocess
@@ -15,7 +16,6 @@ from workload import Workload, unpacked_data
 
 TORCHRUN = "torchrun, tuned"
 TORCHFT = "torchft, tuned"
-TORCHFT_FOLDER = os.environ.get("ELASTIC_BENCH_TORCHFT", "")  # ./run bench sets it
 
 _PEER_VARIABLES = GLOO_SETTINGS | {
     "OMP_NUM_THREADS": "1",
@@ -41,7 +41,7 @@ def processes_naming(path: Path) -> list[int]:
 class _Helper:
     """A server in peers/. It answers with a line, and ends when its input does."""
 
-    def __init__(self, script: str, log: Path, **variables: str):
+    def __init__(self, script: str, log: Path):
         self._log = log
         with log.open("w") as errors:
             self._process = subprocess.Popen(
@@ -50,7 +50,7 @@ class _Helper:
                 stdout=subprocess.PIPE,
                 stderr=errors,
                 text=True,
-                env=_environment(**_PEER_VARIABLES, **variables),
+                env=_environment(**_PEER_VARIABLES),
             )
 
     def ask(self, **request) -> str:
@@ -148,10 +148,10 @@ class Contenders:
         for helper in self._helpers.values():
             helper.close()
 
-    def _helper(self, script: str, **variables: str) -> _Helper:
+    def _helper(self, script: str) -> _Helper:
         if script not in self._helpers:
             log = self.bench.scratch / f"{script}.log"
-            self._helpers[script] = _Helper(script, log, **variables)
+            self._helpers[script] = _Helper(script, log)
         return self._helpers[script]
 
     @contextlib.contextmanager
@@ -168,14 +168,14 @@ class Contenders:
                 store = self._helper("torchrun_store.py").ask()
                 fleet = _Torchruns(folder, job, nodes, store, quick_heartbeat)
             else:
-                nursery = self._helper("torchft_nursery.py", PYTHONPATH=TORCHFT_FOLDER)
+                nursery = self._helper("torchft_nursery.py")
                 fleet = _Replicas(folder, job, least, nursery)
             with fleet:
                 yield fleet
 
 
 def torchft_if_installed() -> list[str]:
-    if TORCHFT_FOLDER and Path(TORCHFT_FOLDER, ".complete").exists():
+    if importlib.util.find_spec("torchft"):
         return [TORCHFT]
     print("SKIPPED: torchft, which is not installed\n", flush=True)
     return []

@@ -54,16 +54,20 @@ install_missing() {
     ((${#missing[@]} > 0)) || return 0
 
     has_program apt-get || die "there is no apt-get to install these packages: ${missing[*]}"
-    local apt=(env DEBIAN_FRONTEND=noninteractive apt-get --quiet --yes)
-    if ((EUID != 0)); then
-        has_program sudo ||
-            die "packages are missing and there is no sudo; as root, run:" \
-                "apt-get install --no-install-recommends ${missing[*]}"
-        apt=(sudo "${apt[@]}")
-    fi
+    ((EUID == 0)) || has_program sudo ||
+        die "packages are missing and there is no sudo; as root, run:" \
+            "apt-get install --no-install-recommends ${missing[*]}"
     say "installing ${missing[*]}"
+    update_package_lists
+    apt_get install --no-install-recommends "${missing[@]}" || die "could not install ${missing[*]}"
+}
+
+apt_get() {
+    local command=(env DEBIAN_FRONTEND=noninteractive apt-get --quiet --yes "$@")
+    if ((EUID == 0)); then "${command[@]}"; else sudo "${command[@]}"; fi
+}
+
+update_package_lists() {
     # One broken third-party source fails the update, yet seldom the installation.
-    "${apt[@]}" update || say "apt-get update failed; trying with the package lists as they are"
-    "${apt[@]}" install --no-install-recommends "${missing[@]}" ||
-        die "could not install ${missing[*]}"
+    apt_get update || say "apt-get update failed; trying with the package lists as they are"
 }

@@ -24,7 +24,7 @@ def program(name):
 
 def kubernetes_program(name):
     found = shutil.which(name, path=KUBERNETES)
-    need(found, f"{name}, which scripts/kubernetes.sh installs")
+    need(found, f"{name}, which ./run test-deploy installs")
     return found
 
 

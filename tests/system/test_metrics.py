@@ -7,7 +7,6 @@ import re
 import shutil
 import signal
 import subprocess
-from pathlib import Path
 
 import pytest
 from harness import (
@@ -23,10 +22,9 @@ from harness import (
     wait_for,
 )
 
-# scripts/torch.sh installs it inside PyTorch's folder.
-TENSORBOARD = Path(os.environ.get("ELASTIC_TEST_TORCH", "none")).parent.parent / "tensorboard"
+TENSORBOARD = os.environ.get("ELASTIC_TEST_TENSORBOARD", "none")
 needs_tensorboard = pytest.mark.skipif(
-    not (TENSORBOARD / ".complete").exists(), reason="./run test has not installed TensorBoard"
+    TENSORBOARD == "none", reason="ELASTIC_TEST_TENSORBOARD names no Python with TensorBoard"
 )
 TINY = ("--set", "data.train_limit=70", "--set", "data.test_limit=8")
 
@@ -39,7 +37,7 @@ def rows(work, rank=0):
 def assert_clean_curves(finished, *works):
     """Each has every step of the undisturbed run once, in order, and with that run's values."""
     script = ROOT / "tests/oracle/read_tensorboard.py"
-    command = [TENSORBOARD / "bin/python", script, *(work / "tensorboard" for work in works)]
+    command = [TENSORBOARD, script, *(work / "tensorboard" for work in works)]
     result = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_S)
     assert result.returncode == 0, result.stderr
     steps, tests = local_events(finished)("step"), local_events(finished)("evaluation")
