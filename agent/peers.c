@@ -1,7 +1,6 @@
 #include "agent/peers.h"
 
 #include <errno.h>
-#include <unistd.h>
 
 #include "common/files.h"
 #include "common/text.h"
@@ -22,7 +21,7 @@ void el_peers_init(el_peers *peers, el_token instance, uint64_t timeout_ms)
 
 static void stop_watching(el_peers *peers, size_t slot)
 {
-    if (peers->watches[slot].in_use) el_close(&peers->watches[slot].line.fd);
+    if (peers->watches[slot].in_use) el_connection_close(&peers->watches[slot].line.connection);
     peers->watches[slot] = (el_watch){0};
     peers->verdicts[slot] = (el_verdict){0};
 }
@@ -32,7 +31,7 @@ void el_peers_deinit(el_peers *peers)
     el_close(&peers->listener);
     el_lobby_clear(&peers->lobby);
     while (peers->watcher_count > 0)
-        el_close(&peers->watchers[--peers->watcher_count]);
+        el_connection_close(&peers->watchers[--peers->watcher_count]);
     for (size_t i = 0; i < EL_WATCH_LIMIT; i++)
         stop_watching(peers, i);
 }
@@ -58,8 +57,8 @@ static void start_watching(el_peers *peers, const el_node *node, uint64_t now_ms
         if (!peers->watches[slot].in_use) vacant = slot;
     }
     EL_ASSERT(vacant < EL_WATCH_LIMIT);
-    peers->watches[vacant] =
-        (el_watch){.in_use = true, .line.fd = -1, .address = node->address, .heard_ms = now_ms};
+    peers->watches[vacant] = (el_watch){
+        .in_use = true, .line.connection.fd = -1, .address = node->address, .heard_ms = now_ms};
     peers->verdicts[vacant] = (el_verdict){.instance = node->instance, .created = node->created};
 }
 
@@ -76,11 +75,11 @@ void el_peers_watch(el_peers *peers, const el_node *const *nodes, size_t count, 
 }
 
 /* A watcher that is gone, or that has not read for very long, is dropped. */
-static bool send_beat(int fd)
+static bool send_beat(el_connection connection)
 {
     size_t sent = 0;
-    if (el_send_some(fd, ".", 1, &sent) && sent == 1) return true;
-    close(fd);
+    if (el_connection_send(&connection, ".", 1, &sent) && sent == 1) return true;
+    el_connection_close(&connection);
     return false;
 }
 
@@ -96,7 +95,7 @@ static void admit(void *user, const el_handshake *guest)
 {
     el_peers *peers = user;
     EL_ASSERT(peers->watcher_count < EL_WATCHER_LIMIT);
-    if (send_beat(guest->fd)) peers->watchers[peers->watcher_count++] = guest->fd;
+    if (send_beat(guest->connection)) peers->watchers[peers->watcher_count++] = guest->connection;
 }
 
 static void serve_watchers(el_peers *peers, uint64_t now_ms)
@@ -109,12 +108,12 @@ static void serve_watchers(el_peers *peers, uint64_t now_ms)
         peers->watcher_count = kept;
     }
     el_lobby_serve(&peers->lobby, peers->listener,
-                   &(el_doorman){&peers->secret, expects, admit, peers}, now_ms);
+                   &(el_lobby_rules){&peers->secret, expects, admit, peers}, now_ms);
 }
 
 static void hang_up(el_watch *watch, uint64_t redial_ms)
 {
-    el_close(&watch->line.fd);
+    el_connection_close(&watch->line.connection);
     watch->answered = false;
     watch->dial_ms = redial_ms;
 }
@@ -135,22 +134,23 @@ static void lose_line(el_watch *watch, el_verdict *verdict, uint64_t now_ms)
 
 static void listen_to(const el_peers *peers, el_watch *watch, el_verdict *verdict, uint64_t now_ms)
 {
-    if (watch->line.fd < 0) {
+    if (watch->line.connection.fd < 0) {
         if (now_ms < watch->dial_ms) return;
         watch->dial_ms = now_ms;
         watch->line = el_handshake_call(-1, hello_for(verdict->instance));
-        watch->line.fd = el_connect(&watch->address);
+        watch->line.connection.fd = el_connect(&watch->address);
     }
-    el_handshake_state state =
-        watch->line.fd < 0 ? EL_HANDSHAKE_LOST : el_handshake_advance(&watch->line, &peers->secret);
+    el_handshake_state state = watch->line.connection.fd < 0
+                                   ? EL_HANDSHAKE_LOST
+                                   : el_handshake_advance(&watch->line, &peers->secret);
     uint8_t beats[1024];
     size_t count = 0;
     if (state == EL_HANDSHAKE_LOST ||
         (state == EL_HANDSHAKE_DONE &&
-         !el_receive_some(watch->line.fd, beats, sizeof beats, &count))) {
+         !el_connection_receive(&watch->line.connection, beats, sizeof beats, &count))) {
         lose_line(watch, verdict, now_ms);
     } else if (count > 0 || state == EL_HANDSHAKE_STRANGER) {
-        if (!watch->answered) el_muffle(watch->line.fd);
+        if (!watch->answered) el_poll_lazily(watch->line.connection.fd);
         watch->answered = true;
         watch->heard_ms = now_ms;
         verdict->state = EL_PEER_ALIVE;
@@ -164,7 +164,8 @@ static void judge_silence(const el_peers *peers, el_watch *watch, el_verdict *ve
     if (now_ms - watch->heard_ms <= peers->timeout_ms) return;
     /* TCP waits ever longer between its tries, so an old connection would be slow to show a mend.
      */
-    if (watch->line.fd >= 0 && now_ms - watch->dial_ms > EL_MAX(peers->timeout_ms, 2 * REDIAL_MS))
+    if (watch->line.connection.fd >= 0 &&
+        now_ms - watch->dial_ms > EL_MAX(peers->timeout_ms, 2 * REDIAL_MS))
         hang_up(watch, now_ms);
     if (verdict->state >= EL_PEER_SILENT) return;
     verdict->state = EL_PEER_SILENT;
@@ -196,9 +197,9 @@ size_t el_peers_fds(const el_peers *peers, struct pollfd out[EL_PEERS_FD_COUNT])
     size_t count = 0;
     if (peers->listener >= 0) out[count++] = (struct pollfd){.fd = peers->listener};
     for (size_t i = 0; i < peers->lobby.count; i++)
-        out[count++] = (struct pollfd){.fd = peers->lobby.guests[i].fd};
+        out[count++] = (struct pollfd){.fd = peers->lobby.guests[i].connection.fd};
     for (size_t slot = 0; slot < EL_WATCH_LIMIT; slot++)
-        if (peers->watches[slot].in_use && peers->watches[slot].line.fd >= 0)
-            out[count++] = (struct pollfd){.fd = peers->watches[slot].line.fd};
+        if (peers->watches[slot].in_use && peers->watches[slot].line.connection.fd >= 0)
+            out[count++] = (struct pollfd){.fd = peers->watches[slot].line.connection.fd};
     return count;
 }

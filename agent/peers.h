@@ -1,5 +1,6 @@
 /* Direct heartbeats between agents. An agent watches a few others by connecting to them. Once both
- * have proved that they hold the job's secret, the watched one sends a byte ten times a second.
+ * have proved that they hold the job's secret, the watched one sends a byte ten times a second,
+ * under TLS unless they share a machine.
  *
  * The kernel closes a killed agent's sockets, so that is seen at once. A frozen or cut-off one is
  * seen by its silence. No verdict is final: a watch keeps calling, and so sees a network heal. An
@@ -29,7 +30,7 @@ typedef struct {
     el_secret secret;
     int listener; /* -1 until el_peers_listen */
     el_lobby lobby;
-    int watchers[EL_WATCHER_LIMIT];
+    el_connection watchers[EL_WATCHER_LIMIT];
     size_t watcher_count;
     uint64_t next_beat_ms;
     uint64_t serviced_ms;

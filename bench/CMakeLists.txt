@@ -8,4 +8,5 @@ endfunction()
 
 bench_program(jpeg el_job)
 bench_program(exchange el_core)
+target_link_options(bench-exchange PRIVATE LINKER:--wrap=el_is_loopback)
 bench_program(restore el_storage)

@@ -1,7 +1,8 @@
-/* Usage: exchange RANKS VALUES REPEATS
+/* Usage: exchange RANKS VALUES REPEATS [tls]
  *
  * Forks the ranks, which sum that many values over loopback as a step does. Rank 0 prints the
- * milliseconds of each exchange after the first, until all ranks hold the result. */
+ * milliseconds of each exchange after the first, until all ranks hold the result. With `tls` the
+ * links are encrypted, as between hosts. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/wait.h>
@@ -21,6 +22,16 @@ typedef struct {
     el_seat seats[MOST_RANKS];
     int listeners[MOST_RANKS];
 } trial;
+
+static bool encrypted;
+
+/* The linker puts this in place of el_is_loopback. */
+bool pose_as_loopback(int fd) __asm__("__wrap_el_is_loopback");
+bool pose_as_loopback(int fd)
+{
+    (void)fd;
+    return !encrypted;
+}
 
 static el_status meet(el_links *links, el_wait *wait, el_error *err)
 {
@@ -71,8 +82,9 @@ int main(int argc, char **argv)
 {
     static trial t;
     int64_t ranks;
-    if (argc != 4 || !el_parse_integer(argv[1], &ranks) || ranks < 2 || ranks > MOST_RANKS ||
-        !el_parse_integer(argv[2], &t.values) || t.values < 1 ||
+    encrypted = argc == 5 && el_same(argv[4], "tls");
+    if (argc != 4 + encrypted || !el_parse_integer(argv[1], &ranks) || ranks < 2 ||
+        ranks > MOST_RANKS || !el_parse_integer(argv[2], &t.values) || t.values < 1 ||
         !el_parse_integer(argv[3], &t.repeats))
         return EL_EXIT_BAD_INPUT;
     t.generation = (el_generation){.token = 1, .seats = t.seats, .world = (size_t)ranks};

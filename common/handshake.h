@@ -1,15 +1,19 @@
-/* How every connection between nodes begins: each side proves that it holds the job's secret.
+/* How every connection between nodes begins: each side proves that it holds the job's secret, and
+ * unless both see that the connection stays within their machine, they go on to TLS.
  *
  *     caller:  hello, its nonce
- *     callee:  its nonce, HMAC-SHA-256 of "callee", the hello and both nonces
- *     caller:  the same HMAC of "caller"
+ *     callee:  its nonce, HMAC-SHA-256 of its role, the hello and both nonces
+ *     caller:  the same HMAC of its own role
+ *     both:    TLS 1.3, if wanted, with one more such HMAC as the pre-shared key
  *
- * The hello says whom the caller wants and what for, so a proof is good for nothing else. All three
- * messages have fixed lengths. Nothing here blocks. */
+ * A role also says whether that side wants TLS, so nobody on the way can talk it out of that. The
+ * hello says whom the caller wants and what for, so a proof or a key is good for nothing else, and
+ * the nonces make each good once. The three messages have fixed lengths, and OpenSSL sees no byte
+ * of a peer that has not sent a proof. Nothing here blocks. */
 #ifndef EL_COMMON_HANDSHAKE_H
 #define EL_COMMON_HANDSHAKE_H
 
-#include "common/secret.h"
+#include "common/connection.h"
 
 enum { EL_HELLO_WORDS = 4, EL_NONCE_BYTES = 16, EL_PROOF_BYTES = 32 };
 
@@ -19,23 +23,26 @@ typedef struct {
 
 typedef enum {
     EL_HANDSHAKE_PENDING,
-    EL_HANDSHAKE_HELLO, /* only to the callee: close the socket, or call el_handshake_welcome */
+    EL_HANDSHAKE_HELLO, /* only to the callee: close the connection, or call el_handshake_welcome */
     EL_HANDSHAKE_DONE,
     EL_HANDSHAKE_LOST,     /* errno says how */
     EL_HANDSHAKE_STRANGER, /* the other side answered, but with another secret */
 } el_handshake_state;
 
 typedef struct {
-    int fd; /* the owner's to close */
+    el_connection connection; /* the owner's to close, and to use once the handshake is done */
     bool calling;
     bool welcomed;
+    bool encrypt;
+    short tls_events;    /* what TLS's own handshake waits for; 0 before and after it */
     uint64_t arrived_ms; /* in a lobby */
     size_t done;         /* bytes of the transcript */
     uint8_t transcript[8 * EL_HELLO_WORDS + 2 * (EL_NONCE_BYTES + EL_PROOF_BYTES)];
 } el_handshake;
 
 el_handshake el_handshake_call(int fd, el_hello hello);
-/* Goes as far as the socket allows. */
+/* Goes as far as the socket allows. Once it is done, it stays so; after LOST or STRANGER, close
+ * the connection. */
 el_handshake_state el_handshake_advance(el_handshake *handshake, const el_secret *secret);
 /* What to poll the socket for. */
 short el_handshake_events(const el_handshake *handshake);
@@ -56,14 +63,14 @@ typedef struct {
 typedef struct {
     const el_secret *secret;
     bool (*expects)(void *user, const el_handshake *guest);
-    /* Takes over the guest's socket. */
+    /* Takes over the guest's connection. */
     void (*admit)(void *user, const el_handshake *guest);
     void *user;
-} el_doorman;
+} el_lobby_rules;
 
 /* Accepts some callers and moves all along. Those with a wrong hello or proof are dropped, and so
  * are those that take too long. */
-void el_lobby_serve(el_lobby *lobby, int listener, const el_doorman *doorman, uint64_t now_ms);
+void el_lobby_serve(el_lobby *lobby, int listener, const el_lobby_rules *rules, uint64_t now_ms);
 void el_lobby_clear(el_lobby *lobby);
 
 #endif

@@ -111,7 +111,7 @@ int el_connect(const el_address *address)
     return fd;
 }
 
-void el_muffle(int fd)
+void el_poll_lazily(int fd)
 {
     const int bytes = 512;
     (void)setsockopt(fd, SOL_SOCKET, SO_RCVLOWAT, &bytes, sizeof bytes);
@@ -128,13 +128,19 @@ static bool name_end(int fd, bool far, char host[EL_HOST_BYTES])
            getnameinfo(&end.any, length, host, EL_HOST_BYTES, NULL, 0, NI_NUMERICHOST) == 0;
 }
 
+bool el_is_loopback(int fd)
+{
+    char near[EL_HOST_BYTES];
+    char far[EL_HOST_BYTES];
+    return name_end(fd, false, near) && name_end(fd, true, far) &&
+           (el_same(near, far) || el_same(far, "::1") || el_starts_with(far, "127.") ||
+            el_starts_with(far, "::ffff:127."));
+}
+
 void el_tune_for_bulk(int fd)
 {
     const int bytes = 160 << 10;
-    char near[EL_HOST_BYTES];
-    char far[EL_HOST_BYTES];
-    if (name_end(fd, false, near) && name_end(fd, true, far) && el_same(near, far))
-        (void)setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &bytes, sizeof bytes);
+    if (el_is_loopback(fd)) (void)setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &bytes, sizeof bytes);
 }
 
 bool el_send_some(int fd, const void *bytes, size_t count, size_t *done)

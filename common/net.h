@@ -28,7 +28,10 @@ int el_accept(int listener);
 int el_connect(const el_address *address);
 
 /* From now on poll reports the socket only once it closes, or has much to read. A mere economy. */
-void el_muffle(int fd);
+void el_poll_lazily(int fd);
+/* Whether this end sees a connection that stays within the machine: one with 127.0.0.0/8, ::1 or
+ * its own address. */
+bool el_is_loopback(int fd);
 /* Within one machine, sends through a buffer that stays in the cache, which takes a third less time
  * than the megabytes that the kernel would choose. A real network needs those, and keeps them. */
 void el_tune_for_bulk(int fd);

@@ -4,7 +4,6 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "common/files.h"
 #include "common/handshake.h"
 #include "common/net.h"
 #include "fuzz.h"
@@ -34,7 +33,8 @@ static void admit(void *user, const el_handshake *guest)
     scene *s = user;
     s->admitted++;
     EL_ASSERT(s->admitted <= s->proofs);
-    close(guest->fd);
+    el_connection connection = guest->connection;
+    el_connection_close(&connection);
 }
 
 /* A reset leaves no port in TIME_WAIT, of which a long run would use up all. */
@@ -52,18 +52,19 @@ static void act(scene *s, const uint8_t *step, size_t rest)
     el_handshake *caller = &s->callers[who];
     size_t sent = 0;
     int action = step[0] % ACTIONS;
-    if (action == CALL || action == HANG_UP) el_close(&caller->fd);
+    if (action == CALL || action == HANG_UP) el_connection_close(&caller->connection);
     if (action == CALL) *caller = el_handshake_call(call(&s->address), hello);
     if (action == PASS_TIME) s->now_ms += 100 * (uint64_t)step[1];
-    if (caller->fd < 0) return;
-    if (action == SEND_RAW) (void)el_send_some(caller->fd, step, EL_MIN(rest, RAW_BYTES), &sent);
+    if (caller->connection.fd < 0) return;
+    if (action == SEND_RAW)
+        (void)el_send_some(caller->connection.fd, step, EL_MIN(rest, RAW_BYTES), &sent);
     if (action != ADVANCE || caller->done == sizeof caller->transcript) return;
     el_handshake_state state = el_handshake_advance(caller, &secrets[who % 2]);
     EL_ASSERT(state != EL_HANDSHAKE_DONE || who % 2 == 0);
     s->proofs += state == EL_HANDSHAKE_DONE;
     /* A stranger goes on to send a proof all the same. */
     if (state == EL_HANDSHAKE_STRANGER)
-        (void)el_send_some(caller->fd, caller->transcript, EL_PROOF_BYTES, &sent);
+        (void)el_send_some(caller->connection.fd, caller->transcript, EL_PROOF_BYTES, &sent);
     if (state == EL_HANDSHAKE_STRANGER) caller->done = sizeof caller->transcript;
 }
 
@@ -74,7 +75,7 @@ static void answer_a_caller(const uint8_t *data, size_t size)
     fuzz_socket(data, size, ends);
     el_handshake caller = el_handshake_call(ends[0], hello);
     EL_ASSERT(el_handshake_advance(&caller, &secrets[0]) != EL_HANDSHAKE_DONE);
-    close(ends[0]);
+    el_connection_close(&caller.connection);
     close(ends[1]);
 }
 
@@ -86,15 +87,15 @@ bool fuzz_one(const uint8_t *data, size_t size)
     el_lobby lobby = {0};
     EL_ASSERT(el_listen("127.0.0.1", &s.listener, &s.address, &err) == EL_OK);
     for (size_t i = 0; i < CALLERS; i++)
-        s.callers[i].fd = -1;
+        s.callers[i].connection.fd = -1;
     for (size_t at = 0; at + 1 < EL_MIN(size, 2 * STEP_LIMIT); at += 2) {
         act(&s, data + at, size - at);
-        el_lobby_serve(&lobby, s.listener, &(el_doorman){&secrets[0], expects, admit, &s},
+        el_lobby_serve(&lobby, s.listener, &(el_lobby_rules){&secrets[0], expects, admit, &s},
                        s.now_ms);
         EL_ASSERT(lobby.count <= EL_LOBBY_SEATS);
     }
     for (size_t i = 0; i < CALLERS; i++)
-        el_close(&s.callers[i].fd);
+        el_connection_close(&s.callers[i].connection);
     el_lobby_clear(&lobby);
     close(s.listener);
     return s.admitted > 0;

@@ -34,9 +34,9 @@ bool fuzz_one(const uint8_t *data, size_t size)
     int parent[2], child[2];
     fuzz_socket(stream, bytes, parent);
     fuzz_socket(stream, bytes, child);
-    el_links links = {.rank = 1, .world = 4, .fds = {-1, -1, -1, -1, -1}};
-    links.fds[EL_LINK_PARENT] = parent[0];
-    links.fds[EL_LINK_LEFT_CHILD] = child[0];
+    el_links links = el_links_init(1, 4);
+    links.connections[EL_LINK_PARENT].fd = parent[0];
+    links.connections[EL_LINK_LEFT_CHILD].fd = child[0];
 
     el_error err;
     el_wait wait = el_wait_begin("a text", -1, 0);

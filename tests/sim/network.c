@@ -205,6 +205,12 @@ FAKE(int, el_connect, (const el_address *address))
     return caller->fd;
 }
 
+/* TLS would take most of the time, and draws random numbers that no seed decides. */
+FAKE(bool, el_is_loopback, (int fd))
+{
+    return true;
+}
+
 FAKE(int, socketpair, (int domain, int type, int protocol, int fds[2]))
 {
     endpoint *ends[2];

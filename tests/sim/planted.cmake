@@ -64,7 +64,7 @@ plant(smaller_side_kept rendezvous/blame.c "no progress"
 
 plant(reset_ring_unseen trainer/comm/tree.c "no progress"
   "--nodes;2;--fault;connection reset at a fault point"
-  "{.fd = c->links->fds[EL_LINK_NEXT]}" "{.fd = -1}")
+  "{.fd = c->links->connections[EL_LINK_NEXT].fd}" "{.fd = -1}")
 
 plant(dispute_forgotten trainer/core/heal.c "differs from the reference"
   "--nodes;2;--fault;bit flipped"

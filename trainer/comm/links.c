@@ -3,8 +3,8 @@
 #include <errno.h>
 
 #include "common/clock.h"
-#include "common/files.h"
 #include "common/handshake.h"
+#include "common/log.h"
 
 /* A rank that is still in another generation hangs up, and the caller tries again; so no rank
  * stores connections for generations that it has not heard of, and a reused port is never taken for
@@ -41,7 +41,7 @@ static size_t neighbour(const el_links *links, el_link link)
 
 static bool is_missing(const el_links *links, el_link link)
 {
-    return links->fds[link] < 0 && neighbour(links, link) < links->world;
+    return links->connections[link].fd < 0 && neighbour(links, link) < links->world;
 }
 
 static el_hello hello(const setup *s, size_t from, size_t to, el_link callers_link)
@@ -53,6 +53,13 @@ static el_hello hello(const setup *s, size_t from, size_t to, el_link callers_li
 
 el_status el_links_lost(const el_links *links, el_link link, el_error *err)
 {
+    if (errno == EBADMSG) {
+        el_error_set(err, EL_PEER_LOST, "data between ranks %zu and %zu was altered on the way",
+                     links->rank, neighbour(links, link));
+        /* The job goes on, and the next generation may give another rank's report as its reason. */
+        el_warn("%s", err->message);
+        return EL_PEER_LOST;
+    }
     return el_fail_errno(err, EL_PEER_LOST, "rank %zu lost its connection to rank %zu", links->rank,
                          neighbour(links, link));
 }
@@ -61,7 +68,7 @@ el_status el_links_watch(const el_links *links, el_wait *wait, el_error *err)
 {
     struct pollfd fds[EL_LINK_COUNT + 1];
     for (el_link link = 0; link < EL_LINK_COUNT; link++)
-        fds[link] = (struct pollfd){.fd = links->fds[link], .events = POLLRDHUP};
+        fds[link] = (struct pollfd){.fd = links->connections[link].fd, .events = POLLRDHUP};
     EL_TRY(el_wait_poll(wait, fds, EL_LINK_COUNT, 0, err));
     errno = ECONNRESET;
     for (el_link link = 0; link < EL_LINK_COUNT; link++)
@@ -76,15 +83,15 @@ static el_status advance_call(setup *s, el_link link, el_error *err)
     if (!is_missing(s->links, link) || now_ms < s->redial_ms[link]) return EL_OK;
     size_t peer = neighbour(s->links, link);
     const el_address *address = &s->generation->seats[peer].address;
-    if (call->fd < 0) {
+    if (call->connection.fd < 0) {
         *call = el_handshake_call(-1, hello(s, s->links->rank, peer, link));
-        call->fd = el_connect(address);
+        call->connection.fd = el_connect(address);
     }
     el_handshake_state state =
-        call->fd < 0 ? EL_HANDSHAKE_LOST : el_handshake_advance(call, s->secret);
+        call->connection.fd < 0 ? EL_HANDSHAKE_LOST : el_handshake_advance(call, s->secret);
     if (state == EL_HANDSHAKE_DONE) {
-        s->links->fds[link] = call->fd;
-        call->fd = -1;
+        s->links->connections[link] = call->connection;
+        call->connection = (el_connection){.fd = -1};
     }
     if (state == EL_HANDSHAKE_STRANGER)
         errno = EACCES;
@@ -93,7 +100,7 @@ static el_status advance_call(setup *s, el_link link, el_error *err)
     if (errno != ECONNRESET && errno != EPIPE)
         return el_fail_errno(err, EL_PEER_LOST, "rank %zu cannot reach rank %zu at %s port %d",
                              s->links->rank, peer, address->host, address->port);
-    el_close(&call->fd);
+    el_connection_close(&call->connection);
     s->redial_ms[link] = now_ms + EL_MIN(REDIAL_MS + (now_ms - s->started_ms) / 8, REDIAL_LIMIT_MS);
     return EL_OK;
 }
@@ -120,16 +127,17 @@ static void admit(void *user, const el_handshake *guest)
 {
     setup *s = user;
     el_link link = link_for(s, guest);
-    int fd = guest->fd;
+    el_connection connection = guest->connection;
     if (link < EL_LINK_COUNT)
-        s->links->fds[link] = fd;
+        s->links->connections[link] = connection;
     else
-        el_close(&fd);
+        el_connection_close(&connection);
 }
 
 static struct pollfd poll_for(const el_handshake *handshake)
 {
-    return (struct pollfd){.fd = handshake->fd, .events = el_handshake_events(handshake)};
+    return (struct pollfd){.fd = handshake->connection.fd,
+                           .events = el_handshake_events(handshake)};
 }
 
 static el_status await_activity(const setup *s, int listener, el_wait *wait, el_error *err)
@@ -139,7 +147,7 @@ static el_status await_activity(const setup *s, int listener, el_wait *wait, el_
     uint64_t limit_ms = EL_NEVER;
     for (el_link link = EL_LINK_NEXT; link <= EL_LINK_PARENT; link++) {
         fds[count++] = poll_for(&s->calls[link]);
-        if (s->calls[link].fd < 0 && is_missing(s->links, link)) limit_ms = REDIAL_MS;
+        if (s->calls[link].connection.fd < 0 && is_missing(s->links, link)) limit_ms = REDIAL_MS;
     }
     for (size_t i = 0; i < s->lobby.count; i++)
         fds[count++] = poll_for(&s->lobby.guests[i]);
@@ -151,7 +159,7 @@ static el_status shake_hands(setup *s, int listener, el_wait *wait, el_error *er
     for (;;) {
         EL_TRY(advance_call(s, EL_LINK_NEXT, err));
         EL_TRY(advance_call(s, EL_LINK_PARENT, err));
-        el_lobby_serve(&s->lobby, listener, &(el_doorman){s->secret, expects, admit, s},
+        el_lobby_serve(&s->lobby, listener, &(el_lobby_rules){s->secret, expects, admit, s},
                        el_now_ms());
         bool missing = false;
         for (el_link link = 0; link < EL_LINK_COUNT; link++)
@@ -161,20 +169,28 @@ static el_status shake_hands(setup *s, int listener, el_wait *wait, el_error *er
     }
 }
 
+el_links el_links_init(size_t rank, size_t world)
+{
+    el_links links = {.rank = rank, .world = world};
+    for (size_t i = 0; i < EL_LINK_COUNT; i++)
+        links.connections[i].fd = -1;
+    return links;
+}
+
 el_status el_links_connect(el_links *links, const el_generation *generation, size_t rank,
                            int listener, const el_secret *secret, el_wait *wait, el_error *err)
 {
     EL_ASSERT(rank < generation->world);
-    *links = (el_links){.rank = rank, .world = generation->world, .fds = {-1, -1, -1, -1, -1}};
+    *links = el_links_init(rank, generation->world);
     if (links->world == 1) return EL_OK;
 
     setup s = {
         .links = links, .generation = generation, .secret = secret, .started_ms = el_now_ms()};
     for (size_t i = 0; i < CALL_COUNT; i++)
-        s.calls[i].fd = -1;
+        s.calls[i].connection.fd = -1;
     el_status status = shake_hands(&s, listener, wait, err);
     for (size_t i = 0; i < CALL_COUNT; i++)
-        el_close(&s.calls[i].fd);
+        el_connection_close(&s.calls[i].connection);
     el_lobby_clear(&s.lobby);
     if (status != EL_OK) el_links_close(links);
     return status;
@@ -183,5 +199,5 @@ el_status el_links_connect(el_links *links, const el_generation *generation, siz
 void el_links_close(el_links *links)
 {
     for (size_t i = 0; i < EL_LINK_COUNT; i++)
-        el_close(&links->fds[i]);
+        el_connection_close(&links->connections[i]);
 }

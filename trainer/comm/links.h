@@ -3,8 +3,8 @@
 #ifndef EL_COMM_LINKS_H
 #define EL_COMM_LINKS_H
 
+#include "common/connection.h"
 #include "common/generation.h"
-#include "common/secret.h"
 #include "trainer/comm/wait.h"
 
 typedef enum {
@@ -19,10 +19,12 @@ typedef enum {
 typedef struct {
     size_t rank;
     size_t world;
-    int fds[EL_LINK_COUNT]; /* -1 where there is no such neighbour */
+    el_connection connections[EL_LINK_COUNT]; /* closed where there is no such neighbour */
     uint64_t tree_calls;
 } el_links;
 
+/* Links that are all closed. */
+el_links el_links_init(size_t rank, size_t world);
 /* Connects to this rank's neighbours, who may arrive at any time and in any order, and must hold
  * the secret. `listener` is bound to this rank's seat and serves every generation. On failure
  * nothing is left open. */

@@ -159,10 +159,11 @@ static el_status move_segment(ring *r, el_error *err)
 {
     hop *h = &r->hop;
     size_t send_end = EL_MIN(sendable(h), h->sent + SEGMENT_BYTES);
-    if (!el_send_some(r->links->fds[EL_LINK_NEXT], h->from, send_end, &h->sent))
+    if (!el_connection_send(&r->links->connections[EL_LINK_NEXT], h->from, send_end, &h->sent))
         return el_links_lost(r->links, EL_LINK_NEXT, err);
     size_t receive_end = EL_MIN(h->receive_bytes, h->received + SEGMENT_BYTES);
-    if (!el_receive_some(r->links->fds[EL_LINK_PREVIOUS], h->to, receive_end, &h->received))
+    if (!el_connection_receive(&r->links->connections[EL_LINK_PREVIOUS], h->to, receive_end,
+                               &h->received))
         return el_links_lost(r->links, EL_LINK_PREVIOUS, err);
     if (h->addend) {
         size_t whole = h->received / sizeof(int64_t);
@@ -190,8 +191,9 @@ static el_status ring_poll(el_comm *comm, el_wait *wait, bool *done, el_error *e
     }
     if (h->sent + h->received > before) return EL_OK;
     struct pollfd fds[3] = {
-        {.fd = h->sent < sendable(h) ? r->links->fds[EL_LINK_NEXT] : -1, .events = POLLOUT},
-        {.fd = h->received < h->receive_bytes ? r->links->fds[EL_LINK_PREVIOUS] : -1,
+        {.fd = h->sent < sendable(h) ? r->links->connections[EL_LINK_NEXT].fd : -1,
+         .events = POLLOUT},
+        {.fd = h->received < h->receive_bytes ? r->links->connections[EL_LINK_PREVIOUS].fd : -1,
          .events = POLLIN}};
     return el_wait_poll(wait, fds, 2, EL_NEVER, err);
 }
@@ -218,7 +220,7 @@ el_status el_comm_create_tcp(el_links *links, size_t max_chunk, el_wait *wait, e
     }
     *r = (ring){
         .base = {&ops, EL_RING_SLICE}, .links = links, .spare = spare, .max_chunk = max_chunk};
-    el_tune_for_bulk(links->fds[EL_LINK_NEXT]);
+    el_tune_for_bulk(links->connections[EL_LINK_NEXT].fd);
     *out = &r->base;
     return EL_OK;
 }

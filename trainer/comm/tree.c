@@ -24,12 +24,14 @@ typedef struct {
 static el_status await_link(const call *c, el_link link, short direction)
 {
     static const el_link watched[] = {EL_LINK_PARENT, EL_LINK_LEFT_CHILD, EL_LINK_RIGHT_CHILD};
-    struct pollfd fds[EL_COUNT(watched) + 3] = {{.fd = c->links->fds[link], .events = direction}};
+    struct pollfd fds[EL_COUNT(watched) + 3] = {
+        {.fd = c->links->connections[link].fd, .events = direction}};
     size_t others = c->rising ? EL_COUNT(watched) : 0;
     for (size_t i = 0; i < others; i++)
-        fds[1 + i] = (struct pollfd){.fd = c->links->fds[watched[i]], .events = POLLRDHUP};
+        fds[1 + i] =
+            (struct pollfd){.fd = c->links->connections[watched[i]].fd, .events = POLLRDHUP};
     struct pollfd *ring = &fds[1 + others];
-    *ring = (struct pollfd){.fd = c->links->fds[EL_LINK_NEXT]};
+    *ring = (struct pollfd){.fd = c->links->connections[EL_LINK_NEXT].fd};
     EL_TRY(el_wait_poll(c->wait, fds, 2 + others, EL_NEVER, c->err));
     errno = ECONNRESET;
     if (ring->revents && !fds[0].revents) return el_links_lost(c->links, EL_LINK_NEXT, c->err);
@@ -41,11 +43,11 @@ static el_status await_link(const call *c, el_link link, short direction)
 static el_status transfer(const call *c, el_link link, short direction, uint8_t *bytes,
                           size_t count)
 {
-    int fd = c->links->fds[link];
+    el_connection *connection = &c->links->connections[link];
     size_t done = 0;
     for (;;) {
-        if (!(direction == POLLOUT ? el_send_some(fd, bytes, count, &done)
-                                   : el_receive_some(fd, bytes, count, &done)))
+        if (!(direction == POLLOUT ? el_connection_send(connection, bytes, count, &done)
+                                   : el_connection_receive(connection, bytes, count, &done)))
             return el_links_lost(c->links, link, c->err);
         if (done == count) return EL_OK;
         EL_TRY(await_link(c, link, direction));
@@ -54,7 +56,7 @@ static el_status transfer(const call *c, el_link link, short direction, uint8_t 
 
 static el_status send_block(const call *c, el_link link, const uint64_t *values, size_t count)
 {
-    if (c->links->fds[link] < 0) return EL_OK;
+    if (c->links->connections[link].fd < 0) return EL_OK;
     uint8_t bytes[8 * (BLOCK_VALUES + 1)];
     el_put_u64(bytes, c->tag);
     for (size_t i = 0; i < count; i++)
@@ -65,7 +67,7 @@ static el_status send_block(const call *c, el_link link, const uint64_t *values,
 static el_status merge_block(const call *c, el_link link, el_tree_op op, uint64_t *values,
                              size_t count)
 {
-    if (c->links->fds[link] < 0) return EL_OK;
+    if (c->links->connections[link].fd < 0) return EL_OK;
     uint8_t bytes[8 * BLOCK_VALUES];
     EL_TRY(transfer(c, link, POLLIN, bytes, 8));
     if (el_get_u64(bytes) != c->tag)

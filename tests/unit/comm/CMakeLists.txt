@@ -1,10 +1,16 @@
 add_executable(test_comm test_comm.c calls.c crew.c cycles.c faults.c group.c jobs.c queue.c rank.c)
 target_link_libraries(test_comm PRIVATE test_support test_gpu el_core)
+target_link_options(test_comm PRIVATE LINKER:--wrap=el_is_loopback)
 set_target_properties(test_comm PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests")
 
 add_test(NAME comm_tcp COMMAND test_comm tcp)
 add_test(NAME comm_tcp_cycles COMMAND test_comm tcp cycles)
-set_tests_properties(comm_tcp comm_tcp_cycles PROPERTIES TIMEOUT 300)
+add_test(NAME comm_tls COMMAND test_comm tcp --encrypt)
+add_test(NAME comm_tls_cycles COMMAND test_comm tcp cycles 20 --encrypt)
+set_tests_properties(comm_tcp comm_tcp_cycles comm_tls comm_tls_cycles PROPERTIES TIMEOUT 300)
+
+unit_test(connection el_common PkgConfig::OPENSSL)
+target_link_options(test_connection PRIVATE LINKER:--wrap=el_is_loopback)
 
 gpu_test(comm_mixed test_comm mixed)
 foreach(implementation staged nccl)

@@ -20,8 +20,11 @@ el_status job_connect(test_rank *rank, el_error *err)
     memcpy(seats, order->seats, sizeof seats);
     const el_generation generation = {
         .number = order->token, .token = order->token, .seats = seats, .world = order->world};
-    return el_links_connect(&rank->links, &generation, order->rank, rank->listener, &(el_secret){0},
-                            &rank->wait, err);
+    EL_TRY(el_links_connect(&rank->links, &generation, order->rank, rank->listener, &(el_secret){0},
+                            &rank->wait, err));
+    if ((rank->links.connections[EL_LINK_NEXT].tls != NULL) != links_are_encrypted)
+        return el_fail(err, EL_DAMAGED, "the ring is not of the kind that is to be tested");
+    return EL_OK;
 }
 
 static el_status create_comm(test_rank *rank, el_error *err)

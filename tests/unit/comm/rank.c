@@ -109,7 +109,7 @@ int rank_serve(implementation kind, size_t number, rank_desk *desk, int bell, in
                       .device = &el_host_device,
                       .listener = -1,
                       .abort_fd = abort_fd,
-                      .links.fds = {-1, -1, -1, -1, -1}};
+                      .links = el_links_init(0, 1)};
     report->status = open_rank(&rank, kind, number, &desk->address, &report->err);
     char ring = '!';
     while (el_write_all(bell, &ring, 1) && read(bell, &ring, 1) == 1) {

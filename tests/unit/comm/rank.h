@@ -23,6 +23,9 @@ typedef struct {
     size_t root;
 } call;
 
+/* As if each rank had a host of its own. */
+extern bool links_are_encrypted;
+
 typedef struct test_rank test_rank;
 typedef el_status rank_job(test_rank *rank, el_error *err);
 

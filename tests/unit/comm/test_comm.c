@@ -9,6 +9,16 @@
 static const char *const names[] = {
     [TCP] = "tcp", [STAGED] = "staged", [MIXED] = "mixed", [NCCL] = "nccl"};
 
+bool links_are_encrypted;
+
+/* The linker puts this in place of el_is_loopback. */
+bool pose_as_loopback(int fd) __asm__("__wrap_el_is_loopback");
+bool pose_as_loopback(int fd)
+{
+    (void)fd;
+    return !links_are_encrypted;
+}
+
 static void every_process_exits_cleanly(void **state)
 {
     assert_true(crew_dismiss(*state));
@@ -70,12 +80,13 @@ static el_status parse(int argc, char **argv, request *r, el_error *err)
     const el_option options[] = {
         {"seconds", "S", "stop the cycles after this long, and then exit with 78",
          .real = &r->plan.seconds, .max = 1e9},
+        {"encrypt", NULL, "use TLS on the links, as between hosts", .flag = &links_are_encrypted},
         {"leak", NULL, "leak in every cycle, to see the check fail", .flag = &r->plan.leak},
     };
     const el_command command = {
         .name = "test_comm",
         .summary = "test a communicator",
-        .usage = "test_comm tcp|staged|mixed|nccl\n"
+        .usage = "test_comm tcp|staged|mixed|nccl [--encrypt]\n"
                  "test_comm tcp|staged|mixed|nccl cycles [N] [OPTION...]\n",
         .description = "Runs the conformance suite, or N (100) cycles of build and abort.\n",
         .examples = "test_comm nccl cycles 100 --seconds 120\n",

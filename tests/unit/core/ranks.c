@@ -16,7 +16,7 @@ test_group *group_create(size_t world)
                             .generation = &group->generation,
                             .abort_fd = eventfd(0, EFD_CLOEXEC),
                             .timeout_ms = PATIENCE_MS,
-                            .links.fds = {-1, -1, -1, -1, -1}};
+                            .links = el_links_init(i, world)};
         assert_true(rank->abort_fd >= 0);
         assert_ok(el_listen("127.0.0.1", &rank->listener, &seats[i].address, &err));
     }

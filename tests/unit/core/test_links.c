@@ -14,8 +14,8 @@ static void assert_joined(const test_group *group, size_t from, el_link out, siz
 {
     uint8_t sent = (uint8_t)(16 * from + out);
     uint8_t received = 0;
-    int fd = group->ranks[to].links.fds[in];
-    assert_true(el_write_all(group->ranks[from].links.fds[out], &sent, 1));
+    int fd = group->ranks[to].links.connections[in].fd;
+    assert_true(el_write_all(group->ranks[from].links.connections[out].fd, &sent, 1));
     await(fd, POLLIN);
     assert_int_equal(recv(fd, &received, 1, 0), 1);
     assert_int_equal(received, sent);
@@ -35,7 +35,7 @@ static void assert_ring_and_tree(const test_group *group)
 static void assert_nothing_open(const test_rank *rank)
 {
     for (size_t i = 0; i < EL_LINK_COUNT; i++)
-        assert_int_equal(rank->links.fds[i], -1);
+        assert_int_equal(rank->links.connections[i].fd, -1);
 }
 
 static int dial(const test_group *group, size_t rank)

@@ -157,8 +157,8 @@ static void what_has_arrived_is_still_read_after_an_abort(void **unused)
     el_error err;
     test_group *group = group_connect(2);
     test_rank *child = &group->ranks[1];
-    assert_true(el_write_all(group->ranks[0].links.fds[EL_LINK_LEFT_CHILD], "!", 1));
-    struct pollfd fds[2] = {{.fd = child->links.fds[EL_LINK_PARENT], .events = POLLIN}};
+    assert_true(el_write_all(group->ranks[0].links.connections[EL_LINK_LEFT_CHILD].fd, "!", 1));
+    struct pollfd fds[2] = {{.fd = child->links.connections[EL_LINK_PARENT].fd, .events = POLLIN}};
     assert_int_equal(poll(fds, 1, PATIENCE_MS), 1);
     rank_abort(child);
     assert_ok(el_wait_poll(&child->wait, fds, 1, PATIENCE_MS, &err));
