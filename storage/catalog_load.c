@@ -119,6 +119,8 @@ static el_status search_folder(search_state *search, const char *folder, el_erro
 static el_status search_work_dir(search_state *search, const char *work_dir, el_error *err)
 {
     el_path folder;
+    /* Every run starts here, so one that could not save is refused before its first step. */
+    EL_TRY(el_shard_check_library(err));
     EL_TRY(el_path_join(&folder, work_dir, EL_CHECKPOINTS_FOLDER, err));
     return search_folder(search, folder.text, err);
 }

@@ -71,6 +71,18 @@ static el_status shard_path(el_path *out, const el_shard *shard, el_error *err)
     return el_path_join(out, shard->folder, info.file, err);
 }
 
+el_status el_shard_check_library(el_error *err)
+{
+    enum { PREVIEW_OF_1_0 = 90 };
+    int major, minor, patch;
+    mdb_version(&major, &minor, &patch);
+    if (major == 0 && minor == 9 && patch < PREVIEW_OF_1_0) return EL_OK;
+    return el_fail(err, EL_INVALID,
+                   "checkpoints need LMDB version 0.9, but this process has loaded %d.%d.%d, whose "
+                   "files are of another format; install 0.9, or put it first in LD_LIBRARY_PATH",
+                   major, minor, patch);
+}
+
 /* Returns an LMDB result. Close *env even if it fails. */
 static int open_env(const char *path, unsigned flags, size_t map_bytes, MDB_env **env)
 {
@@ -188,6 +200,7 @@ el_status el_shard_write(const el_shard *shard, const uint8_t *share, const atom
 {
     EL_ASSERT(shard->count <= EL_SHARD_LIMIT);
     el_path path;
+    EL_TRY(el_shard_check_library(err));
     EL_TRY(shard_path(&path, shard, err));
     el_shard_info info = el_shard_named(shard->index, shard->count);
     el_status status = write_file(path.text, shard, share, cancelled, err);
@@ -258,6 +271,7 @@ el_status el_shard_read(const el_shard *shard, uint8_t *state, el_error *err)
 {
     el_path path;
     el_staging staging;
+    EL_TRY(el_shard_check_library(err));
     EL_TRY(shard_path(&path, shard, err));
     EL_TRY(el_staging_open(&staging, path.text, err));
     piece_walk walk = walk_share(shard);
@@ -271,7 +285,10 @@ el_status el_shard_read(const el_shard *shard, uint8_t *state, el_error *err)
                        walk.bytes, walk.key);
     /* LMDB's own codes are negative, and the system's positive. */
     if (result < 0)
-        return el_fail(err, EL_DAMAGED, "%s is damaged: %s", path.text, mdb_strerror(result));
+        return el_fail(err, EL_INVALID,
+                       "%s is intact, but was written with another version of LMDB or on another "
+                       "kind of machine, and %s refuses it (%s); export it where it was written",
+                       path.text, mdb_version(NULL, NULL, NULL), mdb_strerror(result));
     return el_fail(err, EL_IO, "cannot read %s: %s", path.text, mdb_strerror(result));
 }
 

@@ -30,6 +30,9 @@ typedef struct {
     size_t count;
 } el_shard;
 
+/* EL_INVALID unless the LMDB that this process has loaded reads and writes our shards' format. */
+el_status el_shard_check_library(el_error *err);
+
 /* Writes the shard's el_layout_share, which starts at `share`, to the disk. Fails soon after
  * *cancelled is set. A failure leaves no file. */
 el_status el_shard_write(const el_shard *shard, const uint8_t *share, const atomic_bool *cancelled,
@@ -37,7 +40,7 @@ el_status el_shard_write(const el_shard *shard, const uint8_t *share, const atom
 /* EL_DAMAGED unless the file has the recorded length and hash. */
 el_status el_shard_check(const char *folder, const el_shard_info *info, el_error *err);
 /* Copies the share to its place in the whole `state`. Given NULL, only sees that it is all there.
- */
+ * EL_INVALID if LMDB refuses the file: as its hash is right, another version of LMDB wrote it. */
 el_status el_shard_read(const el_shard *shard, uint8_t *state, el_error *err);
 
 /* NULL if out of memory. */

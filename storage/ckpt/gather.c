@@ -99,7 +99,9 @@ static el_status copy_shard(const gathering *g, const el_manifest *whole, size_t
 {
     for (const source *from = g->sources; from < g->sources + g->count; from++) {
         if (!el_part_offers(&from->part, whole, index)) continue;
-        if (el_part_read(&from->part, whole, index, NULL, err) != EL_OK) {
+        el_status status = el_part_read(&from->part, whole, index, NULL, err);
+        if (status == EL_INVALID) return status;
+        if (status != EL_OK) {
             el_warn("%s", err->message);
             continue;
         }

@@ -1,9 +1,10 @@
 add_library(storage_fixture STATIC fixture.c)
 target_link_libraries(storage_fixture PUBLIC test_support el_storage)
 
-foreach(name catalog checkpoint ckpt layout saver)
+foreach(name catalog checkpoint ckpt layout lmdb_version saver)
   unit_test(${name} storage_fixture)
 endforeach()
+target_link_options(test_lmdb_version PRIVATE LINKER:--wrap=mdb_version)
 
 unit_test(fit el_source)
 target_compile_definitions(test_fit PRIVATE SAMPLES="${PROJECT_SOURCE_DIR}/tests/data/pytorch")
