@@ -22,19 +22,26 @@ static const dtype_info dtypes[] = {
     {"U64", 8},  {"I64", 8}, {"F64", 8},  {"C64", 8},
 };
 
+static const dtype_info foreign_dtypes[] = {
+    {"F8_E4M3FNUZ", 1},    {"F8_E5M2FNUZ", 1},   {"F8_E8M0", 1},
+    {EL_DTYPE_F4_PAIR, 1}, {EL_DTYPE_OBJECT, 0},
+};
+
 static const char *const role_names[] = {
     [EL_ROLE_MODEL] = "model", [EL_ROLE_OPTIMIZER] = "optimizer", [EL_ROLE_BLOB] = "blob"};
 
-static const dtype_info *find_dtype(const char *name)
+static const dtype_info *find_dtype(const char *name, bool allow_foreign)
 {
     for (size_t i = 0; name && i < EL_COUNT(dtypes); i++)
         if (el_same(dtypes[i].name, name)) return &dtypes[i];
+    for (size_t i = 0; name && allow_foreign && i < EL_COUNT(foreign_dtypes); i++)
+        if (el_same(foreign_dtypes[i].name, name)) return &foreign_dtypes[i];
     return NULL;
 }
 
 size_t el_dtype_bytes(const char *dtype)
 {
-    const dtype_info *info = find_dtype(dtype);
+    const dtype_info *info = find_dtype(dtype, true);
     return info ? info->bytes : 0;
 }
 
@@ -69,7 +76,7 @@ static el_status check_name(const el_layout *layout, const char *name, el_error 
 /* Checks the tensor, and places it at the end of the layout. */
 static el_status place(const el_layout *layout, el_tensor_info *tensor, el_error *err)
 {
-    const dtype_info *dtype = find_dtype(tensor->dtype);
+    const dtype_info *dtype = find_dtype(tensor->dtype, layout->is_foreign);
     if (!dtype)
         return el_fail(err, EL_INVALID, "tensor %s: unknown element type \"%s\"", tensor->name,
                        tensor->dtype ? tensor->dtype : "");

@@ -14,6 +14,11 @@ enum { EL_MAX_DIMS = 8, EL_TENSOR_NAME_LIMIT = 400, EL_TENSOR_ALIGNMENT = 64 };
 
 typedef enum { EL_ROLE_MODEL, EL_ROLE_OPTIMIZER, EL_ROLE_BLOB } el_role;
 
+/* Two of the types that only other people's files have. PyTorch counts 4-bit floats in pairs, and
+ * so do we. An object is no tensor at all, and has no bytes. */
+#define EL_DTYPE_F4_PAIR "F4x2"
+#define EL_DTYPE_OBJECT "object"
+
 const char *el_role_name(el_role role);
 /* The bytes of one element; 0 for an unknown type. */
 size_t el_dtype_bytes(const char *dtype);
@@ -34,7 +39,8 @@ typedef struct {
     size_t count;
     size_t capacity;
     size_t total_bytes;
-    json_t *names; /* private: the tensors' indices */
+    bool is_foreign; /* it takes element types that a checkpoint cannot hold */
+    json_t *names;   /* private: the tensors' indices */
 } el_layout;
 
 void el_layout_deinit(el_layout *layout);

@@ -21,37 +21,33 @@ typedef struct {
     double values[2];
 } differences;
 
-static double distance(const char *dtype, const uint8_t *a, const uint8_t *b,
-                       const double values[2])
+static double distance(double a, double b)
 {
-    double apart = fabs(values[0] - values[1]);
-    if (dtype && el_same(dtype, "C64")) {
-        el_element_reader *read = el_element_reader_for(dtype);
-        apart = hypot(apart, read(a + sizeof(float)) - read(b + sizeof(float)));
-    }
-    if (values[0] == values[1] && isinf(values[0])) return 0;
-    if (isnan(values[0]) && isnan(values[1])) return 0;
-    return isnan(apart) ? INFINITY : apart;
+    if (a == b || (isnan(a) && isnan(b))) return 0;
+    return isnan(a - b) ? INFINITY : fabs(a - b);
 }
 
 /* With one type and no tolerance, bits count: -0 is not 0, and no large integer is rounded. */
 static differences compare_values(const side sides[2], double tolerance)
 {
     const char *types[] = {sides[0].tensor->dtype, sides[1].tensor->dtype};
-    const char *shared_type = el_same(types[0], types[1]) ? types[0] : NULL;
+    bool same_type = el_same(types[0], types[1]);
     size_t widths[] = {el_dtype_bytes(types[0]), el_dtype_bytes(types[1])};
-    el_element_reader *readers[] = {el_element_reader_for(types[0]),
-                                    el_element_reader_for(types[1])};
+    el_element_reader *firsts[] = {el_element_reader_for(types[0]),
+                                   el_element_reader_for(types[1])};
+    el_element_reader *seconds[] = {el_second_reader_for(types[0]), el_second_reader_for(types[1])};
     differences found = {.largest = -1};
-    if (shared_type && memcmp(sides[0].buffer, sides[1].buffer, sides[0].tensor->bytes) == 0)
+    if (same_type && memcmp(sides[0].buffer, sides[1].buffer, sides[0].tensor->bytes) == 0)
         return found;
     for (size_t i = 0; i < sides[0].tensor->bytes / widths[0]; i++) {
         const uint8_t *a = sides[0].buffer + i * widths[0];
         const uint8_t *b = sides[1].buffer + i * widths[1];
-        if (shared_type && memcmp(a, b, widths[0]) == 0) continue;
-        const double values[] = {readers[0](a), readers[1](b)};
-        double apart = distance(shared_type, a, b, values);
-        if (apart <= tolerance && (tolerance > 0 || !shared_type)) continue;
+        if (same_type && memcmp(a, b, widths[0]) == 0) continue;
+        const double values[] = {firsts[0](a), firsts[1](b)};
+        double apart =
+            hypot(distance(values[0], values[1]),
+                  distance(seconds[0] ? seconds[0](a) : 0, seconds[1] ? seconds[1](b) : 0));
+        if (apart <= tolerance && (tolerance > 0 || !same_type)) continue;
         found.count++;
         if (apart > found.largest)
             found = (differences){found.count, i, apart, {values[0], values[1]}};
@@ -67,19 +63,51 @@ static el_form show_position(const el_tensor_info *tensor, size_t index)
     return el_show_shape(&position);
 }
 
+static size_t index_of(const side *s)
+{
+    return (size_t)(s->tensor - s->weights->layout.tensors);
+}
+
+static const el_object *object_of(const side *s)
+{
+    return s->tensor ? s->weights->origins[index_of(s)].object : NULL;
+}
+
+/* Bit for bit, whatever the tolerance: the bytes of a quantized tensor are not its values. */
+static el_status compare_objects(side sides[2], bool *differs, el_error *err)
+{
+    const el_object *objects[] = {object_of(&sides[0]), object_of(&sides[1])};
+    size_t count = json_array_size(objects[0]->pieces);
+    *differs = objects[0]->pickle_bytes != objects[1]->pickle_bytes ||
+               count != json_array_size(objects[1]->pieces) ||
+               memcmp(objects[0]->pickle, objects[1]->pickle, objects[0]->pickle_bytes) != 0;
+    for (size_t i = 0; i < count && !*differs; i++) {
+        size_t bytes[2];
+        for (size_t own = 0; own < 2; own++) {
+            size_t piece = el_weights_piece(sides[own].weights, objects[own], i);
+            bytes[own] = sides[own].weights->layout.tensors[piece].bytes;
+            EL_TRY(el_weights_read(sides[own].weights, piece, sides[own].buffer, err));
+        }
+        *differs = bytes[0] != bytes[1] || memcmp(sides[0].buffer, sides[1].buffer, bytes[0]) != 0;
+    }
+    if (*differs) el_print_line("%s: differs (%s)", sides[0].tensor->name, objects[0]->kind);
+    return EL_OK;
+}
+
 static el_status compare_tensor(side sides[2], double tolerance, bool *differs, el_error *err)
 {
     const el_tensor_info *a = sides[0].tensor;
     const el_tensor_info *b = sides[1].tensor;
-    bool comparable = a && b && el_same_shape(a, b);
+    if (object_of(&sides[0]) && object_of(&sides[1])) return compare_objects(sides, differs, err);
+    bool comparable =
+        a && b && el_same_shape(a, b) && !object_of(&sides[0]) && !object_of(&sides[1]);
     *differs = !comparable || (tolerance == 0 && !el_same(a->dtype, b->dtype));
     if (*differs)
         el_print_line("%s: %s in A, %s in B", (a ? a : b)->name, el_show_form(a).text,
                       el_show_form(b).text);
     if (!comparable) return EL_OK;
     for (side *s = sides; s < sides + 2; s++)
-        EL_TRY(el_weights_read(s->weights, (size_t)(s->tensor - s->weights->layout.tensors),
-                               s->buffer, err));
+        EL_TRY(el_weights_read(s->weights, index_of(s), s->buffer, err));
     differences found = compare_values(sides, tolerance);
     if (found.count == 0) return EL_OK;
     *differs = true;
@@ -112,6 +140,9 @@ static el_status compare(side sides[2], double tolerance, bool *differ, el_error
             different += differs;
         }
     }
+    for (size_t own = 0; own < 2; own++)
+        if (*sides[own].weights->other_keys)
+            el_print_line("not compared: %s in %c", sides[own].weights->other_keys, "AB"[own]);
     *differ = different > 0;
     if (*differ)
         el_print_line("different: %zu of %zu tensor%s", different, total, el_plural(total));
@@ -129,6 +160,7 @@ el_status el_ckpt_diff(const char *const sources[2], const el_source_options opt
     el_status status = EL_OK;
     for (size_t i = 0; i < 2 && status == EL_OK; i++) {
         status = el_source_open(sources[i], &options[i], &sides[i].weights, err);
+        if (status == EL_OK) status = el_weights_check_whole(sides[i].weights, NULL, err);
         if (status == EL_OK)
             status = el_weights_buffer(sides[i].weights, EL_ROLE_MODEL, &sides[i].buffer, err);
     }

@@ -53,6 +53,19 @@ void el_print_line(const char *format, ...)
     printf("%s\n", line);
 }
 
+void el_print_class_names(const json_t *names)
+{
+    enum { SHOWN = 20 };
+    char line[SHOWN * 64] = "";
+    size_t count = json_array_size(names);
+    for (size_t i = 0; i < EL_MIN(count, SHOWN); i++)
+        el_append(line, sizeof line, "%s%.60s", i ? ", " : "",
+                  json_string_value(json_array_get(names, i)));
+    if (count > 0)
+        el_print_line("classes     %zu: %s%s", count, line,
+                      count > SHOWN ? ", ... (--json gives all)" : "");
+}
+
 void el_print_tensors(const el_layout *layout)
 {
     int width = (int)strlen("TENSOR");

@@ -16,6 +16,8 @@ uint64_t el_bytes_on_disk(const el_manifest *manifest);
 
 /* Prints one line, and a newline. Nothing in it can drive a terminal or start another line. */
 void el_print_line(const char *format, ...) EL_PRINTF(1);
+/* A line with the first few, unless there are none. */
+void el_print_class_names(const json_t *names);
 void el_print_tensors(const el_layout *layout);
 /* Releases `value`, which is NULL if memory ran out. */
 el_status el_print_json(json_t *value, el_error *err);

@@ -103,6 +103,9 @@ el_status el_ckpt_export(const char *source, const el_source_options *options, b
     EL_TRY(check_destination(out_path, err));
     EL_TRY(el_source_open(source, options, &weights, err));
     el_status status = check_distinct(weights, out_path, err);
+    for (size_t i = 0; status == EL_OK && i < weights->shard_count; i++)
+        status = check_distinct(weights->shards[i], out_path, err);
+    if (status == EL_OK) status = el_weights_check_whole(weights, NULL, err);
     if (status == EL_OK && with_optimizer) status = check_optimizer(weights, err);
     if (status == EL_OK) status = write_file(weights, with_optimizer, out_path, err);
     if (status == EL_OK) report(weights, with_optimizer, out_path);

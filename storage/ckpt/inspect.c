@@ -7,6 +7,7 @@
 #include "storage/catalog.h"
 #include "storage/ckpt/display.h"
 #include "storage/part.h"
+#include "storage/source/own.h"
 
 static el_status print_json(const el_manifest *manifest, const char *path, const el_digest *digest,
                             el_error *err)
@@ -44,6 +45,7 @@ static void print_summary(const el_manifest *manifest, const char *path, const e
                   el_json_integer(run, "epoch"), el_json_integer(run, "position"));
     print_evaluation("evaluation", json_object_get(run, "evaluation"));
     print_evaluation("best", json_object_get(run, "best"));
+    el_print_class_names(el_class_names_of(run));
     if (*el_json_text(run, "start")) el_print_line("start       %s", el_json_text(run, "start"));
     if (*el_json_text(run, "numerics"))
         el_print_line("numerics    %s%s", el_json_text(run, "numerics"),

@@ -11,6 +11,11 @@ static json_t *count_or_null(int64_t count)
     return count < 0 ? json_null() : json_integer(count);
 }
 
+static json_t *text_or_null(const char *text)
+{
+    return *text ? el_json_string(text) : json_null();
+}
+
 static json_t *tensors_to_json(const el_weights *weights)
 {
     json_t *tensors = el_layout_to_json(&weights->layout);
@@ -26,13 +31,14 @@ static json_t *tensors_to_json(const el_weights *weights)
 
 static json_t *to_json(const el_weights *weights)
 {
-    return json_pack("{s:o, s:s, s:o, s:o, s:o, s:o, s:O?, s:o}", "path",
+    return json_pack("{s:o, s:s, s:o, s:o, s:o, s:o, s:O?, s:O?, s:o, s:o, s:o}", "path",
                      el_json_string(weights->path.text), "format", weights->format, "key",
-                     *weights->key ? el_json_string(weights->key) : json_null(), "wrappers",
-                     el_json_string(weights->wrappers), "epoch",
-                     count_or_null(weights->progress.epoch), "step",
+                     text_or_null(weights->key), "wrappers", el_json_string(weights->wrappers),
+                     "epoch", count_or_null(weights->progress.epoch), "step",
                      count_or_null(weights->progress.step), "param_groups", weights->groups,
-                     "tensors", tensors_to_json(weights));
+                     EL_CLASS_NAMES, weights->class_names, "commit", text_or_null(weights->commit),
+                     "base_model", text_or_null(weights->base_model), "tensors",
+                     tensors_to_json(weights));
 }
 
 static void print_group(json_t *group)
@@ -55,6 +61,11 @@ static void print_summary(const el_weights *weights)
     const el_stored_progress *progress = &weights->progress;
     el_print_line("file        %s", weights->path.text);
     el_print_line("format      %s", weights->format);
+    if (*weights->commit) el_print_line("commit      %s", weights->commit);
+    if (weights->shard_count > 0) el_print_line("shards      %zu", weights->shard_count);
+    if (weights->is_adapter)
+        el_print_line("adapter of  %s",
+                      *weights->base_model ? weights->base_model : "a base model");
     if (*weights->key) el_print_line("key         %s", weights->key);
     if (*weights->other_keys) el_print_line("other keys  %s", weights->other_keys);
     el_print_line("wrappers    %s", *weights->wrappers ? weights->wrappers : "none");
@@ -64,6 +75,12 @@ static void print_summary(const el_weights *weights)
     if (progress->step >= 0) el_print_line("step        %" PRId64, progress->step);
     for (size_t i = 0; i < json_array_size(weights->groups); i++)
         print_group(json_array_get(weights->groups, i));
+    el_print_class_names(weights->class_names);
+    for (size_t i = 0; i < weights->layout.count; i++) {
+        const el_object *object = weights->origins[i].object;
+        if (object && !object->pickle)
+            el_print_line("unreadable  %s: %s", weights->layout.tensors[i].name, object->kind);
+    }
 }
 
 el_status el_ckpt_inspect_file(const char *source, const el_source_options *options, bool as_json,

@@ -63,18 +63,41 @@ static el_status verify_each(const char *folder, verdict *all, el_error *err)
     return status;
 }
 
+/* Covers what else a file holds, such as a second model. Clears *checksummed for a file without. */
+static el_status check_file(const el_weights *file, bool *checksummed, el_error *err)
+{
+    el_status status = el_input_check_all(file->input, checksummed, err);
+    if (status != EL_OK) el_error_prefix(err, "%s", file->path.text);
+    if (status == EL_DAMAGED) el_weights_evict(file, err);
+    return status;
+}
+
+static el_status read_all(el_weights *weights, bool *checksummed, el_error *err)
+{
+    uint8_t *buffer;
+    EL_TRY(el_weights_check_whole(weights, NULL, err));
+    EL_TRY(el_weights_buffer(weights, EL_ROLE_OPTIMIZER, &buffer, err));
+    el_status status = EL_OK;
+    for (size_t i = 0; status == EL_OK && i < weights->layout.count; i++)
+        status = el_weights_read(weights, i, buffer, err);
+    free(buffer);
+    EL_TRY(status);
+    for (size_t i = 0; i < weights->shard_count; i++)
+        EL_TRY(check_file(weights->shards[i], checksummed, err));
+    bool is_done = weights->shard_count > 0 || weights->checkpoint.bytes;
+    return is_done ? EL_OK : check_file(weights, checksummed, err);
+}
+
 static el_status verify_file(const char *source, const el_source_options *options, el_error *err)
 {
     el_weights *weights;
-    uint8_t *buffer = NULL;
+    bool checksummed = true;
     EL_TRY(el_source_open(source, options, &weights, err));
-    el_status status = el_weights_buffer(weights, EL_ROLE_OPTIMIZER, &buffer, err);
-    for (size_t i = 0; status == EL_OK && i < weights->layout.count; i++)
-        status = el_weights_read(weights, i, buffer, err);
+    el_status status = read_all(weights, &checksummed, err);
     if (status == EL_OK)
-        el_print_line("%-6s  %s%s", "ok", weights->path.text,
-                      el_weights_describe_origin(weights).text);
-    free(buffer);
+        el_print_line(
+            "%-6s  %s%s%s", "ok", weights->path.text, el_weights_describe_origin(weights).text,
+            checksummed ? "" : "; it has no checksums, so only its structure was checked");
     el_weights_destroy(weights);
     return status;
 }

@@ -3,6 +3,7 @@
 #include "common/json.h"
 #include "common/text.h"
 #include "storage/catalog.h"
+#include "storage/source/python_state.h"
 #include "storage/weights/kinds.h"
 #include "storage/weights/names.h"
 
@@ -16,6 +17,12 @@ static el_status add_tensors(el_weights *weights, el_error *err)
         el_placement place = el_placement_dense(tensor, (el_region){tensor->offset, tensor->bytes});
         if (tensor->role != EL_ROLE_BLOB)
             EL_TRY(el_weights_add(weights, tensor, tensor->name, &place, err));
+    }
+    for (size_t i = 0; i < layout->count; i++) {
+        const el_tensor_info *tensor = &layout->tensors[i];
+        const char *bytes = (const char *)weights->checkpoint.bytes + tensor->offset;
+        if (tensor->role == EL_ROLE_BLOB)
+            EL_TRY(el_python_state_add(weights, bytes, tensor->bytes, err));
     }
     return EL_OK;
 }
@@ -34,6 +41,14 @@ static el_status add_groups(el_weights *weights, const json_t *settings, el_erro
     return EL_OK;
 }
 
+json_t *el_class_names_of(const json_t *run)
+{
+    json_t *names = json_object_get(run, EL_CLASS_NAMES);
+    for (size_t i = 0; i < json_array_size(names); i++)
+        if (!json_is_string(json_array_get(names, i))) return NULL;
+    return json_array_size(names) > 0 ? names : NULL;
+}
+
 el_status el_own_read(el_weights *weights, const char *source, const uint64_t *step, el_error *err)
 {
     el_path chosen;
@@ -45,6 +60,7 @@ el_status el_own_read(el_weights *weights, const char *source, const uint64_t *s
     weights->progress.step = (int64_t)manifest->step;
     weights->progress.epoch = el_json_integer(manifest->run, "epoch");
     weights->progress.epoch_key = "epoch";
+    weights->class_names = json_incref(el_class_names_of(manifest->run));
     EL_TRY(add_tensors(weights, err));
     return add_groups(weights, json_object_get(manifest->run, "settings"), err);
 }

@@ -72,6 +72,8 @@ static el_status take_backbone(el_weights *weights, el_error *err)
 {
     bool changed;
     EL_TRY(el_backbone_take(weights, &changed, err));
+    json_decref(weights->class_names); /* they go with the head */
+    weights->class_names = NULL;
     if (el_weights_count(weights, EL_ROLE_MODEL) == 0)
         return el_fail(err, EL_INVALID, "it holds only heads, and no backbone");
     if (!changed && !el_name_is_online(weights->key))

@@ -76,6 +76,39 @@ static el_status read_byte_order(el_torch_file *file, el_region region, el_error
     return EL_OK;
 }
 
+static el_status is_all_zeros(el_input *input, el_region region, bool *out, el_error *err)
+{
+    static const uint8_t zeros[1 << 16];
+    uint8_t piece[sizeof zeros];
+    *out = true;
+    for (uint64_t done = 0; *out && done < region.bytes; done += sizeof piece) {
+        size_t count = EL_MIN(sizeof piece, region.bytes - done);
+        EL_TRY(el_input_read(input, region, done, piece, count, err));
+        *out = memcmp(piece, zeros, count) == 0;
+    }
+    return EL_OK;
+}
+
+/* torch.serialization.skip_data() leaves holes without checksums for the storages, in an archive
+ * whose pickle has one. Once somebody has filled the holes, it is a file like any other. */
+static el_status refuse_skipped_data(const el_torch_file *file, el_region pickle, el_error *err)
+{
+    if (!el_input_has_checksum(file->input, pickle)) return EL_OK;
+    bool hollow = false;
+    const char *key;
+    json_t *place;
+    json_object_foreach (file->storages, key, place) {
+        el_region region;
+        if (!el_torch_find_storage(file, key, &region) || region.bytes == 0) continue;
+        if (el_input_has_checksum(file->input, region)) return EL_OK;
+        EL_TRY(is_all_zeros(file->input, region, &hollow, err));
+        if (!hollow) return EL_OK;
+    }
+    if (!hollow) return EL_OK;
+    return el_fail(err, EL_DAMAGED,
+                   "its tensors have no values, as it was saved under skip_data()");
+}
+
 el_status el_torch_read_zip(el_torch_file *file, el_error *err)
 {
     size_t entries;
@@ -94,6 +127,7 @@ el_status el_torch_read_zip(el_torch_file *file, el_error *err)
         if (el_starts_with(name, "data/"))
             EL_TRY(el_torch_add_storage(file, name + strlen("data/"), region, err));
     }
+    EL_TRY(refuse_skipped_data(file, stream.region, err));
     return el_pickle_read(&stream, &file->heap, NULL, NULL, &file->root, err);
 }
 

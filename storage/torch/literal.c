@@ -19,6 +19,16 @@ static el_status read_line(el_stream *stream, char out[EL_PY_TEXT_LIMIT], el_err
     }
 }
 
+/* Leaves *out as it is if the heap has no room. */
+static el_status read_long_bytes(el_stream *stream, el_py_heap *heap, uint64_t length, el_py *out,
+                                 el_error *err)
+{
+    if (length > heap->long_bytes_left) return el_stream_skip(stream, length, err);
+    heap->long_bytes_left -= length;
+    EL_TRY(el_py_make_text(heap, EL_PY_LONG, NULL, length, out, err));
+    return el_stream_read(stream, (char *)out->text, length, err);
+}
+
 static el_status read_text(el_stream *stream, el_py_heap *heap, size_t length_bytes, el_py *out,
                            el_error *err)
 {
@@ -28,7 +38,7 @@ static el_status read_text(el_stream *stream, el_py_heap *heap, size_t length_by
     *out = (el_py){.kind = EL_PY_UNKNOWN,
                    .length = length <= UINT32_MAX ? (uint32_t)length : 0,
                    .integer = (int64_t)stream->position};
-    if (length > sizeof text) return el_stream_skip(stream, length, err);
+    if (length > sizeof text) return read_long_bytes(stream, heap, length, out, err);
     EL_TRY(el_stream_read(stream, text, length, err));
     return el_py_make_text(heap, EL_PY_TEXT, text, length, out, err);
 }
@@ -37,8 +47,6 @@ static el_status read_integer(el_stream *stream, uint64_t bytes, bool is_signed,
                               el_error *err)
 {
     uint64_t bits;
-    *out = unknown;
-    if (bytes > sizeof bits) return el_stream_skip(stream, bytes, err);
     EL_TRY(el_stream_number(stream, bytes, &bits, err));
     if (is_signed && bytes > 0 && bytes < sizeof bits && bits >> (8 * bytes - 1))
         bits |= UINT64_MAX << 8 * bytes;
@@ -46,10 +54,12 @@ static el_status read_integer(el_stream *stream, uint64_t bytes, bool is_signed,
     return EL_OK;
 }
 
-static el_status read_long(el_stream *stream, size_t length_bytes, el_py *out, el_error *err)
+static el_status read_long(el_stream *stream, el_py_heap *heap, size_t length_bytes, el_py *out,
+                           el_error *err)
 {
     uint64_t bytes;
     EL_TRY(el_stream_number(stream, length_bytes, &bytes, err));
+    if (bytes > sizeof(int64_t)) return read_long_bytes(stream, heap, bytes, out, err);
     return read_integer(stream, bytes, true, out, err);
 }
 
@@ -118,8 +128,8 @@ el_status el_literal_read(el_stream *stream, el_py_heap *heap, uint8_t opcode, e
     case OP_BININT: return read_integer(stream, 4, true, out, err);
     case OP_BININT1: return read_integer(stream, 1, false, out, err);
     case OP_BININT2: return read_integer(stream, 2, false, out, err);
-    case OP_LONG1: return read_long(stream, 1, out, err);
-    case OP_LONG4: return read_long(stream, 4, out, err);
+    case OP_LONG1: return read_long(stream, heap, 1, out, err);
+    case OP_LONG4: return read_long(stream, heap, 4, out, err);
     case OP_BINFLOAT: return read_real(stream, out, err);
     case OP_FLOAT:
     case OP_STRING:

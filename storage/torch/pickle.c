@@ -1,6 +1,7 @@
 #include "storage/torch/pickle.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #include "common/text.h"
 #include "storage/torch/literal.h"
@@ -17,6 +18,7 @@ typedef struct {
     el_py_node *stack;
     el_py_node *marks; /* heights of the stack */
     el_py_node *memo;
+    uint8_t opcode; /* the one that is being executed */
 } machine;
 
 static el_status damaged(const machine *m, const char *cause)
@@ -37,6 +39,13 @@ static el_status push_on(const machine *m, el_py_node *stack, el_py value)
 static el_status push(const machine *m, el_py value)
 {
     return push_on(m, m->stack, value);
+}
+
+/* For a value that the current instruction has made. */
+static el_status push_new(const machine *m, el_py value)
+{
+    value.opcode = m->opcode;
+    return push(m, value);
 }
 
 /* The height below which only an instruction that takes the last mark may reach. */
@@ -88,7 +97,7 @@ static el_status collect(const machine *m, el_py_kind kind, int count)
     EL_TRY(take_some(m, count, &values));
     if (kind == EL_PY_DICT && values.count % 2) return damaged(m, "a key has no value");
     EL_TRY(el_py_make(m->heap, kind, values.items, values.count, &made, m->err));
-    return push(m, made);
+    return push_new(m, made);
 }
 
 static el_status extend(const machine *m, bool keyed, int count)
@@ -143,7 +152,7 @@ static el_status push_object(const machine *m, el_py maker, el_py arguments)
     el_py object;
     EL_TRY(el_py_make_object(m->heap, maker, arguments, &object, m->err));
     EL_TRY(normalise(m, object));
-    return push(m, object);
+    return push_new(m, object);
 }
 
 /* A maker, its arguments, and perhaps keyword arguments. */
@@ -188,7 +197,8 @@ static el_status push_name(const machine *m)
     EL_TRY(take(m, 2, &parts));
     EL_TRY(el_literal_name(m->heap, el_py_text(parts.items[0]), el_py_text(parts.items[1]), &name,
                            m->err));
-    return push(m, name);
+    /* The name of a nested class does not tell where its module's ends, so it cannot be written. */
+    return strchr(el_py_text(parts.items[1]), '.') ? push(m, name) : push_new(m, name);
 }
 
 static el_status resolve_id(const machine *m)
@@ -197,7 +207,7 @@ static el_status resolve_id(const machine *m)
     EL_TRY(take(m, 1, &id));
     el_py value = id.items[0];
     if (m->resolve) EL_TRY(m->resolve(m->user, &value, m->err));
-    return push(m, value);
+    return value.kind == EL_PY_NAME ? push(m, value) : push_new(m, value);
 }
 
 /* With no `bytes`, the index is in decimal. */
@@ -246,8 +256,9 @@ static el_status check_protocol(const machine *m)
                    protocol, PROTOCOL_LIMIT);
 }
 
-static el_status execute(const machine *m, uint8_t opcode)
+static el_status execute(const machine *m)
 {
+    const uint8_t opcode = m->opcode;
     taken dropped;
     el_py value;
     switch (opcode) {
@@ -291,7 +302,7 @@ static el_status execute(const machine *m, uint8_t opcode)
     case OP_LONG_BINGET: return recall(m, 4);
     default:
         EL_TRY(el_literal_read(m->stream, m->heap, opcode, &value, m->err));
-        return push(m, value);
+        return push_new(m, value);
     }
 }
 
@@ -301,12 +312,10 @@ el_status el_pickle_read(el_stream *stream, el_py_heap *heap, el_pickle_resolver
     el_py lists[3];
     for (size_t i = 0; i < EL_COUNT(lists); i++)
         EL_TRY(el_py_make(heap, EL_PY_LIST, NULL, 0, &lists[i], err));
-    const machine m = {stream, heap,          resolve,       user,
-                       err,    lists[0].node, lists[1].node, lists[2].node};
+    machine m = {stream, heap, resolve, user, err, lists[0].node, lists[1].node, lists[2].node, 0};
     for (;;) {
-        uint8_t opcode;
-        EL_TRY(el_stream_read(stream, &opcode, 1, err));
-        if (opcode == OP_STOP) return peek(&m, out);
-        EL_TRY(execute(&m, opcode));
+        EL_TRY(el_stream_read(stream, &m.opcode, 1, err));
+        if (m.opcode == OP_STOP) return peek(&m, out);
+        EL_TRY(execute(&m));
     }
 }

@@ -9,6 +9,9 @@
 #include "storage/torch/survey.h"
 #include "storage/torch/tensor.h"
 
+/* Long strings and arrays are kept, in case they are a layer's extra state. */
+enum { LONG_VALUES_BYTES = 32 << 20 };
+
 /* Returns the first of the keys that holds a count, or NULL. Among a model's own tensors, one that
  * is called "step" is a buffer. */
 static const char *find_count(const el_torch_file *file, el_py dict, el_py model,
@@ -96,7 +99,7 @@ static el_status read_contents(el_weights *weights, const el_torch_file *file, c
 el_status el_torch_read(el_weights *weights, el_torch_reader *read_container, const char **key,
                         bool prefer_online, el_error *err)
 {
-    el_torch_file file = {.input = weights->input};
+    el_torch_file file = {.input = weights->input, .heap.long_bytes_left = LONG_VALUES_BYTES};
     el_status status = read_container(&file, err);
     if (status == EL_OK) status = read_contents(weights, &file, key, prefer_online, err);
     el_torch_file_deinit(&file);

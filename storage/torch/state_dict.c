@@ -2,14 +2,14 @@
 
 #include <string.h>
 
-#include "common/log.h"
 #include "common/text.h"
+#include "storage/torch/object.h"
 #include "storage/torch/survey.h"
 #include "storage/torch/tensor.h"
 #include "storage/weights/names.h"
 
 /* A module that is used twice is listed twice, so a small file can describe an endless walk. */
-enum { STEP_LIMIT = 1 << 23, WARNING_LIMIT = 10, NAME_BYTES = 2 * EL_NAME_TEXT_BYTES };
+enum { STEP_LIMIT = 1 << 23, NAME_BYTES = 2 * EL_NAME_TEXT_BYTES };
 
 typedef struct {
     const el_torch_file *file;
@@ -18,7 +18,7 @@ typedef struct {
     bool nested;
     size_t steps;
     size_t depth;
-    size_t unreadable;
+    el_object_keeper objects;
     char name[NAME_BYTES]; /* longer than a name may be, so that one that was cut is refused */
     char stored_as[NAME_BYTES];
 } walker;
@@ -32,32 +32,28 @@ static el_status spend(walker *w, size_t steps)
     return el_fail(w->err, EL_DAMAGED, "its model has more than %d parts", STEP_LIMIT);
 }
 
-static el_status pass_over(walker *w, const char *obstacle)
-{
-    if (++w->unreadable <= WARNING_LIMIT)
-        el_warn("%s: passing over tensor %s: %s", w->weights->path.text, w->stored_as, obstacle);
-    return EL_OK;
-}
-
-/* Quantized layers keep their weights so. An optimizer is read later. */
-static el_status pass_over_packed(walker *w, el_py value)
+/* A quantized layer keeps its weights so, and only its class knows their keys in a state dict. */
+static el_status add_packed(walker *w, el_py value)
 {
     if (el_torch_count_tensors(value) == 0) return EL_OK;
-    EL_TRY(spend(w, el_py_count(el_py_contents(value))));
-    if (el_is_optimizer(el_py_contents(value))) return EL_OK;
-    return pass_over(w, "it is packed in a tuple or an object, as quantized weights are");
+    return el_weights_add_unreadable(
+        w->weights, *w->name ? w->name : "model", *w->stored_as ? w->stored_as : "model",
+        "it is packed in an object, as quantized weights are; save the model's state_dict()",
+        w->err);
 }
 
-static el_status add_tensor(walker *w, el_py value)
+static el_status add_entry(walker *w, el_py value)
 {
-    if (!el_torch_is_tensor(value)) return pass_over_packed(w, value);
+    if (!el_torch_is_tensor(value))
+        return el_object_keep(&w->objects, value, w->name, w->stored_as, NULL, w->err);
     el_torch_tensor tensor;
     el_status status = el_torch_describe(w->file, value, &tensor, w->err);
     if (status != EL_OK) {
         el_error_prefix(w->err, "tensor %s", w->stored_as);
         return status;
     }
-    if (*tensor.obstacle) return pass_over(w, tensor.obstacle);
+    if (*tensor.obstacle)
+        return el_object_keep(&w->objects, value, w->name, w->stored_as, tensor.obstacle, w->err);
     tensor.info.name = w->name;
     return el_weights_add(w->weights, &tensor.info, w->stored_as, &tensor.place, w->err);
 }
@@ -67,7 +63,8 @@ static el_status descend(walker *w, el_py container, size_t index, bool is_wrapp
 {
     el_py item = el_py_at(container, index);
     EL_TRY(spend(w, 1));
-    if (!el_py_has_node(item) || item.node->entered) return EL_OK;
+    bool is_container = visit != add_entry;
+    if (is_container && (!el_py_has_node(item) || item.node->entered)) return EL_OK;
     if (w->depth == EL_NESTING_LIMIT)
         return el_fail(w->err, EL_DAMAGED, "its model is nested more than %d deep",
                        EL_NESTING_LIMIT);
@@ -77,11 +74,11 @@ static el_status descend(walker *w, el_py container, size_t index, bool is_wrapp
     size_t stored_length = strlen(w->stored_as);
     if (!is_wrapper) el_append(w->name, NAME_BYTES, "%s%s", name_length ? "." : "", part);
     el_append(w->stored_as, NAME_BYTES, "%s%s", stored_length ? "." : "", part);
-    item.node->entered = true;
+    if (is_container) item.node->entered = true;
     w->depth++;
     el_status status = visit(w, item);
     w->depth--;
-    item.node->entered = false;
+    if (is_container) item.node->entered = false;
     w->name[name_length] = w->stored_as[stored_length] = '\0';
     return status;
 }
@@ -130,20 +127,22 @@ static el_status add_own_tensors(walker *w, el_py attributes)
     el_py transient = el_py_get(attributes, "_non_persistent_buffers_set");
     EL_TRY(spend(w, el_py_count(buffers) * el_py_count(transient)));
     for (size_t i = 0; i < el_py_count(parameters); i++)
-        EL_TRY(descend(w, parameters, i, false, add_tensor));
+        if (el_py_at(parameters, i).kind != EL_PY_NONE)
+            EL_TRY(descend(w, parameters, i, false, add_entry));
     for (size_t i = 0; i < el_py_count(buffers); i++)
-        if (!lists(transient, el_py_text(el_py_key(buffers, i))))
-            EL_TRY(descend(w, buffers, i, false, add_tensor));
+        if (el_py_at(buffers, i).kind != EL_PY_NONE &&
+            !lists(transient, el_py_text(el_py_key(buffers, i))))
+            EL_TRY(descend(w, buffers, i, false, add_entry));
     for (size_t i = 0; i < el_py_count(attributes); i++)
         if (el_same(el_py_short_name(el_py_at(attributes, i)), "ScriptObject"))
-            EL_TRY(descend(w, attributes, i, false, pass_over_packed));
+            EL_TRY(descend(w, attributes, i, false, add_packed));
     return EL_OK;
 }
 
 static el_status add_module(walker *w, el_py module)
 {
     el_py attributes = el_module_attributes(module);
-    if (attributes.kind == EL_PY_NONE) return pass_over_packed(w, module);
+    if (attributes.kind == EL_PY_NONE) return add_packed(w, module);
     el_py children = el_py_get(attributes, "_modules");
     EL_TRY(spend(w, el_py_count(attributes) + el_py_count(el_py_get(attributes, "_parameters")) +
                         el_py_count(el_py_get(attributes, "_buffers"))));
@@ -181,16 +180,54 @@ static el_status add_versions(walker *w, el_py state_dict)
     return EL_OK;
 }
 
+/* Whether an item that is no tensor belongs to a state dict. People also store an epoch, an
+ * optimizer or a second model among its entries, but under keys without a dot. */
+static bool is_entry(const walker *w, const char *key, el_py item)
+{
+    el_py contents = el_py_contents(item);
+    if (el_name_is_extra_state(key)) return true;
+    if (w->nested) return strchr(key, '.') && !el_py_is_keyed(contents);
+    if (strchr(key, '.')) return true;
+    return el_torch_count_tensors(item) > 0 && !el_is_optimizer(contents) &&
+           !el_has_model_names(contents) && el_module_attributes(item).kind == EL_PY_NONE;
+}
+
 static el_status add_anything(walker *w, el_py value)
 {
-    if (el_torch_is_tensor(value)) return add_tensor(w, value);
+    if (el_torch_is_tensor(value)) return add_entry(w, value);
     el_py contents = el_py_contents(value);
     EL_TRY(spend(w, el_py_count(contents)));
     if (el_module_attributes(value).kind != EL_PY_NONE) return add_module(w, value);
+    if (value.kind == EL_PY_OBJECT &&
+        el_starts_with(el_py_text(value.node->maker), "__torch__.torch.classes."))
+        return add_packed(w, value);
     EL_TRY(add_versions(w, value));
-    for (size_t i = 0; i < el_py_count(contents); i++)
-        EL_TRY(descend(w, contents, i, false, w->nested ? add_anything : add_tensor));
+    for (size_t i = 0; i < el_py_count(contents); i++) {
+        el_py item = el_py_at(contents, i);
+        EL_TRY(spend(w, el_py_count(el_py_contents(item))));
+        if (el_torch_is_tensor(item) || is_entry(w, el_py_text(el_py_key(contents, i)), item))
+            EL_TRY(descend(w, contents, i, false, add_entry));
+        else if (w->nested)
+            EL_TRY(descend(w, contents, i, false, add_anything));
+    }
     return EL_OK;
+}
+
+/* As we write them. Anything else under that name is left alone. */
+static json_t *read_class_names(el_py state_dict)
+{
+    if (state_dict.kind != EL_PY_OBJECT) return NULL;
+    el_py stored = el_py_get(state_dict.node->state, EL_CLASS_NAMES);
+    if (stored.kind != EL_PY_LIST || el_py_count(stored) > EL_WEIGHTS_LIMIT) return NULL;
+    json_t *names = json_array();
+    for (size_t i = 0; i < el_py_count(stored); i++) {
+        el_py name = el_py_at(stored, i);
+        if (name.kind == EL_PY_TEXT && json_array_append_new(names, json_string(name.text)) == 0)
+            continue;
+        json_decref(names);
+        return NULL;
+    }
+    return names;
 }
 
 el_status el_state_dict_collect(const el_torch_file *file, el_py value, el_weights *weights,
@@ -199,6 +236,7 @@ el_status el_state_dict_collect(const el_torch_file *file, el_py value, el_weigh
     walker w = {.file = file,
                 .weights = weights,
                 .err = err,
+                .objects = {.file = file, .weights = weights},
                 .nested = !el_has_model_names(el_py_contents(value))};
     if (el_torch_is_tensor(value)) {
         el_copy(w.name, sizeof w.name, "tensor");
@@ -206,9 +244,6 @@ el_status el_state_dict_collect(const el_torch_file *file, el_py value, el_weigh
     }
     if (el_py_has_node(value)) value.node->entered = true;
     EL_TRY(add_anything(&w, value));
-    if (w.unreadable > WARNING_LIMIT)
-        el_warn("%s: passing over %zu more", weights->path.text, w.unreadable - WARNING_LIMIT);
-    if (w.unreadable > 0 && weights->layout.count == 0)
-        return el_fail(err, EL_DAMAGED, "none of its tensors can be read");
+    weights->class_names = read_class_names(value);
     return el_module_attributes(value).kind == EL_PY_NONE ? el_names_unwrap(weights, err) : EL_OK;
 }

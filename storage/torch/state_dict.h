@@ -5,8 +5,9 @@
 #include "storage/torch/file.h"
 #include "storage/weights/weights.h"
 
-/* Adds the tensors of `value` as the model's, without wrappers. A container that has no tensors
- * named like a model's gives all that lie within it. An unreadable one draws a warning. */
+/* Adds the entries of `value` as the model's, without wrappers. A container that has no tensors
+ * named like a model's gives all that lie within it. Entries that are no dense tensors
+ * become objects. */
 el_status el_state_dict_collect(const el_torch_file *file, el_py value, el_weights *weights,
                                 el_error *err);
 

@@ -55,11 +55,18 @@ static bool is_array(el_py value)
            (el_same(name, "_reconstruct") || el_same(name, "_frombuffer"));
 }
 
+/* Extra state may hold anything, and is no place to look for a model in. */
+static bool is_leaf(el_py container, size_t index)
+{
+    return el_torch_is_tensor(el_py_at(container, index)) ||
+           el_name_is_extra_state(el_py_text(el_py_key(container, index)));
+}
+
 static el_place count_own_tensors(el_py container)
 {
     el_place place = {0};
     for (size_t i = 0; i < el_py_count(container); i++) {
-        if (!el_torch_is_tensor(el_py_at(container, i))) continue;
+        if (!is_leaf(container, i)) continue;
         const char *name = el_py_text(el_py_key(container, i));
         place.tensors++;
         place.named_tensors += strchr(name, '.') || el_same(name, "weight");
@@ -105,6 +112,14 @@ static bool mark_seen(el_py value)
     return is_new;
 }
 
+/* torch.distributed.checkpoint can flatten an optimizer, whose keys then look like a model's. */
+static bool is_flat_optimizer(el_py contents)
+{
+    for (size_t i = 0; el_py_is_keyed(contents) && i < el_py_count(contents); i++)
+        if (el_starts_with(el_py_text(el_py_key(contents, i)), "param_groups.")) return true;
+    return false;
+}
+
 bool el_is_optimizer(el_py contents)
 {
     return el_py_get(contents, "param_groups").kind == EL_PY_LIST &&
@@ -113,6 +128,7 @@ bool el_is_optimizer(el_py contents)
 
 static bool note_if_optimizer(el_survey *survey, el_py contents)
 {
+    if (is_flat_optimizer(contents)) return true;
     if (!el_is_optimizer(contents)) return false;
     if (survey->optimizer_count < EL_OPTIMIZER_LIMIT)
         survey->optimizers[survey->optimizer_count++] = contents;
@@ -138,7 +154,7 @@ static void visit(el_survey *survey, el_py value, char key[EL_NAME_TEXT_BYTES], 
     size_t length = strlen(key);
     for (size_t i = 0; i < el_py_count(contents); i++) {
         el_py item = el_py_at(contents, i);
-        if (el_torch_is_tensor(item)) {
+        if (is_leaf(contents, i)) {
             if (!placed) add_place(survey, value, key, count_own_tensors(contents));
             placed = true;
         } else if (el_py_has_node(item)) {

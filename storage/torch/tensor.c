@@ -135,7 +135,7 @@ static void find_obstacle(call plain, el_torch_tensor *out)
     else if (storage.kind != EL_PY_LIST)
         el_copy(text, size, "its values are not in the file's storages");
     else if (!type)
-        el_format(text, size, "its element type, %.40s, is not supported", type_name);
+        el_format(text, size, "its elements are of the type %.40s", type_name);
     else if (out->info.dims > EL_MAX_DIMS)
         el_format(text, size, "it has more than %d dimensions", EL_MAX_DIMS);
     else if (el_py_count(el_py_at(plain.arguments, names_type ? METADATA : DTYPE)) > 0)

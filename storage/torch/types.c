@@ -20,6 +20,10 @@ static const el_torch_type types[] = {
     {"U64", "uint64", NULL},
     {"F8_E4M3", "float8_e4m3fn", NULL},
     {"F8_E5M2", "float8_e5m2", NULL},
+    {"F8_E4M3FNUZ", "float8_e4m3fnuz", NULL},
+    {"F8_E5M2FNUZ", "float8_e5m2fnuz", NULL},
+    {"F8_E8M0", "float8_e8m0fnu", NULL},
+    {EL_DTYPE_F4_PAIR, "float4_e2m1fn_x2", NULL},
 };
 
 const el_torch_type *el_torch_type_find(const char *name)

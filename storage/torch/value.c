@@ -58,7 +58,7 @@ el_status el_py_make_text(el_py_heap *heap, el_py_kind kind, const char *text, s
 {
     void *copy;
     EL_TRY(allocate(heap, length + 1, false, &copy, err));
-    memcpy(copy, text, length);
+    if (text) memcpy(copy, text, length);
     *out = (el_py){.kind = kind, .length = (uint32_t)length, .text = copy};
     return EL_OK;
 }

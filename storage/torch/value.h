@@ -10,13 +10,14 @@
 
 enum { EL_PY_TEXT_LIMIT = 1024 };
 
-typedef enum {
+typedef enum __attribute__((packed)) {
     EL_PY_NONE,
     EL_PY_BOOL,
     EL_PY_INTEGER,
     EL_PY_REAL,
     EL_PY_TEXT,    /* str or bytes */
     EL_PY_NAME,    /* of a class or a function, as "module.name" */
+    EL_PY_LONG,    /* a text over the limit, or an integer over 64 bits: `length` bytes at `text` */
     EL_PY_UNKNOWN, /* too large to keep; if a text, it has `length` bytes at offset `integer` */
     /* These have a node. */
     EL_PY_LIST, /* or a tuple, or a set */
@@ -29,6 +30,7 @@ typedef struct el_py_node el_py_node;
 /* Zero is None. */
 typedef struct {
     el_py_kind kind;
+    uint8_t opcode;  /* the instruction that made it, which tells a tuple from a list; or 0 */
     uint32_t length; /* of a text, which may hold NULs and is followed by one */
     union {
         int64_t integer;
@@ -54,11 +56,13 @@ struct el_py_node {
 typedef struct {
     struct el_py_block *blocks;
     size_t bytes;
+    size_t long_bytes_left; /* for values of the kind EL_PY_LONG; beyond it they are unknown */
 } el_py_heap;
 
 void el_py_heap_deinit(el_py_heap *heap);
 
 el_py el_py_integer(int64_t value);
+/* With a NULL `text`, the caller fills it in. */
 el_status el_py_make_text(el_py_heap *heap, el_py_kind kind, const char *text, size_t length,
                           el_py *out, el_error *err);
 /* A list, a dict or an object with these items. */

@@ -1,4 +1,5 @@
-/* Writes what torch.load reads by default, with weights_only=True. */
+/* Writes what torch.load reads: by default, with weights_only=True, unless the model has objects
+ * that need more in their source too. */
 #ifndef EL_TORCH_WRITE_H
 #define EL_TORCH_WRITE_H
 

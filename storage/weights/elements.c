@@ -63,16 +63,69 @@ static double read_e4m3(const uint8_t *element)
     return (*element & 0x7f) == 0x7f ? NAN : small_float(*element, 4, 3);
 }
 
+/* These two have a bias that is one higher, and their only NaN where -0 would be. */
+static double read_e4m3_fnuz(const uint8_t *element)
+{
+    return *element == 0x80 ? NAN : small_float(*element, 4, 3) / 2;
+}
+
+static double read_e5m2_fnuz(const uint8_t *element)
+{
+    return *element == 0x80 ? NAN : small_float(*element, 5, 2) / 2;
+}
+
+static double read_e8m0(const uint8_t *element)
+{
+    return *element == 0xff ? NAN : ldexp(1, *element - 127);
+}
+
+static double read_low_e2m1(const uint8_t *element)
+{
+    return small_float(*element & 0xfU, 2, 1);
+}
+
+static double read_high_e2m1(const uint8_t *element)
+{
+    return small_float(*element >> 4U, 2, 1);
+}
+
+static double read_imaginary(const uint8_t *element)
+{
+    return read_f32(element + sizeof(float));
+}
+
+el_element_reader *el_second_reader_for(const char *dtype)
+{
+    if (el_same(dtype, "C64")) return read_imaginary;
+    return el_same(dtype, EL_DTYPE_F4_PAIR) ? read_high_e2m1 : NULL;
+}
+
 el_element_reader *el_element_reader_for(const char *dtype)
 {
     static const struct {
         const char *dtype;
         el_element_reader *read;
     } readers[] = {
-        {"F32", read_f32}, {"F64", read_f64},      {"F16", read_f16},      {"BF16", read_bf16},
-        {"C64", read_f32}, {"F8_E4M3", read_e4m3}, {"F8_E5M2", read_e5m2}, {"BOOL", read_u8},
-        {"U8", read_u8},   {"I8", read_i8},        {"U16", read_u16},      {"I16", read_i16},
-        {"U32", read_u32}, {"I32", read_i32},      {"U64", read_u64},      {"I64", read_i64},
+        {"F32", read_f32},
+        {"F64", read_f64},
+        {"F16", read_f16},
+        {"BF16", read_bf16},
+        {"C64", read_f32},
+        {"F8_E4M3", read_e4m3},
+        {"F8_E5M2", read_e5m2},
+        {"BOOL", read_u8},
+        {"U8", read_u8},
+        {"I8", read_i8},
+        {"U16", read_u16},
+        {"I16", read_i16},
+        {"U32", read_u32},
+        {"I32", read_i32},
+        {"U64", read_u64},
+        {"I64", read_i64},
+        {"F8_E4M3FNUZ", read_e4m3_fnuz},
+        {"F8_E5M2FNUZ", read_e5m2_fnuz},
+        {"F8_E8M0", read_e8m0},
+        {EL_DTYPE_F4_PAIR, read_low_e2m1},
     };
     size_t i = 0;
     while (!el_same(readers[i].dtype, dtype))
@@ -82,15 +135,16 @@ el_element_reader *el_element_reader_for(const char *dtype)
 
 bool el_dtype_is_real(const char *dtype)
 {
-    return dtype[0] == 'F' || el_same(dtype, "BF16");
+    return (dtype[0] == 'F' && !el_same(dtype, EL_DTYPE_F4_PAIR)) || el_same(dtype, "BF16");
 }
 
 bool el_elements_convertible(const char *from_dtype, const char *to_dtype)
 {
+    if (el_same(from_dtype, EL_DTYPE_OBJECT)) return false;
     if (el_same(from_dtype, to_dtype)) return true;
     if (el_same(to_dtype, "F32") || el_same(to_dtype, "F64")) return el_dtype_is_real(from_dtype);
     /* Files that were halved tensor by tensor have their batch counters as real numbers. */
-    return el_same(to_dtype, "I64") && !el_same(from_dtype, "C64");
+    return el_same(to_dtype, "I64") && !el_second_reader_for(from_dtype);
 }
 
 static void write_element(uint8_t *to, char kind, size_t bytes, double value)

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -23,8 +24,11 @@ enum { STREAM_READ_LIMIT = 1 << 26 };
 struct el_input {
     int fd;
     const uint8_t *memory;
+    uint64_t start; /* within the file */
     uint64_t bytes;
     uint64_t effort;
+    const el_assembler *assembler;
+    void *assembler_user;
 
     zip_t *zip;
     bool *checked;    /* for each entry */
@@ -66,6 +70,27 @@ el_status el_input_open(const char *path, el_input **out, el_error *err)
     return status;
 }
 
+el_status el_input_open_part(const char *path, el_region part, el_input **out, el_error *err)
+{
+    el_input *input;
+    EL_TRY(el_input_open(path, &input, err));
+    el_status status = el_input_region(input, part.start, part.bytes, &part, err);
+    input->start = part.start;
+    input->bytes = part.bytes;
+    if (status == EL_OK)
+        *out = input;
+    else
+        el_input_close(input);
+    return status;
+}
+
+void el_input_delegate(el_input *input, const el_assembler *assembler, void *user, uint64_t bytes)
+{
+    input->assembler = assembler;
+    input->assembler_user = user;
+    input->bytes = bytes;
+}
+
 static void close_entry(el_input *input)
 {
     if (input->file) (void)zip_fclose(input->file);
@@ -75,6 +100,7 @@ static void close_entry(el_input *input)
 void el_input_close(el_input *input)
 {
     if (!input) return;
+    if (input->assembler) input->assembler->destroy(input->assembler_user);
     close_entry(input);
     if (input->zip) zip_discard(input->zip);
     el_close(&input->fd);
@@ -130,18 +156,27 @@ static el_status fail_zip(zip_error_t *problem, el_error *err)
                    "its zip archive is damaged or unreadable: %s", zip_error_strerror(problem));
 }
 
+static el_status open_archive(el_input *input, zip_error_t *problem, el_error *err)
+{
+    FILE *file = fdopen(input->fd, "rb");
+    if (!file) return el_fail_errno(err, EL_IO, "cannot read it");
+    input->fd = -1;
+    zip_source_t *source =
+        zip_source_filep_create(file, input->start, (zip_int64_t)input->bytes, problem);
+    if (!source) (void)fclose(file);
+    input->zip = source ? zip_open_from_source(source, ZIP_RDONLY, problem) : NULL;
+    if (input->zip) return EL_OK;
+    zip_source_free(source);
+    return fail_zip(problem, err);
+}
+
 el_status el_input_unzip(el_input *input, size_t *out_entries, el_error *err)
 {
-    int code = 0;
-    input->zip = zip_fdopen(input->fd, 0, &code);
-    if (!input->zip) {
-        zip_error_t problem;
-        zip_error_init_with_code(&problem, code);
-        el_status status = fail_zip(&problem, err);
-        zip_error_fini(&problem);
-        return status;
-    }
-    input->fd = -1; /* libzip has closed it */
+    zip_error_t problem;
+    zip_error_init(&problem);
+    el_status status = open_archive(input, &problem, err);
+    zip_error_fini(&problem);
+    EL_TRY(status);
     *out_entries = (size_t)zip_get_num_entries(input->zip, 0);
     input->checked = calloc(*out_entries + 1, sizeof *input->checked);
     return input->checked ? EL_OK : el_fail_nomem(err, "reading its zip archive");
@@ -232,6 +267,28 @@ static el_status check_entry(el_input *input, el_region region, el_error *err)
     return judge_checksum(input, checksum, err);
 }
 
+bool el_input_has_checksum(el_input *input, el_region entry)
+{
+    zip_stat_t facts;
+    return zip_stat_index(input->zip, entry.start, ZIP_FL_ENC_RAW, &facts) == 0 && facts.crc != 0;
+}
+
+el_status el_input_check_all(el_input *input, bool *checksummed, el_error *err)
+{
+    if (input->assembler)
+        return input->assembler->check_all(input->assembler_user, checksummed, err);
+    *checksummed &= input->zip != NULL;
+    for (size_t i = 0; input->zip && i < (size_t)zip_get_num_entries(input->zip, 0); i++) {
+        const char *name;
+        el_region entry;
+        EL_TRY(el_input_entry(input, i, &name, &entry, err));
+        if (entry.bytes == 0) continue;
+        if (!input->checked[i]) EL_TRY(check_entry(input, entry, err));
+        *checksummed &= el_input_has_checksum(input, entry);
+    }
+    return EL_OK;
+}
+
 static el_status read_entry(el_input *input, el_region region, uint64_t offset, uint8_t *out,
                             size_t count, el_error *err)
 {
@@ -260,8 +317,12 @@ el_status el_input_read(el_input *input, el_region region, uint64_t offset, void
     EL_ASSERT(holds(region.bytes, offset, count));
     if (count == 0) return EL_OK;
     EL_TRY(spend(input, EFFORT_PER_READ + (input->zip ? 0 : count), err));
+    if (input->assembler && count < region.bytes)
+        return el_fail(err, EL_DAMAGED, "it is a view of a tensor that is stored in pieces");
+    if (input->assembler) return input->assembler->read(input->assembler_user, region, out, err);
     if (input->zip) return read_entry(input, region, offset, out, count, err);
-    if (!input->memory) return read_file(input->fd, region.start + offset, out, count, err);
+    if (!input->memory)
+        return read_file(input->fd, input->start + region.start + offset, out, count, err);
     memcpy(out, input->memory + region.start + offset, count);
     return EL_OK;
 }

@@ -18,6 +18,20 @@ typedef struct {
 el_status el_input_open(const char *path, el_input **out, el_error *err);
 /* The memory stays borrowed. */
 el_status el_input_of_memory(const uint8_t *bytes, size_t count, el_input **out, el_error *err);
+/* Of only those bytes of the file, which must have them. */
+el_status el_input_open_part(const char *path, el_region part, el_input **out, el_error *err);
+
+/* For regions that lie in no one place, and that someone else numbers and puts together. */
+typedef struct {
+    /* Writes all of the region's bytes. */
+    el_status (*read)(void *user, el_region region, void *out, el_error *err);
+    el_status (*check_all)(void *user, bool *checksummed, el_error *err);
+    void (*destroy)(void *user);
+} el_assembler;
+
+/* From now on the assembler gives the regions, from files of `bytes` in all. The input owns `user`.
+ */
+void el_input_delegate(el_input *input, const el_assembler *assembler, void *user, uint64_t bytes);
 void el_input_close(el_input *input);
 
 /* Of the whole file. */
@@ -33,6 +47,12 @@ el_status el_input_unzip(el_input *input, size_t *out_entries, el_error *err);
 /* The name lives as long as the input. */
 el_status el_input_entry(el_input *input, size_t index, const char **out_name, el_region *out,
                          el_error *err);
+
+/* Whether an entry has a checksum. PyTorch can be told to leave them out. */
+bool el_input_has_checksum(el_input *input, el_region entry);
+/* Checks whatever has a checksum and has not been read. Clears *checksummed if anything has none.
+ */
+el_status el_input_check_all(el_input *input, bool *checksummed, el_error *err);
 
 /* The first read of an entry checks all of it against its checksum. EL_DAMAGED once the
  * reads add up to many times the unpacked limit. */

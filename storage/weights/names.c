@@ -84,12 +84,17 @@ bool el_name_is_batch_counter(const char *name)
     return el_ends_with(name, "num_batches_tracked");
 }
 
+bool el_name_is_extra_state(const char *name)
+{
+    return el_same(name, "_extra_state") || el_ends_with(name, "._extra_state");
+}
+
 bool el_is_parameter(const el_tensor_info *tensor)
 {
     const char *name = tensor->name;
     return tensor->role == EL_ROLE_MODEL && el_dtype_is_real(tensor->dtype) &&
-           !el_name_is_batch_counter(name) && !el_ends_with(name, "running_mean") &&
-           !el_ends_with(name, "running_var");
+           !el_name_is_batch_counter(name) && !el_name_is_extra_state(name) &&
+           !el_ends_with(name, "running_mean") && !el_ends_with(name, "running_var");
 }
 
 static void cut(char *text, size_t count)

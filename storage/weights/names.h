@@ -21,6 +21,8 @@ bool el_name_is_online(const char *name);
 /* Whether the first part names a head, a target or a queue, of which a backbone has none. */
 bool el_name_is_auxiliary(const char *name);
 bool el_name_is_batch_counter(const char *name);
+/* Whether it is the key for what a module's get_extra_state() returns. */
+bool el_name_is_extra_state(const char *name);
 /* Whether it may be trained: a model's tensor of a real type, other than batch norm's statistics.
  */
 bool el_is_parameter(const el_tensor_info *tensor);

@@ -5,14 +5,13 @@
 #include <string.h>
 
 #include "common/json.h"
-#include "common/log.h"
 #include "common/text.h"
 #include "storage/weights/names.h"
 
 /* A parsed value takes up to 100 times the bytes of its text, so they are counted first. */
 enum { HEADER_LIMIT_BYTES = 32 << 20, VALUE_LIMIT = 1 << 20, DEPTH_LIMIT = 8 };
 
-static el_status check_size(const char *text, size_t bytes, el_error *err)
+static el_status check_size(const char *text, size_t bytes, const char *what, el_error *err)
 {
     size_t values = 0;
     int depth = 0;
@@ -26,20 +25,22 @@ static el_status check_size(const char *text, size_t bytes, el_error *err)
         depth += opens - (next == ']' || next == '}');
         values += opens || next == ',';
         if (depth > DEPTH_LIMIT)
-            return el_fail(err, EL_DAMAGED, "its header is nested more than %d deep", DEPTH_LIMIT);
+            return el_fail(err, EL_DAMAGED, "its %s is nested more than %d deep", what,
+                           DEPTH_LIMIT);
         if (values > VALUE_LIMIT)
-            return el_fail(err, EL_DAMAGED, "its header has more than %d values", VALUE_LIMIT);
+            return el_fail(err, EL_DAMAGED, "its %s has more than %d values", what, VALUE_LIMIT);
     }
     return EL_OK;
 }
 
-static el_status parse(const char *text, size_t bytes, json_t **out, el_error *err)
+el_status el_safetensors_parse(const char *text, size_t bytes, const char *what, json_t **out,
+                               el_error *err)
 {
     json_error_t problem;
-    EL_TRY(check_size(text, bytes, err));
+    EL_TRY(check_size(text, bytes, what, err));
     *out = json_loadb(text, bytes, JSON_REJECT_DUPLICATES, &problem);
     if (*out) return EL_OK;
-    return el_fail(err, EL_DAMAGED, "its header is damaged at byte %d: %s", problem.position,
+    return el_fail(err, EL_DAMAGED, "its %s is damaged at byte %d: %s", what, problem.position,
                    problem.text);
 }
 
@@ -57,7 +58,7 @@ static el_status read_header(el_input *input, json_t **out, uint64_t *out_end, e
     char *text = malloc(bytes + 1);
     if (!text) return el_fail_nomem(err, "reading its header");
     el_status status = el_input_read(input, region, 0, text, bytes, err);
-    if (status == EL_OK) status = parse(text, bytes, out, err);
+    if (status == EL_OK) status = el_safetensors_parse(text, bytes, "header", out, err);
     free(text);
     *out_end = sizeof bytes + bytes;
     return status;
@@ -74,21 +75,34 @@ static el_status find_bytes(const el_input *input, const json_t *entry, uint64_t
     return el_input_region(input, data_start + (uint64_t)begin, (uint64_t)(end - begin), out, err);
 }
 
+static el_status add_unsupported(el_weights *weights, const char *name, const json_t *entry,
+                                 el_error *err)
+{
+    char reason[128];
+    char shape[64];
+    el_json_show(shape, sizeof shape, json_object_get(entry, "shape"));
+    el_format(reason, sizeof reason, "%.40s of shape %s is not supported",
+              el_json_text(entry, "dtype"), shape);
+    return el_weights_add_unreadable(weights, name, name, reason, err);
+}
+
 static el_status add_tensor(el_weights *weights, const char *name, const json_t *entry,
                             el_region region, el_error *err)
 {
     bool is_state = weights->groups && el_starts_with(name, EL_OPTIMIZER_PREFIX);
+    bool in_pairs = el_same(el_json_text(entry, "dtype"), EL_SAFETENSORS_F4);
     el_tensor_info tensor = {.name = name,
-                             .dtype = el_json_text(entry, "dtype"),
+                             .dtype = in_pairs ? EL_DTYPE_F4_PAIR : el_json_text(entry, "dtype"),
                              .role = is_state ? EL_ROLE_OPTIMIZER : EL_ROLE_MODEL};
     const json_t *shape = json_object_get(entry, "shape");
-    if (*tensor.dtype && (!el_dtype_bytes(tensor.dtype) || json_array_size(shape) > EL_MAX_DIMS)) {
-        el_warn("%s: passing over tensor %s: %.40s in %zu dimensions is not supported",
-                weights->path.text, name, tensor.dtype, json_array_size(shape));
-        return EL_OK;
-    }
+    if (!*tensor.dtype) return el_fail(err, EL_DAMAGED, "tensor %s has no element type", name);
+    if (!el_dtype_bytes(tensor.dtype) || json_array_size(shape) > EL_MAX_DIMS)
+        return add_unsupported(weights, name, entry, err);
     if (!el_shape_from_json(shape, &tensor))
         return el_fail(err, EL_DAMAGED, "tensor %s: its shape is not a list of sizes", name);
+    if (in_pairs && (tensor.dims == 0 || tensor.shape[tensor.dims - 1] % 2))
+        return add_unsupported(weights, name, entry, err);
+    if (in_pairs) tensor.shape[tensor.dims - 1] /= 2;
     el_placement place = el_placement_dense(&tensor, region);
     EL_TRY(el_weights_add(weights, &tensor, name, &place, err));
     size_t bytes = weights->layout.tensors[weights->layout.count - 1].bytes;
@@ -120,15 +134,30 @@ static el_status add_tensors(el_weights *weights, json_t *header, uint64_t data_
                    claimed, present);
 }
 
+static bool are_names(const json_t *names)
+{
+    for (size_t i = 0; i < json_array_size(names); i++)
+        if (!json_is_string(json_array_get(names, i))) return false;
+    return json_is_array(names);
+}
+
 static bool are_groups(const json_t *groups)
 {
-    for (size_t i = 0; i < json_array_size(groups); i++) {
-        const json_t *names = json_object_get(json_array_get(groups, i), "params");
-        if (!json_is_array(names)) return false;
-        for (size_t j = 0; j < json_array_size(names); j++)
-            if (!json_is_string(json_array_get(names, j))) return false;
-    }
+    for (size_t i = 0; i < json_array_size(groups); i++)
+        if (!are_names(json_object_get(json_array_get(groups, i), "params"))) return false;
     return json_array_size(groups) > 0;
+}
+
+/* Metadata is all text, so anything else is stored as JSON. NULL unless it is of the right form. */
+static json_t *read_json(const json_t *metadata, const char *key, bool (*has_form)(const json_t *))
+{
+    const char *text = el_json_text(metadata, key);
+    json_t *value = NULL;
+    el_error ignored;
+    if (el_safetensors_parse(text, strlen(text), key, &value, &ignored) == EL_OK && has_form(value))
+        return value;
+    json_decref(value);
+    return NULL;
 }
 
 static int64_t read_count(const json_t *metadata, const char *key)
@@ -145,17 +174,11 @@ static void read_metadata(el_weights *weights, const json_t *metadata)
     weights->progress.epoch = read_count(metadata, "epoch");
     weights->progress.epoch_key = weights->progress.epoch >= 0 ? "epoch" : NULL;
     weights->progress.step = read_count(metadata, "step");
-    const char *text = el_json_text(metadata, EL_SAFETENSORS_GROUPS);
-    json_t *groups = NULL;
-    el_error ignored;
-    if (parse(text, strlen(text), &groups, &ignored) == EL_OK && are_groups(groups))
-        weights->groups = groups;
-    else
-        json_decref(groups);
+    weights->groups = read_json(metadata, EL_SAFETENSORS_GROUPS, are_groups);
+    weights->class_names = read_json(metadata, EL_CLASS_NAMES, are_names);
 }
 
-/* safetensors.torch.save_model stores tied weights once, and maps their other names to that one. */
-static el_status add_tied_names(el_weights *weights, json_t *metadata, el_error *err)
+el_status el_safetensors_tie(el_weights *weights, json_t *metadata, el_error *err)
 {
     const char *name;
     json_t *value;
@@ -163,10 +186,8 @@ static el_status add_tied_names(el_weights *weights, json_t *metadata, el_error 
         const el_tensor_info *kept = el_layout_find(&weights->layout, el_json_text(metadata, name));
         if (!kept || !*name || el_layout_find(&weights->layout, name)) continue;
         if (strchr(kept->name, '.') && !strchr(name, '.')) continue; /* somebody's note */
-        el_tensor_info tensor = *kept;
-        el_placement place = weights->origins[kept - weights->layout.tensors].place;
-        tensor.name = name;
-        EL_TRY(el_weights_add(weights, &tensor, name, &place, err));
+        if (kept->role == EL_ROLE_MODEL)
+            EL_TRY(el_weights_tie(weights, (size_t)(kept - weights->layout.tensors), name, err));
     }
     return EL_OK;
 }
@@ -179,7 +200,7 @@ el_status el_safetensors_read(el_weights *weights, el_error *err)
     json_t *metadata = json_object_get(header, EL_SAFETENSORS_METADATA);
     read_metadata(weights, metadata);
     el_status status = add_tensors(weights, header, data_start, err);
-    if (status == EL_OK) status = add_tied_names(weights, metadata, err);
+    if (status == EL_OK) status = el_safetensors_tie(weights, metadata, err);
     json_decref(header);
     return status == EL_OK ? el_names_unwrap(weights, err) : status;
 }

@@ -23,7 +23,8 @@ static const el_tensor_info *next_tensor(file_order *order)
     for (; order->element_bytes > 0; order->element_bytes /= 2, order->next = 0) {
         while (order->next < order->layout->count) {
             const el_tensor_info *tensor = &order->layout->tensors[order->next++];
-            if ((tensor->role == EL_ROLE_MODEL || order->with_optimizer) &&
+            if ((tensor->role == EL_ROLE_MODEL ||
+                 (tensor->role == EL_ROLE_OPTIMIZER && order->with_optimizer)) &&
                 el_dtype_bytes(tensor->dtype) == order->element_bytes)
                 return tensor;
         }
@@ -39,8 +40,18 @@ static el_status describe_tensors(file_order order, json_t *header, el_error *er
             return el_fail(err, EL_INVALID,
                            "safetensors cannot hold a tensor named " EL_SAFETENSORS_METADATA);
         json_int_t end = begin + (json_int_t)tensor->bytes;
-        json_t *entry = json_pack("{s:s, s:o, s:[II]}", "dtype", tensor->dtype, "shape",
-                                  el_shape_to_json(tensor), "data_offsets", begin, end);
+        el_tensor_info form = *tensor;
+        if (el_same(form.dtype, EL_DTYPE_F4_PAIR)) {
+            if (form.dims == 0)
+                return el_fail(err, EL_INVALID,
+                               "safetensors cannot hold %s, a pair of 4-bit floats without "
+                               "dimensions; export to a .pt file",
+                               form.name);
+            form.dtype = EL_SAFETENSORS_F4;
+            form.shape[form.dims - 1] *= 2;
+        }
+        json_t *entry = json_pack("{s:s, s:o, s:[II]}", "dtype", form.dtype, "shape",
+                                  el_shape_to_json(&form), "data_offsets", begin, end);
         if (json_object_set_new(header, tensor->name, entry) != 0)
             return el_fail_nomem(err, "listing the tensors");
         begin = end;
@@ -53,12 +64,19 @@ static bool put_count(json_t *metadata, const char *key, int64_t count)
     return count < 0 || json_object_set_new(metadata, key, json_sprintf("%" PRId64, count)) == 0;
 }
 
+static bool put_json(json_t *metadata, const char *key, const json_t *value)
+{
+    if (!value) return true;
+    char *text = json_dumps(value, JSON_COMPACT);
+    bool whole = json_object_set_new(metadata, key, json_string(text)) == 0;
+    free(text);
+    return whole;
+}
+
 static bool describe_training(const el_weights *weights, json_t *metadata)
 {
-    char *groups = json_dumps(weights->groups, JSON_COMPACT);
-    bool whole = json_object_set_new(metadata, EL_SAFETENSORS_GROUPS, json_string(groups)) == 0;
-    free(groups);
-    return whole && put_count(metadata, "epoch", weights->progress.epoch) &&
+    return put_json(metadata, EL_SAFETENSORS_GROUPS, weights->groups) &&
+           put_count(metadata, "epoch", weights->progress.epoch) &&
            put_count(metadata, "step", weights->progress.step);
 }
 
@@ -68,8 +86,9 @@ static el_status encode_header(const el_weights *weights, file_order order, char
     /* Hugging Face's loaders refuse a file that does not say whose conventions it follows. */
     json_t *header = json_pack("{s:{s:s}}", EL_SAFETENSORS_METADATA, "format", "pt");
     el_status status = describe_tensors(order, header, err);
-    bool whole = !order.with_optimizer ||
-                 describe_training(weights, json_object_get(header, EL_SAFETENSORS_METADATA));
+    json_t *metadata = json_object_get(header, EL_SAFETENSORS_METADATA);
+    bool whole = put_json(metadata, EL_CLASS_NAMES, weights->class_names) &&
+                 (!order.with_optimizer || describe_training(weights, metadata));
     *out = status == EL_OK && whole ? json_dumps(header, JSON_COMPACT) : NULL;
     json_decref(header);
     return status == EL_OK && !*out ? el_fail_nomem(err, "listing the tensors") : status;
@@ -91,6 +110,7 @@ el_status el_safetensors_write(el_draft *draft, el_weights *weights, bool with_o
 {
     file_order order = {&weights->layout, with_optimizer, WIDEST_ELEMENT_BYTES, 0};
     char *header;
+    EL_TRY(el_weights_check_whole(weights, "safetensors", err));
     EL_TRY(encode_header(weights, order, &header, err));
     el_status status = write_header(draft, header, err);
     free(header);

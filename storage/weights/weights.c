@@ -20,23 +20,39 @@ void el_shown_names_add(el_shown_names *list, const char *name)
 el_weights *el_weights_create(void)
 {
     el_weights *weights = calloc(1, sizeof *weights);
-    if (weights)
-        weights->progress =
-            (el_stored_progress){.epoch = -1, .step = -1, .scheduler_steps = -1, .loop_epochs = -1};
+    if (!weights) return NULL;
+    weights->layout.is_foreign = true;
+    weights->progress =
+        (el_stored_progress){.epoch = -1, .step = -1, .scheduler_steps = -1, .loop_epochs = -1};
     return weights;
+}
+
+void el_object_destroy(el_object *object)
+{
+    if (!object) return;
+    free(object->pickle);
+    json_decref(object->pieces);
+    free(object);
 }
 
 static void release_tensors(el_layout *layout, el_origin *origins)
 {
-    for (size_t i = 0; i < layout->count; i++)
+    for (size_t i = 0; i < layout->count; i++) {
         free(origins[i].stored_as);
+        el_object_destroy(origins[i].object);
+    }
     free(origins);
     el_layout_deinit(layout);
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): a shard has no shards */
 void el_weights_destroy(el_weights *weights)
 {
     if (!weights) return;
+    for (size_t i = 0; i < weights->shard_count; i++)
+        el_weights_destroy(weights->shards[i]);
+    free(weights->shards);
+    json_decref(weights->class_names);
     release_tensors(&weights->layout, weights->origins);
     el_input_close(weights->input);
     el_checkpoint_deinit(&weights->checkpoint);
@@ -58,8 +74,9 @@ static el_status make_room(el_weights *weights, el_error *err)
     return EL_OK;
 }
 
-el_status el_weights_add(el_weights *weights, const el_tensor_info *tensor, const char *stored_as,
-                         const el_placement *place, el_error *err)
+/* Copies `from`, and moves its object. */
+static el_status append(el_weights *weights, const el_tensor_info *tensor, const char *stored_as,
+                        el_origin *from, el_error *err)
 {
     el_layout *layout = &weights->layout;
     EL_TRY(make_room(weights, err));
@@ -68,24 +85,105 @@ el_status el_weights_add(el_weights *weights, const el_tensor_info *tensor, cons
 
     el_origin *origin = &weights->origins[layout->count - 1];
     bool renamed = !el_same(stored_as, tensor->name);
-    *origin = (el_origin){renamed ? strdup(stored_as) : NULL, *place};
-    if (renamed && !origin->stored_as) return el_fail_nomem(err, "listing the tensors");
+    *origin = *from;
+    from->object = NULL;
+    origin->stored_as = renamed ? strdup(stored_as) : NULL;
+    return renamed && !origin->stored_as ? el_fail_nomem(err, "listing the tensors") : EL_OK;
+}
+
+static el_status check_total(const el_weights *weights, const char *last_name, el_error *err)
+{
+    uint64_t limit = el_input_unpacked_limit(weights->input);
+    for (size_t i = 0; i < weights->shard_count; i++)
+        limit += el_input_unpacked_limit(weights->shards[i]->input);
+    if (weights->layout.total_bytes <= limit) return EL_OK;
+    return el_fail(err, EL_DAMAGED,
+                   "its tensors up to %s claim %zu bytes, which is absurd for a file of %" PRIu64,
+                   last_name, weights->layout.total_bytes, el_input_bytes(weights->input));
+}
+
+el_status el_weights_add(el_weights *weights, const el_tensor_info *tensor, const char *stored_as,
+                         const el_placement *place, el_error *err)
+{
+    const el_layout *layout = &weights->layout;
+    EL_TRY(append(weights, tensor, stored_as, &(el_origin){.place = *place}, err));
     size_t bytes = layout->tensors[layout->count - 1].bytes;
     if (!el_placement_fits(place, tensor))
         return el_fail(err, EL_DAMAGED,
                        "tensor %s claims %zu bytes that lie outside the %" PRIu64 " stored for it",
                        stored_as, bytes, place->storage.bytes);
-    if (layout->total_bytes > el_input_unpacked_limit(weights->input))
-        return el_fail(err, EL_DAMAGED,
-                       "its tensors up to %s claim %zu bytes, which is absurd for a file of "
-                       "%" PRIu64,
-                       stored_as, layout->total_bytes, el_input_bytes(weights->input));
+    EL_TRY(check_total(weights, stored_as, err));
     if (bytes > place->storage.bytes + OVERLAP_LIMIT_BYTES)
         return el_fail(err, EL_DAMAGED,
                        "tensor %s repeats the %" PRIu64 " bytes stored for it to fill %zu, and may "
                        "add at most %d MiB",
                        stored_as, place->storage.bytes, bytes, OVERLAP_LIMIT_BYTES >> 20);
     return EL_OK;
+}
+
+el_status el_weights_add_object(el_weights *weights, const char *name, const char *stored_as,
+                                el_object *object, el_error *err)
+{
+    /* At a place of its own, it is not taken for a tensor that is tied to another. */
+    el_origin origin = {.place.storage.start = UINT64_MAX, .object = object};
+    const el_tensor_info entry = {.name = name, .dtype = EL_DTYPE_OBJECT};
+    el_status status = append(weights, &entry, stored_as, &origin, err);
+    el_object_destroy(origin.object);
+    return status;
+}
+
+el_status el_weights_add_unreadable(el_weights *weights, const char *name, const char *stored_as,
+                                    const char *reason, el_error *err)
+{
+    el_object *object = calloc(1, sizeof *object);
+    if (!object) return el_fail_nomem(err, "listing the tensors");
+    el_copy(object->kind, sizeof object->kind, reason);
+    return el_weights_add_object(weights, name, stored_as, object, err);
+}
+
+el_status el_weights_take(el_weights *weights, el_weights *shard, size_t index, el_error *err)
+{
+    el_tensor_info tensor = shard->layout.tensors[index];
+    tensor.name = el_weights_stored_name(shard, index);
+    shard->origins[index].shard = shard;
+    return append(weights, &tensor, tensor.name, &shard->origins[index], err);
+}
+
+el_status el_weights_tie(el_weights *weights, size_t index, const char *name, el_error *err)
+{
+    el_tensor_info tensor = weights->layout.tensors[index];
+    el_origin origin = weights->origins[index];
+    if (origin.object)
+        return el_weights_add_unreadable(weights, name, name, origin.object->kind, err);
+    tensor.name = name;
+    EL_TRY(append(weights, &tensor, name, &origin, err));
+    return check_total(weights, name, err);
+}
+
+el_status el_weights_check_whole(const el_weights *weights, const char *holder, el_error *err)
+{
+    char list[EL_MESSAGE_BYTES / 2] = "";
+    size_t count = 0;
+    for (size_t i = 0; i < weights->layout.count; i++) {
+        const el_object *object = weights->origins[i].object;
+        if (!object || (object->pickle && !holder)) continue;
+        if (++count <= LISTED_NAMES)
+            el_append(list, sizeof list, "%s%.100s (%s)", count > 1 ? ", " : "",
+                      weights->layout.tensors[i].name, object->kind);
+    }
+    if (count == 0) return EL_OK;
+    if (count > LISTED_NAMES) el_append(list, sizeof list, " and %zu more", count - LISTED_NAMES);
+    if (!holder) return el_fail(err, EL_INVALID, "%s: cannot read %s", weights->path.text, list);
+    return el_fail(err, EL_INVALID, "%s: %s cannot hold %s; export to a .pt file",
+                   weights->path.text, holder, list);
+}
+
+size_t el_weights_piece(const el_weights *weights, const el_object *object, size_t number)
+{
+    const char *name = json_string_value(json_array_get(json_array_get(object->pieces, number), 1));
+    const el_tensor_info *piece = el_layout_find(&weights->layout, name);
+    EL_ASSERT(piece);
+    return (size_t)(piece - weights->layout.tensors);
 }
 
 size_t el_weights_count(const el_weights *weights, el_role role)
@@ -107,6 +205,11 @@ el_origin_note el_weights_describe_origin(const el_weights *weights)
     el_origin_note note = {""};
     char *text = note.text;
     if (*weights->key) el_append(text, sizeof note.text, " (key %s", weights->key);
+    if (*weights->commit)
+        el_append(text, sizeof note.text, "%scommit %s", *text ? "; " : " (", weights->commit);
+    if (weights->is_adapter)
+        el_append(text, sizeof note.text, "%san adapter, without its base model%s%s",
+                  *text ? "; " : " (", *weights->base_model ? " " : "", weights->base_model);
     if (*weights->wrappers)
         el_append(text, sizeof note.text, "%swrappers \"%s\" removed", *text ? "; " : " (",
                   weights->wrappers);
@@ -133,12 +236,14 @@ void el_weights_evict(const el_weights *weights, el_error *err)
 
 el_status el_weights_read(el_weights *weights, size_t index, uint8_t *out, el_error *err)
 {
-    el_status status = el_placement_read(weights->input, &weights->origins[index].place,
+    const el_weights *file =
+        weights->origins[index].shard ? weights->origins[index].shard : weights;
+    el_status status = el_placement_read(file->input, &weights->origins[index].place,
                                          &weights->layout.tensors[index], out, err);
     if (status != EL_OK)
-        el_error_prefix(err, "%s: tensor %s", weights->path.text,
+        el_error_prefix(err, "%s: tensor %s", file->path.text,
                         el_weights_stored_name(weights, index));
-    if (status == EL_DAMAGED) el_weights_evict(weights, err);
+    if (status == EL_DAMAGED) el_weights_evict(file, err);
     return status;
 }
 
@@ -147,7 +252,8 @@ el_status el_weights_buffer(const el_weights *weights, el_role last_role, uint8_
 {
     size_t largest = 1;
     for (size_t i = 0; i < weights->layout.count; i++)
-        if (weights->layout.tensors[i].role <= last_role)
+        if (weights->layout.tensors[i].role <= last_role ||
+            weights->layout.tensors[i].role == EL_ROLE_BLOB)
             largest = EL_MAX(largest, weights->layout.tensors[i].bytes);
     *out = malloc(largest);
     if (*out) return EL_OK;
@@ -181,7 +287,8 @@ static bool rename_tensor(const renaming *r, const el_tensor_info *tensor, char 
     if (tensor->role == EL_ROLE_MODEL) return r->rename(out, r->context);
     char parameter[EL_NAME_TEXT_BYTES];
     const char *slot;
-    if (!el_optimizer_split(tensor->name, parameter, &slot)) return true;
+    if (tensor->role == EL_ROLE_BLOB || !el_optimizer_split(tensor->name, parameter, &slot))
+        return true;
     return rename_parameter(r, parameter) &&
            el_format(out, size, EL_OPTIMIZER_PREFIX "%s/%s", parameter, slot);
 }
@@ -223,7 +330,7 @@ el_status el_weights_rename(el_weights *weights, el_renamer *rename, const void 
     const renaming r = {rename, context};
     el_layout layout = weights->layout;
     el_origin *origins = weights->origins;
-    weights->layout = (el_layout){0};
+    weights->layout = (el_layout){.is_foreign = true};
     weights->origins = NULL;
     weights->origin_capacity = 0;
     el_status status = EL_OK;
@@ -233,7 +340,7 @@ el_status el_weights_rename(el_weights *weights, el_renamer *rename, const void 
         char name[2 * EL_NAME_TEXT_BYTES];
         if (!rename_tensor(&r, &tensor, name, sizeof name)) continue;
         tensor.name = name;
-        status = el_weights_add(weights, &tensor, stored_as, &origins[i].place, err);
+        status = append(weights, &tensor, stored_as, &origins[i], err);
     }
     release_tensors(&layout, origins);
     for (size_t i = 0; status == EL_OK && i < json_array_size(weights->groups); i++)
