@@ -7,8 +7,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import Etcd, assert_unbroken, exported, wait_for
+from harness import SCRIPTS, Etcd, Scripted, assert_unbroken, exported, wait_for
 from network import HUB, Network, may_create_namespaces
+from oracles import WITH_PYTORCH, needs_pytorch
 
 RELAY_PORT, MARK = 9000, 1
 WEIGHT_BYTES = 4 * 1001
@@ -18,8 +19,8 @@ HEARTBEAT_BYTES = 23  # one byte, as a record of TLS
 class Site:
     """Two hosts, with a relay in the way of every call that a node on the first one makes."""
 
-    def __init__(self, toy, folder):
-        self.toy, self.wire = toy, folder / "wire"
+    def __init__(self, cluster, folder):
+        self.cluster, self.wire = cluster, folder / "wire"
         self.wire.mkdir()
         self.network = Network()
         self.first, self.second = self.network.add_host(), self.network.add_host()
@@ -45,7 +46,7 @@ class Site:
 
     def start(self, host, **variables):
         options = ["--nodes", "2:3", "--etcd", self.etcd.url]
-        return self.toy.start(*options, prefix=host.prefix, **variables)
+        return self.cluster.start(*options, prefix=host.prefix, **variables)
 
     def recordings(self):
         return [path.read_bytes() for path in self.wire.glob("*.wire")]
@@ -119,3 +120,22 @@ def test_a_host_with_another_secret_is_refused(site):
     assert not stranger.events("restored")
     nodes[0].wait_training(2)
     assert len(nodes[0].events("generation")) == 1
+
+
+@needs_pytorch
+@pytest.mark.slow
+def test_a_script_trains_over_tls_beside_its_own_use_of_openssl(site, tmp_path):
+    script = tmp_path / "train.py"
+    own_use = "import ssl; context = ssl.create_default_context()\n"
+    script.write_text(own_use + (SCRIPTS / "awkward.py").read_text())
+    site.cluster = Scripted(tmp_path, script, tmp_path / "last", **WITH_PYTORCH)
+    try:
+        nodes = [site.start(site.first), site.start(site.second)]
+        nodes[0].wait_training(2)
+        site.flip(WEIGHT_BYTES // 4, 1 << 16)
+        wait_for(lambda: any("was altered" in node.output for node in nodes), "the warning")
+        for node in nodes:
+            node.wait_event("step", generation=2)
+            assert_unbroken(node)
+    finally:
+        site.cluster.close()
