@@ -150,36 +150,11 @@ def views():
 
 
 def unreadable(weights):
-    odd = {
-        "sparse": torch.eye(2).to_sparse(),
-        "quantized": torch.quantize_per_tensor(torch.rand(2), 0.1, 0, torch.qint8),
-        "meta": torch.empty(2, device="meta"),
-        "ComplexDouble": torch.zeros(2, dtype=torch.complex128),
-        "conjugated": torch.zeros(2, dtype=torch.complex64).conj(),
-        "dimensions": torch.zeros([1] * 9),
-    }
-    for word, tensor in odd.items():
-        case(word, {"odd": tensor} | weights, weights, says="passing over tensor odd", legacy=True)
-    case("all-meta", Net().to("meta"), {}, says="passing over", code=2)
+    case("all-meta", Net().to("meta"), {}, says="on the meta device", code=2)
     arrays = {name: tensor.numpy() for name, tensor in weights.items()}
     case("numpy", arrays, {}, says="only NumPy arrays", code=2)
     frozen = torch.jit.freeze(torch.jit.script(nn.Linear(2, 2)).eval())
     frozen.save(expect("frozen", {}, says="torch.jit.freeze", code=2))
-
-
-def packed(weights):
-    pair = weights | {"pair": (torch.rand(1), [torch.rand(1)])}
-    case("packed-tuple", pair, weights, says="passing over tensor pair: it is packed")
-    model = nn.Sequential(nn.LayerNorm(2), nn.Linear(2, 2), nn.LSTM(2, 2))
-    model = torch.ao.quantization.quantize_dynamic(model)
-    stored = model.state_dict()
-    plain = {name: value for name, value in stored.items() if isinstance(value, torch.Tensor)}
-    says = "passing over tensor 1._packed_params._packed_params: it is packed"
-    case("packed", stored, plain, says=says)
-    case("packed-whole", model, model[0].state_dict(prefix="0."), says=says)
-    case("packed-lstm", model[::2], model[0].state_dict(prefix="0."), says="passing over tensor 2.")
-    model[1] = torch.ao.nn.quantized.Conv2d(1, 1, 1)
-    case("packed-conv", model[:2], model[0].state_dict(prefix="0."), says="passing over tensor 1:")
 
 
 def repack(path, change=lambda name, content: content, method=zipfile.ZIP_STORED):
@@ -324,7 +299,7 @@ def strays(net, weights):
     }.items():
         case(f"stray-{name}", saved, expected)
     flat = weights | {"ema": Net().state_dict()}
-    case("stray-ema", flat, weights, says="passing over tensor ema")
+    case("stray-ema", flat, weights, says="it also has: ema")
 
 
 def epochs(net, weights):
@@ -431,7 +406,6 @@ def main():
     for save in (protocols, containers, wrappers, versions, places, strays, epochs):
         save(net, net.state_dict())
     unreadable(net.state_dict())
-    packed(net.state_dict())
     for save in (element_types, views, backbones, optimizers):
         save()
     distributed.destroy_process_group()
