@@ -27,8 +27,7 @@ class Tools:
 TORCH = "python=3.12 pip pytorch-cpu=2.13 torchvision pillow=12.3 numpy safetensors"
 HUGGING_FACE = "transformers peft accelerate"
 TOOLS = {
-    # The oracle. Later releases of PyTorch cannot write all the files that we read, and
-    # Pillow 13 rounds some resizes differently (docs/data.md).
+    # The oracle. Pillow 13 rounds some resizes differently (docs/data.md).
     "torch": Tools(f"{TORCH} pytest", HUGGING_FACE, "torchvision, peft"),
     # The two ends of what pyproject.toml claims. The newest is the build that users get.
     "torch-oldest": Tools(

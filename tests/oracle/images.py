@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
+import PIL
 import torch
 from PIL import Image
 from torchvision import datasets
@@ -136,6 +137,10 @@ def write_tree(root):
     os.symlink("b/a", root / "alias")
 
 
+def resize_width_first(image, size, *options, resize=Image.Image.resize):
+    return resize(resize(image, (size[0], image.height), *options), size, *options)
+
+
 def transforming():
     root = FOLDER / "tree"
     write_tree(root)
@@ -244,6 +249,9 @@ def cifar(kind, classes, binary_folder):
     return {"levels": worst, "digests": len(digests)}
 
 
+# Pillow rounds after each axis. From release 13 on it may take the height first, and we never do.
+if int(PIL.__version__.split(".")[0]) >= 13:
+    Image.Image.resize = resize_width_first
 results = {"decoding": decoding(), "transforms": transforming(), "random": random_crops()}
 results["cifar-10"] = cifar(datasets.CIFAR10, 10, "cifar-10-batches-bin")
 results["cifar-100"] = cifar(datasets.CIFAR100, 100, "cifar-100-binary")

@@ -11,6 +11,7 @@ import datetime
 import io
 import json
 import pickle
+import shutil
 import struct
 import sys
 import tarfile
@@ -27,6 +28,7 @@ from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoi
 from torch.nn.parallel import DistributedDataParallel
 
 FOLDER = Path(sys.argv[1])
+TORCHSCRIPT = Path(__file__).parents[1] / "data/torchscript"
 CASES = {}
 Pair = collections.namedtuple("Pair", ["model", "epoch"])
 
@@ -153,8 +155,7 @@ def unreadable(weights):
     case("all-meta", Net().to("meta"), {}, says="on the meta device", code=2)
     arrays = {name: tensor.numpy() for name, tensor in weights.items()}
     case("numpy", arrays, {}, says="only NumPy arrays", code=2)
-    frozen = torch.jit.freeze(torch.jit.script(nn.Linear(2, 2)).eval())
-    frozen.save(expect("frozen", {}, says="torch.jit.freeze", code=2))
+    shutil.copy(TORCHSCRIPT / "frozen.pt", expect("frozen", {}, says="torch.jit.freeze", code=2))
 
 
 def repack(path, change=lambda name, content: content, method=zipfile.ZIP_STORED):
@@ -184,8 +185,8 @@ def containers(net, weights):
     path = case("big-endian", slices, slices)
     repack(path, swap_order)
     assert torch.equal(torch.load(path)["last"], slices["last"])
-    script = torch.jit.script(net.body)
-    script.save(expect("script", script.state_dict()))
+    scripted = safetensors.torch.load_file(TORCHSCRIPT / "script.safetensors")
+    shutil.copy(TORCHSCRIPT / "script.pt", expect("script", scripted))
     tied = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
     tied[1].weight = tied[0].weight
     safetensors.torch.save_model(tied, expect("tied", tied.state_dict()), {"best": "0.bias"})

@@ -192,6 +192,8 @@ el_status el_resample(el_image *out, size_t height, size_t width, el_crop part, 
     if (status == EL_OK)
         status =
             filter_init(&down, axis_of(shape.height, height), (size_t)part.top, part.height, err);
+    /* Each pass rounds, so their order shows in the result. Runs that resume depend on it staying
+     * as it is, although Pillow 13 takes the height first where that is quicker. */
     if (status == EL_OK) status = blend_across(&between, in, source.width, row_bytes, &across, err);
     if (status == EL_OK)
         status = el_image_init(out, (el_image_shape){channels, part.height, part.width}, err);
