@@ -26,6 +26,12 @@ static uint64_t milliseconds(double seconds)
     return (uint64_t)(seconds * 1000);
 }
 
+/* The lease is only a backstop, for a node that nobody is left to watch. */
+int64_t el_agent_lease_s(const el_agent_options *options)
+{
+    return EL_MAX(SHORTEST_LEASE_S, (int64_t)ceil(3 * options->heartbeat_timeout_s));
+}
+
 static void begin_stopping(el_agent *agent, int exit_code, const char *farewell)
 {
     agent->exit_code = exit_code;
@@ -214,7 +220,8 @@ static void turn(el_agent *agent, el_janitor *janitor)
 static el_status init(el_agent *agent, const el_agent_options *options, el_error *err)
 {
     agent->options = options;
-    agent->workdir_claim = agent->name_claim = agent->journal.events.fd = -1;
+    agent->folder = (el_folder){.lock = -1, .fresh = options->fresh ? EL_FRESH_ASKED : EL_FRESH_NO};
+    agent->name_claim = agent->journal.events.fd = -1;
     agent->private_etcd = (el_private_etcd){.hosted = options->hosted, .use_lock = -1};
     if (!options->etcd || options->hosted.port != 0)
         agent->private_etcd.work_dir = options->work_dir.text;
@@ -229,10 +236,8 @@ static el_status init(el_agent *agent, const el_agent_options *options, el_error
     const char *urls = options->etcd ? options->etcd : agent->private_etcd.url.text;
     EL_TRY(el_etcd_create(urls, &agent->etcd, err));
     EL_TRY(el_etcd_set_access(agent->etcd, &options->etcd_access, err));
-    /* The lease is only a backstop, for a node that nobody is left to watch. */
-    int64_t lease_s = EL_MAX(SHORTEST_LEASE_S, (int64_t)ceil(3 * options->heartbeat_timeout_s));
-    return el_rendezvous_create(agent->etcd, options->job_id, options->nodes, lease_s,
-                                &agent->rendezvous, err);
+    return el_rendezvous_create(agent->etcd, options->job_id, options->nodes,
+                                el_agent_lease_s(options), &agent->rendezvous, err);
 }
 
 static void deinit(el_agent *agent)
@@ -245,7 +250,7 @@ static void deinit(el_agent *agent)
     el_journal_deinit(&agent->journal);
     json_decref(agent->self.settings);
     el_close(&agent->name_claim);
-    el_close(&agent->workdir_claim);
+    el_folder_release(agent);
     el_private_etcd_release(&agent->private_etcd);
     el_script_deinit(agent);
 }

@@ -3,6 +3,7 @@
  *   agent.c  the loop, signals, and stopping      crew.c      the workers: messages and restarts
  *   node.c   this node's place in the job         patience.c  long waits and the join timeout
  *   script/  users' programs                      torchrun/   that launcher's options
+ *   folder.c the work folder and --fresh          record.c    what outlasts all nodes
  *   control.c --http and elastic-ctl            monitor/    what those show */
 #ifndef EL_AGENT_AGENT_H
 #define EL_AGENT_AGENT_H
@@ -44,6 +45,20 @@ typedef struct {
     bool was_paused; /* this process, since the turn before */
 } el_hangs;
 
+/* The key `run` in etcd. Zero is none. */
+typedef struct {
+    el_token id;
+    int64_t saved_step; /* this step or a later one */
+} el_run_record;
+
+typedef struct {
+    int lock;
+    el_token run; /* the record's id as the folder notes it; 0 until it is claimed */
+    enum { EL_FRESH_NO, EL_FRESH_ASKED, EL_FRESH_GRANTED } fresh;
+    el_token ended_run;                         /* the record that --fresh is to replace */
+    uint64_t expired_ms, followed_ms, check_ms; /* when these are due */
+} el_folder;
+
 struct el_agent {
     const el_agent_options *options;
     el_agent_phase phase;
@@ -54,7 +69,12 @@ struct el_agent {
     el_etcd *etcd;
     el_rendezvous *rendezvous;
     el_peers peers;
-    int workdir_claim, name_claim;
+    el_folder folder;
+    struct {
+        uint64_t refresh_ms;
+    } record;
+    int name_claim;
+    int name_slot; /* the next to try */
     el_journal journal;
     el_hangs hangs;
     el_script script;
@@ -70,7 +90,7 @@ struct el_agent {
     int64_t micro_batches;
     /* When the first workers stop waiting for each other; 0 until one is ready. */
     uint64_t gathered_ms;
-    uint64_t etcd_start_ms, folder_check_ms; /* when these are next due */
+    uint64_t etcd_start_ms; /* when that is next due */
     struct {
         el_token generation;
         uint64_t since_ms; /* 0 once it has been reported, or superseded */
@@ -116,6 +136,7 @@ void el_hangs_service(el_agent *agent);
 /* agent.c */
 /* `signals` is from el_signal_open. Returns the exit code. */
 int el_agent_run(const el_agent_options *options, int signals);
+int64_t el_agent_lease_s(const el_agent_options *options);
 /* Asks the workers to leave, and then exits with `exit_code`. `farewell` is for the other nodes,
  * and completes "node NAME ...". Only the first call counts. */
 void el_agent_stop(el_agent *agent, int exit_code, const char *farewell);
@@ -126,10 +147,27 @@ void el_agent_end(el_agent *agent, const el_ending *ending, bool announce, bool 
 
 /* node.c */
 el_status el_node_service(el_agent *agent, el_error *err);
-/* Takes the work folder for this job's checkpoints, and finds the secret that goes with it. */
-el_status el_node_claim_folder(el_agent *agent, el_secret *out_secret, el_error *err);
+/* The one that was given, or else the work folder's. */
+el_status el_node_find_secret(const el_agent_options *options, el_secret *out, el_error *err);
 /* Brings our key up to date with the workers. `news` may be NULL. */
 void el_node_update(el_agent *agent, const char *news);
+
+/* folder.c */
+/* Takes the work folder for this job's checkpoints. That may need several calls. */
+el_status el_folder_claim(el_agent *agent, const el_view *view, el_error *err);
+bool el_folder_is_claimed(const el_agent *agent);
+el_status el_folder_service(el_agent *agent, const el_view *view, el_error *err);
+void el_folder_release(el_agent *agent);
+
+/* record.c */
+el_run_record el_record_of(const el_view *view);
+/* Makes sure that there is a record, and that it knows of this node's checkpoints. */
+el_status el_record_service(el_agent *agent, const el_view *view, el_error *err);
+el_status el_record_start_over(el_agent *agent, el_error *err);
+void el_record_stop(const el_agent *agent);
+/* Puts back a stop that etcd has lost. *out_pending until the view shows it. */
+el_status el_record_recall_stop(el_agent *agent, const el_view *view, bool *out_pending,
+                                el_error *err);
 
 /* crew.c */
 void el_crew_service(el_agent *agent);

@@ -80,6 +80,7 @@ void el_control_stop(el_agent *agent)
     if (agent->stopped || (agent->phase >= EL_AGENT_STOPPING && agent->exit_code != EL_EXIT_LEFT))
         return;
     agent->stopped = true;
+    el_record_stop(agent);
     if (agent->phase == EL_AGENT_WORKING) el_log("elastic-ctl is stopping the job");
     if (agent->phase < EL_AGENT_STOPPING) leave_unhurried(agent, EL_STOPPED);
 }

@@ -274,12 +274,14 @@ void el_crew_offer(el_agent *agent, const el_generation *generation)
 {
     char secret[EL_KEY_TEXT_BYTES];
     el_secret_encode(&agent->peers.secret, secret);
+    el_generation offer = *generation;
+    offer.saved_step = el_record_of(el_rendezvous_view(agent->rendezvous)).saved_step;
     for (size_t i = 0; i < slot_count(agent); i++) {
         el_worker *worker = &agent->slots[i].worker;
         if (el_worker_ready(worker))
             el_worker_send(worker, json_pack("{s:s, s:s, s:I, s:o}", "type", "generation", "secret",
                                              secret, "worker", (json_int_t)worker->token,
-                                             "generation", el_generation_to_json(generation)));
+                                             "generation", el_generation_to_json(&offer)));
     }
     if (generation->world > 0 && generation->seats[0].worker == agent->slots[0].worker.token &&
         (int64_t)generation->world > agent->micro_batches)

@@ -64,8 +64,11 @@ static bool is_repeat(el_journal *journal, const json_t *event)
 
 void el_journal_relay(el_journal *journal, json_t *event)
 {
-    if (*el_json_text(event, "event") && !is_repeat(journal, event))
-        el_journal_write(journal, json_incref(event));
+    const char *kind = el_json_text(event, "event");
+    if (el_same(kind, "checkpoint") ||
+        (el_same(kind, "restored") && el_same(el_json_text(event, "source"), "checkpoint")))
+        journal->durable_step = EL_MAX(journal->durable_step, el_json_integer(event, "step"));
+    if (*kind && !is_repeat(journal, event)) el_journal_write(journal, json_incref(event));
 }
 
 static json_t *member_names(const el_generation *generation)

@@ -16,6 +16,7 @@ typedef struct {
     int64_t generation, step, evaluated_step, saved_step; /* the last that were logged */
     el_path saved_path;
     int64_t highest_step; /* never goes back, not even after a restore */
+    int64_t durable_step; /* the highest that a checkpoint is known to have held */
 } el_journal;
 
 void el_journal_deinit(el_journal *journal);

@@ -1,7 +1,6 @@
 /* This node's place in the job: entering it, keeping its key true, and acting on what the
  * membership protocol decides. */
 #include <sys/file.h>
-#include <sys/stat.h>
 
 #include "agent/agent.h"
 #include "common/json.h"
@@ -11,19 +10,23 @@
 #include "rendezvous/relaunch.h"
 #include "rendezvous/seating.h"
 
-enum { SLOT_LIMIT = 4096, ETCD_RESTART_MS = 10000, FOLDER_CHECK_MS = 1000, GATHER_MS = 10000 };
+enum { SLOT_LIMIT = 4096, ETCD_RESTART_MS = 10000, GATHER_MS = 10000 };
 
-/* The lowest slot that no live agent of this host holds, so a restarted node gets its name back. */
-static el_status choose_name(el_agent *agent, const char *host, el_error *err)
+/* The lowest slot that no live agent of this host holds, so a restarted node gets its name back.
+ * The lock settles that at once within a work folder, and etcd does between folders. */
+static el_status choose_name(el_agent *agent, el_error *err)
 {
     const el_agent_options *options = agent->options;
     if (options->node_id) {
         el_copy(agent->self.name, sizeof agent->self.name, options->node_id);
         return EL_OK;
     }
-    for (int slot = 0; slot < SLOT_LIMIT; slot++) {
+    char host[EL_HOST_NAME_BYTES];
+    el_host_name(host);
+    el_close(&agent->name_claim);
+    while (agent->name_slot < SLOT_LIMIT) {
         char lock[EL_NAME_BYTES + 8];
-        el_format(agent->self.name, sizeof agent->self.name, "%s-%d", host, slot);
+        el_format(agent->self.name, sizeof agent->self.name, "%s-%d", host, agent->name_slot++);
         el_format(lock, sizeof lock, "node-%s", agent->self.name);
         EL_TRY(el_workdir_lock(options->work_dir.text, lock, LOCK_EX | LOCK_NB, &agent->name_claim,
                                err));
@@ -32,7 +35,16 @@ static el_status choose_name(el_agent *agent, const char *host, el_error *err)
     return el_fail(err, EL_INVALID, "%d agents already run here; give a --node-id", SLOT_LIMIT);
 }
 
-static el_status find_secret(const el_agent_options *options, el_secret *out, el_error *err)
+/* The events file keeps its name, if it is open already. */
+static void take_next_name(el_agent *agent)
+{
+    el_error err;
+    if (choose_name(agent, &err) != EL_OK) el_agent_fail(agent, &err);
+    for (size_t i = 0; i < agent->self.worker_count; i++)
+        el_copy(agent->seats[i].node, sizeof agent->seats[i].node, agent->self.name);
+}
+
+el_status el_node_find_secret(const el_agent_options *options, el_secret *out, el_error *err)
 {
     *out = options->secret;
     if (options->has_secret) return EL_OK;
@@ -41,34 +53,23 @@ static el_status find_secret(const el_agent_options *options, el_secret *out, el
     return el_secret_from_shared_file(out, path.text, err);
 }
 
-el_status el_node_claim_folder(el_agent *agent, el_secret *out_secret, el_error *err)
+/* Leaves the phase as it is while there is something to wait for. */
+static el_status enter(el_agent *agent, const el_view *view, el_error *err)
 {
     const el_agent_options *options = agent->options;
-    char host[EL_HOST_NAME_BYTES];
-    char etcd_name[512];
-    el_host_name(host);
-    if (options->etcd)
-        el_format(etcd_name, sizeof etcd_name, "the etcd at %s", options->etcd);
-    else
-        el_format(etcd_name, sizeof etcd_name, "the private etcd of %s", host);
-    el_workdir_user user = {options->job_id, etcd_name,
-                            el_rendezvous_cluster_id(agent->rendezvous)};
-    EL_TRY(el_workdir_claim(options->work_dir.text, &user, options->fresh, &agent->workdir_claim,
-                            err));
-    return find_secret(options, out_secret, err);
-}
-
-static el_status enter(el_agent *agent, el_error *err)
-{
-    const el_agent_options *options = agent->options;
-    if (options->script.program.path) EL_TRY(el_script_enter(agent, err));
+    bool is_stopped;
+    EL_TRY(el_record_recall_stop(agent, view, &is_stopped, err));
+    if (is_stopped) return EL_OK;
+    if (options->script.program.path && !agent->self.in_place) EL_TRY(el_script_enter(agent, err));
     /* Plain programs keep nothing in the work folder, and need not share it. All that a secret
      * could guard for them is the heartbeats, so unless one is given it is zeros. */
     el_secret secret = options->secret;
-    if (!agent->self.relaunch.plain) EL_TRY(el_node_claim_folder(agent, &secret, err));
-    char host[EL_HOST_NAME_BYTES];
-    el_host_name(host);
-    EL_TRY(choose_name(agent, host, err));
+    if (!agent->self.relaunch.plain) {
+        EL_TRY(el_folder_claim(agent, view, err));
+        if (!el_folder_is_claimed(agent)) return EL_OK;
+        EL_TRY(el_node_find_secret(options, &secret, err));
+    }
+    EL_TRY(choose_name(agent, err));
     const char *address =
         options->advertise_addr ? options->advertise_addr : el_etcd_local_address(agent->etcd);
     EL_TRY(el_peers_listen(&agent->peers, address, &secret, &agent->self.address, err));
@@ -107,7 +108,8 @@ void el_node_update(el_agent *agent, const char *news)
     size_t count = 0;
     bool holds_state = false;
     bool changed = news != NULL;
-    int64_t slots = is_gathering(agent) ? 0 : agent->options->worker_count;
+    int64_t slots =
+        is_gathering(agent) || !el_folder_is_claimed(agent) ? 0 : agent->options->worker_count;
     for (int64_t i = 0; i < slots; i++) {
         const el_worker *worker = &agent->slots[i].worker;
         if (!el_worker_ready(worker)) continue;
@@ -215,6 +217,11 @@ static bool act(el_agent *agent, const el_view *view, const el_action *action)
     case EL_ACT_END: el_agent_end(agent, &view->ending, false, false); return true;
     case EL_ACT_EVICTED: report_eviction(agent, action->why, "joining again"); return true;
     case EL_ACT_NAME_TAKEN:
+        if (agent->options->node_id)
+            refuse(agent, action);
+        else
+            take_next_name(agent);
+        break;
     case EL_ACT_OTHER_SETTINGS: refuse(agent, action); break;
     case EL_ACT_GONE:
         if (agent->phase == EL_AGENT_PARTING && !others_need_our_etcd(agent, view))
@@ -261,18 +268,6 @@ static el_status keep_private_etcd(el_agent *agent, el_error *err)
     return EL_OK;
 }
 
-/* With our lock deleted, a second run could start in the same folder without noticing this one. */
-static el_status check_folder(el_agent *agent, el_error *err)
-{
-    if (agent->phase != EL_AGENT_WORKING || agent->now_ms < agent->folder_check_ms) return EL_OK;
-    agent->folder_check_ms = agent->now_ms + FOLDER_CHECK_MS;
-    struct stat lock;
-    if (fstat(agent->workdir_claim, &lock) != 0 || lock.st_nlink > 0) return EL_OK;
-    return el_fail(err, EL_IO,
-                   "the work folder %s was deleted while in use; saving there and stopping",
-                   agent->options->work_dir.text);
-}
-
 /* Workers finish their step over the links of the generation before, so a cut in one of those must
  * still be noticed. Returns the new count. */
 static size_t keep_watching(const el_agent *agent, const el_view *view, const el_node **watched,
@@ -302,7 +297,6 @@ static bool is_parting(const el_agent *agent)
 el_status el_node_service(el_agent *agent, el_error *err)
 {
     EL_TRY(el_rendezvous_exchange(agent->rendezvous, agent->now_ms, err));
-    EL_TRY(check_folder(agent, err));
     EL_TRY(keep_private_etcd(agent, err));
     const el_view *view = el_rendezvous_view(agent->rendezvous);
     if (!view) return EL_OK;
@@ -310,12 +304,18 @@ el_status el_node_service(el_agent *agent, el_error *err)
     if (agent->phase == EL_AGENT_DONE ||
         (agent->phase == EL_AGENT_CONNECTING && el_control_awaits_save(agent)))
         return EL_OK;
-    if (agent->phase == EL_AGENT_CONNECTING) EL_TRY(enter(agent, err));
+    if (!agent->self.relaunch.plain) EL_TRY(el_record_service(agent, view, err));
+    if (agent->phase == EL_AGENT_CONNECTING) EL_TRY(enter(agent, view, err));
+    if (agent->phase == EL_AGENT_CONNECTING) return EL_OK;
     if (agent->phase == EL_AGENT_REGISTERING && el_membership_own_key(view, &agent->self))
         EL_TRY(begin_work(agent, err));
     if (agent->self.relaunch.plain && agent->phase < EL_AGENT_STOPPING &&
         el_relaunch_is_needless(view))
         EL_TRY(el_script_go_in_place(agent, err));
+    if (agent->phase < EL_AGENT_STOPPING && !agent->self.relaunch.plain &&
+        !el_folder_is_claimed(agent))
+        EL_TRY(el_folder_claim(agent, view, err));
+    EL_TRY(el_folder_service(agent, view, err));
 
     const el_node *watched[EL_WATCH_LIMIT];
     size_t count = el_membership_watch_list(view, &agent->self, watched);

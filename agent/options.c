@@ -310,6 +310,17 @@ static el_status choose_names(el_agent_options *o, const given *g, el_error *err
                        : el_workdir_default(&o->work_dir, o->job_path, err);
 }
 
+static uint64_t hash_command(const el_agent_options *o, const given *g)
+{
+    uint64_t hash = el_random_named(0, o->job_path);
+    for (size_t i = 0; i < g->sets.count; i++)
+        hash = el_random_named(hash, g->sets.items[i]);
+    for (char **word = o->script.program.arguments; word && *word; word++)
+        hash = el_random_named(hash, *word);
+    const char *source = o->start.resume ? o->start.resume : o->start.load;
+    return el_random_named(hash, source ? source : "");
+}
+
 el_status el_agent_options_parse(el_agent_options *out, int argc, char **argv, bool *answered,
                                  el_error *err)
 {
@@ -324,6 +335,7 @@ el_status el_agent_options_parse(el_agent_options *out, int argc, char **argv, b
     if (*answered) return EL_OK;
     EL_TRY(choose_job(out, &g.operands, err));
     EL_TRY(choose_names(out, &g, err));
+    out->command_hash = hash_command(out, &g);
     EL_TRY(el_torchrun_apply(&g.torchrun, out, err));
     out->join_timeout_given = out->join_timeout_s >= 0;
     if (!out->join_timeout_given) out->join_timeout_s = 600;

@@ -69,6 +69,7 @@ typedef struct {
     bool has_secret; /* otherwise it is in the work folder */
     el_secret secret;
     bool fresh;
+    uint64_t command_hash; /* of the words that say what to train */
     bool evaluate, dry_run;
     el_start_options start;
     el_script_options script;

@@ -8,11 +8,11 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "common/clock.h"
-#include "common/json.h"
 #include "common/log.h"
 #include "common/text.h"
 
@@ -28,11 +28,24 @@ el_status el_workdir_default(el_path *out, const char *job_path, el_error *err)
     return el_path_format(out, err, "runs/%.*s", (int)length, name);
 }
 
+/* A folder that the user has made keeps its permissions. */
+static el_status make_private(const char *work_dir, el_error *err)
+{
+    if (el_is_folder(work_dir)) return EL_OK;
+    el_path path;
+    el_path parent;
+    EL_TRY(el_path_resolve(&path, work_dir, err));
+    el_path_parent(&parent, path.text);
+    EL_TRY(el_make_folder(parent.text, err));
+    if (mkdir(path.text, 0700) == 0 || errno == EEXIST) return EL_OK;
+    return el_fail_errno(err, EL_IO, "cannot make %s", path.text);
+}
+
 el_status el_workdir_lock_path(el_path *out, const char *work_dir, const char *name, el_error *err)
 {
     el_path folder;
-    EL_TRY(el_path_join(&folder, work_dir, ".locks", err));
-    if (el_make_folder(folder.text, err) != EL_OK) {
+    EL_TRY(el_path_join(&folder, work_dir, EL_LOCKS_FOLDER, err));
+    if (make_private(work_dir, err) != EL_OK || el_make_folder(folder.text, err) != EL_OK) {
         el_error_prefix(err, "cannot use %s as the work folder", work_dir);
         return err->status = EL_INVALID;
     }
@@ -50,7 +63,11 @@ el_status el_workdir_lock(const char *work_dir, const char *name, int operation,
     el_status status = EL_OK;
     uint64_t deadline_ms = el_now_ms() + LOCK_WAIT_MS;
     while (fd >= 0 && flock(fd, operation | LOCK_NB) != 0) {
-        if (errno != EWOULDBLOCK)
+        if (errno == ENOSYS || errno == ENOLCK || errno == EOPNOTSUPP)
+            status = el_fail_errno(
+                err, EL_INVALID,
+                "cannot use %s as the work folder, as its file system has no flock", work_dir);
+        else if (errno != EWOULDBLOCK)
             status = el_fail_errno(err, EL_IO, "cannot lock %s", path.text);
         else if (el_now_ms() > deadline_ms)
             status = el_fail(err, EL_IO, "another process has held %s for %d s", path.text,
@@ -184,7 +201,7 @@ static el_status move_part(const run_part *part, const char *work_dir, const cha
     return status;
 }
 
-static el_status move_run_aside(const char *work_dir, el_error *err)
+el_status el_workdir_move_run_aside(const char *work_dir, el_error *err)
 {
     el_path archive;
     EL_TRY(pick_archive(&archive, work_dir, err));
@@ -231,66 +248,30 @@ el_status el_workdir_check_outside(const char *work_dir, const char *source, el_
                    source, work_dir);
 }
 
-static el_status record_user(const char *path, const json_t *user, el_error *err)
+static el_status stop_mark(el_path *out, const char *work_dir, const char *job_id, el_error *err)
 {
-    if (json_dump_file(user, path, 0) == 0) return EL_OK;
-    return el_fail_errno(err, EL_IO, "cannot write %s", path);
+    return el_path_format(out, err, "%s/" EL_LOCKS_FOLDER "/stopped-%s", work_dir, job_id);
 }
 
-static el_status check_user(const char *work_dir, const char *path, const json_t *user,
-                            el_error *err)
+el_status el_workdir_mark_stopped(const char *work_dir, const char *job_id, el_error *err)
 {
-    json_t *owner = json_load_file(path, 0, NULL);
-    const char *job_id = el_json_text(owner, "job_id");
-    const char *etcd = el_json_text(owner, "etcd");
-    bool same_etcd = el_same(etcd, el_json_text(user, "etcd")) ||
-                     el_same(el_json_text(owner, "cluster"), el_json_text(user, "cluster"));
-    el_status status = EL_OK;
-    if (!*job_id)
-        status =
-            el_fail(err, EL_INVALID,
-                    "the work folder %s is in use by elastic-train, or another program with no "
-                    "agent; wait for it to end, or give another --work-dir",
-                    work_dir);
-    else if (!same_etcd || !el_same(job_id, el_json_text(user, "job_id")))
-        status = el_fail(err, EL_INVALID,
-                         "the work folder %s is in use by job %s through %s; to join that job run "
-                         "elastic-agent with the same --etcd and --job-id, or else give another "
-                         "--work-dir",
-                         work_dir, job_id, etcd);
-    json_decref(owner);
-    return status;
+    el_path path;
+    EL_TRY(el_workdir_lock_path(&path, work_dir, "", err));
+    EL_TRY(stop_mark(&path, work_dir, job_id, err));
+    return el_replace_file(path.text, "", 0, err);
 }
 
-/* Runs under the setup lock, so nobody else looks at the live lock in between. */
-static el_status claim(const char *work_dir, const json_t *user, bool fresh, int *out_fd,
-                       el_error *err)
+el_status el_workdir_unmark_stopped(const char *work_dir, const char *job_id, el_error *err)
 {
-    el_path owner;
-    int alone;
-    EL_TRY(el_workdir_lock_path(&owner, work_dir, "owner.json", err));
-    EL_TRY(el_workdir_lock(work_dir, "live", LOCK_EX | LOCK_NB, &alone, err));
-    if (alone < 0) {
-        EL_TRY(check_user(work_dir, owner.text, user, err));
-        if (fresh) el_log("--fresh moves nothing: the run in %s is still going", work_dir);
-    } else {
-        el_close(&alone);
-        if (fresh) EL_TRY(move_run_aside(work_dir, err));
-        EL_TRY(record_user(owner.text, user, err));
-    }
-    return el_workdir_lock(work_dir, "live", LOCK_SH, out_fd, err);
+    el_path path;
+    EL_TRY(stop_mark(&path, work_dir, job_id, err));
+    if (unlink(path.text) == 0 || errno == ENOENT) return EL_OK;
+    return el_fail_errno(err, EL_IO, "cannot remove %s", path.text);
 }
 
-el_status el_workdir_claim(const char *work_dir, const el_workdir_user *user, bool fresh,
-                           int *out_fd, el_error *err)
+bool el_workdir_is_stopped(const char *work_dir, const char *job_id)
 {
-    int setup;
-    EL_TRY(el_workdir_lock(work_dir, "setup", LOCK_EX, &setup, err));
-    json_t *record = json_pack("{s:s?, s:s?, s:s?}", "job_id", user->job_id, "etcd",
-                               user->etcd_name, "cluster", user->cluster_id);
-    el_status status = record ? claim(work_dir, record, fresh, out_fd, err)
-                              : el_fail_nomem(err, "claiming the work folder");
-    json_decref(record);
-    el_close(&setup);
-    return status;
+    el_path path;
+    el_error ignored;
+    return stop_mark(&path, work_dir, job_id, &ignored) == EL_OK && el_exists(path.text);
 }

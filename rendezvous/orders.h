@@ -2,6 +2,7 @@
  * that needs neither the job's secret nor a route to its nodes.
  *
  *   stop         every agent that sees it saves and exits, until it is deleted
+ *   resumed      shows that a missing `stop` was deleted, and not lost with etcd's data
  *   orders/NAME  leased by one elastic-ctl: a node to drain, a step to save, or neither
  *   answer       one agent's account of the job's progress, written after any new order
  *

@@ -6,6 +6,7 @@
 #include "common/json.h"
 #include "common/text.h"
 #include "rendezvous/base64.h"
+#include "rendezvous/orders.h"
 #include "rendezvous/transaction.h"
 
 enum {
@@ -30,7 +31,6 @@ struct el_rendezvous {
     bool must_read;   /* the view may lack one of our own writes, or one that the watch missed */
     uint64_t reread_ms;
     uint64_t transactions_started, last_answered;
-    char cluster_id[32];
 
     unsigned failures; /* in a row */
     uint64_t retry_ms;
@@ -111,7 +111,6 @@ static el_status read_transaction(el_rendezvous *r, const json_t *reply, uint64_
 {
     const json_t *header = json_object_get(reply, "header");
     int64_t revision = el_etcd_integer(header, "revision");
-    el_copy(r->cluster_id, sizeof r->cluster_id, el_json_text(header, "cluster_id"));
     r->last_answered = r->transactions_started;
     r->reread_ms = now_ms + REREAD_MS;
     r->has_view = true;
@@ -224,6 +223,12 @@ el_status el_rendezvous_set(el_rendezvous *r, const char *key, json_t *value, bo
                              true, err);
 }
 
+el_status el_rendezvous_swap(el_rendezvous *r, const char *key, json_t *value, el_error *err)
+{
+    int64_t revision = el_orders_revision(&r->view, key);
+    return start_transaction(r, el_transaction_swap(&r->prefix, key, value, revision), true, err);
+}
+
 el_status el_rendezvous_step(el_rendezvous *r, el_facts facts, uint64_t now_ms, el_action *out,
                              el_error *err)
 {
@@ -267,11 +272,6 @@ const el_view *el_rendezvous_view(const el_rendezvous *r)
 const el_membership *el_rendezvous_membership(const el_rendezvous *r)
 {
     return &r->membership;
-}
-
-const char *el_rendezvous_cluster_id(const el_rendezvous *r)
-{
-    return r->cluster_id;
 }
 
 const char *el_rendezvous_trouble(const el_rendezvous *r)

@@ -28,11 +28,13 @@ bool el_rendezvous_can_write(const el_rendezvous *rendezvous, uint64_t now_ms);
  * view shows whether that worked. */
 el_status el_rendezvous_set(el_rendezvous *rendezvous, const char *key, json_t *value, bool leased,
                             el_error *err);
+/* Likewise, with no lease, and only if the key is still as in the view. */
+el_status el_rendezvous_swap(el_rendezvous *rendezvous, const char *key, json_t *value,
+                             el_error *err);
 
 /* NULL until etcd has answered once. Valid until the next exchange. */
 const el_view *el_rendezvous_view(const el_rendezvous *rendezvous);
 const el_membership *el_rendezvous_membership(const el_rendezvous *rendezvous);
-const char *el_rendezvous_cluster_id(const el_rendezvous *rendezvous);
 /* Why etcd cannot be used just now, or NULL. */
 const char *el_rendezvous_trouble(const el_rendezvous *rendezvous);
 

@@ -43,10 +43,15 @@ static json_t *is_registration(const el_prefix *prefix, const char *name, const 
                      "create_revision", (json_int_t)(node ? node->created : 0));
 }
 
+static json_t *is_unchanged(const el_prefix *prefix, const char *name, int64_t revision)
+{
+    return json_pack("{s:o, s:s, s:I}", "key", key(prefix, name, ""), "target", "MOD",
+                     "mod_revision", (json_int_t)revision);
+}
+
 static json_t *is_generation(const el_prefix *prefix, const el_view *view)
 {
-    return json_pack("{s:o, s:s, s:I}", "key", key(prefix, EL_KEY_GENERATION, ""), "target", "MOD",
-                     "mod_revision", (json_int_t)view->generation_revision);
+    return is_unchanged(prefix, EL_KEY_GENERATION, view->generation_revision);
 }
 
 json_t *el_transaction_read(const el_prefix *prefix)
@@ -76,6 +81,14 @@ json_t *el_transaction_set(const el_prefix *prefix, const char *name, json_t *va
     return json_pack("{s:[o, o]}", "success",
                      value ? put(named, json_incref(value), lease) : delete_key(named),
                      read_all(prefix));
+}
+
+json_t *el_transaction_swap(const el_prefix *prefix, const char *name, json_t *value,
+                            int64_t revision)
+{
+    return json_pack("{s:[o], s:[o, o], s:[o]}", "compare", is_unchanged(prefix, name, revision),
+                     "success", put(key(prefix, name, ""), json_incref(value), 0), read_all(prefix),
+                     "failure", read_all(prefix));
 }
 
 static bool add_action(json_t *t, const el_prefix *prefix, const el_action *action,

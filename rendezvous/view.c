@@ -201,7 +201,7 @@ bool el_view_put(el_view *view, const char *key, const json_t *value, int64_t cr
     if (el_starts_with(key, EL_KEY_NODES))
         return put_node(view, key + strlen(EL_KEY_NODES), value, created);
     if (el_starts_with(key, EL_KEY_ORDERS) || el_same(key, EL_KEY_STOP) ||
-        el_same(key, EL_KEY_ANSWER))
+        el_same(key, EL_KEY_RESUMED) || el_same(key, EL_KEY_ANSWER) || el_same(key, EL_KEY_RUN))
         return put_mail(view, key, value, modified);
     if (el_same(key, EL_KEY_GENERATION)) {
         (void)el_generation_from_json(value, &view->generation);

@@ -4,7 +4,9 @@
  *   generation   the current generation; replaced only by compare-and-swap
  *   departure    why the last node was removed, written together with the removal
  *   end          how the job last ended
- *   stop, orders/NAME, answer   what passes between elastic-ctl and the agents; see orders.h
+ *   run          a random id, new at each start from scratch, and a step that has been saved
+ *   stop, resumed, orders/NAME, answer   what passes between elastic-ctl and the agents; see
+ * orders.h
  *
  * The values are JSON. One that cannot be decoded is treated as empty. */
 #ifndef EL_RENDEZVOUS_VIEW_H
@@ -16,7 +18,9 @@
 #define EL_KEY_GENERATION "generation"
 #define EL_KEY_DEPARTURE "departure"
 #define EL_KEY_END "end"
+#define EL_KEY_RUN "run"
 #define EL_KEY_STOP "stop"
+#define EL_KEY_RESUMED "resumed"
 #define EL_KEY_ORDERS "orders/"
 #define EL_KEY_ANSWER "answer"
 
@@ -86,7 +90,8 @@ typedef struct {
     int64_t generation_revision; /* 0 if there is no such key */
     el_ending ending;
     int64_t ending_revision;
-    json_t *mail; /* NULL, or the keys of orders.h as {KEY: {"revision": ..., "value": ...}} */
+    json_t *mail; /* NULL, or `run` and the keys of orders.h as {KEY: {"revision": ..., "value":
+                     ...}} */
     el_departure departures[EL_DEPARTURES_KEPT]; /* the latest that were seen */
     uint64_t changes;                            /* rises whenever any of the above does */
 } el_view;

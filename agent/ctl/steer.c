@@ -7,6 +7,7 @@
 #include "common/json.h"
 #include "common/log.h"
 #include "common/text.h"
+#include "common/workdir.h"
 #include "rendezvous/seating.h"
 
 enum {
@@ -180,14 +181,34 @@ static el_status prove_saving(el_remote *remote, const el_ctl_terms *terms, el_e
     return err->status;
 }
 
+static el_status put_mark(el_remote *remote, const char *key, el_error *err)
+{
+    json_t *mark = json_pack("{s:f}", "time", el_unix_seconds());
+    el_status status =
+        mark ? el_remote_set(remote, key, mark, false, err) : el_fail_nomem(err, "writing to etcd");
+    json_decref(mark);
+    return status;
+}
+
+/* Running agents copy the mark into their work folders themselves. */
 static el_status mark_stopped(el_remote *remote, el_error *err)
 {
     if (el_orders_revision(el_remote_view(remote), EL_KEY_STOP) > 0) return EL_OK;
-    json_t *mark = json_pack("{s:f}", "time", el_unix_seconds());
-    el_status status = mark ? el_remote_set(remote, EL_KEY_STOP, mark, false, err)
-                            : el_fail_nomem(err, "stopping the job");
-    json_decref(mark);
-    return status;
+    EL_TRY(put_mark(remote, EL_KEY_STOP, err));
+    if (remote->work_dir && !*remote->job.private_host && !is_running(remote) &&
+        el_workdir_mark_stopped(remote->work_dir, remote->job.job_id, err) != EL_OK)
+        el_warn("only etcd remembers the stop: %s", err->message);
+    return EL_OK;
+}
+
+/* A folder that cannot be reached from here is cleared by its next agent, which sees `resumed`. */
+static el_status unmark_stopped(el_remote *remote, el_error *err)
+{
+    if (!*remote->job.private_host) EL_TRY(put_mark(remote, EL_KEY_RESUMED, err));
+    EL_TRY(el_remote_set(remote, EL_KEY_STOP, NULL, false, err));
+    if (remote->work_dir)
+        (void)el_workdir_unmark_stopped(remote->work_dir, remote->job.job_id, err);
+    return EL_OK;
 }
 
 /* The view keeps only the last departures, so they are looked at as they come. */
@@ -230,8 +251,7 @@ el_status el_ctl_stop(el_remote *remote, const el_ctl_terms *terms, el_error *er
     EL_TRY(mark_stopped(remote, err));
     EL_TRY(await_stop(remote, terms, &step, err));
     /* A private etcd would forget the mark only some seconds later. */
-    if (is_private || has_finished(remote))
-        EL_TRY(el_remote_set(remote, EL_KEY_STOP, NULL, false, err));
+    if (is_private || has_finished(remote)) EL_TRY(unmark_stopped(remote, err));
     if (say_if_finished(remote)) return EL_OK;
     el_ctl_print("job %s is stopped", remote->job.job_id);
     if (step > 0) el_ctl_print("step %" PRId64 " is saved", step);
@@ -246,8 +266,10 @@ el_status el_ctl_stop(el_remote *remote, const el_ctl_terms *terms, el_error *er
 
 el_status el_ctl_resume(el_remote *remote, el_error *err)
 {
-    bool stopped = el_orders_revision(el_remote_view(remote), EL_KEY_STOP) > 0;
-    EL_TRY(el_remote_set(remote, EL_KEY_STOP, NULL, false, err));
+    bool stopped =
+        el_orders_revision(el_remote_view(remote), EL_KEY_STOP) > 0 ||
+        (remote->work_dir && el_workdir_is_stopped(remote->work_dir, remote->job.job_id));
+    EL_TRY(unmark_stopped(remote, err));
     el_ctl_print(stopped ? "job %s may run again; start its agents" : "job %s was not stopped",
                  remote->job.job_id);
     return EL_OK;

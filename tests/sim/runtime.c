@@ -196,6 +196,17 @@ FAKE(el_status, el_workdir_claim,
     return EL_OK;
 }
 
+FAKE(el_status, el_workdir_write_owner,
+     (const char *work_dir, const el_workdir_user *user, el_error *err))
+{
+    return EL_OK;
+}
+
+FAKE(bool, el_workdir_is_stopped, (const char *work_dir, const char *job_id))
+{
+    return false;
+}
+
 FAKE(uint64_t, el_now_ms, (void))
 {
     return (UPTIME_US + sim.now_us) / MS;

@@ -23,7 +23,7 @@ typedef struct {
 } key;
 
 static struct {
-    key keys[SIM_NODE_LIMIT + 3];
+    key keys[SIM_NODE_LIMIT + 4];
     size_t count;
     lease *leases;
     int64_t revision;

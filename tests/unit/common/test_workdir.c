@@ -5,7 +5,7 @@
 
 #include "common/workdir.h"
 
-static const el_workdir_user agent = {"job", "first", "cluster-1"};
+static const el_workdir_user agent = {"job", "first", 1};
 static const el_workdir_user lone_trainer = {0};
 
 static int claim(const char *work_dir, const el_workdir_user *user, bool fresh)
@@ -47,10 +47,15 @@ static void the_default_is_named_after_the_job_file(void **unused)
 static void only_agents_of_one_job_and_etcd_share_a_folder(void **folder)
 {
     int first = claim(*folder, &agent, false);
-    close(claim(*folder, &(el_workdir_user){"job", "first", "restarted"}, false));
-    close(claim(*folder, &(el_workdir_user){"job", "alias", "cluster-1"}, false));
-    assert_refused(*folder, &(el_workdir_user){"other", "first", "cluster-1"}, "by job job");
-    assert_refused(*folder, &(el_workdir_user){"job", "second", "cluster-2"}, "through first");
+    close(claim(*folder, &(el_workdir_user){"job", "alias", 1}, false));
+    assert_refused(*folder, &(el_workdir_user){"other", "first", 1}, "by job job");
+    el_error err;
+    int fd;
+    const el_workdir_user twin = {"job", "first", 2};
+    assert_int_equal(el_workdir_claim(*folder, &twin, false, &fd, &err), EL_PEER_LOST);
+    assert_contains(err.message, "through first");
+    assert_ok(el_workdir_write_owner(*folder, &twin, &err));
+    close(claim(*folder, &twin, false));
     assert_refused(*folder, &lone_trainer, "in use");
     close(first);
 }

@@ -122,7 +122,6 @@ static void jobs_do_not_see_each_other(void **state)
     node *b = start_node(&c, 'b', "job2", LONG_LEASE_SECONDS);
     run_until(&c, a->adopted && b->adopted);
     assert_true(view_of(a)->node_count == 1 && view_of(b)->node_count == 1);
-    assert_string_equal(el_rendezvous_cluster_id(a->driver), el_rendezvous_cluster_id(b->driver));
     close_cluster(&c);
 }
 

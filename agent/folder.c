@@ -1,0 +1,171 @@
+/* This node's claim on its work folder, and --fresh.
+ *
+ * A lock shows that a folder is in use, but not through which etcd, and on some file systems it
+ * does not reach other machines. So the folder also notes the id of the job's record in etcd. */
+#include <linux/magic.h>
+#include <sys/stat.h>
+#include <sys/statfs.h>
+#include <unistd.h>
+
+#include "agent/agent.h"
+#include "common/clock.h"
+#include "common/fresh.h"
+#include "common/log.h"
+#include "common/text.h"
+#include "common/workdir.h"
+
+enum {
+    CHECK_MS = 1000,
+    FOLLOW_MS = 5000, /* for the folder's users to notice a new record, if they share our etcd */
+    EXPIRY_MS = 2000, /* etcd ends a lease a little late */
+};
+
+typedef struct {
+    char text[EL_ETCD_NAME_BYTES];
+} etcd_name;
+
+static el_workdir_user describe_user(const el_agent *agent, el_token run, etcd_name *name)
+{
+    const el_agent_options *options = agent->options;
+    char host[EL_HOST_NAME_BYTES];
+    el_host_name(host);
+    if (options->etcd)
+        el_format(name->text, sizeof name->text, "the etcd at %s", options->etcd);
+    else
+        el_format(name->text, sizeof name->text, "the private etcd of %s", host);
+    return (el_workdir_user){options->job_id, name->text, run};
+}
+
+/* A dead node's key stays until its lease ends, so keys that outlast one are of live nodes. */
+static bool has_outlasted_a_lease(el_agent *agent)
+{
+    el_folder *folder = &agent->folder;
+    if (folder->expired_ms == 0)
+        el_log("etcd lists nodes of this job; --fresh waits up to %d s to see if they live",
+               (int)el_agent_lease_s(agent->options) + EXPIRY_MS / 1000);
+    if (folder->expired_ms == 0 || el_rendezvous_trouble(agent->rendezvous))
+        folder->expired_ms =
+            agent->now_ms + (uint64_t)el_agent_lease_s(agent->options) * 1000 + EXPIRY_MS;
+    return agent->now_ms >= folder->expired_ms;
+}
+
+/* Leaves `fresh` at EL_FRESH_ASKED while the other nodes may yet turn out to be dead. */
+static el_status judge_fresh(el_agent *agent, const el_view *view, el_error *err)
+{
+    el_folder *folder = &agent->folder;
+    const char *work_dir = agent->options->work_dir.text;
+    el_run_record record = el_record_of(view);
+    el_workdir_owner owner;
+    EL_TRY(el_workdir_read_owner(work_dir, &owner, err));
+    bool has_company = view->node_count > 0;
+    bool is_theirs = owner.run == record.id;
+    if (!owner.is_live && has_company && (is_theirs || record.saved_step > 0) &&
+        !has_outlasted_a_lease(agent))
+        return EL_OK;
+    bool fresh = !owner.is_live && !(has_company && is_theirs);
+    if (!fresh)
+        el_log("--fresh moves nothing: the run in %s is still going", work_dir);
+    else if (el_workdir_has_checkpoint(work_dir) || (!has_company && record.saved_step > 0))
+        EL_TRY(el_fresh_judge(work_dir, el_fresh_is_marked(work_dir, agent->options->command_hash),
+                              &fresh, err));
+    folder->fresh = fresh ? EL_FRESH_GRANTED : EL_FRESH_NO;
+    /* Beside live nodes this is a disk of our own with an older run on it, and theirs goes on. */
+    if (fresh && !has_company) folder->ended_run = record.id;
+    return EL_OK;
+}
+
+/* The folder's users may only be behind. If they reach etcd under our name, they may also be dead
+ * machines whose locks have yet to expire, and --join-timeout limits the wait. */
+static el_status wait_or_fail(el_agent *agent, const el_workdir_user *user, el_error *err)
+{
+    el_folder *folder = &agent->folder;
+    el_workdir_owner owner;
+    el_error ignored;
+    if (el_workdir_read_owner(agent->options->work_dir.text, &owner, &ignored) != EL_OK ||
+        !el_same(owner.job_id, user->job_id))
+        return err->status;
+    if (folder->followed_ms == 0) folder->followed_ms = agent->now_ms + FOLLOW_MS;
+    if (agent->now_ms < folder->followed_ms) return EL_OK;
+    if (!el_same(owner.etcd_name, user->etcd_name)) return err->status;
+    folder->followed_ms = EL_NEVER;
+    el_warn("waiting for the work folder %s, whose users are not in this etcd. If their machines "
+            "are gone for good, delete " EL_LOCKS_FOLDER "/live in it.",
+            agent->options->work_dir.text);
+    return EL_OK;
+}
+
+static void warn_of_container_layer(const char *work_dir)
+{
+    struct statfs system;
+    if (getppid() == 1 && statfs(work_dir, &system) == 0 && system.f_type == OVERLAYFS_SUPER_MAGIC)
+        el_warn("%s is on no volume, so its checkpoints go with this container", work_dir);
+}
+
+el_status el_folder_claim(el_agent *agent, const el_view *view, el_error *err)
+{
+    const el_agent_options *options = agent->options;
+    el_folder *folder = &agent->folder;
+    el_token run = el_record_of(view).id;
+    if (run == 0) return EL_OK;
+    if (folder->fresh == EL_FRESH_ASKED) EL_TRY(judge_fresh(agent, view, err));
+    if (folder->fresh == EL_FRESH_ASKED) return EL_OK;
+    if (run == folder->ended_run) return el_record_start_over(agent, err);
+
+    etcd_name name;
+    el_workdir_user user = describe_user(agent, run, &name);
+    el_status status = el_workdir_claim(options->work_dir.text, &user,
+                                        folder->fresh == EL_FRESH_GRANTED, &folder->lock, err);
+    if (status == EL_PEER_LOST) {
+        err->status = EL_INVALID;
+        return wait_or_fail(agent, &user, err);
+    }
+    EL_TRY(status);
+    folder->run = run;
+    warn_of_container_layer(options->work_dir.text);
+    return options->fresh ? el_fresh_mark(options->work_dir.text, options->command_hash, err)
+                          : EL_OK;
+}
+
+bool el_folder_is_claimed(const el_agent *agent)
+{
+    return agent->folder.run != 0;
+}
+
+/* With our lock deleted, a second run could start in the same folder without noticing this one. */
+static el_status check_lock(el_agent *agent, el_error *err)
+{
+    el_folder *folder = &agent->folder;
+    if (agent->phase != EL_AGENT_WORKING || agent->now_ms < folder->check_ms) return EL_OK;
+    folder->check_ms = agent->now_ms + CHECK_MS;
+    struct stat lock;
+    if (fstat(folder->lock, &lock) != 0 || lock.st_nlink > 0) return EL_OK;
+    return el_fail(err, EL_IO,
+                   "the work folder %s was deleted while in use; saving there and stopping",
+                   agent->options->work_dir.text);
+}
+
+el_status el_folder_service(el_agent *agent, const el_view *view, el_error *err)
+{
+    if (!el_folder_is_claimed(agent)) return EL_OK;
+    EL_TRY(check_lock(agent, err));
+    el_token run = el_record_of(view).id;
+    if (run == 0 || run == agent->folder.run) return EL_OK;
+    agent->folder.run = run;
+    etcd_name name;
+    el_workdir_user user = describe_user(agent, run, &name);
+    if (el_workdir_write_owner(agent->options->work_dir.text, &user, err) != EL_OK)
+        el_warn("further nodes may be unable to use the work folder: %s", err->message);
+    return EL_OK;
+}
+
+void el_folder_release(el_agent *agent)
+{
+    /* After these endings, whoever runs the command again has decided to. */
+    bool is_over = agent->exit_code == EL_EXIT_FINISHED || agent->interrupted || agent->stopped ||
+                   (agent->exit_code != EL_EXIT_LEFT && el_is_interactive());
+    el_error err;
+    if (agent->folder.lock >= 0 && is_over &&
+        el_fresh_unmark(agent->options->work_dir.text, &err) != EL_OK)
+        el_warn("%s", err.message);
+    el_close(&agent->folder.lock);
+}

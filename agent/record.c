@@ -1,0 +1,87 @@
+/* What must outlast all nodes. etcd and the work folder each remember something for the other:
+ * etcd that the job has checkpoints, in case the disks are empty, and the folder that the job is
+ * stopped, in case etcd is. */
+#include "agent/agent.h"
+#include "common/clock.h"
+#include "common/json.h"
+#include "common/log.h"
+#include "common/workdir.h"
+#include "rendezvous/orders.h"
+
+enum { REFRESH_MS = 60000 };
+
+el_run_record el_record_of(const el_view *view)
+{
+    const json_t *value = el_orders_value(view, EL_KEY_RUN);
+    return (el_run_record){el_json_integer(value, "id"), el_json_integer(value, "saved_step")};
+}
+
+/* Releases `value`. If etcd is busy, or another node is quicker, the next view shows that. */
+static el_status swap(el_agent *agent, const char *key, json_t *value, el_error *err)
+{
+    el_status status = value ? EL_OK : el_fail_nomem(err, "writing to etcd");
+    if (value && el_rendezvous_can_write(agent->rendezvous, agent->now_ms))
+        status = el_rendezvous_swap(agent->rendezvous, key, value, err);
+    json_decref(value);
+    return status;
+}
+
+static el_status write_record(el_agent *agent, el_run_record record, el_error *err)
+{
+    return swap(agent, EL_KEY_RUN,
+                json_pack("{s:I, s:I}", "id", (json_int_t)record.id, "saved_step",
+                          (json_int_t)record.saved_step),
+                err);
+}
+
+el_status el_record_start_over(el_agent *agent, el_error *err)
+{
+    return write_record(agent, (el_run_record){.id = el_token_create()}, err);
+}
+
+/* That there is a checkpoint is urgent. Its step only goes into a message. */
+static bool is_worth_writing(el_agent *agent, const el_view *view, int64_t recorded_step)
+{
+    if (agent->journal.durable_step <= recorded_step) {
+        agent->record.refresh_ms = agent->now_ms + REFRESH_MS;
+        return false;
+    }
+    bool leads = el_generation_rank(&view->generation, agent->seats[0].worker) == 0;
+    return recorded_step == 0 || (leads && (agent->phase >= EL_AGENT_STOPPING ||
+                                            agent->now_ms >= agent->record.refresh_ms));
+}
+
+el_status el_record_service(el_agent *agent, const el_view *view, el_error *err)
+{
+    el_run_record record = el_record_of(view);
+    if (record.id == 0)
+        record.id = el_token_create();
+    else if (!is_worth_writing(agent, view, record.saved_step))
+        return EL_OK;
+    record.saved_step = EL_MAX(record.saved_step, agent->journal.durable_step);
+    return write_record(agent, record, err);
+}
+
+/* A private etcd ends with its job, whose agents may then simply be started again. */
+void el_record_stop(const el_agent *agent)
+{
+    const el_agent_options *options = agent->options;
+    el_error err;
+    if (options->etcd &&
+        el_workdir_mark_stopped(options->work_dir.text, options->job_id, &err) != EL_OK)
+        el_warn("only etcd remembers the stop: %s", err.message);
+}
+
+el_status el_record_recall_stop(el_agent *agent, const el_view *view, bool *out_pending,
+                                el_error *err)
+{
+    const el_agent_options *options = agent->options;
+    *out_pending = false;
+    if (!options->etcd || el_orders_revision(view, EL_KEY_STOP) > 0 ||
+        !el_workdir_is_stopped(options->work_dir.text, options->job_id))
+        return EL_OK;
+    if (el_orders_revision(view, EL_KEY_RESUMED) > 0)
+        return el_workdir_unmark_stopped(options->work_dir.text, options->job_id, err);
+    *out_pending = true;
+    return swap(agent, EL_KEY_STOP, json_pack("{s:f}", "time", el_unix_seconds()), err);
+}
