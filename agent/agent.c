@@ -19,6 +19,7 @@ enum {
     TICK_MS = 50,
     PARTING_MS = 3000, /* without a farewell, the peers see our sockets close instead */
     SHORTEST_LEASE_S = 10,
+    LONGEST_SAVE_S = 86400,
 };
 
 static uint64_t milliseconds(double seconds)
@@ -32,14 +33,33 @@ int64_t el_agent_lease_s(const el_agent_options *options)
     return EL_MAX(SHORTEST_LEASE_S, (int64_t)ceil(3 * options->heartbeat_timeout_s));
 }
 
+/* One save may be under way when the last begins. */
+static double grace_s(const el_agent *agent)
+{
+    const el_agent_options *options = agent->options;
+    return options->grace_given ? options->grace_s
+                                : options->grace_s + floor(2 * agent->longest_save_s);
+}
+
+void el_agent_note_save(el_agent *agent, double seconds)
+{
+    double limit_s = agent->options->grace_s;
+    if (seconds > limit_s && agent->longest_save_s <= limit_s)
+        el_warn("a save has taken %.1f s. Steps are lost at a preemption unless %s more than that.",
+                seconds,
+                agent->options->grace_given ? "--grace and the platform allow"
+                                            : "the platform waits");
+    agent->longest_save_s = EL_MAX(agent->longest_save_s, EL_MIN(seconds, LONGEST_SAVE_S));
+}
+
 static void begin_stopping(el_agent *agent, int exit_code, const char *farewell)
 {
     agent->exit_code = exit_code;
     el_copy(agent->farewell, sizeof agent->farewell, farewell);
     if (agent->phase >= EL_AGENT_STOPPING) return;
     agent->phase = agent->phase == EL_AGENT_CONNECTING ? EL_AGENT_DONE : EL_AGENT_STOPPING;
-    agent->deadline_ms = agent->now_ms + milliseconds(agent->options->grace_s);
-    agent->allowed_s = agent->options->grace_s;
+    agent->deadline_ms = agent->now_ms + milliseconds(grace_s(agent));
+    agent->allowed_s = grace_s(agent);
 }
 
 void el_agent_stop(el_agent *agent, int exit_code, const char *farewell)
@@ -78,6 +98,15 @@ void el_agent_end(el_agent *agent, const el_ending *ending, bool announce, bool 
         el_agent_fail(agent, &err);
         return;
     }
+    if (agent->self.relaunch.plain && !el_plain_has_run(agent)) {
+        el_error err;
+        el_error_set(&err, EL_IO,
+                     "job %s has finished without this node, and no other ran %s with its "
+                     "arguments. Give each run its own --job-id.",
+                     agent->options->job_id, agent->options->job_path);
+        el_agent_fail(agent, &err);
+        return;
+    }
     if (agent->self.relaunch.plain) {
         el_journal_write(&agent->journal, json_pack("{s:s}", "event", "finished"));
         el_log("the job has finished");
@@ -103,9 +132,9 @@ static void take_signals(el_agent *agent)
             return;
         }
         agent->interrupted |= number == SIGINT;
-        agent->allowed_s = agent->options->grace_s;
+        agent->allowed_s = grace_s(agent);
         agent->deadline_ms =
-            EL_MIN(agent->deadline_ms, agent->now_ms + milliseconds(agent->options->grace_s));
+            EL_MIN(agent->deadline_ms, agent->now_ms + milliseconds(grace_s(agent)));
         if (agent->phase >= EL_AGENT_STOPPING) continue;
         agent->signal_number = number;
         char farewell[64];

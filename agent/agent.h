@@ -27,6 +27,7 @@ typedef enum {
 } el_agent_phase;
 
 #define EL_SECRET_SETTING "fingerprint of the secret"
+#define EL_NUMERICS_SETTING "numerics"
 #define EL_GAVE_UP "gave up" /* how such a node's farewell begins */
 
 /* A place for one worker after another. */
@@ -88,6 +89,7 @@ struct el_agent {
     uint64_t lost_ms;    /* the last long pause of this process, until the next generation */
     int64_t step;        /* of the state that the workers hold */
     int64_t micro_batches;
+    double longest_save_s;
     /* When the first workers stop waiting for each other; 0 until one is ready. */
     uint64_t gathered_ms;
     uint64_t etcd_start_ms; /* when that is next due */
@@ -130,13 +132,15 @@ struct el_agent {
 /* hangs.c */
 void el_hangs_note_step(el_hangs *hangs, int64_t generation, uint64_t now_ms);
 /* How long a worker may be inactive. `timeout_s` is the option. */
-uint64_t el_hangs_limit_ms(const el_hangs *hangs, double timeout_s);
+uint64_t el_hangs_limit_ms(const el_hangs *hangs, double timeout_s, bool is_script);
 void el_hangs_service(el_agent *agent);
 
 /* agent.c */
 /* `signals` is from el_signal_open. Returns the exit code. */
 int el_agent_run(const el_agent_options *options, int signals);
 int64_t el_agent_lease_s(const el_agent_options *options);
+/* A save has taken this long, which the grace time must allow for. */
+void el_agent_note_save(el_agent *agent, double seconds);
 /* Asks the workers to leave, and then exits with `exit_code`. `farewell` is for the other nodes,
  * and completes "node NAME ...". Only the first call counts. */
 void el_agent_stop(el_agent *agent, int exit_code, const char *farewell);
@@ -175,6 +179,8 @@ el_status el_crew_start(el_agent *agent, size_t local_rank, const el_spawn_optio
                         el_error *err);
 /* What nodes must agree on, short of their workers' settings. NULL if out of memory. */
 json_t *el_crew_settings(const el_agent *agent, const el_secret *secret);
+/* Adds the ways out to a message that lists how two nodes' settings differ. */
+void el_crew_advise(el_error *err, const json_t *ours, const json_t *theirs);
 void el_crew_offer(el_agent *agent, const el_generation *generation);
 /* Kills the workers that have nothing to finish or to hand over, and may ask the rest to leave. */
 void el_crew_dismiss(el_agent *agent, bool ask_to_leave);

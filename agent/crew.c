@@ -32,12 +32,30 @@ json_t *el_crew_settings(const el_agent *agent, const el_secret *secret)
 static json_t *node_settings(const el_agent *agent, const json_t *message)
 {
     json_t *settings = el_crew_settings(agent, &agent->peers.secret);
-    if (json_object_set_new(settings, "starting point",
+    json_t *earlier = json_object_get(agent->self.settings, EL_NUMERICS_SETTING);
+    json_t *numerics = earlier && agent->options->allow_unlike
+                           ? json_incref(earlier)
+                           : json_string(el_json_text(message, "numerics"));
+    if (json_object_set_new(settings, EL_NUMERICS_SETTING, numerics) == 0 &&
+        json_object_set_new(settings, "starting point",
                             json_string(el_json_text(message, "start"))) == 0 &&
         json_object_update_missing(settings, json_object_get(message, "settings")) == 0)
         return settings;
     json_decref(settings);
     return NULL;
+}
+
+void el_crew_advise(el_error *err, const json_t *ours, const json_t *theirs)
+{
+    if (el_json_integer(ours, EL_SECRET_SETTING) != el_json_integer(theirs, EL_SECRET_SETTING))
+        el_append(err->message, sizeof err->message,
+                  "\nGive every node the same --secret-file or " EL_SECRET_VARIABLE
+                  ", or none. Nodes that do not share their work folder need one, and "
+                  "checkpoint.replicas too.");
+    if (!el_same(el_json_text(ours, EL_NUMERICS_SETTING),
+                 el_json_text(theirs, EL_NUMERICS_SETTING)))
+        el_append(err->message, sizeof err->message,
+                  "\nUnlike workers do not give the same bits; --allow-unlike accepts that.");
 }
 
 static el_status hear_ready(el_agent *agent, el_worker *worker, const json_t *message,
@@ -49,9 +67,10 @@ static el_status hear_ready(el_agent *agent, el_worker *worker, const json_t *me
     if (!settings) return el_fail_nomem(err, "reading a worker's settings");
     if (!agent->self.settings) agent->self.settings = json_incref(settings);
     el_error_set(err, EL_INVALID,
-                 "the data of %s have changed since this node started:", agent->options->job_path);
+                 "a worker of %s differs from this node's first:", agent->options->job_path);
     size_t differences = el_json_differences(err->message, sizeof err->message, settings,
                                              agent->self.settings, "at the start");
+    el_crew_advise(err, settings, agent->self.settings);
     json_decref(settings);
     if (differences > 0) return EL_INVALID;
     worker->port = (uint16_t)el_json_integer(message, "port");
@@ -120,9 +139,13 @@ static void hear(el_agent *agent, el_worker *worker, const json_t *message)
             agent->step = el_json_integer(event, "step");
             el_hangs_note_step(&agent->hangs, el_json_integer(event, "generation"), agent->now_ms);
         }
+        if (el_same(el_json_text(event, "event"), "checkpoint"))
+            el_agent_note_save(agent, el_json_real(event, "seconds"));
         el_journal_relay(&agent->journal, event);
     } else if (el_same(type, "active")) {
         worker->active_ms = agent->now_ms;
+    } else if (el_same(type, "busy")) {
+        worker->busy_ms = el_json_flag(message, "busy") ? agent->now_ms : 0;
     } else if (el_same(type, "speeds")) {
         json_decref(agent->control.speeds);
         agent->control.speeds = json_deep_copy(message);

@@ -7,8 +7,9 @@
 #include "common/text.h"
 
 enum {
-    /* Generous, as a client may do work of its own between two steps, and on all ranks at once. */
     SHORTEST_LIMIT_MS = 60000,
+    /* A script may validate or upload on one rank, for which DDP with NCCL waits as long. */
+    SCRIPT_LIMIT_MS = 600000,
     STEPS_IN_LIMIT = 10,
     LENIENCE = 10,
     PAUSE_MS = 500, /* a turn of the agent's loop takes this long only if it was stopped */
@@ -24,10 +25,11 @@ void el_hangs_note_step(el_hangs *hangs, int64_t generation, uint64_t now_ms)
     hangs->step_ms = now_ms;
 }
 
-uint64_t el_hangs_limit_ms(const el_hangs *hangs, double timeout_s)
+uint64_t el_hangs_limit_ms(const el_hangs *hangs, double timeout_s, bool is_script)
 {
     if (timeout_s > 0) return (uint64_t)(timeout_s * 1000);
     uint64_t least_ms = hangs->long_step_ms > 0 ? SHORTEST_LIMIT_MS : LENIENCE * SHORTEST_LIMIT_MS;
+    if (is_script) least_ms = EL_MAX(least_ms, SCRIPT_LIMIT_MS);
     return EL_MAX(least_ms, STEPS_IN_LIMIT * hangs->long_step_ms);
 }
 
@@ -86,14 +88,24 @@ static void judge(el_agent *agent, el_worker *worker, uint64_t limit_ms)
     el_crew_announce_loss(agent, worker->hang);
 }
 
+static void excuse(const el_agent *agent, el_worker *worker)
+{
+    if (agent->hangs.was_paused || worker->busy_ms != 0) worker->active_ms = agent->now_ms;
+    if (worker->busy_ms == 0 || agent->now_ms - worker->busy_ms < SCRIPT_LIMIT_MS) return;
+    worker->busy_ms = agent->now_ms;
+    el_log("worker %d has been busy with work of its own for another %d minutes; the group waits",
+           (int)worker->pid, SCRIPT_LIMIT_MS / 60000);
+}
+
 void el_hangs_service(el_agent *agent)
 {
     agent->hangs.was_paused = agent->now_ms - agent->hangs.serviced_ms > PAUSE_MS;
     agent->hangs.serviced_ms = agent->now_ms;
     if (agent->self.relaunch.plain) return;
-    for (int64_t i = 0; agent->hangs.was_paused && i < agent->options->worker_count; i++)
-        agent->slots[i].worker.active_ms = agent->now_ms;
-    uint64_t limit_ms = el_hangs_limit_ms(&agent->hangs, agent->options->hang_timeout_s);
+    for (int64_t i = 0; i < agent->options->worker_count; i++)
+        excuse(agent, &agent->slots[i].worker);
+    uint64_t limit_ms = el_hangs_limit_ms(&agent->hangs, agent->options->hang_timeout_s,
+                                          agent->options->script.program.path);
     report_stall(agent, limit_ms);
     for (int64_t i = 0; i < agent->options->worker_count; i++)
         if (el_worker_ready(&agent->slots[i].worker))

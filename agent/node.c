@@ -101,13 +101,24 @@ static bool is_gathering(el_agent *agent)
     return agent->now_ms < agent->gathered_ms;
 }
 
+/* Only nodes with equal settings are seated together, so this one goes by the group's numerics. */
+static bool borrow_numerics(el_agent *agent)
+{
+    const el_node *authority = el_seating_authority(el_rendezvous_view(agent->rendezvous));
+    if (!authority || authority->instance == agent->self.instance) return false;
+    json_t *theirs = json_object_get(authority->settings, EL_NUMERICS_SETTING);
+    json_t *ours = json_object_get(agent->self.settings, EL_NUMERICS_SETTING);
+    return theirs && ours && !json_equal(ours, theirs) &&
+           json_object_set(agent->self.settings, EL_NUMERICS_SETTING, theirs) == 0;
+}
+
 void el_node_update(el_agent *agent, const char *news)
 {
     el_node *self = &agent->self;
     if (self->relaunch.plain) return;
     size_t count = 0;
     bool holds_state = false;
-    bool changed = news != NULL;
+    bool changed = (agent->options->allow_unlike && borrow_numerics(agent)) || news != NULL;
     int64_t slots =
         is_gathering(agent) || !el_folder_is_claimed(agent) ? 0 : agent->options->worker_count;
     for (int64_t i = 0; i < slots; i++) {
@@ -192,12 +203,11 @@ static void refuse(el_agent *agent, const el_action *action)
                      other->name);
         el_json_differences(err.message, sizeof err.message, agent->self.settings, other->settings,
                             "there");
-        if (el_json_integer(agent->self.settings, EL_SECRET_SETTING) !=
-            el_json_integer(other->settings, EL_SECRET_SETTING))
-            el_append(err.message, sizeof err.message,
-                      "\nGive every node the same --secret-file or " EL_SECRET_VARIABLE
-                      ", or none. Nodes that do not "
-                      "share their work folder need one, and checkpoint.replicas too.");
+        el_crew_advise(&err, agent->self.settings, other->settings);
+        if (agent->self.relaunch.plain && !agent->options->job_id_given)
+            el_append(
+                err.message, sizeof err.message,
+                "\nGive each run its own --job-id; within one, arguments may differ by node.");
     }
     el_agent_fail(agent, &err);
 }

@@ -88,7 +88,9 @@ static void list_start_options(el_option out[START_OPTIONS], el_agent_options *o
         {"dry-run", NULL,
          "print the resolved job, the model and the memory that a worker needs, and exit",
          .flag = &o->dry_run},
-        {"fresh", NULL, "move the work folder's earlier run aside, unless it is still running",
+        {"fresh", NULL,
+         "start over, and move the work folder's earlier run aside; not while that is running, and "
+         "not again at a restart",
          .flag = &o->fresh},
         {"accept-changes", NULL, "resume although training settings differ from the checkpoint's",
          .flag = &o->start.accept_changes},
@@ -126,6 +128,10 @@ static el_status parse(el_agent_options *o, given *g, int argc, char **argv, boo
          .text = &g->secret_file},
         {"device", "auto|cpu|cuda", "where to compute (default auto: GPUs if there are any)",
          .text = &o->device},
+        {"allow-unlike", NULL,
+         "join nodes with another device, instruction set or library version, and so give up the "
+         "same bits",
+         .flag = &o->allow_unlike},
         {"threads", "N",
          "per CPU worker; never changes the result (default: its share of the cores); for a "
          "script, OMP_NUM_THREADS",
@@ -142,17 +148,19 @@ static el_status parse(el_agent_options *o, given *g, int argc, char **argv, boo
          .real = &o->heartbeat_timeout_s, .min = 0.5, .max = 86400},
         {"hang-timeout", "S",
          "replace a worker that makes no progress for this long (default: 10 long steps, and at "
-         "least 60); ten times as long if it has no state yet, or all are stuck; a plain program "
-         "is "
-         "restarted once no worker has printed for this long (default: never)",
+         "least 60, or 600 for a script); ten times as long if it has no state yet, or all are "
+         "stuck; a plain program is restarted once no worker has printed for this long (default: "
+         "never)",
          .real = &o->hang_timeout_s, .min = 1, .max = year_s},
         {"join-timeout", "S", "wait this long below MIN, then exit 75; 0 is for ever (default 600)",
          .real = &o->join_timeout_s, .max = year_s},
-        {"grace", "S", "time to finish the step and save after a signal (default 25)",
+        {"grace", "S",
+         "time to finish the step and save after a signal (default 25, or more once saves are seen "
+         "to need it)",
          .real = &o->grace_s, .max = year_s},
         {"max-restarts", "N",
          "failures in a row of one worker, with no step between; of a plain program, failures on "
-         "this node without 10 healthy minutes (default 3)",
+         "this node without 10 healthy minutes (default 3, but 0 for a plain program on one node)",
          .integer = &o->max_restarts, .max = 1e9, .torchrun = true},
     };
     el_option all[EL_COUNT(options) + START_OPTIONS + EL_ETCD_ACCESS_OPTIONS + EL_TORCHRUN_OPTIONS];
@@ -267,6 +275,13 @@ static const char *find_in_place_option(const el_agent_options *o, const given *
     return o->fresh ? "--fresh" : NULL;
 }
 
+/* As under torchrun, each launch for one node runs its script, even where they share an etcd. */
+static bool is_a_job_of_its_own(const el_agent_options *o)
+{
+    return o->etcd && o->nodes.max == 1 && !o->job_id_given && !o->script.work_dir_given &&
+           !o->script.in_place_option && !el_workdir_has_checkpoint(o->work_dir.text);
+}
+
 static el_status check_script(el_agent_options *o, const given *g, el_error *err)
 {
     const char *unfit = g->sets.count > 0 ? "--set" : NULL;
@@ -280,6 +295,8 @@ static el_status check_script(el_agent_options *o, const given *g, el_error *err
     if (o->fresh && source) EL_TRY(el_workdir_check_outside(o->work_dir.text, source, err));
     o->script.in_place_option = find_in_place_option(o, g);
     o->script.work_dir_given = g->work_dir != NULL;
+    if (is_a_job_of_its_own(o))
+        el_format(o->job_id, sizeof o->job_id, "%" PRIx64, el_token_create());
     return el_program_check(&o->script.program, err);
 }
 
@@ -305,6 +322,7 @@ static el_status choose_names(el_agent_options *o, const given *g, el_error *err
     EL_TRY(check_name("--job-id", g->job_id, err));
     EL_TRY(check_name("--rdzv-id", g->torchrun.rdzv_id, err));
     EL_TRY(check_name("--node-id", o->node_id, err));
+    o->job_id_given = g->job_id || g->torchrun.rdzv_id;
     if (g->job_id) el_copy(o->job_id, sizeof o->job_id, g->job_id);
     return g->work_dir ? el_path_format(&o->work_dir, err, "%s", g->work_dir)
                        : el_workdir_default(&o->work_dir, o->job_path, err);
@@ -321,6 +339,28 @@ static uint64_t hash_command(const el_agent_options *o, const given *g)
     return el_random_named(hash, source ? source : "");
 }
 
+static void fill_in_defaults(el_agent_options *o)
+{
+    o->join_timeout_given = o->join_timeout_s >= 0;
+    if (!o->join_timeout_given) o->join_timeout_s = 600;
+    o->grace_given = o->grace_s >= 0;
+    if (!o->grace_given) o->grace_s = 25;
+    if (o->heartbeat_timeout_s == 0) o->heartbeat_timeout_s = 3;
+    o->plain_max_restarts = o->max_restarts;
+    if (o->max_restarts >= 0) return;
+    o->max_restarts = 3;
+    /* A script for one node was not written to be restarted, and would overwrite its output. */
+    o->plain_max_restarts = o->nodes.max == 1 ? 0 : o->max_restarts;
+}
+
+/* Workers need it too, to resume a GPU's checkpoint on a CPU. */
+static el_status pass_on_allow_unlike(const el_agent_options *o, el_error *err)
+{
+    const char *name = "ELASTIC_ALLOW_UNLIKE";
+    if ((o->allow_unlike ? setenv(name, "1", 1) : unsetenv(name)) == 0) return EL_OK;
+    return el_fail_errno(err, EL_IO, "cannot set %s", name);
+}
+
 el_status el_agent_options_parse(el_agent_options *out, int argc, char **argv, bool *answered,
                                  el_error *err)
 {
@@ -328,7 +368,7 @@ el_status el_agent_options_parse(el_agent_options *out, int argc, char **argv, b
                               .nodes = {1, 1},
                               .join_timeout_s = -1,
                               .grace_s = -1,
-                              .max_restarts = 3,
+                              .max_restarts = -1,
                               .start.epochs_done = -1};
     given g = {0};
     EL_TRY(parse(out, &g, argc, argv, answered, err));
@@ -337,10 +377,8 @@ el_status el_agent_options_parse(el_agent_options *out, int argc, char **argv, b
     EL_TRY(choose_names(out, &g, err));
     out->command_hash = hash_command(out, &g);
     EL_TRY(el_torchrun_apply(&g.torchrun, out, err));
-    out->join_timeout_given = out->join_timeout_s >= 0;
-    if (!out->join_timeout_given) out->join_timeout_s = 600;
-    if (out->grace_s < 0) out->grace_s = 25;
-    if (out->heartbeat_timeout_s == 0) out->heartbeat_timeout_s = 3;
+    fill_in_defaults(out);
+    EL_TRY(pass_on_allow_unlike(out, err));
     if (!*out->job_id) EL_TRY(default_job_id(out, err));
     el_format(out->start.epochs_done_text, sizeof out->start.epochs_done_text, "%" PRId64,
               out->start.epochs_done);
@@ -352,8 +390,9 @@ el_status el_agent_options_parse(el_agent_options *out, int argc, char **argv, b
 
 void el_agent_options_settle(el_agent_options *o, const json_t *report)
 {
-    /* Workers do not choose again, or one whose GPU has failed would come back on the CPU. */
-    if (report) o->device = el_same(el_json_text(report, "device"), "cuda") ? "cuda" : "cpu";
+    /* Workers do not choose again, or one whose GPU has vanished would come back on the CPU. On a
+     * CPU they must still know whether anybody asked for it. */
+    if (el_same(el_json_text(report, "device"), "cuda")) o->device = "cuda";
     int64_t gpus = el_json_integer(report, "gpus");
     if (o->worker_count == 0) o->worker_count = EL_MIN(EL_MAX(gpus, 1), EL_WORKER_LIMIT);
     int64_t sharers = o->evaluate ? 1 : o->worker_count;

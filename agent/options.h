@@ -46,6 +46,7 @@ typedef struct {
     const char *job_path; /* or the script's */
     el_path work_dir;
     char job_id[EL_NAME_BYTES];
+    bool job_id_given;
     const char *node_id; /* NULL: the host name and a slot */
     int64_t place;       /* --node-rank plus 1, or 0 */
     const char *etcd;    /* NULL: the private one */
@@ -62,8 +63,10 @@ typedef struct {
     double join_timeout_s;
     bool join_timeout_given;
     double grace_s;
+    bool grace_given;
     double parting_s; /* for a farewell in etcd; 0 for the usual time */
-    int64_t max_restarts;
+    int64_t max_restarts, plain_max_restarts;
+    bool allow_unlike;
     int signals[EL_SIGNAL_LIMIT + 1]; /* those that make this node leave, and SIGCHLD */
     size_t signal_count;
     bool has_secret; /* otherwise it is in the work folder */

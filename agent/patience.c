@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "agent/agent.h"
+#include "common/json.h"
 #include "common/log.h"
 #include "common/text.h"
 #include "rendezvous/seating.h"
@@ -35,7 +36,7 @@ static void remark_on_being_spare(el_agent *agent, const el_view *view)
     int64_t max = agent->options->nodes.max;
     const el_node *authority = el_seating_authority(view);
     bool spare = !agent->seated && agent->self.worker_count > 0 && authority &&
-                 json_equal(authority->settings, agent->self.settings) &&
+                 el_json_agree(authority->settings, agent->self.settings) &&
                  (int64_t)el_generation_nodes(&view->generation) >= max &&
                  (int64_t)el_seating_ready_nodes(view) > max;
     if (spare && !agent->patience.spare) el_journal_spare(&agent->journal, &view->generation);

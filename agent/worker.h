@@ -24,6 +24,7 @@ typedef struct {
     bool done;           /* it has left the group or finished, and is about to exit */
     bool finished;       /* the latter, and it holds the result */
     uint64_t active_ms;  /* when it last made progress */
+    uint64_t busy_ms;    /* when its own long work began or was last logged; 0 outside that */
     bool spared;         /* it is past its limit, and that has been said */
     uint64_t lenient_ms; /* when there was last a reason to spare it */
     char hang[96];       /* set once it has been killed for making none; completes "it ..." */

@@ -76,7 +76,7 @@ static void become_child(const el_spawn_options *options, const image *words, pi
     if (options->passed_fd > 0 &&
         (dup2(options->passed_fd, EL_PASSED_FD) < 0 || fcntl(EL_PASSED_FD, F_SETFD, 0) != 0))
         return;
-    if (!redirect("/dev/null", O_RDONLY, STDIN_FILENO)) return;
+    if (!options->keeps_input && !redirect("/dev/null", O_RDONLY, STDIN_FILENO)) return;
     for (int fd = STDOUT_FILENO; fd <= STDERR_FILENO; fd++) {
         const char *path = options->stream_paths[fd - STDOUT_FILENO];
         if (!path) path = options->output_path;

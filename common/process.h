@@ -19,11 +19,12 @@ typedef struct {
     const char *output_path;     /* standard output and error are appended here */
     const char *stream_paths[2]; /* or each of them here */
     int passed_fd;               /* becomes EL_PASSED_FD in the child */
+    bool keeps_input;            /* otherwise its standard input is empty */
     bool outlives_us;            /* otherwise the kernel kills the child when we die */
 } el_spawn_options;
 
 /* The child leads a new session, so it gets no signals from our terminal. It starts with default
- * signal handling and no standard input. Call this from the main thread. */
+ * signal handling. Call this from the main thread. */
 el_status el_spawn(const el_spawn_options *options, pid_t *out, el_error *err);
 
 /* Makes this process into that program instead, with `argv`, `arguments`, `program` and

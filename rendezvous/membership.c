@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "common/json.h"
 #include "common/text.h"
 #include "rendezvous/blame.h"
 #include "rendezvous/seating.h"
@@ -39,7 +40,8 @@ const el_node *el_membership_own_key(const el_view *view, const el_node *self)
 static const el_node *objector(const el_view *view, const el_node *self)
 {
     const el_node *authority = el_seating_authority(view);
-    bool objects = authority && self->settings && !json_equal(authority->settings, self->settings);
+    bool objects =
+        authority && self->settings && !el_json_agree(authority->settings, self->settings);
     return objects ? authority : NULL;
 }
 
@@ -130,15 +132,17 @@ static const el_verdict *verdict_on(const el_facts *facts, const el_node *node)
 }
 
 /* An ending from before we came is an earlier run's. A node that has no worker ready yet may have
- * come to train further than the run that just finished; its worker will ask the manifest. */
+ * come to train further than the run that just finished; its worker will ask the manifest. So will
+ * one with other settings, if the job ends before it has been refused. */
 static bool notice_ending(el_membership *m, const el_facts *facts)
 {
     const el_ending *ending = &facts->view->ending;
     bool is_new = m->started && ending->token != 0 && ending->token != m->known_ending;
     m->started = true;
+    if (el_seating_authority(facts->view)) m->differs = objector(facts->view, facts->self);
     m->known_ending = ending->token;
     if (!is_new || m->ended) return false;
-    m->ended = ending->failed || facts->self->settings;
+    m->ended = ending->failed || (facts->self->settings && !m->differs);
     return m->ended;
 }
 

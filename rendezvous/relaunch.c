@@ -16,6 +16,15 @@ static const el_node *holder_of(const el_view *view, const el_seat *seat)
     return node && node->worker_count > 0 && node->workers[0].worker == seat->worker ? node : NULL;
 }
 
+bool el_relaunch_runs(const el_view *view, el_token command)
+{
+    for (size_t rank = 0; rank < view->generation.world; rank++) {
+        const el_node *node = holder_of(view, &view->generation.seats[rank]);
+        if (node && node->relaunch.command == command) return true;
+    }
+    return false;
+}
+
 el_relaunch_survey el_relaunch_look(const el_view *view)
 {
     const el_generation *generation = &view->generation;

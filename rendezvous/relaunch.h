@@ -31,4 +31,7 @@ bool el_relaunch_has_failed(const el_view *view, int64_t generation);
 /* Whether this node's failure was the first of its generation. Ask once all have cleared. */
 bool el_relaunch_is_to_blame(const el_view *view, const el_node *self);
 
+/* Whether a member of the generation has that command. */
+bool el_relaunch_runs(const el_view *view, el_token command);
+
 #endif

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/json.h"
 #include "common/sort.h"
 #include "common/text.h"
 #include "rendezvous/blame.h"
@@ -33,7 +34,8 @@ const el_node *el_seating_authority(const el_view *view)
 
 static bool is_ready(const el_node *node, const el_node *authority)
 {
-    return authority && node->worker_count > 0 && json_equal(node->settings, authority->settings);
+    return authority && node->worker_count > 0 &&
+           el_json_agree(node->settings, authority->settings);
 }
 
 /* A generation's workers, sorted, so that planning stays quick for thousands of them. */

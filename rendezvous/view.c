@@ -20,15 +20,16 @@ static json_t *complaints_to_json(const el_node *node)
 static json_t *relaunch_to_json(const el_relaunch *r)
 {
     if (!r->plain) return json_null();
-    return json_pack("{s:I, s:i, s:I, s:I, s:I, s:b}", "cleared", (json_int_t)r->cleared,
-                     "store_port", r->store_port, "finished", (json_int_t)r->finished, "failed",
-                     (json_int_t)r->failure.generation, "failed_us", (json_int_t)r->failure.time_us,
-                     "killed", r->failure.killed);
+    return json_pack("{s:I, s:I, s:i, s:I, s:I, s:I, s:b}", "command", (json_int_t)r->command,
+                     "cleared", (json_int_t)r->cleared, "store_port", r->store_port, "finished",
+                     (json_int_t)r->finished, "failed", (json_int_t)r->failure.generation,
+                     "failed_us", (json_int_t)r->failure.time_us, "killed", r->failure.killed);
 }
 
 static el_relaunch relaunch_from_json(const json_t *value)
 {
     return (el_relaunch){.plain = json_is_object(value),
+                         .command = el_json_integer(value, "command"),
                          .cleared = el_json_integer(value, "cleared"),
                          .store_port = (uint16_t)el_json_integer(value, "store_port"),
                          .finished = el_json_integer(value, "finished"),

@@ -36,6 +36,7 @@ typedef struct {
 /* What a node says of workers that are restarted for each generation; see relaunch.h. */
 typedef struct {
     bool plain;        /* its workers are of that kind, and it has seats whether or not they run */
+    el_token command;  /* a hash of its program and arguments */
     el_token cleared;  /* the generation for which its earlier workers have gone */
     int store_port;    /* for that generation, if this node has rank 0 */
     el_token finished; /* the generation in which all its workers exited with 0 */

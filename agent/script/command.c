@@ -100,7 +100,7 @@ static el_status set_for_node(el_command_line *line, const el_agent_options *o, 
     set(line, "LOCAL_RANK=%zu", script->virtual_local_rank ? 0 : local_rank);
     set(line, "LOCAL_WORLD_SIZE=%" PRId64, o->worker_count);
     set(line, "ROLE_NAME=%s", script->role ? script->role : "default");
-    set(line, "TORCHELASTIC_MAX_RESTARTS=%" PRId64, o->max_restarts);
+    set(line, "TORCHELASTIC_MAX_RESTARTS=%" PRId64, o->plain_max_restarts);
     set(line, "TORCHELASTIC_RUN_ID=%s", script->run_id);
     set(line, "TORCHELASTIC_SIGNALS_TO_HANDLE=%s",
         signals ? signals : "SIGTERM,SIGINT,SIGHUP,SIGQUIT");
@@ -156,8 +156,10 @@ el_status el_command_line_init(el_command_line *line, const el_agent_options *op
     EL_TRY(set_for_node(line, options, local_rank, err));
     if (placing) set_for_generation(line, placing, local_rank);
     set(line, "TORCHELASTIC_ERROR_FILE=%s", error_file);
-    line->spawn = (el_spawn_options){
-        .argv = &line->argv, .arguments = line->arguments, .variables = &line->variables};
+    line->spawn = (el_spawn_options){.argv = &line->argv,
+                                     .arguments = line->arguments,
+                                     .variables = &line->variables,
+                                     .keeps_input = options->nodes.max == 1};
     return line->out_of_memory ? el_fail_nomem(err, "starting a worker") : EL_OK;
 }
 

@@ -100,7 +100,7 @@ void el_failure_adopt(el_agent *agent, const el_view *view)
 el_status el_failure_judge(el_agent *agent, const el_view *view, el_error *err)
 {
     el_script *script = &agent->script;
-    int64_t allowed = agent->options->max_restarts;
+    int64_t allowed = agent->options->plain_max_restarts;
     if (!*script->attempt.failure) return EL_OK;
     if (script->attempt.excused || !el_relaunch_is_to_blame(view, &agent->self)) {
         el_log(

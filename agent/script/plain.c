@@ -1,9 +1,11 @@
 #include <inttypes.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "agent/agent.h"
 #include "agent/sweep.h"
+#include "common/arguments.h"
 #include "common/clock.h"
 #include "common/json.h"
 #include "common/log.h"
@@ -20,6 +22,27 @@ enum {
     FINISHED_PATIENCE_MS = 5000, /* for etcd, once our own workers have finished */
 };
 
+static el_status describe_command(json_t *out, const el_program *program, el_argv_kind kind,
+                                  el_error *err)
+{
+    if (json_object_set_new(out, "program", el_json_string(el_path_name(program->path))) != 0)
+        return el_fail_nomem(err, "listing the settings");
+    return el_argv_describe(out, (const char *const *)program->arguments, NULL, kind, err);
+}
+
+static el_status hash_command(const el_program *program, el_token *out, el_error *err)
+{
+    json_t *command = json_object();
+    el_status status = describe_command(command, program, EL_ARGV_PLAIN, err);
+    char *text = status == EL_OK ? json_dumps(command, JSON_SORT_KEYS) : NULL;
+    json_decref(command);
+    EL_TRY(status);
+    if (!text) return el_fail_nomem(err, "listing the settings");
+    *out = (el_token)(el_random_named(0, text) >> 11);
+    free(text);
+    return EL_OK;
+}
+
 el_status el_plain_enter(el_agent *agent, el_error *err)
 {
     const el_agent_options *options = agent->options;
@@ -27,8 +50,18 @@ el_status el_plain_enter(el_agent *agent, el_error *err)
     self->relaunch.plain = true;
     self->settings = el_crew_settings(agent, options->has_secret ? &options->secret : NULL);
     const char *role = options->script.role ? options->script.role : "default";
-    if (json_object_set_new(self->settings, "--role", el_json_string(role)) == 0) return EL_OK;
-    return el_fail_nomem(err, "listing the settings");
+    if (json_object_set_new(self->settings, "--role", el_json_string(role)) != 0)
+        return el_fail_nomem(err, "listing the settings");
+    EL_TRY(hash_command(&options->script.program, &self->relaunch.command, err));
+    /* A job's name says that its nodes belong together. Without one, only their arguments do; and
+     * paths may differ, as the program may yet turn out to run in place. */
+    if (options->job_id_given) return EL_OK;
+    return describe_command(self->settings, &options->script.program, EL_ARGV_IN_PLACE, err);
+}
+
+bool el_plain_has_run(const el_agent *agent)
+{
+    return agent->script.attempt.generation.token != 0 || agent->script.runs_elsewhere;
 }
 
 /* They stand for places and not for processes, so ranks outlast a worker's failure. */
@@ -64,6 +97,7 @@ bool el_plain_is_stopping(const el_agent *agent, pid_t pid)
 void el_plain_adopt(el_agent *agent, const el_view *view)
 {
     agent->script.attempt.remark_ms = agent->now_ms + REMARK_MS;
+    agent->script.runs_elsewhere = el_relaunch_runs(view, agent->self.relaunch.command);
     el_failure_adopt(agent, view);
     el_plain_stop(agent, SIGTERM);
 }

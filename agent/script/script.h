@@ -38,6 +38,7 @@ typedef struct {
     el_logs logs;
     const char *in_place_because; /* if it was never started as a plain one */
     el_attempt attempt;
+    bool runs_elsewhere;        /* a member of the last generation has this node's command */
     int64_t failures, restarts; /* that were this node's fault: in a row, and in all */
 } el_script;
 
@@ -56,6 +57,8 @@ void el_script_deinit(el_agent *agent);
 
 /* plain.c */
 el_status el_plain_enter(el_agent *agent, el_error *err);
+/* Whether this node's command has been run, here or by a member for which this one was a spare. */
+bool el_plain_has_run(const el_agent *agent);
 /* Acts on the view, once any new generation has been adopted. */
 el_status el_plain_service(el_agent *agent, const el_view *view, el_error *err);
 void el_plain_adopt(el_agent *agent, const el_view *view);

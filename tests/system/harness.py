@@ -35,6 +35,7 @@ on_both_devices = pytest.mark.parametrize(
 
 def environment(**extra):
     kept = {key for key in os.environ if not key.startswith("ELASTIC_")} | {"ELASTIC_MODULE_PATH"}
+    kept -= {"INVOCATION_ID", "KUBERNETES_SERVICE_HOST", "SLURM_RESTART_COUNT"}  # signs of a restart
     clean = {key: value for key, value in os.environ.items() if key in kept}
     return clean | {key: str(value) for key, value in extra.items()}
 
@@ -43,6 +44,7 @@ def run(program, *arguments, expect=0, cwd=None, timeout=PATIENCE_S, **variables
     command = [BIN / program, *map(str, arguments)]
     result = subprocess.run(
         command,
+        stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
         cwd=cwd,
@@ -142,7 +144,7 @@ class Node:
         self.events = EventLog(work / f"events/{name}.jsonl")
         with log.open("w") as output:
             self.process = subprocess.Popen(
-                command, stdout=output, stderr=output, env=environment(**variables)
+                command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=environment(**variables)
             )
 
     @property
@@ -227,6 +229,9 @@ class Cluster:
         name = name or f"n{len(self.nodes)}"
         options = ["--work-dir", self.work, "--node-id", name, *map(str, options)]
         command = [*prefix, self.programs / "elastic-agent", *self.words(options)]
+        return self.run(command, name, **variables)
+
+    def run(self, command, name="unnamed", /, **variables):
         log = self.folder / f"agent-{len(self.nodes)}.log"
         variables = (
             {"NCCL_HOSTID": name, "ELASTIC_FAULT_DIR": self.folder} | self.variables | variables

@@ -195,9 +195,17 @@ def test_a_joiner_with_other_settings_is_told_the_difference(toy):
     assert len(member.events("generation")) == 1
 
 
-def test_other_numerics_may_join_and_are_recorded(toy):
+def test_other_numerics_join_only_if_allowed_and_are_recorded(toy):
     (member,) = toy.start_group(1, "--nodes", "1:2")
-    toy.start("--nodes", "1:2", TOY_NUMERICS="another kind").wait_training(2)
+    unlike = toy.start("--nodes", "1:2", TOY_NUMERICS="another kind")
+    unlike.wait_exit(2)
+    assert 'numerics: "another kind" here' in unlike.output
+    assert "--allow-unlike" in unlike.output
+    assert len(member.events("generation")) == 1
+    allowed = toy.start("--nodes", "1:2", "--allow-unlike", TOY_NUMERICS="another kind")
+    allowed.wait_training(2)
+    allowed.kill_worker()
+    allowed.wait_until(lambda: len(allowed.events("restored")) == 2, "its new worker")
     member.wait_event("mixed_numerics")
     assert "replayed" in member.output
 

@@ -1,0 +1,141 @@
+"""Nothing takes a job back to step 0, or sets a stopped one going, unless somebody asks."""
+
+import shutil
+import signal
+import stat
+
+import pytest
+from harness import Etcd, checkpoints, run
+
+REQUEUED = {"SLURM_JOB_ID": 7, "SLURM_RESTART_COUNT": 1}
+SUPERVISORS = [REQUEUED, {"INVOCATION_ID": "1f"}, {"KUBERNETES_SERVICE_HOST": "127.0.0.1"}]
+
+
+def train_a_little(toy, *options, until=signal.SIGTERM, **variables):
+    """Returns the first step and the last."""
+    node = toy.start(*options, **variables)
+    node.wait_event("step")
+    node.signal(until)
+    node.wait_exit(75)
+    return node.events("step")[0]["step"], node.step
+
+
+def refusal(toy, *options, **variables):
+    node = toy.start(*options, **variables)
+    node.wait_exit(2)
+    assert not node.events("step")
+    return node.output
+
+
+@pytest.fixture
+def where(etcd):
+    etcd.start_empty()
+    return "--etcd", etcd.url, "--job-id", "job"
+
+
+@pytest.mark.parametrize("restart", SUPERVISORS, ids=["slurm", "systemd", "kubernetes"])
+def test_a_restarted_fresh_goes_on_with_its_own_run(toy, where, restart):
+    first_start = {**restart, "SLURM_RESTART_COUNT": 0}
+    _, last = train_a_little(toy, *where, "--fresh", **first_start)
+    assert train_a_little(toy, *where, "--fresh", **restart)[0] == last + 1
+    assert not (toy.work / "earlier").exists()
+
+
+def test_a_supervised_fresh_leaves_other_runs_alone(toy, where):
+    train_a_little(toy, *where)
+    for restart in SUPERVISORS:
+        assert "may be a restart" in refusal(toy, *where, "--fresh", **restart)
+    assert not (toy.work / "earlier").exists()
+    assert train_a_little(toy, *where, "--fresh", SLURM_JOB_ID=8, INVOCATION_ID="1f")[0] == 1
+
+
+def test_fresh_after_a_preemption_is_refused_but_not_after_ctrl_c(toy, where):
+    train_a_little(toy, *where, "--fresh", until=signal.SIGINT)
+    assert train_a_little(toy, *where, "--fresh")[0] == 1
+    assert "was cut off" in refusal(toy, *where, "--fresh")
+    (toy.work / ".locks/fresh").unlink()
+    assert train_a_little(toy, *where, "--fresh")[0] == 1
+    assert len(list((toy.work / "earlier").iterdir())) == 2
+
+
+def test_a_requeued_trainer_without_an_agent_does_not_start_over(tmp_path, job):
+    words = (job, "--work-dir", tmp_path, "--fresh", "--set", "data.train_limit=66")
+    run("elastic-train", *words, SLURM_JOB_ID=7)
+    assert "already finished" in run("elastic-train", *words, **REQUEUED).stderr
+    assert "may be a restart" in run("elastic-train", *words, expect=2, INVOCATION_ID="1f").stderr
+    assert not (tmp_path / "earlier").exists()
+
+
+@pytest.mark.slow
+def test_fresh_moves_nothing_beside_a_live_node_whose_lock_it_cannot_see(toy, where):
+    toy.configure(epochs=1_000_000, every_steps=10, micro_seconds=0.02)
+    (member,) = toy.start_group(1, *where, "--nodes", "1:2")
+    member.wait_event("checkpoint")
+    (toy.work / ".locks/live").rename(toy.work / ".locks/live-on-another-machine")
+    late = toy.start(*where, "--nodes", "1:2", "--fresh")
+    late.wait_training(2)
+    assert "--fresh moves nothing" in late.output
+    assert not (toy.work / "earlier").exists()
+
+
+def test_an_empty_disk_is_refused_while_etcd_remembers_a_checkpoint(toy, where, tmp_path):
+    _, last = train_a_little(toy, *where)
+    unmounted = toy.work.rename(tmp_path / "unmounted")
+    assert f"step {last}" in refusal(toy, *where)
+    assert "may be a restart" in refusal(toy, *where, "--fresh", **REQUEUED)
+    shutil.rmtree(toy.work)
+    unmounted.rename(toy.work)
+    assert train_a_little(toy, *where)[0] == last + 1
+    shutil.rmtree(toy.work)
+    assert train_a_little(toy, *where, "--fresh")[0] == 1
+
+
+def test_a_stop_outlasts_etcd(toy, etcd, where):
+    (node,) = toy.start_group(1, *where)
+    run("elastic-ctl", "stop", *where)
+    node.wait_exit(3)
+    saved = checkpoints(toy.work)
+    etcd.kill()
+    etcd.start_empty()
+    toy.start(*where).wait_exit(3)
+    assert checkpoints(toy.work) == saved
+    assert "may run again" in run("elastic-ctl", "resume", *where).stdout
+    assert train_a_little(toy, *where)[0] == node.step + 1
+    etcd.kill()
+    etcd.start_empty()
+    train_a_little(toy, *where)
+
+
+def test_two_etcds_cannot_share_a_work_folder(toy, where, tmp_path):
+    toy.configure(epochs=1_000_000, micro_seconds=0.02)
+    (member,) = toy.start_group(1, *where, "--nodes", "1:2")
+    (tmp_path / "twin").mkdir()
+    twin = Etcd(tmp_path / "twin")
+    twin.start_empty()
+    try:
+        options = ("--etcd", twin.url, "--job-id", "job", "--nodes", "1:2")
+        assert "is in use by job job" in refusal(toy, *options)
+    finally:
+        twin.kill()
+    member.wait_training(1)
+
+
+@pytest.mark.slow
+def test_a_stale_lock_is_waited_for(toy, etcd, where):
+    """As after Slurm's requeue: a new etcd at the old address, and a machine that has frozen."""
+    (frozen,) = toy.start_group(1, *where)
+    frozen.signal_all(signal.SIGSTOP)
+    etcd.kill()
+    etcd.start_empty()
+    node = toy.start(*where)
+    node.wait_output("waiting for the work folder")
+    assert not node.worker_pids
+    frozen.kill()
+    node.wait_training(1)
+
+
+def test_a_new_work_folder_is_private_and_a_given_one_keeps_its_mode(toy):
+    made = toy.reference(1)
+    assert stat.S_IMODE(made.stat().st_mode) == 0o700
+    made.chmod(0o750)
+    assert stat.S_IMODE(toy.reference(1).stat().st_mode) == 0o750
