@@ -123,7 +123,7 @@ static bool is_log(const char *path)
 
 static bool is_curve(const char *path)
 {
-    return el_same(el_path_name(path), EL_CURVE_NAME);
+    return el_starts_with(el_path_name(path), EL_CURVE_NAME);
 }
 
 /* step-<step>-<token>, behind a hidden prefix while it is being written or removed. */

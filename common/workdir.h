@@ -15,7 +15,7 @@
     "time,step,epoch,batch,world,batch_time_s,loss,top1,top5,lr,samples_per_s,"                    \
     "gpu_utilization,memory_allocated,memory_reserved\n"
 #define EL_LOG_HEADING "# Elastic Train; times are UTC\n"
-/* Its file in tensorboard/. */
+/* How the name of its file in tensorboard/ begins. */
 #define EL_CURVE_NAME "events.out.tfevents.elastic-train"
 
 /* "runs/" and the name of the job file or script, less ".json" or ".py". */

@@ -35,7 +35,11 @@ on_both_devices = pytest.mark.parametrize(
 
 def environment(**extra):
     kept = {key for key in os.environ if not key.startswith("ELASTIC_")} | {"ELASTIC_MODULE_PATH"}
-    kept -= {"INVOCATION_ID", "KUBERNETES_SERVICE_HOST", "SLURM_RESTART_COUNT"}  # signs of a restart
+    kept -= {
+        "INVOCATION_ID",
+        "KUBERNETES_SERVICE_HOST",
+        "SLURM_RESTART_COUNT",
+    }  # signs of a restart
     clean = {key: value for key, value in os.environ.items() if key in kept}
     return clean | {key: str(value) for key, value in extra.items()}
 
@@ -144,7 +148,11 @@ class Node:
         self.events = EventLog(work / f"events/{name}.jsonl")
         with log.open("w") as output:
             self.process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=environment(**variables)
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                env=environment(**variables),
             )
 
     @property

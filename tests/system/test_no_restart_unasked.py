@@ -139,3 +139,23 @@ def test_a_new_work_folder_is_private_and_a_given_one_keeps_its_mode(toy):
     assert stat.S_IMODE(made.stat().st_mode) == 0o700
     made.chmod(0o750)
     assert stat.S_IMODE(toy.reference(1).stat().st_mode) == 0o750
+
+
+def test_a_save_that_outlasts_the_grace_time_is_pointed_out(toy):
+    toy.configure(epochs=1_000_000, every_steps=10)
+    (node,) = toy.start_group(1, "--grace", 0)
+    node.wait_output("Steps are lost at a preemption unless --grace")
+
+
+def test_a_work_folder_on_a_containers_own_layer_is_pointed_out(toy, tmp_path):
+    layers = [tmp_path / name for name in ("lower", "upper", "scratch", "root")]
+    for layer in layers:
+        layer.mkdir()
+    mount = 'mount -t overlay -o "lowerdir=$1,upperdir=$2,workdir=$3" none "$4" && shift 4'
+    unshare = ["unshare", "--map-root-user", "--pid", "--kill-child", "--mount-proc"]
+    container = [*unshare, "sh", "-c", f'{mount} && exec "$@"', "sh", *layers]
+    toy.configure(epochs=1)
+    toy.work = tmp_path / "root/work"
+    on_layer = toy.start(prefix=container)
+    on_layer.wait_exit()
+    assert "is on no volume" in on_layer.output

@@ -1,2 +1,3 @@
+unit_test(grace el_agent)
 unit_test(hangs el_agent)
 unit_test(tally el_monitor)

@@ -1,5 +1,6 @@
 #include "support.h"
 
+#include <errno.h>
 #include <glob.h>
 #include <unistd.h>
 
@@ -7,6 +8,30 @@
 
 static const el_workdir_user agent = {"job", "first", 1};
 static const el_workdir_user lone_trainer = {0};
+
+/* As on a mount of an object store. */
+static enum { LACKS_NOTHING, LACKS_LOCKS, LACKS_FOLDER_RENAMES } file_system;
+
+/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+int __real_flock(int fd, int operation);
+int __wrap_flock(int fd, int operation);
+int __real_rename(const char *from, const char *to);
+int __wrap_rename(const char *from, const char *to);
+
+int __wrap_flock(int fd, int operation)
+{
+    if (file_system != LACKS_LOCKS) return __real_flock(fd, operation);
+    errno = ENOSYS;
+    return -1;
+}
+
+int __wrap_rename(const char *from, const char *to)
+{
+    if (file_system != LACKS_FOLDER_RENAMES || !el_is_folder(from)) return __real_rename(from, to);
+    errno = EOPNOTSUPP;
+    return -1;
+}
+/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 
 static int claim(const char *work_dir, const el_workdir_user *user, bool fresh)
 {
@@ -103,6 +128,16 @@ static void a_file_is_no_work_folder(void **folder)
     assert_refused(file.text, &agent, "as the work folder");
 }
 
+static void a_file_system_that_cannot_keep_checkpoints_is_refused(void **folder)
+{
+    file_system = LACKS_LOCKS;
+    assert_refused(*folder, &agent, "has no flock");
+    file_system = LACKS_FOLDER_RENAMES;
+    assert_refused(*folder, &agent, "renames no folders");
+    file_system = LACKS_NOTHING;
+    close(claim(*folder, &agent, false));
+}
+
 static void fresh_leaves_the_users_own_files(void **folder)
 {
     el_error err;
@@ -135,6 +170,7 @@ int main(void)
         folder_test(a_folder_is_free_once_its_last_user_has_gone),
         folder_test(fresh_moves_an_ended_run_aside_but_not_a_live_one),
         folder_test(a_file_is_no_work_folder),
+        folder_test(a_file_system_that_cannot_keep_checkpoints_is_refused),
         folder_test(fresh_leaves_the_users_own_files),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

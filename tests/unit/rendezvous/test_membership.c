@@ -236,6 +236,18 @@ static void an_earlier_runs_ending_is_ignored(void **state)
     expect(s, B, EL_ACT_NONE);
 }
 
+static void the_end_of_a_job_with_other_settings_is_not_ours(void **state)
+{
+    scene *s = *state;
+    form(s, 1);
+    actor_change_settings(&s->actors[B]);
+    expect(s, B, EL_ACT_ADOPT);
+    expect(s, B, EL_ACT_PUBLISH);
+    store_put(&s->store, EL_KEY_END, el_ending_to_json(&(el_ending){.token = 5}));
+    expect(s, B, EL_ACT_NONE);
+    expect(s, A, EL_ACT_END);
+}
+
 static void a_node_that_is_still_loading_ends_only_with_a_failure(void **state)
 {
     scene *s = *state;
@@ -291,6 +303,7 @@ int main(void)
         scene_test(numbers_keep_rising_when_etcd_is_emptied),
         scene_test(each_node_watches_the_next_three_round_the_circle),
         scene_test(an_earlier_runs_ending_is_ignored),
+        scene_test(the_end_of_a_job_with_other_settings_is_not_ours),
         scene_test(a_node_that_is_still_loading_ends_only_with_a_failure),
         scene_test(the_end_is_recorded_before_the_farewell),
         scene_test(a_farewell_leaves_a_namesakes_key_alone),
