@@ -9,12 +9,17 @@
 #include <stdlib.h>
 #include <sys/socket.h>
 
+#include "common/clock.h"
 #include "common/files.h"
 #include "common/net.h"
 
 /* One AES-GCM key is good for about 2^24 records (RFC 8446, 5.5), which a ring can send in minutes,
  * and OpenSSL does not count them. */
 enum { RECORD_BYTES = SSL3_RT_MAX_PLAIN_LENGTH, RECORDS_PER_KEY = 1 << 16 };
+
+/* A record is checked only when it is whole, so one whose length was raised on the way would be
+ * waited for without end. No sender pauses within a record. */
+enum { RECORD_PATIENCE_MS = 60000 };
 
 /* A pre-shared key is tied to one hash, and these are the suites with SHA-256. */
 static const char suites[] = "TLS_AES_128_GCM_SHA256:TLS_CHACHA20_POLY1305_SHA256";
@@ -26,9 +31,10 @@ struct el_tls {
     SSL_SESSION *key;
     BIO_METHOD *socket_method;
     int fd;
-    int socket_error; /* the errno that ended the connection, or 0 */
-    bool more;        /* another record follows at once, and may share a packet with this one */
-    size_t records;   /* sent under the present key */
+    int socket_error;  /* the errno that ended the connection, or 0 */
+    bool more;         /* another record follows at once, and may share a packet with this one */
+    size_t records;    /* sent under the present key */
+    uint64_t heard_ms; /* when the socket last gave bytes */
 };
 
 /* OpenSSL's own socket BIO writes with write(), which raises SIGPIPE. */
@@ -54,6 +60,8 @@ static int read_socket(BIO *bio, char *bytes, int count)
         tls->socket_error = errno;
     else if (got == 0)
         BIO_set_retry_read(bio);
+    else
+        tls->heard_ms = el_now_ms();
     return got > 0 ? (int)got : -1;
 }
 
@@ -183,6 +191,11 @@ bool el_connection_send(el_connection *connection, const void *bytes, size_t cou
     return true;
 }
 
+static bool is_stuck(const el_tls *tls)
+{
+    return SSL_has_pending(tls->ssl) && el_now_ms() - tls->heard_ms > RECORD_PATIENCE_MS;
+}
+
 bool el_connection_receive(el_connection *connection, void *bytes, size_t count, size_t *done)
 {
     el_tls *tls = connection->tls;
@@ -191,7 +204,10 @@ bool el_connection_receive(el_connection *connection, void *bytes, size_t count,
     while (*done < count) {
         size_t got;
         int result = SSL_read_ex(tls->ssl, (char *)bytes + *done, count - *done, &got);
-        if (result != 1) return is_blocked(tls, result);
+        if (result != 1) {
+            if (!is_blocked(tls, result)) return false;
+            return is_stuck(tls) ? lose(ETIMEDOUT) : true;
+        }
         *done += got;
     }
     return true;

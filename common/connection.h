@@ -21,7 +21,8 @@ typedef struct {
 } el_connection;
 
 /* All of these return false if the connection is lost, which must then be closed. errno is as for
- * el_send_some, or EBADMSG if either end has refused what arrived: it was altered on the way. */
+ * el_send_some, or EBADMSG if either end has refused what arrived: it was altered on the way. A
+ * receive gives ETIMEDOUT once a record has stayed incomplete for a minute. */
 
 /* Turns to TLS with this pre-shared key. The other end must do so at the same byte. */
 bool el_connection_start_tls(el_connection *connection, bool calling,

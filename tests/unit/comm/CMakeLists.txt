@@ -10,7 +10,7 @@ add_test(NAME comm_tls_cycles COMMAND test_comm tcp cycles 20 --encrypt)
 set_tests_properties(comm_tcp comm_tcp_cycles comm_tls comm_tls_cycles PROPERTIES TIMEOUT 300)
 
 unit_test(connection el_common PkgConfig::OPENSSL)
-target_link_options(test_connection PRIVATE LINKER:--wrap=el_is_loopback)
+target_link_options(test_connection PRIVATE LINKER:--wrap=el_is_loopback,--wrap=el_now_ms)
 
 gpu_test(comm_mixed test_comm mixed)
 foreach(implementation staged nccl)

@@ -39,6 +39,14 @@ bool pose_as_loopback(int fd)
     return looks_local[fd];
 }
 
+static uint64_t now_ms;
+
+uint64_t read_test_clock(void) __asm__("__wrap_el_now_ms");
+uint64_t read_test_clock(void)
+{
+    return now_ms;
+}
+
 static void open_ends(end ends[ENDS], bool caller_local, bool callee_local)
 {
     for (size_t i = 0; i < ENDS; i++) {
@@ -283,6 +291,28 @@ static void a_flipped_byte_is_never_delivered(void **unused)
     }
 }
 
+static void an_overlong_record_is_given_up_but_an_idle_connection_is_not(void **unused)
+{
+    (void)unused;
+    end ends[ENDS];
+    connect_hosts(ends);
+    char heard;
+    size_t got = 0;
+    el_connection *in = &ends[CALLEE].handshake.connection;
+    now_ms += 3600000;
+    assert_true(el_connection_receive(in, &heard, 1, &got));
+    ends[CALLER].flip_at = ends[CALLER].taken + 3;
+    say(&ends[CALLER], text, sizeof text);
+    carry(&ends[CALLER], &ends[CALLEE]);
+    assert_true(el_connection_receive(in, &heard, 1, &got));
+    now_ms += 60000;
+    assert_true(el_connection_receive(in, &heard, 1, &got));
+    assert_int_equal(got, 0);
+    now_ms++;
+    expect_loss(&ends[CALLEE], ETIMEDOUT);
+    close_ends(ends);
+}
+
 static void a_record_is_good_once_and_in_one_direction_of_one_connection(void **unused)
 {
     (void)unused;
@@ -434,6 +464,7 @@ int main(void)
         cmocka_unit_test(a_recorded_connection_cannot_be_played_again),
         cmocka_unit_test(a_certificate_does_not_stand_in_for_the_key),
         cmocka_unit_test(a_flipped_byte_is_never_delivered),
+        cmocka_unit_test(an_overlong_record_is_given_up_but_an_idle_connection_is_not),
         cmocka_unit_test(a_record_is_good_once_and_in_one_direction_of_one_connection),
         cmocka_unit_test(a_connection_that_is_cut_short_is_lost),
         cmocka_unit_test(sending_to_a_peer_that_has_gone_raises_no_signal),
