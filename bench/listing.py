@@ -31,13 +31,14 @@ def write_folder(root):
         image.unlink()
 
 
-def measure(job):
+def measure(*command):
     """The seconds and the peak resident megabytes of a whole process."""
     start = time.monotonic()
-    command = [BIN / "elastic-train", job, "--check", "--device", "cpu"]
-    _, status, usage = os.wait4(os.posix_spawn(command[0], command, os.environ), 0)
+    quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
+    pid = os.posix_spawn(command[0], command, os.environ, file_actions=quiet)
+    _, status, usage = os.wait4(pid, 0)
     if status != 0:
-        sys.exit("elastic-train failed")
+        sys.exit(f"{command[0]} failed")
     return time.monotonic() - start, usage.ru_maxrss * 1024 / 1e6
 
 
@@ -49,13 +50,21 @@ def main():
         data = {"path": ".", "train_transforms": resize, "test_transforms": resize}
         job = root / "job.json"
         job.write_text(json.dumps({"model": {"name": "convnet"}, "data": data}))
-        seconds, megabytes = zip(*(measure(job) for _ in range(RUNS)), strict=True)
-    median = statistics.median(seconds)
+        commands = {
+            "the listing": [BIN / "elastic-train", job, "--check", "--device", "cpu"],
+            "with every file's size": [BIN.parent / "tests/samples", job, "train", "0"],
+        }
+        runs = {name: [measure(*words) for _ in range(RUNS)] for name, words in commands.items()}
     print(f"{CLASSES * sum(FILES.values()):,} files; load average {os.getloadavg()[0]:.1f}")
-    print(f"{median:.2f} s (median of {RUNS}; {min(seconds):.2f} to {max(seconds):.2f})")
-    print(f"{max(megabytes):.0f} MB at the peak")
-    if median > LIMIT_S or max(megabytes) > LIMIT_MB:
-        sys.exit(f"that is beyond {LIMIT_S} s or {LIMIT_MB} MB")
+    for name, measured in runs.items():
+        seconds, megabytes = zip(*measured, strict=True)
+        median = statistics.median(seconds)
+        print(
+            f"{name}: {median:.2f} s (median of {RUNS}; {min(seconds):.2f} to {max(seconds):.2f})"
+        )
+        print(f"{max(megabytes):.0f} MB at the peak")
+        if median > LIMIT_S or max(megabytes) > LIMIT_MB:
+            sys.exit(f"that is beyond {LIMIT_S} s or {LIMIT_MB} MB")
 
 
 main()

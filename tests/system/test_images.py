@@ -118,18 +118,27 @@ def test_bad_images_are_named_once_and_passed_over_alike_at_any_size(tmp_path, j
         node.wait_exit()
     assert_each_is_named_once("".join(node.output for node in nodes))
     assert exported(cluster.work) == exported(alone)
+    scores = [
+        [(event["top1"], event["loss"], event["left_out"]) for event in events("evaluation")]
+        for events in (local_events(alone), nodes[0].events)
+    ]
+    assert scores[0] == scores[1]
 
 
-def test_an_evaluation_needs_no_training_folder(tmp_path, job):
+def test_an_evaluation_goes_by_the_checkpoints_class_names(tmp_path, job):
     train = ["elastic-train", job, "--work-dir", tmp_path / "work"]
     run(*train)
     shutil.rmtree(tmp_path / "images/train")
     assert 'there is no folder "train"' in run(*train, expect=2).stderr
     assert "top1 100.00%" in run(*train, "--evaluate").stdout
     shutil.rmtree(tmp_path / "images/val/blue")
-    assert "do not fit" in run(*train, "--evaluate", expect=2).stderr
-    forced = run(*train, "--evaluate", "--set", "model.classes=3").stderr
-    assert "has 2 classes and the model has 3" in forced
+    assert "top1 100.00%" in run(*train, "--evaluate").stdout
+    run("elastic-ckpt", "export", tmp_path / "work", tmp_path / "export.pt")
+    export = ["--evaluate", "--load", tmp_path / "export.pt"]
+    assert "top1 100.00%" in run(*train, *export).stdout
+    (tmp_path / "images/val/green").rename(tmp_path / "images/val/lime")
+    for options in (["--evaluate"], ["--evaluate", "--best"], export):
+        assert '"lime", which the checkpoint lacks' in run(*train, *options, expect=2).stderr
 
 
 def test_the_limit_on_bad_images_is_for_the_whole_job(tmp_path, job, cluster):

@@ -130,7 +130,7 @@ def test_a_probe_without_its_encoder_is_warned_of(tmp_path):
 
 def test_the_best_score_does_not_outlast_its_test_set(tmp_path):
     job, work = EXAMPLES / "own-network.json", tmp_path / "work"
-    settings = shorten("own-network", tmp_path) | {"optimizer.lr": 0}
+    settings = shorten("own-network", tmp_path) | {"optimizer.lr": 0, "schedule.epochs": 3}
     train(job, work, settings)
     assert "in epoch 1" in train(job, work, settings | {"epochs": 2}).stderr
     changed = settings | {"epochs": 3, "data.test_limit": 1}

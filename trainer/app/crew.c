@@ -6,15 +6,17 @@
 #include "trainer/app/pool.h"
 #include "trainer/model/executor.h"
 
-static const elastic_sum test_sums[EL_SCORE_COUNT] = {
-    [EL_SCORE_LOSS] = {"loss", 1, ELASTIC_MEAN},
-    [EL_SCORE_TOP1] = {"top1", 1, ELASTIC_TOTAL},
-    [EL_SCORE_TOP5] = {"top5", 1, ELASTIC_TOTAL},
+static const elastic_sum test_sums[EL_TEST_SUMS] = {
+    [EL_SCORE_LOSS] = {"loss", 1, ELASTIC_METRIC_MEAN},
+    [EL_SCORE_TOP1] = {"top1", 1, ELASTIC_METRIC_TOTAL},
+    [EL_SCORE_TOP5] = {"top5", 1, ELASTIC_METRIC_TOTAL},
+    [EL_SUM_LEFT_OUT] = {"left_out", 1, ELASTIC_METRIC_TOTAL},
 };
 
 /* What one thread works with. */
 typedef struct {
     el_executor *executor;
+    float *sums; /* EL_TEST_SUMS, in back-end memory */
     elastic_job *job;
     elastic_micro micro;
 } station;
@@ -34,6 +36,7 @@ static el_status equip_station(const el_crew *crew, station *self, el_error *err
 {
     const el_recipe *recipe = crew->recipe;
     EL_TRY(el_executor_create(crew->model, &recipe->executor, &self->executor, err));
+    EL_TRY(el_backend_allocate_floats(crew->model->backend, EL_TEST_SUMS, &self->sums, err));
     for (size_t i = 0; i < EL_COUNT(recipe->train_sizes); i++)
         if (recipe->train_sizes[i] > 0)
             EL_TRY(el_executor_prepare(self->executor, recipe->train_sizes[i], true, err));
@@ -63,7 +66,7 @@ static el_status equip(el_crew *crew, el_error *err)
     for (size_t i = 0; i < graph->yield_count; i++)
         crew->train_sums[i] =
             (elastic_sum){graph->yields[i]->name, graph->yields[i]->count, ELASTIC_MEAN};
-    memcpy(crew->train_sums + graph->yield_count, test_sums, sizeof test_sums);
+    memcpy(crew->train_sums + graph->yield_count, test_sums, EL_SCORE_COUNT * sizeof *test_sums);
     bool on_gpu = crew->model->backend->memory == EL_CUDA_MEMORY;
     el_feed_config feeding = el_crew_feeding(crew->recipe, crew->station_count, on_gpu);
     EL_TRY(el_feed_create(&feeding, &crew->feed, err));
@@ -94,8 +97,10 @@ void el_crew_destroy(el_crew *crew)
 {
     if (!crew) return;
     el_pool_destroy(crew->pool);
+    el_backend *backend = crew->model->backend;
     for (size_t i = 0; i < crew->station_count; i++) {
         el_executor_destroy(crew->stations[i].executor);
+        backend->ops->release(backend, crew->stations[i].sums);
     }
     el_feed_destroy(crew->feed);
     free(crew->train_sums);
@@ -126,11 +131,31 @@ static el_status train(const el_crew *crew, station *self, const el_batch *batch
     return EL_OK;
 }
 
-static el_status evaluate(station *self, const el_batch *batch, el_error *err)
+/* libelastic weighs a mean by all of the micro-batch's samples, so the loss must be over those. */
+static el_status evaluate_part(const el_crew *crew, station *self, const el_batch *batch,
+                               el_error *err)
 {
+    const el_backend_ops *device = crew->model->backend->ops;
+    float sums[EL_TEST_SUMS] = {[EL_SUM_LEFT_OUT] = (float)(self->micro.samples - batch->samples)};
+    if (batch->samples > 0) {
+        EL_TRY(el_executor_evaluate(self->executor, batch, err));
+        EL_TRY(device->download(crew->model->lane, sums, el_executor_scores(self->executor),
+                                EL_SCORE_COUNT * sizeof *sums, err));
+    }
+    sums[EL_SCORE_LOSS] *= (float)batch->samples / (float)self->micro.samples;
+    EL_TRY(device->upload(crew->model->lane, self->sums, sums, sizeof sums, err));
+    for (size_t sum = 0; sum < EL_TEST_SUMS; sum++)
+        add(self, sum, self->sums + sum);
+    return EL_OK;
+}
+
+static el_status evaluate(const el_crew *crew, station *self, const el_batch *batch, el_error *err)
+{
+    if (batch->samples < self->micro.samples) return evaluate_part(crew, self, batch, err);
     EL_TRY(el_executor_evaluate(self->executor, batch, err));
     for (size_t score = 0; score < EL_SCORE_COUNT; score++)
         add(self, score, el_executor_scores(self->executor) + score);
+    add(self, EL_SUM_LEFT_OUT, NULL);
     return EL_OK;
 }
 
@@ -139,11 +164,10 @@ static el_status work(void *user, size_t thread, el_error *err)
     el_crew *crew = user;
     station *self = &crew->stations[thread];
     while (elastic_take(self->job, &self->micro)) {
-        el_batch batch = {.samples = self->micro.samples, .seed = self->micro.seed};
-        EL_TRY(el_feed_take(crew->feed, thread, self->job, crew->split, &self->micro, &batch.images,
-                            &batch.labels, err));
+        el_batch batch;
+        EL_TRY(el_feed_take(crew->feed, thread, self->job, crew->split, &self->micro, &batch, err));
         EL_TRY(crew->split == EL_TRAIN_SET ? train(crew, self, &batch, err)
-                                           : evaluate(self, &batch, err));
+                                           : evaluate(crew, self, &batch, err));
     }
     return EL_OK;
 }

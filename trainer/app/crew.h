@@ -10,6 +10,10 @@
 #include "trainer/app/recipe.h"
 #include "trainer/model/model.h"
 
+/* An evaluation's sums are the scores, in which the samples that were left out count as zeros, and
+ * then the number of those. */
+enum { EL_SUM_LEFT_OUT = EL_SCORE_COUNT, EL_TEST_SUMS };
+
 typedef struct el_crew el_crew;
 
 /* How a crew of this many threads is fed. */

@@ -216,9 +216,26 @@ static slot *hold(el_feed *feed, const elastic_job *job, el_split split, const e
     return self;
 }
 
+/* Deals with the samples that failed, and closes the gaps of those that are left out. */
+static el_status complete(const el_feed *feed, slot *self, el_batch *out, el_error *err)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < self->micro.samples; i++) {
+        float *image = self->images + i * feed->values;
+        if (self->failed[i])
+            EL_TRY(el_dataset_sample(feed->config.dataset, sample_of(self, i), image,
+                                     &self->labels[i], err));
+        if (self->labels[i] == EL_LEFT_OUT) continue;
+        if (kept < i)
+            memcpy(self->images + kept * feed->values, image, feed->values * sizeof *image);
+        self->labels[kept++] = self->labels[i];
+    }
+    *out = (el_batch){kept, self->images, self->labels, self->micro.seed};
+    return EL_OK;
+}
+
 el_status el_feed_take(el_feed *feed, size_t consumer, const elastic_job *job, el_split split,
-                       const elastic_micro *micro, const float **images, const int32_t **labels,
-                       el_error *err)
+                       const elastic_micro *micro, el_batch *out, el_error *err)
 {
     EL_ASSERT(consumer < feed->config.consumers && micro->samples <= feed->config.sample_limit);
     pthread_mutex_lock(&feed->lock);
@@ -232,14 +249,7 @@ el_status el_feed_take(el_feed *feed, size_t consumer, const elastic_job *job, e
     while (self->fillers > 0)
         pthread_cond_wait(&feed->piece_done, &feed->lock);
     pthread_mutex_unlock(&feed->lock);
-
-    for (size_t i = 0; i < micro->samples; i++)
-        if (self->failed[i])
-            EL_TRY(el_dataset_sample(feed->config.dataset, sample_of(self, i),
-                                     self->images + i * feed->values, &self->labels[i], err));
-    *images = self->images;
-    *labels = self->labels;
-    return EL_OK;
+    return complete(feed, self, out, err);
 }
 
 static el_status equip(el_feed *feed, el_error *err)

@@ -5,6 +5,7 @@
 
 #include "elastic.h"
 #include "trainer/data/dataset.h"
+#include "trainer/model/executor.h"
 
 typedef struct el_feed el_feed;
 
@@ -23,9 +24,9 @@ el_status el_feed_create(const el_feed_config *config, el_feed **out, el_error *
 void el_feed_destroy(el_feed *feed);
 
 /* For a micro-batch that `consumer` has just taken; consumers may call it at the same time. The
- * images are [samples][channels][height][width], and both last until that consumer's next call. */
+ * batch lasts until that consumer's next call. It lacks the test set's bad images, and so may be
+ * empty. */
 el_status el_feed_take(el_feed *feed, size_t consumer, const elastic_job *job, el_split split,
-                       const elastic_micro *micro, const float **images, const int32_t **labels,
-                       el_error *err);
+                       const elastic_micro *micro, el_batch *out, el_error *err);
 
 #endif

@@ -11,18 +11,25 @@ static el_status compute(const el_loop *loop, el_split split, bool *committed, e
     return el_from_library(elastic_commit(loop->job, committed, &cause), &cause, err);
 }
 
-/* The committed scores, which are the sums from `first` on. They lie side by side, and like all
- * results in the back end's memory. */
-static el_status read_scores(const el_loop *loop, const elastic_task *task, size_t first,
-                             el_outcome *out, el_error *err)
+/* The committed scores, which are the task's last sums. They lie side by side, and like all results
+ * in the back end's memory. */
+static el_status read_scores(const el_loop *loop, const elastic_task *task, el_outcome *out,
+                             el_error *err)
 {
     const el_model *model = loop->model;
-    float scores[EL_SCORE_COUNT];
-    EL_TRY(model->backend->ops->download(model->lane, scores, elastic_result(loop->job, first),
-                                         sizeof scores, err));
-    *out = (el_outcome){.loss = scores[EL_SCORE_LOSS],
-                        .top1 = 100.0 * scores[EL_SCORE_TOP1] / (double)task->samples,
-                        .top5 = 100.0 * scores[EL_SCORE_TOP5] / (double)task->samples};
+    bool training = task->kind == ELASTIC_TRAIN;
+    float sums[EL_TEST_SUMS] = {0};
+    EL_TRY(model->backend->ops->download(
+        model->lane, sums, elastic_result(loop->job, training ? model->graph->yield_count : 0),
+        (training ? EL_SCORE_COUNT : EL_TEST_SUMS) * sizeof *sums, err));
+    double scored = (double)task->samples - sums[EL_SUM_LEFT_OUT];
+    if (!(scored >= 1))
+        return el_fail(err, EL_INVALID, "%s: every test image is bad",
+                       loop->recipe->job.data.path.text);
+    *out = (el_outcome){.samples = (uint64_t)scored,
+                        .loss = sums[EL_SCORE_LOSS] * ((double)task->samples / scored),
+                        .top1 = 100.0 * sums[EL_SCORE_TOP1] / scored,
+                        .top5 = 100.0 * sums[EL_SCORE_TOP5] / scored};
     return EL_OK;
 }
 
@@ -45,7 +52,7 @@ static el_status train(const el_loop *loop, const elastic_task *task, el_error *
 
     /* Reading waits for the device, so it comes before the update is queued. */
     el_outcome outcome;
-    EL_TRY(read_scores(loop, task, loop->recipe->graph->yield_count, &outcome, err));
+    EL_TRY(read_scores(loop, task, &outcome, err));
     const el_job *job = &loop->recipe->job;
     outcome.rate = el_schedule_rate(job, task->epoch, task->step_in_epoch, task->steps_per_epoch);
     EL_TRY(el_optimizer_step(loop->optimizer, elastic_result(loop->job, 0), outcome.rate, err));
@@ -64,10 +71,12 @@ static el_status evaluate(const el_loop *loop, const elastic_task *task, el_erro
     if (!committed) return EL_OK;
 
     el_outcome outcome;
-    EL_TRY(read_scores(loop, task, 0, &outcome, err));
-    const elastic_metric metrics[] = {
-        {"top1", outcome.top1}, {"top5", outcome.top5}, {"loss", outcome.loss}};
-    EL_TRY(report(loop, metrics, EL_COUNT(metrics), err));
+    EL_TRY(read_scores(loop, task, &outcome, err));
+    const elastic_metric metrics[] = {{"top1", outcome.top1},
+                                      {"top5", outcome.top5},
+                                      {"loss", outcome.loss},
+                                      {"left_out", (double)(task->samples - outcome.samples)}};
+    EL_TRY(report(loop, metrics, EL_COUNT(metrics) - (outcome.samples == task->samples), err));
     return el_reporter_evaluation(loop->reporter, task, &outcome, err);
 }
 

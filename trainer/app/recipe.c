@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "trainer/app/trained_classes.h"
 #include "trainer/job/network.h"
 
 static el_status check_batch(const el_recipe *recipe, el_error *err)
@@ -30,6 +31,7 @@ static el_status plan_training(el_recipe *recipe, el_error *err)
         return el_fail(err, EL_INVALID, "there is nothing to train: %s",
                        recipe->graph->tensor_count > 0 ? "model.freeze covers every layer"
                                                        : "no layer has weights");
+    EL_TRY(el_dataset_check_classes(recipe->dataset, err));
     EL_TRY(check_batch(recipe, err));
     size_t samples = recipe->data->samples[EL_TRAIN_SET];
     size_t step = EL_MIN(job->batch.global, samples);
@@ -70,13 +72,25 @@ static el_status plan(el_recipe *recipe, bool trains, el_error *err)
     return trains ? plan_training(recipe, err) : EL_OK;
 }
 
+static el_status set_up_evaluation(el_recipe *recipe, const el_arguments *arguments, el_error *err)
+{
+    bool is_ours;
+    EL_TRY(
+        el_trained_classes_read(arguments, &recipe->job, &recipe->trained_classes, &is_ours, err));
+    recipe->job.data.test_only = true;
+    recipe->job.data.trained_classes =
+        is_ours || recipe->trained_classes.count > 0 ? &recipe->trained_classes : NULL;
+    return EL_OK;
+}
+
 el_status el_recipe_init(el_recipe *recipe, const el_arguments *arguments, el_error *err)
 {
     *recipe = (el_recipe){0};
     EL_TRY(el_job_load(&recipe->job, arguments->job_path, arguments->job_copy,
                        &arguments->overrides, err));
-    recipe->job.data.test_only = arguments->evaluate;
-    if (!arguments->evaluate)
+    if (arguments->evaluate)
+        EL_TRY(set_up_evaluation(recipe, arguments, err));
+    else
         EL_TRY(el_path_join(&recipe->job.data.bad_image_notes, arguments->work_dir.text,
                             "bad-images", err));
     EL_TRY(el_dataset_open(&recipe->job.data, &recipe->dataset, err));
@@ -89,5 +103,6 @@ void el_recipe_deinit(el_recipe *recipe)
 {
     el_graph_destroy(recipe->graph);
     el_dataset_close(recipe->dataset);
+    el_name_list_deinit(&recipe->trained_classes);
     el_job_deinit(&recipe->job);
 }

@@ -9,6 +9,7 @@
 
 typedef struct {
     el_job job;
+    el_name_list trained_classes; /* for --evaluate */
     el_dataset *dataset;
     const el_dataset_info *data;
     el_graph *graph;

@@ -220,7 +220,9 @@ el_status el_reporter_evaluation(el_reporter *reporter, const elastic_task *task
     if (task->local_rank != 0) return EL_OK;
     char score[160];
     el_format(score, sizeof score, "top1 %.2f%%  top5 %.2f%%  loss %.4f  samples %" PRIu64,
-              outcome->top1, outcome->top5, outcome->loss, task->samples);
+              outcome->top1, outcome->top5, outcome->loss, outcome->samples);
+    if (outcome->samples < task->samples)
+        el_append(score, sizeof score, " (%" PRIu64 " left out)", task->samples - outcome->samples);
     if (reporter->config.evaluate_only) {
         if (puts(score) >= 0 && fflush(stdout) == 0) return EL_OK;
         return el_fail_errno(err, EL_IO, "cannot write the score to standard output");

@@ -19,6 +19,7 @@ typedef struct {
 
 /* Of a committed task, over all ranks. */
 typedef struct {
+    uint64_t samples; /* that were scored, which bad test images are not */
     double loss;
     double top1, top5; /* percent */
     double rate;       /* of a training step */

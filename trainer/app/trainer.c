@@ -89,6 +89,9 @@ static elastic_config configure(const trainer *self)
         .evaluate_only = arguments->evaluate,
         .cuda_device = self->backend->gpu,
         .cuda_stream = self->backend->stream,
+        .class_names = self->recipe.data->class_names,
+        .class_count = self->recipe.data->class_name_count,
+        .fell_back_to_cpu = arguments->device == EL_DEVICE_AUTO && !self->device.cuda,
     };
     el_start_configure(arguments, &self->recipe, &config);
     el_crew_declare_sums(self->crew, &config);

@@ -104,12 +104,22 @@ static el_status visit(cifar_state *self, size_t split, size_t number, uint8_t *
     return err->status;
 }
 
+static bool has_two_classes(const el_cifar_file *files, size_t samples)
+{
+    for (const el_cifar_file *file = files; samples > 0; file++) {
+        size_t count = EL_MIN(file->count, samples);
+        if (el_labels_vary(file->labels, count, files->labels[0])) return true;
+        samples -= count;
+    }
+    return false;
+}
+
 static el_status open_store(el_store *store, el_error *err)
 {
     cifar_state *self = store->state = calloc(1, sizeof *self);
     if (!self) return el_fail_nomem(err, "opening the data");
     EL_TRY(choose_edition(self, store->config->path.text, err));
-    for (size_t split = 0; split < EL_SPLITS; split++) {
+    for (size_t split = 0; split < el_store_splits(store); split++) {
         size_t count = 0;
         for (size_t i = 0; self->edition->files[split][i]; i++) {
             EL_TRY(visit(self, split, i, NULL, 0, err));
@@ -117,16 +127,18 @@ static el_status open_store(el_store *store, el_error *err)
         }
         store->samples[split] = el_store_limited(store, (el_split)split, count);
     }
+    store->has_two_classes =
+        has_two_classes(self->files[EL_TRAIN_SET], store->samples[EL_TRAIN_SET]);
     store->classes = self->edition->kind.classes;
     store->shape = (el_image_shape){EL_RGB, EL_CIFAR_SIDE, EL_CIFAR_SIDE};
     store->memory_bytes = el_resident_bytes(store);
     return EL_OK;
 }
 
-static el_status load(el_store *store, uint64_t *digest, el_error *err)
+static el_status load(el_store *store, el_error *err)
 {
     cifar_state *self = store->state;
-    for (size_t split = 0; split < EL_SPLITS; split++) {
+    for (size_t split = 0; split < el_store_splits(store); split++) {
         size_t samples = store->samples[split];
         uint8_t *pixels = self->resident.pixels[split] = malloc(samples * EL_CIFAR_IMAGE_BYTES);
         uint8_t *labels = self->resident.labels[split] = malloc(samples);
@@ -138,7 +150,7 @@ static el_status load(el_store *store, uint64_t *digest, el_error *err)
             done += count;
         }
     }
-    *digest = el_resident_digest(store);
+    store->digest = el_resident_digest(store);
     return EL_OK;
 }
 

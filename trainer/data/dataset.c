@@ -33,12 +33,14 @@ static el_status choose_format(el_dataset *dataset, el_error *err)
     if (access(path, X_OK) != 0) return el_fail_errno(err, EL_INVALID, "data.path: %s", path);
 
     const char *name = config->format;
-    if (*config->parts[EL_TRAIN_SET].text || *config->parts[EL_TEST_SET].text) {
+    if (*config->parts[EL_TRAIN_SET].text || *config->parts[EL_TEST_SET].text ||
+        *config->labels[EL_TRAIN_SET].text || *config->labels[EL_TEST_SET].text) {
         if (name && !el_same(name, el_folder_store.name))
-            return el_fail(err, EL_INVALID,
-                           "data.train_dir and data.test_dir are for image folders, but "
-                           "data.format is \"%s\"",
-                           name);
+            return el_fail(
+                err, EL_INVALID,
+                "data.train_dir, data.test_dir and labels files are for image folders, but "
+                "data.format is \"%s\"",
+                name);
         name = el_folder_store.name;
     }
     for (size_t i = 0; i < EL_COUNT(formats); i++) {
@@ -48,7 +50,8 @@ static el_status choose_format(el_dataset *dataset, el_error *err)
     }
     return el_fail(err, EL_INVALID,
                    "data.path: %s holds no IDX files, no CIFAR files and no folders of images; if "
-                   "it holds an archive, unpack that",
+                   "it holds an archive, unpack that, and if it holds images, name a file of their "
+                   "paths and classes as data.train_labels",
                    path);
 }
 
@@ -104,6 +107,8 @@ static el_status inspect(el_dataset *dataset, el_error *err)
         .format = dataset->ops->name,
         .samples = {store->samples[EL_TRAIN_SET], store->samples[EL_TEST_SET]},
         .classes = EL_MAX(config->classes, store->classes),
+        .class_names = store->class_names,
+        .class_name_count = store->class_names ? store->classes : 0,
         .decodes = store->shape.height == 0,
         .memory_bytes = store->memory_bytes,
     };
@@ -138,11 +143,31 @@ const el_dataset_info *el_dataset_describe(const el_dataset *dataset)
     return &dataset->info;
 }
 
+el_status el_dataset_check_classes(const el_dataset *dataset, el_error *err)
+{
+    const el_data_config *config = dataset->config;
+    const el_store *store = &dataset->store;
+    uint64_t limit = config->limit[EL_TRAIN_SET];
+    /* To learn a single sample by heart is a common check of a model. */
+    if (store->has_two_classes || (limit == 1 && store->classes > 1)) return EL_OK;
+    if (store->class_names && store->classes == 1)
+        return el_fail(err, EL_INVALID,
+                       "the training set in %s has only one class, \"%.200s\"; let data.path or "
+                       "data.train_dir name the folder that holds a folder for each class, or name "
+                       "a file of paths and classes as data.train_labels",
+                       config->path.text, store->class_names[0]);
+    return el_fail(err, EL_INVALID, "the training samples in %s are all of one class%s",
+                   config->path.text,
+                   limit == store->samples[EL_TRAIN_SET] ? "; raise data.train_limit" : "");
+}
+
 el_status el_dataset_load(el_dataset *dataset, el_error *err)
 {
     el_dataset_info *info = &dataset->info;
     EL_ASSERT(!dataset->ledger);
-    EL_TRY(dataset->ops->load(&dataset->store, &info->digest, err));
+    EL_TRY(dataset->ops->load(&dataset->store, err));
+    info->digest = dataset->store.digest;
+    info->fingerprint = dataset->store.fingerprint;
     return el_ledger_create(dataset->config->bad_image_notes.text, info->digest,
                             info->samples[EL_TRAIN_SET] + info->samples[EL_TEST_SET],
                             &dataset->ledger, err);
@@ -244,8 +269,11 @@ el_status el_dataset_sample(const el_dataset *dataset, el_sample sample, float *
         el_status status = insist(dataset, sample, image, label, err);
         if (status != EL_DAMAGED) return status;
         EL_TRY(pass_over(dataset, sample, image, err));
+        if (sample.split == EL_TEST_SET) {
+            *label = EL_LEFT_OUT;
+            return EL_OK;
+        }
         sample.index = (sample.index + 1) % samples;
     }
-    return el_fail(err, EL_INVALID, "%s: every %s image is bad", dataset->config->path.text,
-                   sample.split == EL_TRAIN_SET ? "training" : "test");
+    return el_fail(err, EL_INVALID, "%s: every training image is bad", dataset->config->path.text);
 }

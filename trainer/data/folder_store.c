@@ -1,27 +1,21 @@
-/* An image folder: a folder for each class, whose files are read and decoded whenever needed. */
+/* An image folder: a file for each image, which is read and decoded whenever needed. */
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <xxhash.h>
 
-#include "common/fault_point.h"
 #include "common/log.h"
+#include "common/random.h"
 #include "common/text.h"
 #include "trainer/data/decode.h"
-#include "trainer/data/listing.h"
-#include "trainer/data/parts.h"
+#include "trainer/data/image_sets.h"
 #include "trainer/data/store.h"
+#include "trainer/data/sweep.h"
 
-enum { CLASS_LIMIT = 1000000, FILES_IN_DIGEST = 32 };
-
-typedef struct {
-    el_name_list classes;
-    el_listing listings[EL_SPLITS];
-} folder_state;
+enum { FILES_IN_DIGEST = 32 };
 
 static bool detect(const char *folder)
 {
@@ -31,58 +25,6 @@ static bool detect(const char *folder)
     bool found = el_list_folders(folder, &folders, &ignored) != EL_OK || folders.count > 0;
     el_name_list_deinit(&folders);
     return found;
-}
-
-static el_status list_classes(const el_listing *listing, el_name_list *out, el_error *err)
-{
-    const char *root = listing->root.text;
-    EL_TRY(el_list_folders(root, out, err));
-    if (out->count == 0)
-        return el_fail(err, EL_INVALID,
-                       "%s has no folders in it, and the images of each class need one; "
-                       "data.train_dir and data.test_dir can name other places",
-                       root);
-    if (out->count > CLASS_LIMIT)
-        return el_fail(err, EL_INVALID, "%s has more than %d classes", root, CLASS_LIMIT);
-    return EL_OK;
-}
-
-static el_status list_training_set(folder_state *self, el_error *err)
-{
-    el_listing *listing = &self->listings[EL_TRAIN_SET];
-    EL_TRY(list_classes(listing, &self->classes, err));
-    (void)el_fault_point(EL_POINT_DATA_LISTING);
-    for (size_t label = 0; label < self->classes.count; label++) {
-        const char *name = el_name_list_at(&self->classes, label);
-        size_t before = listing->files.count;
-        EL_TRY(el_listing_add_class(listing, name, (uint32_t)label, err));
-        if (listing->files.count == before)
-            return el_fail(err, EL_INVALID,
-                           "%s/%s is taken for a class, but has no files that end in .jpg, .jpeg, "
-                           ".png, .webp or .bmp",
-                           listing->root.text, name);
-    }
-    return EL_OK;
-}
-
-/* Labels go by the training set's names, so a class that is missing here shifts none. */
-static el_status list_test_set(folder_state *self, el_name_list *classes, el_error *err)
-{
-    el_listing *listing = &self->listings[EL_TEST_SET];
-    EL_TRY(list_classes(listing, classes, err));
-    for (size_t i = 0; i < classes->count; i++) {
-        const char *name = el_name_list_at(classes, i);
-        size_t label = el_name_list_find(&self->classes, name);
-        size_t before = listing->files.count;
-        EL_TRY(el_listing_add_class(listing, name, (uint32_t)label, err));
-        if (label == self->classes.count && listing->files.count > before)
-            return el_fail(err, EL_INVALID,
-                           "%s has the class \"%s\", which %s lacks; move it away, or set "
-                           "data.test_dir",
-                           listing->root.text, name, self->listings[EL_TRAIN_SET].root.text);
-    }
-    if (listing->files.count > 0) return EL_OK;
-    return el_fail(err, EL_INVALID, "%s has no images in its folders", listing->root.text);
 }
 
 /* The middle of each of `kept` equal stretches. */
@@ -101,18 +43,9 @@ static void thin_out(el_name_list *files, size_t kept)
 
 static el_status open_store(el_store *store, el_error *err)
 {
-    folder_state *self = store->state = calloc(1, sizeof *self);
+    el_image_sets *self = store->state = calloc(1, sizeof *self);
     if (!self) return el_fail_nomem(err, "opening the data");
-    el_path parts[EL_SPLITS];
-    EL_TRY(el_parts_find(store->config, parts, err));
-    for (size_t split = 0; split < EL_SPLITS; split++)
-        self->listings[split].root = parts[split];
-    EL_TRY(list_training_set(self, err));
-    el_name_list test_classes = {0};
-    el_status status = *parts[EL_TEST_SET].text ? list_test_set(self, &test_classes, err) : EL_OK;
-    el_name_list_deinit(&test_classes);
-    EL_TRY(status);
-
+    EL_TRY(el_image_sets_list(self, store->config, err));
     for (size_t split = 0; split < EL_SPLITS; split++) {
         el_listing *listing = &self->listings[split];
         store->memory_bytes +=
@@ -120,7 +53,11 @@ static el_status open_store(el_store *store, el_error *err)
         store->samples[split] = el_store_limited(store, (el_split)split, listing->files.count);
         thin_out(&listing->files, store->samples[split]);
     }
-    store->classes = self->classes.count;
+    const el_listing *train = &self->listings[EL_TRAIN_SET];
+    store->has_two_classes =
+        el_listing_label(train, 0) != el_listing_label(train, train->files.count - 1);
+    store->classes = self->classes.names.count;
+    store->class_names = self->classes.texts;
     store->shape = (el_image_shape){.channels = EL_RGB};
     return EL_OK;
 }
@@ -165,13 +102,62 @@ static el_status read_file(const el_listing *listing, size_t index, contents *ou
     return status;
 }
 
-static void name_sample(const el_store *store, el_split split, size_t index, el_path *out)
+static void name_file(const el_listing *listing, size_t index, el_path *out)
 {
-    const folder_state *self = store->state;
-    const el_listing *listing = &self->listings[split];
     el_error ignored;
     if (el_listing_path(listing, index, out, &ignored) != EL_OK)
         el_copy(out->text, sizeof out->text, el_name_list_at(&listing->files, index));
+}
+
+static void name_sample(const el_store *store, el_split split, size_t index, el_path *out)
+{
+    name_file(&((const el_image_sets *)store->state)->listings[split], index, out);
+}
+
+static el_status blame_file(const el_listing *listing, size_t index, el_error *err)
+{
+    el_path path;
+    name_file(listing, index, &path);
+    el_error_prefix(err, "%s", path.text);
+    return err->status;
+}
+
+static el_status decode_file(const el_listing *listing, size_t index, const el_focus *focus,
+                             el_image *image, el_error *err)
+{
+    contents file = {0};
+    el_status status = read_file(listing, index, &file, err);
+    if (status == EL_OK) status = el_decode(image, file.bytes, file.count, focus, err);
+    free(file.bytes);
+    return status;
+}
+
+static el_crop first_pixel(const void *user, el_image_shape shape)
+{
+    (void)user, (void)shape;
+    return (el_crop){0, 0, 1, 1};
+}
+
+/* At a class's first file, looks for a good image in the class. Without one, the next class would
+ * take the place of all its samples. */
+static el_status check_class(const void *user, size_t first, uint64_t *sum, el_error *err)
+{
+    (void)sum;
+    const el_image_sets *self = user;
+    const el_listing *listing = &self->listings[EL_TRAIN_SET];
+    uint32_t label = el_listing_label(listing, first);
+    if (first > 0 && el_listing_label(listing, first - 1) == label) return EL_OK;
+    size_t index = first;
+    for (; index < listing->files.count && el_listing_label(listing, index) == label; index++) {
+        el_image image = {0};
+        el_status status = decode_file(listing, index, &(el_focus){first_pixel, NULL}, &image, err);
+        el_image_deinit(&image);
+        if (status != EL_DAMAGED) return status == EL_OK ? EL_OK : blame_file(listing, index, err);
+    }
+    (void)blame_file(listing, index - 1, err);
+    el_error_prefix(err, "every training image of the class \"%.200s\" is bad",
+                    self->classes.texts[label]);
+    return err->status = EL_INVALID;
 }
 
 static uint64_t hash_text(const char *text, uint64_t digest)
@@ -181,10 +167,8 @@ static uint64_t hash_text(const char *text, uint64_t digest)
 
 /* To read every file would take hours. A few tell apart copies that were resized or encoded anew.
  */
-static el_status hash_some_files(const el_store *store, el_split split, uint64_t *digest,
-                                 el_error *err)
+static el_status hash_some_files(const el_listing *listing, uint64_t *digest, el_error *err)
 {
-    const el_listing *listing = &((const folder_state *)store->state)->listings[split];
     size_t few = EL_MIN(listing->files.count, FILES_IN_DIGEST);
     for (size_t i = 0; i < few; i++) {
         size_t index = spread(i, few, listing->files.count);
@@ -192,62 +176,79 @@ static el_status hash_some_files(const el_store *store, el_split split, uint64_t
         el_status status = read_file(listing, index, &file, err);
         if (status == EL_OK) *digest = XXH3_64bits_withSeed(file.bytes, file.count, *digest);
         free(file.bytes);
-        if (status == EL_OK || status == EL_DAMAGED) continue;
-        el_path path;
-        name_sample(store, split, index, &path);
-        el_error_prefix(err, "%s", path.text);
-        return status;
+        if (status != EL_OK && status != EL_DAMAGED) return blame_file(listing, index, err);
     }
     return EL_OK;
 }
 
-static el_status load(el_store *store, uint64_t *out_digest, el_error *err)
+/* Checkpoints hold this hash, so it must never change. A labels file's paths count only by their
+ * last part, since they may be absolute. */
+static el_status find_digest(const el_image_sets *self, uint64_t *out, el_error *err)
 {
-    const folder_state *self = store->state;
     uint64_t digest = 0;
-    for (size_t i = 0; i < self->classes.count; i++)
-        digest = hash_text(el_name_list_at(&self->classes, i), digest);
+    for (size_t i = 0; i < self->classes.names.count; i++)
+        digest = hash_text(el_name_list_at(&self->classes.names, i), digest);
     for (size_t split = 0; split < EL_SPLITS; split++) {
         const el_listing *listing = &self->listings[split];
         for (size_t i = 0; i < listing->files.count; i++) {
             const el_name *file = &listing->files.items[i];
+            const char *name = el_path_name(el_name_list_at(&listing->files, i));
             digest = hash_text(el_name_list_at(&listing->folders, file->tag), digest);
-            digest = hash_text(el_name_list_at(&listing->files, i), digest + file->flag);
+            digest = hash_text(name, digest + file->flag);
         }
-        EL_TRY(hash_some_files(store, (el_split)split, &digest, err));
+        EL_TRY(hash_some_files(listing, &digest, err));
     }
-    if (store->samples[EL_TEST_SET] == 0)
-        el_warn("%s has no test set, so nothing is evaluated; data.test_dir can name one",
-                store->config->path.text);
-    if (store->config->test_only && store->config->classes > self->classes.count)
+    *out = digest;
+    return EL_OK;
+}
+
+/* Each term depends on the file's place, so the order of adding does not matter. */
+static el_status add_label_and_size(const void *user, size_t index, uint64_t *sum, el_error *err)
+{
+    const el_listing *listing = user;
+    el_path path;
+    struct stat info = {0};
+    EL_TRY(el_listing_path(listing, index, &path, err));
+    if (!listing->files.items[index].flag && stat(path.text, &info) != 0)
+        return el_fail_errno(err, errno == EACCES ? EL_INVALID : EL_IO, "%s", path.text);
+    *sum += el_random(el_random(index, el_listing_label(listing, index)), (uint64_t)info.st_size);
+    return EL_OK;
+}
+
+static el_status load(el_store *store, el_error *err)
+{
+    const el_image_sets *self = store->state;
+    const el_data_config *config = store->config;
+    EL_TRY(find_digest(self, &store->digest, err));
+    if (config->test_only) return EL_OK;
+    uint64_t hash = store->digest;
+    for (size_t split = 0; split < EL_SPLITS; split++) {
+        hash = el_random_mix(hash);
+        EL_TRY(el_sweep(add_label_and_size, &self->listings[split], store->samples[split], &hash,
+                        err));
+    }
+    store->fingerprint = hash;
+    uint64_t unused = 0;
+    EL_TRY(el_sweep(check_class, self, store->samples[EL_TRAIN_SET], &unused, err));
+    if (store->samples[EL_TEST_SET] == 0 && !config->no_test_set)
         el_warn(
-            "%s has %zu classes and the model has %" PRIu64 ". Labels go by the folders' order, so "
-            "the scores are wrong if a folder other than the last ones is missing",
-            self->listings[EL_TRAIN_SET].root.text, self->classes.count, store->config->classes);
-    *out_digest = digest;
+            "%s has no test set, so nothing is evaluated; data.test_dir can name one, or be false",
+            config->path.text);
     return EL_OK;
 }
 
 static el_status read_sample(const el_store *store, el_split split, size_t index,
                              const el_focus *focus, el_image *image, int32_t *label, el_error *err)
 {
-    const el_listing *listing = &((const folder_state *)store->state)->listings[split];
-    contents file = {0};
-    el_status status = read_file(listing, index, &file, err);
-    if (status == EL_OK) status = el_decode(image, file.bytes, file.count, focus, err);
-    free(file.bytes);
+    const el_listing *listing = &((const el_image_sets *)store->state)->listings[split];
     *label = (int32_t)el_listing_label(listing, index);
-    return status;
+    return decode_file(listing, index, focus, image, err);
 }
 
 static void close_store(el_store *store)
 {
-    folder_state *self = store->state;
-    if (!self) return;
-    el_name_list_deinit(&self->classes);
-    for (size_t split = 0; split < EL_SPLITS; split++)
-        el_listing_deinit(&self->listings[split]);
-    free(self);
+    if (store->state) el_image_sets_deinit(store->state);
+    free(store->state);
 }
 
 const el_store_ops el_folder_store = {"image-folder", detect,      open_store, load,

@@ -49,9 +49,11 @@ static el_status open_store(el_store *store, el_error *err)
     idx_state *self = store->state = calloc(1, sizeof *self);
     if (!self) return el_fail_nomem(err, "opening the data");
     EL_TRY(open_split(store, EL_TRAIN_SET, err));
-    EL_TRY(open_split(store, EL_TEST_SET, err));
+    const uint8_t *labels = self->resident.labels[EL_TRAIN_SET];
+    store->has_two_classes = el_labels_vary(labels, store->samples[EL_TRAIN_SET], labels[0]);
+    if (!store->config->no_test_set) EL_TRY(open_split(store, EL_TEST_SET, err));
     const el_idx *train = &self->images[EL_TRAIN_SET];
-    const el_idx *test = &self->images[EL_TEST_SET];
+    const el_idx *test = store->config->no_test_set ? train : &self->images[EL_TEST_SET];
     if (test->height != train->height || test->width != train->width)
         return el_fail(err, EL_INVALID, "%s: its images are %zux%zu, but those of %s are %zux%zu",
                        test->path.text, test->height, test->width, el_path_name(train->path.text),
@@ -61,13 +63,13 @@ static el_status open_store(el_store *store, el_error *err)
     return EL_OK;
 }
 
-static el_status load(el_store *store, uint64_t *digest, el_error *err)
+static el_status load(el_store *store, el_error *err)
 {
     idx_state *self = store->state;
-    for (size_t split = 0; split < EL_SPLITS; split++)
+    for (size_t split = 0; split < el_store_splits(store); split++)
         EL_TRY(el_idx_read(&self->images[split], store->samples[split],
                            &self->resident.pixels[split], err));
-    *digest = el_resident_digest(store);
+    store->digest = el_resident_digest(store);
     return EL_OK;
 }
 

@@ -32,12 +32,13 @@ static bool is_litter(const char *name)
 }
 
 /* torchvision's list, and .pbm. */
-static bool is_image(const char *name)
+const char *const el_image_endings[] = {".jpeg", ".jpg", ".png", ".webp", ".bmp", ".ppm",
+                                        ".pgm",  ".pbm", ".tif", ".tiff", NULL};
+
+bool el_is_image_name(const char *name)
 {
-    static const char *const endings[] = {".jpeg", ".jpg", ".png", ".webp", ".bmp",
-                                          ".ppm",  ".pgm", ".tif", ".tiff", ".pbm"};
     const char *dot = strrchr(name, '.');
-    return dot && is_among(dot, endings, EL_COUNT(endings));
+    return dot && is_among(dot, el_image_endings, EL_COUNT(el_image_endings) - 1);
 }
 
 static el_status cannot_list(const char *path, el_error *err)
@@ -73,7 +74,7 @@ static el_status read_entries(DIR *folder, const char *path, el_name_list *folde
         }
         if (type == DT_DIR)
             EL_TRY(el_name_list_add(folders, entry->d_name, 0, false, err));
-        else if (files && is_image(entry->d_name))
+        else if (files && el_is_image_name(entry->d_name))
             EL_TRY(el_name_list_add(files, entry->d_name, 0, type != DT_REG, err));
     }
 }
@@ -175,7 +176,9 @@ el_status el_listing_path(const el_listing *listing, size_t index, el_path *out,
 {
     const char *name = el_name_list_at(&listing->files, index);
     const char *folder = el_name_list_at(&listing->folders, listing->files.items[index].tag);
-    return el_path_format(out, err, "%s/%s/%s", listing->root.text, folder, name);
+    if (*name == '/') return el_path_format(out, err, "%s", name);
+    return el_path_format(out, err, "%s/%s%s%s", listing->root.text, folder, *folder ? "/" : "",
+                          name);
 }
 
 uint32_t el_listing_label(const el_listing *listing, size_t index)

@@ -13,6 +13,10 @@ typedef struct {
     el_name_list files;   /* tagged with their folder; flagged if no regular file, as a dead link */
 } el_listing;
 
+/* In lower case, with their dots, and then NULL. A name may have one in any case. */
+extern const char *const el_image_endings[];
+bool el_is_image_name(const char *name);
+
 void el_listing_deinit(el_listing *listing);
 
 /* Adds the sorted names of the folders in `path` to an empty list. */

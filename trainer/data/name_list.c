@@ -9,6 +9,11 @@ void el_name_list_deinit(el_name_list *list)
     free(list->text);
 }
 
+void el_name_list_clear(el_name_list *list)
+{
+    list->count = list->text_bytes = 0;
+}
+
 /* NULL, with nothing changed, if memory ran out. */
 static void *grow(void *memory, size_t *capacity, size_t needed, size_t item_bytes)
 {

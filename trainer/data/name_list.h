@@ -21,6 +21,8 @@ typedef struct {
 } el_name_list;
 
 void el_name_list_deinit(el_name_list *list);
+/* Empties it, and keeps its memory. */
+void el_name_list_clear(el_name_list *list);
 /* Texts that el_name_list_at has given may move. */
 el_status el_name_list_add(el_name_list *list, const char *text, uint32_t tag, bool flag,
                            el_error *err);

@@ -5,6 +5,13 @@
 
 #include "common/text.h"
 
+bool el_labels_vary(const uint8_t *labels, size_t count, uint8_t first)
+{
+    for (size_t i = 0; i < count; i++)
+        if (labels[i] != first) return true;
+    return false;
+}
+
 size_t el_resident_bytes(const el_store *store)
 {
     size_t samples = store->samples[EL_TRAIN_SET] + store->samples[EL_TEST_SET];
@@ -15,7 +22,7 @@ uint64_t el_resident_digest(const el_store *store)
 {
     const el_resident *self = store->state;
     uint64_t digest = store->shape.width; /* the same bytes in other rows are other images */
-    for (size_t split = 0; split < EL_SPLITS; split++) {
+    for (size_t split = 0; split < el_store_splits(store); split++) {
         size_t samples = store->samples[split];
         digest = XXH3_64bits_withSeed(self->pixels[split], samples * el_image_values(store->shape),
                                       digest);

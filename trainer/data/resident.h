@@ -9,6 +9,8 @@ typedef struct {
     uint8_t *labels[EL_SPLITS];
 } el_resident;
 
+/* Whether any of the labels is not `first`. */
+bool el_labels_vary(const uint8_t *labels, size_t count, uint8_t first);
 size_t el_resident_bytes(const el_store *store);
 uint64_t el_resident_digest(const el_store *store);
 

@@ -59,6 +59,19 @@ el_status el_field_text(const el_field *field, json_t *value, void *member, el_e
     return el_fail(err, EL_INVALID, "it may have at most %zu bytes", field->bytes - 1);
 }
 
+el_status el_field_text_or_false(const el_field *field, json_t *value, void *member, el_error *err)
+{
+    if (json_is_string(value)) return el_field_text(field, value, member, err);
+    if (!json_is_false(value)) return el_field_expected("text in quotes, or false", value, err);
+    *(char *)member = '\0';
+    return EL_OK;
+}
+
+bool el_field_is_text(const el_field *field)
+{
+    return field->read == el_field_text || field->read == el_field_text_or_false;
+}
+
 el_status el_field_choice(const el_field *field, json_t *value, void *member, el_error *err)
 {
     const char *text = json_string_value(value);
@@ -92,7 +105,7 @@ json_t *el_field_get(const el_field *field, const void *record)
 {
     const char *member = (const char *)record + field->offset;
     if (field->read == el_field_flag) return json_boolean(*(const bool *)member);
-    if (field->read == el_field_text) return *member ? el_json_string(member) : NULL;
+    if (el_field_is_text(field)) return *member ? el_json_string(member) : NULL;
     if (field->read == el_field_choice) return json_string(*(const char *const *)member);
     json_t *number = NULL;
     if (field->read == el_field_integer)

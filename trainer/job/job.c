@@ -157,9 +157,10 @@ static el_status parse_value(const char *key, const char *text, json_t **out, el
     json_error_t problem;
     json_t *value = json_loads(text, JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, &problem);
     double number;
-    if (field && field->read == el_field_text) {
+    if (field && el_field_is_text(field)) {
         /* A folder may well be called 2024, and its name need not be UTF-8. */
-        if (!json_is_string(value) && !json_is_null(value)) {
+        bool is_off = field->read == el_field_text_or_false && json_is_false(value);
+        if (!json_is_string(value) && !json_is_null(value) && !is_off) {
             json_decref(value);
             value = json_string_nocheck(text);
         }

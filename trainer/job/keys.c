@@ -38,7 +38,9 @@ const el_field el_job_keys[] = {
     {"data.format", el_field_choice, AT(data.format), EL_CHOICES("idx", "cifar", "image-folder")},
     {"data.path", el_field_text, AT(data.path.text)},
     {"data.train_dir", el_field_text, AT(data.parts[EL_TRAIN_SET].text)},
-    {"data.test_dir", el_field_text, AT(data.parts[EL_TEST_SET].text)},
+    {"data.test_dir", el_field_text_or_false, AT(data.parts[EL_TEST_SET].text)},
+    {"data.train_labels", el_field_text, AT(data.labels[EL_TRAIN_SET].text)},
+    {"data.test_labels", el_field_text, AT(data.labels[EL_TEST_SET].text)},
     {"data.max_bad_images", el_field_integer, AT(data.bad_image_limit), "100", .max = 1e9},
     {"data.loader_threads", el_field_integer, AT(loader_threads), .max = 1024},
     {"data.train_limit", el_field_integer, AT(data.limit[EL_TRAIN_SET]), .min = 1, .max = 1e12},
@@ -140,6 +142,10 @@ el_status el_job_keys_settle(el_job *job, el_error *err)
         el_copy(job->model.name, sizeof job->model.name, "custom");
     if (job->model.name[0] == '\0') return el_fail(err, EL_INVALID, "model.name is required");
     if (job->data.path.text[0] == '\0') return el_fail(err, EL_INVALID, "data.path is required");
+    job->data.no_test_set = json_is_false(json_object_get(job->given, "data.test_dir"));
+    if (job->data.no_test_set && is_given(job, "data.test_labels"))
+        return el_fail(err, EL_INVALID,
+                       "data.test_labels names a test set, but data.test_dir is false");
     for (size_t i = 0; i < EL_COUNT(specialists); i++) {
         const char *key = specialists[i].key;
         const json_t *value = json_object_get(job->given, key);

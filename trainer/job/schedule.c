@@ -26,6 +26,11 @@ static double cosine(const el_job *job, double now, double start, double end)
            (job->optimizer.lr - lowest) * (1 + cos(M_PI * (now - start) / (end - start))) / 2;
 }
 
+uint64_t el_schedule_epochs(const el_job *job)
+{
+    return job->schedule.epochs != 0 ? job->schedule.epochs : job->epochs;
+}
+
 double el_schedule_rate(const el_job *job, uint64_t epoch, uint64_t step_in_epoch,
                         uint64_t steps_per_epoch)
 {
@@ -34,8 +39,7 @@ double el_schedule_rate(const el_job *job, uint64_t epoch, uint64_t step_in_epoc
     double now = el_same(job->schedule.per, "step") ? done : epoch_start;
     double warm =
         (double)(job->schedule.warmup_steps + job->schedule.warmup_epochs * steps_per_epoch);
-    double end = (double)((job->schedule.epochs != 0 ? job->schedule.epochs : job->epochs) *
-                          steps_per_epoch);
+    double end = (double)(el_schedule_epochs(job) * steps_per_epoch);
     double rate =
         el_same(job->schedule.name, "cosine") ? cosine(job, now, warm, end) : decay(job, epoch - 1);
 

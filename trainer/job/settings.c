@@ -7,6 +7,7 @@
 
 #include "common/random.h"
 #include "common/text.h"
+#include "trainer/job/schedule.h"
 
 /* Releases `value`. This and the functions below return false if memory ran out. */
 static bool put(json_t *settings, const char *key, json_t *value)
@@ -56,6 +57,8 @@ static bool put_data(json_t *settings, const el_job *job, const el_dataset_info 
     el_transforms_describe(test, &job->data.transforms[EL_TEST_SET], data->shape.channels);
     return put(settings, "data.format", json_string(data->format)) &&
            put(settings, "data.digest", json_sprintf("%016" PRIx64, data->digest)) &&
+           (data->fingerprint == 0 ||
+            put(settings, "data.fingerprint", json_sprintf("%016" PRIx64, data->fingerprint))) &&
            put(settings, "data.train_transforms", json_string(train)) &&
            put(settings, "data.test_transforms", json_string(test));
 }
@@ -95,11 +98,9 @@ static bool put_schedule(json_t *settings, const el_job *job)
         return put(settings, "schedule.gamma", json_real(job->schedule.gamma)) &&
                put_unless_zero(settings, "schedule.step_size", (double)job->schedule.step_size) &&
                put_list(settings, "schedule.milestones", job->schedule.milestones);
-    /* A length that follows `epochs` is left out, because raising `epochs` is always allowed. */
     return put(settings, "schedule.per", json_string(job->schedule.per)) &&
            put_unless_zero(settings, "schedule.min_lr", job->schedule.min_lr) &&
-           (job->schedule.epochs == 0 ||
-            put(settings, "schedule.epochs", json_integer((json_int_t)job->schedule.epochs)));
+           put(settings, "schedule.length", json_integer((json_int_t)el_schedule_epochs(job)));
 }
 
 el_status el_job_settings(const el_job *job, const el_dataset_info *data, char **out, el_error *err)

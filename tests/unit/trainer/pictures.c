@@ -1,5 +1,9 @@
 #include "pictures.h"
 
+#include "common/text.h"
+
+enum { VALUES = 48, FIRST_BYTE_AT = 44 }; /* a BMP starts with the blue of its bottom left pixel */
+
 el_path path_in(const char *folder, const char *name)
 {
     el_error err;
@@ -52,4 +56,34 @@ void assert_data_refused(const el_data_config *config, const char *cause)
     el_dataset_close(dataset);
     assert_int_equal(status, EL_INVALID);
     assert_contains(err.message, cause);
+}
+
+void write_numbered(const char *folder, const char *const *names)
+{
+    for (uint8_t i = 0; names[i]; i++)
+        write_picture(folder, names[i], i);
+}
+
+el_status take_sample(const el_dataset *dataset, el_split split, size_t index, char out[256],
+                      el_error *err)
+{
+    float image[VALUES];
+    int32_t label;
+    EL_TRY(el_dataset_sample(dataset, (el_sample){split, index, 0}, image, &label, err));
+    if (label == EL_LEFT_OUT)
+        el_append(out, 256, "- ");
+    else
+        el_append(out, 256, "%d:%.0f ", label, image[FIRST_BYTE_AT] * 255);
+    return EL_OK;
+}
+
+void assert_samples(const el_data_config *config, el_split split, const char *expected)
+{
+    el_error err;
+    el_dataset *dataset = load_dataset(config);
+    char found[256] = "";
+    for (size_t i = 0; i < el_dataset_describe(dataset)->samples[split]; i++)
+        assert_ok(take_sample(dataset, split, i, found, &err));
+    el_dataset_close(dataset);
+    assert_string_equal(found, expected);
 }

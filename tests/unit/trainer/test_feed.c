@@ -100,19 +100,17 @@ static void open_data(rig *self, const char *folder)
 /* Runs on other threads, where cmocka cannot fail a test. */
 static el_status check(rig *self, size_t consumer, const elastic_micro *micro, el_error *err)
 {
-    const float *images;
-    const int32_t *labels;
-    EL_TRY(
-        el_feed_take(self->feed, consumer, self->job, self->split, micro, &images, &labels, err));
+    el_batch batch;
+    EL_TRY(el_feed_take(self->feed, consumer, self->job, self->split, micro, &batch, err));
     for (size_t i = 0; i < micro->samples; i++) {
         float image[VALUES];
         int32_t label;
         el_sample sample = {self->split, elastic_sample(self->job, micro, i),
                             el_random(el_random_named(micro->seed, "transforms"), i)};
         EL_TRY(el_dataset_sample(self->dataset, sample, image, &label, err));
-        bool same = label == labels[i];
+        bool same = label == batch.labels[i];
         for (size_t j = 0; j < VALUES; j++)
-            same &= image[j] == images[i * VALUES + j];
+            same &= image[j] == batch.images[i * VALUES + j];
         if (!same) return el_fail(err, EL_INVALID, "sample %zu is wrong", sample.index);
     }
     self->samples += micro->samples;

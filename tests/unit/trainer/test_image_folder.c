@@ -7,8 +7,6 @@
 #include "common/text.h"
 #include "trainer/data/decode.h"
 
-enum { VALUES = 48, FIRST_BYTE_AT = 44 }; /* a BMP starts with the blue of its bottom left pixel */
-
 static const char *folder_to_mend;
 
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's name */
@@ -21,36 +19,6 @@ void __wrap_el_sleep_seconds(double seconds)
     if (folder_to_mend) write_picture(folder_to_mend, "train/a/0.bmp", 9);
 }
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
-
-/* The pictures are numbered from 0 in the order given. */
-#define write_pictures(folder, ...) write_all(folder, (const char *const[]){__VA_ARGS__, NULL})
-static void write_all(const char *folder, const char *const *names)
-{
-    for (uint8_t i = 0; names[i]; i++)
-        write_picture(folder, names[i], i);
-}
-
-/* Appends "LABEL:PICTURE ". */
-static el_status take(const el_dataset *dataset, el_split split, size_t index, char out[256],
-                      el_error *err)
-{
-    float image[VALUES];
-    int32_t label;
-    EL_TRY(el_dataset_sample(dataset, (el_sample){split, index, 0}, image, &label, err));
-    el_append(out, 256, "%d:%.0f ", label, image[FIRST_BYTE_AT] * 255);
-    return EL_OK;
-}
-
-static void assert_samples(const el_data_config *config, el_split split, const char *expected)
-{
-    el_error err;
-    el_dataset *dataset = load_dataset(config);
-    char found[256] = "";
-    for (size_t i = 0; i < el_dataset_describe(dataset)->samples[split]; i++)
-        assert_ok(take(dataset, split, i, found, &err));
-    el_dataset_close(dataset);
-    assert_string_equal(found, expected);
-}
 
 static void hidden_files_litter_and_circles_are_left_out(void **state)
 {
@@ -129,23 +97,52 @@ static void the_digest_follows_names_and_contents_but_not_the_place(void **state
     assert_true(digest_of(*state, "one") != digest_of(*state, "changed"));
 }
 
-static void the_next_good_image_stands_in_for_a_bad_one(void **state)
+static void the_fingerprint_follows_the_size_of_every_file(void **state)
 {
-    write_pictures(*state, "a/0.bmp", "a/1.bmp", "a/3.bmp", "b/0.bmp");
+    for (uint8_t i = 0; i < 100; i++) {
+        char name[32];
+        el_format(name, sizeof name, "%s/%02d.bmp", i < 50 ? "a" : "b", i);
+        write_picture(*state, name, i);
+    }
+    el_data_config config = folder_config(*state);
+    el_dataset *before = load_dataset(&config);
+    assert_int_equal(truncate(path_in(*state, "b/99.bmp").text, 80), 0);
+    el_dataset *after = load_dataset(&config);
+    /* What checkpoints of format 1 hold for this folder. */
+    assert_true(el_dataset_describe(before)->digest == 0xd0a85a23c8d25c14);
+    assert_true(el_dataset_describe(after)->digest == el_dataset_describe(before)->digest);
+    assert_true(el_dataset_describe(after)->fingerprint !=
+                el_dataset_describe(before)->fingerprint);
+    el_dataset_close(before);
+    el_dataset_close(after);
+}
+
+static void a_bad_image_is_replaced_in_training_and_left_out_of_a_test(void **state)
+{
+    write_pictures(*state, "a/0.bmp", "a/1.bmp", "a/3.bmp", "b/0.bmp", "b/1.bmp");
     assert_int_equal(truncate(path_in(*state, "a/1.bmp").text, EL_IMAGE_FILE_LIMIT_BYTES + 1), 0);
     assert_int_equal(mkfifo(path_in(*state, "a/2.bmp").text, 0600), 0);
-    write_bytes(*state, "b/0.bmp", "", 0);
+    write_bytes(*state, "b/1.bmp", "", 0);
     el_data_config config = folder_config(*state);
     config.bad_image_limit = 3;
-    assert_samples(&config, EL_TRAIN_SET, "0:0 0:2 0:2 0:2 0:0 ");
+    config.parts[EL_TEST_SET] = (el_path){"."};
+    assert_samples(&config, EL_TRAIN_SET, "0:0 0:2 0:2 0:2 1:3 0:0 ");
+    assert_samples(&config, EL_TEST_SET, "0:0 - - 0:2 1:3 - ");
+}
 
-    config = folder_config(path_in(*state, "nothing").text);
-    config.bad_image_limit = 3;
-    write_bytes(*state, "nothing/a/0.bmp", "", 0);
-    el_dataset *dataset = load_dataset(&config);
+static void a_class_without_a_good_image_is_refused(void **state)
+{
+    write_pictures(*state, "a/0.bmp", "c/0.bmp");
+    write_bytes(*state, "b/0.bmp", "", 0);
+    write_bytes(*state, "b/1.jpg", "GIF89a", 6);
+    el_data_config config = folder_config(*state);
+    config.bad_image_limit = 100;
     el_error err;
-    assert_int_equal(take(dataset, EL_TRAIN_SET, 0, (char[256]){0}, &err), EL_INVALID);
-    assert_contains(err.message, "every training image is bad");
+    el_dataset *dataset;
+    assert_ok(el_dataset_open(&config, &dataset, &err));
+    assert_int_equal(el_dataset_load(dataset, &err), EL_INVALID);
+    assert_contains(err.message, "every training image of the class \"b\" is bad");
+    assert_contains(err.message, "b/1.jpg: it looks like a GIF");
     el_dataset_close(dataset);
 }
 
@@ -161,13 +158,13 @@ static void workers_count_bad_images_together_until_they_are_mended(void **state
     el_dataset *second = load_dataset(&config);
     el_error err;
     char found[256] = "";
-    assert_ok(take(first, EL_TRAIN_SET, 0, found, &err));
-    assert_ok(take(second, EL_TRAIN_SET, 0, found, &err));
-    assert_int_equal(take(second, EL_TEST_SET, 0, found, &err), EL_INVALID);
+    assert_ok(take_sample(first, EL_TRAIN_SET, 0, found, &err));
+    assert_ok(take_sample(second, EL_TRAIN_SET, 0, found, &err));
+    assert_int_equal(take_sample(second, EL_TEST_SET, 0, found, &err), EL_INVALID);
     assert_contains(err.message, "val/a/0.bmp: it is empty; that makes 2 bad images");
-    assert_int_equal(take(first, EL_TRAIN_SET, 0, found, &err), EL_INVALID);
+    assert_int_equal(take_sample(first, EL_TRAIN_SET, 0, found, &err), EL_INVALID);
     write_picture(*state, "val/a/0.bmp", 0);
-    assert_ok(take(first, EL_TRAIN_SET, 0, found, &err));
+    assert_ok(take_sample(first, EL_TRAIN_SET, 0, found, &err));
     assert_string_equal(found, "0:1 0:1 0:1 ");
     el_dataset_close(first);
     el_dataset_close(second);
@@ -182,10 +179,10 @@ static void a_file_that_cannot_be_read_is_tried_again_and_never_passed_over(void
     assert_int_equal(unlink(path_in(*state, "train/a/0.bmp").text), 0);
     el_error err;
     char found[256] = "";
-    assert_int_equal(take(dataset, EL_TRAIN_SET, 0, found, &err), EL_IO);
+    assert_int_equal(take_sample(dataset, EL_TRAIN_SET, 0, found, &err), EL_IO);
     assert_contains(err.message, "a/0.bmp: cannot open it");
     folder_to_mend = *state;
-    assert_ok(take(dataset, EL_TRAIN_SET, 0, found, &err));
+    assert_ok(take_sample(dataset, EL_TRAIN_SET, 0, found, &err));
     folder_to_mend = NULL;
     assert_string_equal(found, "0:9 ");
     el_dataset_close(dataset);
@@ -199,7 +196,9 @@ int main(void)
         folder_test(a_layout_that_is_in_doubt_is_refused),
         folder_test(a_limit_takes_from_every_class),
         folder_test(the_digest_follows_names_and_contents_but_not_the_place),
-        folder_test(the_next_good_image_stands_in_for_a_bad_one),
+        folder_test(the_fingerprint_follows_the_size_of_every_file),
+        folder_test(a_bad_image_is_replaced_in_training_and_left_out_of_a_test),
+        folder_test(a_class_without_a_good_image_is_refused),
         folder_test(workers_count_bad_images_together_until_they_are_mended),
         folder_test(a_file_that_cannot_be_read_is_tried_again_and_never_passed_over),
     };

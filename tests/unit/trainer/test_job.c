@@ -279,7 +279,7 @@ static void settings_ignore_spelling_paths_checkpoints_and_more_epochs(void **st
         differences(*state, &none,
                     SET("optimizer.lr=5e-2", "model.classes=10", "data.format=idx",
                         "data.path=/elsewhere", "model.weights=w", "checkpoint.keep=9", "epochs=7",
-                        "model.recompute=true", "data.train_transforms=[]")),
+                        "schedule.epochs=1", "model.recompute=true", "data.train_transforms=[]")),
         0);
 }
 
@@ -298,6 +298,7 @@ static void settings_show_each_change_that_decides_the_result(void **state)
         "optimizer.weight_decay=1e-4",
         "schedule.per=step",
         "schedule.epochs=3",
+        "epochs=3",
         "data.train_transforms=[{\"op\": \"pad\", \"pixels\": 1}]",
         "data.test_transforms=[{\"op\": \"normalize\", \"mean\": 0, \"std\": 2}]",
     };
