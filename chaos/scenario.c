@@ -88,8 +88,12 @@ static el_status read_kind(json_t *entry, el_fault_kind *out, el_error *err)
 {
     const char *key;
     const json_t *value;
-    json_object_foreach (entry, key, value)
+    void *next;
+    json_object_foreach_safe (entry, next, key, value) {
         EL_TRY(check_key(key, err));
+        /* As in a job file, null stands for the default. */
+        if (json_is_null(value)) (void)json_object_del(entry, key);
+    }
     const char *name = json_string_value(json_object_get(entry, "fault"));
     if (!name) return refuse(entry, "fault", "the name of a fault", err);
     EL_TRY(el_fault_kind_parse(name, out, err));

@@ -8,8 +8,8 @@ static void number_classes(const el_labels *labels)
     el_error err;
     el_classes classes = {0};
     EL_ASSERT(labels->files.count > 0 && labels->files.count == labels->classes.count);
-    EL_ASSERT(el_classes_from_column(&classes, &labels->classes, &err) == EL_OK);
-    for (size_t i = 0; i < labels->classes.count; i++) {
+    el_status status = el_classes_from_column(&classes, &labels->classes, &err);
+    for (size_t i = 0; status == EL_OK && i < labels->classes.count; i++) {
         uint32_t label;
         EL_ASSERT(el_classes_find(&classes, el_name_list_at(&labels->classes, i), &label));
         EL_ASSERT(label < classes.names.count);

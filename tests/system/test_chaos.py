@@ -85,6 +85,7 @@ def test_a_short_soak_with_every_kind_of_fault(tmp_path):
 def test_a_scenario_from_windows_is_played_as_written(tmp_path):
     text = (SCENARIOS / "bad-night.json").read_text()
     typed = "// A bad night\n" + text.rstrip("]\n") + ", /* the end */\n] # of it\n"
+    typed = typed.replace("{", '{"worker": null, ')
     path = scenario(tmp_path, "\ufeff" + typed.replace("\n", "\r\n"))
     options = ["--scenario", path, "--nodes", "2:5", "--start", 4, "--heartbeat-timeout", 1.5]
     chaos(tmp_path, *options, epochs=40)

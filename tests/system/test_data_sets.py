@@ -78,15 +78,16 @@ def test_a_job_can_have_no_test_set(tmp_path, job):
     assert "but data.test_dir is false" in train(job, expect=2, **both)
 
 
-def test_bad_test_images_score_as_if_they_were_not_there(tmp_path, job):
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_bad_test_images_score_as_if_they_were_not_there(tmp_path, job, device):
     val, cut = tmp_path / "images/val", tmp_path / "images/cut"
     shutil.copy(val / "red/000.png", val / "green/003.png")  # so that one answer is wrong
     shutil.copytree(val, cut)
     for name in ("blue/000.png", "blue/001.png", "blue/002.png", "green/001.png"):
         (val / name).write_bytes(b"")
         (cut / name).unlink()
-    assert "samples 8 (4 left out)" in train(job, epochs=9)
-    train(job, epochs=9, work="without", data__test_dir="cut")
+    assert "samples 8 (4 left out)" in train(job, "--device", device, epochs=9)
+    train(job, "--device", device, epochs=9, work="without", data__test_dir="cut")
     ours, without = (local_events(tmp_path / w)("evaluation")[-1] for w in ("work", "without"))
     assert ours["top1"] == without["top1"] == 87.5
     assert ours["loss"] == pytest.approx(without["loss"], rel=1e-6)

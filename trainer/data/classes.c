@@ -1,13 +1,16 @@
 #include "trainer/data/classes.h"
 
+#include <ctype.h>
+#include <inttypes.h>
 #include <jansson.h>
 #include <limits.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "common/text.h"
 
-enum { TEXT_BYTES = 3 * NAME_MAX + 1 };
+enum { TEXT_BYTES = 3 * NAME_MAX + 1, ACCENTED = 1 };
 
 void el_classes_deinit(el_classes *classes)
 {
@@ -55,14 +58,13 @@ el_status el_classes_from_names(el_classes *out, const el_name_list *names, el_e
     return finish(out, err);
 }
 
-/* Digits, and then perhaps ".0", as pandas writes a column that once had a gap. */
+/* pandas writes 7.0 in a column that once had a gap, and NumPy 7.000e+00. */
 static bool is_label(const char *name, size_t *out)
 {
-    const char *rest = name + strspn(name, "0123456789");
-    if (rest == name) return false;
-    if (*rest == '.') rest += 1 + strspn(rest + 1, "0");
-    *out = strtoul(name, NULL, 10);
-    return *rest == '\0' && *out < EL_CLASS_LIMIT;
+    double number;
+    if (!el_parse_real(name, &number) || number < 0 || number >= EL_CLASS_LIMIT) return false;
+    *out = (size_t)number;
+    return number == floor(number);
 }
 
 static el_status add_numbers(el_classes *self, size_t highest, el_error *err)
@@ -75,6 +77,83 @@ static el_status add_numbers(el_classes *self, size_t highest, el_error *err)
     return EL_OK;
 }
 
+static bool is_repeat(const el_name_list *sorted, size_t i)
+{
+    return i > 0 && i < sorted->count &&
+           el_same(el_name_list_at(sorted, i), el_name_list_at(sorted, i - 1));
+}
+
+/* Numbers may stand beside names, as digits do beside letters, but not only beside one-offs. */
+static el_status check_strays(const el_name_list *sorted, el_error *err)
+{
+    size_t numbers = 0;
+    size_t stray = sorted->count;
+    for (size_t i = 0; i < sorted->count; i++) {
+        const char *name = el_name_list_at(sorted, i);
+        double ignored;
+        if (el_parse_real(name, &ignored))
+            numbers++;
+        else if (is_repeat(sorted, i) && !el_same(name, "NA"))
+            return EL_OK;
+        else
+            stray = i;
+    }
+    if (numbers == 0 || stray == sorted->count) return EL_OK;
+    return el_fail(err, EL_INVALID,
+                   "line %" PRIu32 " has the class \"%.200s\", where other rows have numbers",
+                   sorted->items[stray].tag, el_name_list_at(sorted, stray));
+}
+
+/* Writes a name in lower case and without a final full stop, with full-width forms as ASCII and
+ * each accented Latin letter as ACCENTED. Returns whether it had accents as separate characters. */
+static bool fold(const char *name, char *out)
+{
+    bool decomposed = false;
+    size_t count = 0;
+    for (const uint8_t *at = (const uint8_t *)name; *at; at++) {
+        if ((*at == 0xCC || (*at == 0xCD && at[1] < 0xB0)) && at[1] && count > 0) {
+            out[count - 1] = ACCENTED; /* U+0300 to U+036F */
+            decomposed = true;
+            at++;
+        } else if (*at >= 0xC3 && *at <= 0xC8 && at[1]) {
+            out[count++] = ACCENTED; /* U+00C0 to U+023F */
+            at++;
+        } else if (*at == 0xEF && (at[1] == 0xBC || at[1] == 0xBD) && at[2]) {
+            int wide = (at[1] & 1) << 6 | (at[2] & 0x3F); /* from U+FF00 */
+            out[count++] = (char)tolower(wide + ' ');
+            at += 2;
+        } else {
+            out[count++] = (char)tolower(*at);
+        }
+    }
+    out[count - (count > 1 && out[count - 1] == '.')] = '\0';
+    return decomposed;
+}
+
+/* Single letters may well differ only in case. */
+static el_status check_spellings(const el_name_list *names, el_name_list *folded, el_error *err)
+{
+    for (size_t i = 0; i < names->count; i++) {
+        const char *name = el_name_list_at(names, i);
+        char key[TEXT_BYTES];
+        if (strlen(name) >= sizeof key) continue;
+        bool decomposed = fold(name, key);
+        if (strlen(key) > 1) EL_TRY(el_name_list_add(folded, key, (uint32_t)i, decomposed, err));
+    }
+    el_name_list_sort(folded);
+    for (size_t i = 1; i < folded->count; i++) {
+        const el_name *pair = &folded->items[i - 1];
+        if (is_repeat(folded, i) &&
+            (pair[0].flag != pair[1].flag || !strchr(el_name_list_at(folded, i), ACCENTED)))
+            return el_fail(err, EL_INVALID,
+                           "\"%.200s\" and \"%.200s\" seem to be two spellings of one class; spell "
+                           "them alike, or rename one",
+                           el_name_list_at(names, pair[0].tag),
+                           el_name_list_at(names, pair[1].tag));
+    }
+    return EL_OK;
+}
+
 static el_status add_distinct(el_classes *self, const el_name_list *column, el_error *err)
 {
     el_name_list sorted = *column;
@@ -82,11 +161,13 @@ static el_status add_distinct(el_classes *self, const el_name_list *column, el_e
     if (!sorted.items) return el_fail_nomem(err, "listing the classes");
     memcpy(sorted.items, column->items, column->count * sizeof *sorted.items);
     el_name_list_sort(&sorted);
-    el_status status = EL_OK;
+    el_status status = check_strays(&sorted, err);
     for (size_t i = 0; status == EL_OK && i < sorted.count; i++)
-        if (i == 0 || !el_same(el_name_list_at(&sorted, i), el_name_list_at(&sorted, i - 1)))
-            status = add(self, el_name_list_at(&sorted, i), err);
+        if (!is_repeat(&sorted, i)) status = add(self, el_name_list_at(&sorted, i), err);
     free(sorted.items);
+    el_name_list folded = {0};
+    if (status == EL_OK) status = check_spellings(&self->names, &folded, err);
+    el_name_list_deinit(&folded);
     return status;
 }
 

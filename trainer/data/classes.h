@@ -19,7 +19,9 @@ void el_classes_deinit(el_classes *classes);
 
 /* Each fills empty classes. The first gives the names their labels in order. */
 el_status el_classes_from_names(el_classes *out, const el_name_list *names, el_error *err);
-/* From each image's class. Whole numbers are their own labels; other names are sorted. */
+/* From each image's class, tagged with its line. Whole numbers are their own labels; other names
+ * are sorted. EL_INVALID for a name that looks like a slip, which would become a class of its own.
+ */
 el_status el_classes_from_column(el_classes *out, const el_name_list *column, el_error *err);
 
 /* "07" and "7.0" also find "7". */

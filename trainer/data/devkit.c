@@ -126,7 +126,7 @@ static el_status translate(devkit *self, el_labels *out, el_error *err)
         el_format(image, sizeof image, "ILSVRC2012_val_%08zu", out->files.count + 1);
         const char *wnid = el_name_list_at(&self->wnids, self->numbers.items[synset].tag);
         EL_TRY(el_name_list_add(&out->files, image, csv.line, false, err));
-        EL_TRY(el_name_list_add(&out->classes, wnid, 0, false, err));
+        EL_TRY(el_name_list_add(&out->classes, wnid, csv.line, false, err));
     }
     return out->files.count > 0 ? EL_OK : el_fail(err, EL_INVALID, "it names no images");
 }

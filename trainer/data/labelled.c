@@ -77,8 +77,15 @@ static el_status list_places(const el_data_config *config, const el_part *part, 
 
 static el_status not_found(const el_labels *labels, size_t row, const char *folder, el_error *err)
 {
-    return el_fail(err, EL_INVALID, "line %" PRIu32 ": there is no image \"%.300s\" in %s",
-                   labels->files.items[row].tag, el_name_list_at(&labels->files, row), folder);
+    const char *name = el_name_list_at(&labels->files, row);
+    bool is_ascii = true;
+    for (const char *byte = name; *byte; byte++)
+        is_ascii &= (uint8_t)*byte < 0x80;
+    return el_fail(
+        err, EL_INVALID, "line %" PRIu32 ": there is no image \"%.300s\" in %s%s",
+        labels->files.items[row].tag, name, folder,
+        is_ascii ? ""
+                 : " (its accents must be encoded as in the file's name; macOS has its own way)");
 }
 
 /* The first row decides. Sets are often numbered alike, so two places are never chosen between. */

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "common/text.h"
 #include "trainer/data/csv.h"
@@ -23,6 +24,7 @@ static const char *const class_headings[] = {
     "class",  "classname", "classid", "category", "categoryid", "labelname",        "labelid",
     "target", "species",   "breed",   "synset",   "wnid",       "predictionstring", NULL};
 static const char *const set_headings[] = {"split", "set", "subset", "dataset", "partition", NULL};
+static const char *const row_number_headings[] = {"", "id", "index", "unnamed", NULL};
 /* Kaggle's ImageNet: a class and its box, once for each object in the image. */
 static const char *const box_headings[] = {"predictionstring", NULL};
 
@@ -152,7 +154,10 @@ static bool is_number(const char *text)
 /* Where no heading says: the only other column, or as in Tiny ImageNet a name among numbers. */
 static size_t infer_class_column(const layout *self, const el_name_list *cells)
 {
-    if (self->width <= 2) return self->file == 0;
+    size_t other = self->file == 0;
+    bool only_counts = is_heading(cell_at(&self->header, self->file), file_headings) &&
+                       is_heading(cell_at(&self->header, other), row_number_headings);
+    if (self->width <= 2) return only_counts ? NONE : other;
     if (self->file != 0 || width_of(&self->header) > 1 || is_number(cell_at(cells, 1))) return NONE;
     for (size_t i = 2; i < self->width; i++)
         if (!is_number(cell_at(cells, i))) return NONE;
@@ -183,10 +188,13 @@ static bool is_repeated_header(const layout *self, const el_name_list *cells)
            el_same(cell_at(cells, self->class), cell_at(&self->header, self->class));
 }
 
-static bool is_formula_error(const char *text)
+/* What spreadsheets, pandas and databases write where there is no value. */
+static bool is_missing(const char *text)
 {
-    return *text == '#' &&
-           (el_same(text, "#N/A") || el_ends_with(text, "!") || el_ends_with(text, "?"));
+    static const char *const marks[] = {"", "#N/A", "N/A", "NaN", "NULL"};
+    for (size_t i = 0; i < EL_COUNT(marks); i++)
+        if (strcasecmp(text, marks[i]) == 0) return true;
+    return *text == '#' && (el_ends_with(text, "!") || el_ends_with(text, "?"));
 }
 
 static el_status check_row(const layout *self, const el_name_list *cells, const char *set,
@@ -199,8 +207,7 @@ static el_status check_row(const layout *self, const el_name_list *cells, const 
                        "it has %zu cells, not %zu; a name with '%c' in it needs double quotes",
                        width_of(cells), self->width, self->start.delimiter);
     if (!*file) return el_fail(err, EL_INVALID, "it names no image");
-    if (!*class || is_formula_error(class))
-        return el_fail(err, EL_INVALID, "\"%.200s\" has no class", file);
+    if (is_missing(class)) return el_fail(err, EL_INVALID, "\"%.200s\" has no class", file);
     if (strpbrk(class, "\r\n"))
         return el_fail(err, EL_INVALID, "its class has a line break; is a quote never closed?");
     if (el_same(cell_at(cells, self->set), set)) return EL_OK;
@@ -222,7 +229,7 @@ static el_status add_row(const layout *self, const el_name_list *cells, uint32_t
     el_copy(text, sizeof text, cell_at(cells, self->class));
     if (is_heading(cell_at(&self->header, self->class), box_headings))
         text[strcspn(text, " ")] = '\0';
-    return el_name_list_add(&out->classes, text, 0, false, err);
+    return el_name_list_add(&out->classes, text, line, false, err);
 }
 
 /* A first row whose file has an unusual ending, or none, must not pass for a header. */

@@ -9,7 +9,7 @@ enum { EL_LABELS_LIMIT_BYTES = 256 << 20 };
 /* Zero is an empty one. */
 typedef struct {
     el_name_list files;   /* with '/' between folders, perhaps with no ending; tagged by line */
-    el_name_list classes; /* one for each file */
+    el_name_list classes; /* one for each file, tagged likewise */
 } el_labels;
 
 void el_labels_deinit(el_labels *labels);

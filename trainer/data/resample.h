@@ -1,4 +1,4 @@
-/* Bilinear resizing with antialiasing, in the integer arithmetic that gives Pillow's values. */
+/* Bilinear resizing with antialiasing, in the integer arithmetic that gives Pillow 12's values. */
 #ifndef EL_TRAINER_DATA_RESAMPLE_H
 #define EL_TRAINER_DATA_RESAMPLE_H
 

@@ -2,6 +2,7 @@
 #include "support.h"
 
 #include "common/text.h"
+#include "trainer/data/classes.h"
 #include "trainer/data/csv.h"
 #include "trainer/data/labels.h"
 
@@ -62,6 +63,8 @@ static void cells_keep_their_text_and_a_doubt_is_refused(void **state)
         {"path,label\n", "it starts with no row"},
         {"1.jfif,cat\n2.jpg,cat\n", "whether \"1.jfif\" is an image or a heading"},
         {"1.jpg,cat\n2.jpg;dog\n", "line 2: \"2.jpg;dog\" has no class"},
+        {"id,path\n0,1.jpg\n", "which of its 2 columns has the class"},
+        {"1.jpg,0\n2.jpg,nan\n", "line 2: \"2.jpg\" has no class"},
         {"PK\3\4", "it is a workbook"},
         {"1.jpg,\n2.jpg,dog\n", "line 1: \"1.jpg\" has no class"},
         {"1.jpg,cat\r\n\r\n2.jpg,#N/A\r\n", "line 3: \"2.jpg\" has no class"},
@@ -78,6 +81,39 @@ static void cells_keep_their_text_and_a_doubt_is_refused(void **state)
         assert_contains(parse(cases[i][0], strlen(cases[i][0])), cases[i][1]);
 }
 
+static void a_slip_does_not_become_a_class(void **state)
+{
+    (void)state;
+    static const char *const cases[][4] = {
+        {"cat", "Cat", "dog", "two spellings of one class"},
+        {"cat", "cat.", "dog", "two spellings of one class"},
+        {"cat", "ｃａｔ", "dog", "two spellings of one class"},
+        {"café", "cafe\xCC\x81", "dog", "two spellings of one class"},
+        {"0", "about 1", "1", "line 2 has the class \"about 1\", where other rows have numbers"},
+        {"0", "NA", "NA", "where other rows have numbers"},
+        {"a", "A", "C++", "classes: A C++ a "},
+        {"má", "mà", "ma", "classes: ma mà má "},
+        {"7", "other", "other", "classes: 7 other "},
+        {"-1", "1", "1", "classes: -1 1 "},
+        {"2.000e+00", "0", "2", "classes: 0 1 2 "},
+    };
+    for (size_t i = 0; i < EL_COUNT(cases); i++) {
+        el_error err;
+        el_name_list column = {0};
+        el_classes classes = {0};
+        for (uint32_t row = 0; row < 3; row++)
+            assert_ok(el_name_list_add(&column, cases[i][row], row + 1, false, &err));
+        if (el_classes_from_column(&classes, &column, &err) == EL_OK) {
+            el_copy(err.message, sizeof err.message, "classes: ");
+            for (size_t label = 0; label < classes.names.count; label++)
+                el_append(err.message, sizeof err.message, "%s ", classes.texts[label]);
+        }
+        assert_contains(err.message, cases[i][3]);
+        el_classes_deinit(&classes);
+        el_name_list_deinit(&column);
+    }
+}
+
 static void a_cell_is_bounded(void **state)
 {
     (void)state;
@@ -92,6 +128,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_spelling_gives_the_same_rows),
         cmocka_unit_test(cells_keep_their_text_and_a_doubt_is_refused),
+        cmocka_unit_test(a_slip_does_not_become_a_class),
         cmocka_unit_test(a_cell_is_bounded),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
