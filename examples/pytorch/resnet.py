@@ -68,6 +68,7 @@ def main():
         test_dataset=FashionMNIST(train=False, limit=max(options.samples // 6, 1)),
         evaluate=evaluate,
         after_evaluation=show,
+        ignored_arguments=["--loaders"],
         save_every_steps=options.save_every,
     )
     for step in job:

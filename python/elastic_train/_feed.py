@@ -18,6 +18,7 @@ class Feed:
         self._batch_device = batch_device
         self._session, self._loader, self._device = session, loader, device
         self._leaving = False
+        self.samples = 0  # of the micro-batch that is out
 
     def leave(self) -> None:
         self._leaving = True
@@ -35,4 +36,5 @@ class Feed:
                 batch = self._loader.source.load(request)
             batch = to_device(batch, self._batch_device)
             _numerics.seed("compute", request.seed, device=self._device)
+            self.samples = len(request.samples)
             yield batch

@@ -5,19 +5,20 @@ import json
 import operator
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import nn
 from torch.optim import Optimizer
-from torch.utils.data import IterableDataset, default_collate
+from torch.utils.data import IterableDataset, Subset, default_collate
 
-from . import _launch, _memory, _numerics, _settings
+from . import _guards, _launch, _memory, _numerics, _schedule, _settings
 from . import _library as c
-from ._evaluation import Evaluate, Evaluation
+from ._evaluation import Evaluate, Evaluation, is_best_lowest
 from ._feed import Feed
 from ._loader import Loader, Source, to_device
-from ._model import name_parameters, unwrap
+from ._model import Parameters, name_parameters, unwrap, unwrap_accelerated
+from ._recipe import Recipe
 from ._replica import Replica
 from ._session import Request, Session, choose_memory
 from ._signals import leave_on_signal
@@ -39,18 +40,26 @@ class Job:
         dataset: anything with a length and an index. The job shuffles it for each epoch.
         global_batch: the samples of a step, whatever the number of ranks.
         micro_batch: the samples of a forward pass. Batch norm sees this many.
-        epochs: the total. Raising it continues a finished job.
+        epochs: the total. Raising it continues a finished job; a schedule that changes with it
+            needs `accept_changes`.
         seed: of the order of samples, and of all that is drawn within the loop.
         drop_last: leave out an epoch's last step if it is short.
         collate_fn, num_workers: as DataLoader's.
         move_batches: put each batch on the model's device. Without it, that is left to the loop.
         metrics: the names that `Step.record` takes.
         test_dataset, evaluate: after each epoch, `evaluate` gets each micro-batch of the test set
-            and returns a dict of its means. The first of them is the score: higher is better.
+            and returns a dict of its means.
+        best, best_is: which of those picks the best checkpoint, and whether it is best "lowest" or
+            "highest". By default the first, and lowest if its name has loss, error or perplexity.
         after_evaluation: called on every rank with the overall means. It may change the state.
         extra: further state by name: dicts, or objects with state_dict and load_state_dict.
             It must change only after a commit, and alike on all ranks.
-        settings: whatever else decides the result. Peers and checkpoints must agree on it.
+        settings: whatever else decides the result. Peers and checkpoints must agree on it, as
+            they must on the script's arguments, the data, the optimizer and the schedule.
+        ignored_arguments: shell patterns for arguments that may differ, such as "--tag". Paths,
+            lengths and the usual options of a node always may.
+        check_schedule: refuse a scheduler that would run out before the job's end, or that the
+            optimizer has but the job was not given.
         work_dir: by default the agent's, or else runs/ and the script's name.
         save_every_steps, save_every_epochs, save_every_seconds: 0 is never; the end always is.
         keep: how many checkpoints; 0 keeps all. With `keep_best`, also the one that scored best.
@@ -58,7 +67,7 @@ class Job:
         load, resume: a starting point for the weights, or for everything, used until the work
             folder has a checkpoint. `load` also takes PyTorch files, whose layers in
             `allow_mismatch` (shell patterns) may differ.
-        accept_changes: go on although the settings differ from the checkpoint's.
+        accept_changes: go on with the script's settings where they differ from the checkpoint's.
         fresh: move the work folder's earlier run aside. An agent has an option for this.
     """
 
@@ -84,8 +93,12 @@ class Job:
         test_dataset: Any = None,
         evaluate: Evaluate | None = None,
         after_evaluation: Callable[[dict[str, float]], object] | None = None,
+        best: str | None = None,
+        best_is: Literal["lowest", "highest"] | None = None,
         extra: Mapping[str, Any] | None = None,
         settings: Mapping[str, Any] | None = None,
+        ignored_arguments: Sequence[str] = (),
+        check_schedule: bool = True,
         work_dir: StrPath | None = None,
         save_every_steps: int = 0,
         save_every_epochs: int = 0,
@@ -102,18 +115,27 @@ class Job:
         _launch.check(fresh)
         if (test_dataset is None) != (evaluate is None):
             raise ValueError("give both test_dataset and evaluate, or neither")
-        if evaluate is None and (after_evaluation or keep_best):
-            raise ValueError("after_evaluation and keep_best need a test_dataset")
+        if evaluate is None and (after_evaluation or keep_best or best or best_is):
+            raise ValueError("after_evaluation, best and keep_best need a test_dataset")
+        if best_is not in (None, "lowest", "highest"):
+            raise ValueError(f'best_is must be "lowest" or "highest", not {best_is!r}')
         self.evaluation = {}
         self._task: c.Task | None = None
         self._work_dir = work_dir
         self._model = unwrap(model)
-        self._optimizers: dict[str, Optimizer] = _numbered("optimizer", optimizer)
+        self._optimizers: dict[str, Optimizer] = {
+            name: unwrap_accelerated(part, "optimizer")
+            for name, part in _numbered("optimizer", optimizer).items()
+        }
         self._parts = _name_parts(self._optimizers, scheduler, extra or {})
+        self._schedulers = _find_schedulers(self._parts)
+        self._checked_optimizers = self._optimizers if check_schedule else {}
+        self._checked_schedulers = self._schedulers if check_schedule else {}
         self._source = Source(dataset, test_dataset, collate_fn or default_collate)
         self._loaders = _count("num_workers", num_workers)
         self._metrics = _listed(metrics)
         self._evaluate, self._after_evaluation = evaluate, after_evaluation
+        self._best, self._best_is = best, best_is
         self._settings = _settings.plain(settings or {})
         self._fields: dict[str, Any] = {
             "fresh": fresh,
@@ -123,7 +145,7 @@ class Job:
             "test_samples": 0 if test_dataset is None else _length("test_dataset", test_dataset),
             "global_batch": _count("global_batch", global_batch, least=1),
             "micro_batch": _count("micro_batch", micro_batch, least=1),
-            "smallest_micro_batch": 2 if _has_batch_norm(self._model) else 1,
+            "smallest_micro_batch": 2 if _guards.batch_norms(self._model) else 1,
             "drop_last": drop_last,
             "save_every_steps": _count("save_every_steps", save_every_steps),
             "save_every_epochs": _count("save_every_epochs", save_every_epochs),
@@ -134,18 +156,22 @@ class Job:
             "load_from": _encode(load),
             "resume_from": _encode(resume),
             "allow_mismatch": _encode(",".join(_listed(allow_mismatch))),
-            "accept_changes": accept_changes,
+            "accept_changes": accept_changes or _launch.accepts_changes(),
+            "arguments": c.strings(map(os.fsencode, _launch.arguments())),
+            "ignored_arguments": c.strings(map(os.fsencode, _listed(ignored_arguments))),
+            **_class_fields(dataset),
         }
-        own, loose = name_parameters(self._model, self._optimizers.values())
-        if not own and not loose:
-            raise ValueError("the model has no parameters")
-        self._device = _main_device(own | loose)
+        self._device = _main_device(self._name_parameters().all())
         self._batch_device = self._device if move_batches else _memory.CPU
         self._fields["numerics"] = _numerics.pin(self._device).encode()
+        self._fields["computes_on_gpu"] = self._device.type == "cuda"
+        self._fields["fell_back_to_cpu"] = self._device.type == "cpu"
         if self._device.type == "cpu":
             _memory.keep_freed_pages()
         self._session: Session | None = None
-        self._may_update = False
+        self._sums: Sums | None = None  # while the loop runs
+        self._update: _guards.Update | None = None  # of the committed step
+        self._may_update = self._has_trained = False
 
     @property
     def rank(self) -> int:
@@ -165,13 +191,16 @@ class Job:
         if self._session is not None:
             raise RuntimeError("a Job can be gone through only once")
         self._fields["work_dir"] = _encode(_launch.claim_work_dir(self._work_dir))
-        _numerics.refuse_grad_scaler()
-        own, loose = name_parameters(self._model, self._optimizers.values())
-        sums = Sums(self._model, own | loose, self._metrics)
-        evaluation = self._try_evaluation(sums)
+        _guards.check_script(self._checked_optimizers.values(), self._parts.values())
+        _guards.check_schedule_length(self._checked_schedulers, self._fields["epochs"])
+        parameters = self._name_parameters()
         with contextlib.ExitStack() as stack:
             loader = stack.enter_context(contextlib.closing(Loader(self._source, self._loaders)))
-            session = self._session = self._open(own, loose, sums, evaluation)
+            sums = Sums(self._model, parameters.all(), self._metrics)
+            evaluation = self._try_evaluation(sums, loader)
+            replica, session = self._open(parameters, sums, evaluation, loader.fingerprints())
+            self._session, self._sums = session, sums
+            stack.callback(setattr, self, "_sums", None)
             stack.callback(session.close)
             stack.callback(sums.clear_gradients)
             feed = Feed(session, loader, self._device, self._batch_device)
@@ -181,7 +210,7 @@ class Job:
             while (task := self._next(session)).kind in (c.TRAIN, c.EVALUATE):
                 sums.begin()
                 if task.kind == c.TRAIN:
-                    yield from self._train(task, session, sums, feed)
+                    yield from self._train(task, session, sums, feed, replica)
                 elif evaluation and (scores := evaluation.run(session, feed.batches(False))):
                     self._conclude_evaluation(task, session, scores)
         if task.kind == c.LEFT:
@@ -193,43 +222,74 @@ class Job:
             raise RuntimeError("finish() must follow a commit, or be called in after_evaluation")
         self._session.finish()
 
-    def _try_evaluation(self, sums: Sums) -> Evaluation | None:
+    @contextlib.contextmanager
+    def busy(self) -> Iterator[None]:
+        """Marks long work of this rank alone, such as generating samples, which is then no hang.
+
+        The other ranks wait for it. Afterwards, buffers with persistent=False are put back, as they
+        are after a micro-batch.
+        """
+        if self._session is None or self._sums is None:
+            yield
+            return
+        scratch = self._sums.copy_scratch()
+        try:
+            with self._session.busy():
+                yield
+        finally:
+            scratch.restore()
+
+    def _name_parameters(self) -> Parameters:
+        return name_parameters(self._model, self._optimizers.values(), self._parts.values())
+
+    def _try_evaluation(self, sums: Sums, loader: Loader) -> Evaluation | None:
+        """On the first micro-batch, and on the last if that is shorter."""
         if self._evaluate is None:
             return None
-        samples = range(min(self._fields["micro_batch"], self._fields["test_samples"]))
-        batch = to_device(self._source.load(Request(False, 0, tuple(samples))), self._batch_device)
-        return Evaluation(self._model, sums, self._evaluate, batch)
+        size, count = self._fields["micro_batch"], self._fields["test_samples"]
+        trials = [range(min(size, count)), range(max(count - count % size, size), count)]
+        requests = (Request(False, 0, tuple(samples)) for samples in trials if samples)
+        batches = (to_device(loader.get(request, ()), self._batch_device) for request in requests)
+        return Evaluation(self._model, sums, self._evaluate, batches)
+
+    def _best_fields(self, scores: Sequence[str]) -> dict[str, Any]:
+        name = self._best or scores[0]
+        if name not in scores:
+            raise ValueError(f"best is {name!r}, but evaluate returns {scores}")
+        lowest = self._best_is == "lowest" if self._best_is else is_best_lowest(name)
+        return {"best_metric": name.encode(), "best_is_lowest": lowest}
 
     def _open(
         self,
-        own: Mapping[str, torch.Tensor],
-        loose: Mapping[str, torch.Tensor],
+        parameters: Parameters,
         sums: Sums,
         evaluation: Evaluation | None,
-    ) -> Session:
-        tuning: dict[str, Any] = {}
-        for name, optimizer in self._optimizers.items():
-            tuning |= _settings.of_optimizer(name, optimizer)
-        replica = Replica(self._model, own, loose, self._parts, tuning)
-        settings = self._settings | tuning | {n: type(p).__name__ for n, p in self._parts.items()}
+        fingerprints: Mapping[str, str],
+    ) -> tuple[Replica, Session]:
+        recipe = Recipe(self._optimizers, self._schedulers, parameters.names())
+        accepts_changes = self._fields["accept_changes"]
+        replica = Replica(self._model, parameters, self._parts, recipe, accepts_changes)
+        settings = self._settings | recipe.settings | fingerprints
+        settings |= {name: type(part).__name__ for name, part in self._parts.items()}
         settings["model"] = _settings.of_model(self._model)
         settings["metrics"] = self._metrics
-        settings["scores"] = [name for name, _ in evaluation.declared] if evaluation else []
-        settings["trained tensors"] = sum(p.requires_grad for p in {**own, **loose}.values())
-        return Session(
-            replica,
-            choose_memory(self._device),
-            sums.declared,
-            evaluation.declared if evaluation else [],
-            self._fields | {"settings": json.dumps(settings).encode()},
-        )
+        settings["scores"] = evaluation.names if evaluation else []
+        settings["trained tensors"] = sum(p.requires_grad for p in parameters.all().values())
+        fields = self._fields | {"settings": json.dumps(settings).encode()}
+        if evaluation:
+            fields |= self._best_fields(evaluation.names)
+        test_sums = evaluation.declared if evaluation else []
+        memory = choose_memory(self._device)
+        return replica, Session(replica, memory, sums.declared, test_sums, fields)
 
     def _next(self, session: Session) -> c.Task:
-        self._may_update = False
+        self._may_update, self._update = False, None
         self._task = session.next()
         return self._task
 
-    def _train(self, task: c.Task, session: Session, sums: Sums, feed: Feed) -> Iterator[Step]:
+    def _train(
+        self, task: c.Task, session: Session, sums: Sums, feed: Feed, replica: Replica
+    ) -> Iterator[Step]:
         layouts: list[object] = []
 
         def on_commit(step: Step) -> None:
@@ -237,19 +297,37 @@ class Job:
             rate = groups[0].get("lr") if groups else None
             session.report(step.metrics | ({} if rate is None else {"lr": float(rate)}))
             self._allow_update("step", step.number)
+            self._update = _guards.Update(p for group in groups for p in group["params"])
             layouts.append(self._layout())
 
-        step = Step(task, session, sums, feed.batches(True), on_commit)
+        if not self._has_trained:
+            _guards.check_schedule_pace(self._checked_schedulers, task.step - 1, task.total_steps)
+        step = Step(task, session, sums, self._batches(feed), on_commit)
         _numerics.seed("before", self._fields["seed"], task.step, device=self._device)
         yield step
         if step.committed is None:
             raise RuntimeError(f"step {step.number} ended without commit()")
-        if layouts and layouts[0] != self._layout():
+        if self._update is None:
+            return
+        if layouts[0] != self._layout():
             raise RuntimeError(
                 "an update has changed requires_grad or the optimizer's groups, and a newcomer "
                 "would not know; set requires_grad from step.number at the top of every step"
             )
+        self._update.judge(replica.updates, step.number, step.total)
         session.release_results(self._parts.values())
+        if not self._has_trained:
+            _guards.check_schedule_pace(self._checked_schedulers, step.number, step.total)
+            session.check_state()  # an optimizer makes its state at its first step
+            self._has_trained = True
+
+    def _batches(self, feed: Feed) -> Iterator[Any]:
+        leftover = self._fields["train_samples"] % self._fields["global_batch"]
+        if leftover == 1 and not self._fields["drop_last"] and not self._has_trained:
+            batches = _guards.refuse_lone_sample(self._model, feed)
+        else:
+            batches = feed.batches(True)
+        return _guards.refuse_steps_within(batches, self._schedulers)
 
     def _layout(self) -> object:
         groups = [group for o in self._optimizers.values() for group in o.param_groups]
@@ -271,7 +349,12 @@ class Job:
 
     def _check_update(self, *_: object) -> None:
         if not self._may_update:
-            raise RuntimeError("optimizer.step() may be called only if step.commit() returned True")
+            raise RuntimeError(
+                "optimizer.step() may be called only if step.commit() returned True; the job "
+                "accumulates the micro-batches' gradients by itself"
+            )
+        if self._update:
+            self._update.stepped = True
 
 
 def _numbered(name: str, given: Any) -> dict[str, Any]:
@@ -294,6 +377,20 @@ def _name_parts(
                 "dict that holds it, or an object with state_dict and load_state_dict"
             )
     return parts
+
+
+def _find_schedulers(parts: Mapping[str, Any]) -> dict[str, Any]:
+    plain = {name: unwrap_accelerated(part, "scheduler") for name, part in parts.items()}
+    return {
+        name: part
+        for name, part in plain.items()
+        if isinstance(part, _schedule.Scheduler)
+        or (name.startswith("scheduler") and _has_settings(part))
+    }
+
+
+def _has_settings(scheduler: Any) -> bool:
+    return not isinstance(scheduler, dict) and isinstance(scheduler.state_dict(), Mapping)
 
 
 def _listed(names: Sequence[str]) -> list[str]:
@@ -320,11 +417,20 @@ def _encode(text: StrPath | None) -> bytes | None:
     return os.fsencode(text) if text else None
 
 
-def _has_batch_norm(model: nn.Module) -> bool:
-    return any(isinstance(layer, nn.modules.batchnorm._BatchNorm) for layer in model.modules())
+def _class_fields(dataset: Any) -> dict[str, Any]:
+    """From `classes`, as torchvision's data sets have it."""
+    while isinstance(dataset, Subset):
+        dataset = dataset.dataset
+    names = getattr(dataset, "classes", None)
+    if not isinstance(names, list | tuple) or not names or {*map(type, names)} != {str}:
+        return {}
+    encoded = (name.encode(errors="replace") for name in names)
+    return {"class_names": c.strings(encoded), "class_count": len(names)}
 
 
 def _main_device(parameters: Mapping[str, torch.Tensor]) -> torch.device:
+    if not parameters:
+        raise ValueError("the model has no parameters")
     devices = list(dict.fromkeys(parameter.device for parameter in parameters.values()))
     for device in devices:
         if device.type not in ("cpu", "cuda"):

@@ -32,6 +32,15 @@ def check(fresh: bool) -> None:
         )
 
 
+def accepts_changes() -> bool:
+    return bool(os.environ.get("ELASTIC_LAUNCH_ACCEPT_CHANGES"))
+
+
+def arguments() -> list[str]:
+    """A notebook's are its kernel's, and say nothing about the job."""
+    return [] if "ipykernel" in sys.modules else sys.argv[1:]
+
+
 def claim_work_dir(given: str | os.PathLike[str] | None) -> str | os.PathLike[str] | None:
     """None leaves it to the launcher. A second job there would be taken for the first."""
     launched = bool(os.environ.get("ELASTIC_LAUNCH_WORK_DIR"))

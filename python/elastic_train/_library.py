@@ -2,6 +2,7 @@
 
 import functools
 import os
+from collections.abc import Iterable
 from ctypes import (
     CDLL,
     CFUNCTYPE,
@@ -22,7 +23,7 @@ from typing import Any
 OK, INVALID, NOMEM, IO = range(4)
 HOST, CUDA = range(2)
 MODEL, OPTIMIZER = range(2)
-MEAN = 0
+MEAN, METRIC_MEAN = 0, 2
 FINISHED, LEFT, TRAIN, EVALUATE = range(4)
 MAX_DIMS = 8
 RESULT_PADDING = 4096
@@ -54,6 +55,7 @@ class State(Structure):
         ("tensor_count", c_size_t),
         ("blob", c_void_p),
         ("blob_bytes", c_size_t),
+        ("changed_settings", c_char_p),
     )
 
 
@@ -96,6 +98,12 @@ class Config(Structure):
         ("epochs_done", c_uint64),
         *_fields(c_bool, "start_from_best keep_best parameter_server keep_history renew_head"),
         ("results", c_void_p),
+        *_fields(POINTER(c_char_p), "arguments ignored_arguments"),
+        ("best_metric", c_char_p),
+        ("best_is_lowest", c_bool),
+        ("class_names", POINTER(c_char_p)),
+        ("class_count", c_size_t),
+        *_fields(c_bool, "computes_on_gpu fell_back_to_cpu"),
     )
 
 
@@ -131,10 +139,17 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "commit": (c_int, _JOB, POINTER(c_bool), _ERROR),
     "report": (c_int, _JOB, POINTER(Metric), c_size_t, _ERROR),
     "finish": (None, _JOB),
+    "busy": (None, _JOB, c_bool),
     "leave": (None, _JOB),
     "has_cuda": (c_bool, _ERROR),
     "fail": (c_int, _ERROR),
 }
+
+
+def strings(texts: Iterable[bytes]) -> Any:
+    """A list that ends in NULL."""
+    items = [*texts, None]
+    return (c_char_p * len(items))(*items)
 
 
 @functools.cache

@@ -2,6 +2,7 @@
 
 import ctypes
 import dataclasses
+import functools
 import os
 import signal
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
@@ -13,6 +14,7 @@ import torch
 import torch.multiprocessing
 
 from . import _numerics
+from ._fingerprint import fingerprint
 from ._session import Request
 
 _PR_SET_PDEATHSIG = 1
@@ -27,9 +29,21 @@ class Source(NamedTuple):
     def load(self, request: Request) -> Any:
         dataset = self.train_set if request.training else self.test_set
         _numerics.seed("load", request.seed)
-        if getattr(dataset, "__getitems__", None):
-            return self.collate(dataset.__getitems__(list(request.samples)))
-        return self.collate([dataset[index] for index in request.samples])
+        return self.collate(_read(dataset, request.samples))
+
+    def fingerprints(self) -> dict[str, str]:
+        named = {"data.train_fingerprint": self.train_set, "data.test_fingerprint": self.test_set}
+        return {
+            key: fingerprint(dataset, functools.partial(_read, dataset))
+            for key, dataset in named.items()
+            if dataset is not None
+        }
+
+
+def _read(dataset: Any, indices: Sequence[int]) -> Any:
+    if getattr(dataset, "__getitems__", None):
+        return dataset.__getitems__(list(indices))
+    return [dataset[index] for index in indices]
 
 
 _source: Source  # in a loader process
@@ -52,7 +66,14 @@ def _load(request: Request) -> Any:
     return _source.load(request)
 
 
+def _fingerprints() -> dict[str, str]:
+    return _source.fingerprints()
+
+
 class Loader:
+    """Where there are loader processes, only they read samples. A data set may open its file at the
+    first reading, and processes that are forked after that would share the file's offset."""
+
     def __init__(self, source: Source, workers: int) -> None:
         """Forks, so make it before the job is opened: its sockets must close with this process."""
         self.source = source
@@ -65,6 +86,11 @@ class Loader:
                 workers, context, _become_loader, (source, os.getpid())
             )
             self._pool.submit(int).result()
+
+    def fingerprints(self) -> dict[str, str]:
+        if self._pool is None:
+            return self.source.fingerprints()
+        return self._pool.submit(_fingerprints).result()
 
     def get(self, request: Request, upcoming: Sequence[Request]) -> Any:
         if self._pool is None:

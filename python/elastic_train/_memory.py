@@ -3,6 +3,7 @@
 import ctypes
 import math
 import os
+from collections.abc import Mapping
 from types import SimpleNamespace
 
 import torch
@@ -32,16 +33,30 @@ _DTYPES = {name: dtype for dtype, name in _NAMES.items()}
 CPU = torch.device("cpu")
 
 
-def expose(name: str, tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
-    """The tensor itself if the library, whose memory is `device`, can read it; else a copy."""
+def expose(tensors: Mapping[str, torch.Tensor], device: torch.device) -> dict[str, torch.Tensor]:
+    """Each tensor itself if the library, whose memory is `device`, can read it; else a copy.
+
+    Tied tensors share their copy, as the library knows them by their address.
+    """
+    exposed: dict[str, torch.Tensor] = {}
+    copies: dict[object, torch.Tensor] = {}
+    for name, tensor in tensors.items():
+        _check(name, tensor)
+        flags = tensor.dtype, tensor.is_conj(), tensor.is_neg()
+        place = tensor.device, tensor.data_ptr(), tensor.shape, tensor.stride(), flags
+        if place not in copies:
+            reachable = tensor if tensor.device in (device, CPU) else tensor.cpu()
+            copies[place] = reachable.resolve_conj().resolve_neg().contiguous()
+        exposed[name] = copies[place]
+    return exposed
+
+
+def _check(name: str, tensor: torch.Tensor) -> None:
     if tensor.dtype not in _NAMES or tensor.layout != torch.strided or tensor.dim() > c.MAX_DIMS:
         raise TypeError(
             f"{name} is a {tensor.layout} tensor of {tensor.dtype} with {tensor.dim()} dimensions, "
             "which a checkpoint cannot hold"
         )
-    if tensor.device not in (device, CPU):
-        tensor = tensor.cpu()
-    return tensor.resolve_conj().resolve_neg().contiguous()
 
 
 def describe(name: str, role: int, tensor: torch.Tensor) -> c.Tensor:

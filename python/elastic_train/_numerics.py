@@ -1,6 +1,5 @@
 """Makes a micro-batch's result depend on nothing but the state and that micro-batch."""
 
-import gc
 import hashlib
 import os
 import random
@@ -37,13 +36,3 @@ def seed(*key: object, device: torch.device | None = None) -> None:
         torch.cuda.manual_seed_all(for_torch)
     numpy.random.seed(for_numpy)
     random.seed(for_random)
-
-
-def refuse_grad_scaler() -> None:
-    """It is never handed to the job, so it has to be looked for."""
-    for candidate in gc.get_objects():
-        if issubclass(type(candidate), torch.GradScaler) and candidate.is_enabled():
-            raise ValueError(
-                "GradScaler is not supported: it lets gradients overflow on purpose, and an "
-                "infinity ends the job. Use torch.autocast with torch.bfloat16, which needs none."
-            )

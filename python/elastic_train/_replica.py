@@ -2,16 +2,20 @@
 
 import json
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
 from torch import nn
+from torch.optim import Optimizer
 
-from ._model import parameters_of, plain_name
+from . import _format1, _optimizer, _schedule
+from ._model import Parameters, name_loose, plain_name
+from ._recipe import Changes, Recipe
 from ._tree import Packer, unpack
 
-_FORMAT = 1  # of the blob
+_FORMAT = 2  # of the blob, which elastic-ckpt also reads for its "model"
 
 
 class State(NamedTuple):
@@ -21,81 +25,131 @@ class State(NamedTuple):
 
 
 class Replica:
+    updates: dict[str, int]
+    """The package's own counts, which every rank keeps alike."""
+
     def __init__(
         self,
         model: nn.Module,
-        parameters: Mapping[str, torch.Tensor],
-        loose: Mapping[str, torch.Tensor],
+        parameters: Parameters,
         parts: Mapping[str, Any],
-        optimizer_settings: Mapping[str, Any],
+        recipe: Recipe,
+        accepts_changes: bool,
     ) -> None:
         """`parts` are the optimizers, schedulers and extras: dicts, or objects with state dicts."""
-        self._model, self._loose, self._parts = model, loose, parts
-        self._asked = self._in_force = json.loads(json.dumps(optimizer_settings))
-        self._names = {id(parameter): name for name, parameter in {**parameters, **loose}.items()}
-        for part in parts.values():
+        self._model, self._parameters, self._parts = model, parameters, parts
+        self._recipe, self._accepts_changes = recipe, accepts_changes
+        self._names = parameters.names()
+        self.updates = {}
+        for name, part in parts.items():
             # Loading fills in defaults, so ranks that have loaded would differ from the rest.
-            if isinstance(part, torch.optim.Optimizer):
-                _load_optimizer(part, part.state_dict())
+            if isinstance(part, Optimizer):
+                self._load(name, part, self._state_of(part))
 
     def describe(self, copy_buffers: bool) -> State:
         """With `copy_buffers`, nothing in the result changes before the next optimizer step."""
         entries = {plain_name(key): value for key, value in self._model.state_dict().items()}
         model = {key: value for key, value in entries.items() if isinstance(value, torch.Tensor)}
         if copy_buffers:
+            copies = {id(buffer): buffer.detach().clone() for buffer in self._saved_buffers(model)}
             for key, buffer in self._model.named_buffers(remove_duplicate=False):
                 if plain_name(key) in model:
-                    model[plain_name(key)] = buffer.detach().clone()
-        packer = Packer(self._aliases())
+                    model[plain_name(key)] = copies[id(buffer)]
+        # So that tensors get names such as optimizer/conv1.weight/exp_avg.
+        optimizers = [name for name, part in self._parts.items() if isinstance(part, Optimizer)]
+        packer = Packer({f"{name}/state": name for name in optimizers})
         tree = {
             "format": _FORMAT,
-            "settings": self._in_force,
             "model": packer.pack({k: v for k, v in entries.items() if k not in model}, "model"),
-            "loose": packer.pack(self._loose, "loose"),
-            "parts": {name: packer.pack(_state_of(p), name) for name, p in self._parts.items()},
+            "loose": packer.pack(self._parameters.loose, "loose"),
+            "parts": {n: packer.pack(self._state_of(part), n) for n, part in self._parts.items()},
+            "updates": self.updates,
         }
         return State(model, packer.tensors, json.dumps(tree).encode())
 
     def adopt(
-        self, model: dict[str, torch.Tensor], others: dict[str, torch.Tensor], blob: bytes | None
+        self,
+        model: dict[str, torch.Tensor],
+        others: dict[str, torch.Tensor],
+        blob: bytes | None,
+        changes: Changes,
     ) -> None:
         """Only the weights, if `blob` is None. Raises ValueError if the state does not fit."""
         if blob is None:
             self._load_model(model)
             return
         tree = json.loads(blob) if blob.startswith(b'{"format": ') else {}
-        if tree.get("format") != _FORMAT:
+        if tree.get("format") not in (1, _FORMAT):
             raise ValueError(
                 "it is not from this release of elastic_train; --load takes its weights"
             )
-        if tree["parts"].keys() - self._parts.keys():
-            spare = ", ".join(sorted(tree["parts"].keys() - self._parts.keys()))
-            warnings.warn(f"the script has no use for the saved {spare}", stacklevel=1)
-        ours = {plain_name(key): value for key, value in self._model.state_dict().items()}
-        self._load_model(model | unpack(tree["model"], others, ours))
-        self._load_loose(unpack(tree["loose"], others, self._loose))
+        entries = {plain_name(key): value for key, value in self._model.state_dict().items()}
+        self._load_model(model | unpack(tree["model"], others, entries))
+        ours = {name: self._state_of(part) for name, part in self._parts.items()}
+        saved = self._unpack_parts(tree["parts"], others, ours, changes)
+        loose = unpack(tree["loose"], others, self._parameters.loose)
+        if tree["format"] == 1:
+            loose = self._name_anew(tree["parts"], saved, loose)
+            changes = self._add_unrecorded(changes, tree["settings"], saved)
+        self._load_loose(loose)
+        targets = self._recipe.revise(saved, ours, changes)
         for name, part in self._parts.items():
-            if name in tree["parts"]:
-                _load(name, part, unpack(tree["parts"][name], others, _state_of(part)))
-            else:
-                warnings.warn(f"there is no saved {name}, so it starts anew", stacklevel=1)
-        self._in_force = tree["settings"]
-        for key, value in self._asked.items():
-            if self._in_force.get(key, value) != value:
-                warnings.warn(
-                    f"{key} stays {self._in_force[key]}, as the optimizer's settings are part of "
-                    "its saved state; change it in the loop, or start anew with --load",
-                    stacklevel=1,
-                )
+            if name in saved:
+                self._load(name, part, saved[name])
+        with _fitting("scheduler"):
+            _schedule.wind(targets)
+        self.updates = tree.get("updates", {})
 
-    def _aliases(self) -> dict[str, str]:
-        """So that tensors get names such as optimizer/conv1.weight/exp_avg."""
-        return {
-            f"{name}/state/{index}": f"{name}/{self._names.get(id(parameter), index)}"
-            for name, part in self._parts.items()
-            if isinstance(part, torch.optim.Optimizer)
-            for index, parameter in enumerate(parameters_of(part))
-        }
+    def _unpack_parts(
+        self,
+        packed: Mapping[str, Any],
+        tensors: Mapping[str, torch.Tensor],
+        ours: Mapping[str, Any],
+        changes: Changes,
+    ) -> dict[str, Any]:
+        if spare := sorted(packed.keys() - ours.keys()):
+            warnings.warn(f"the script has no use for the saved {', '.join(spare)}", stacklevel=1)
+        saved = {}
+        for name, state in ours.items():
+            if name not in packed:
+                warnings.warn(f"there is no saved {name}, so it starts anew", stacklevel=1)
+            elif name in changes and name in self._recipe.optimizers:
+                warnings.warn(f"the {name} was {changes[name]}, so it starts anew", stacklevel=1)
+            else:
+                saved[name] = unpack(packed[name], tensors, state)
+        return saved
+
+    def _name_anew(
+        self, packed: Mapping[str, Any], saved: dict[str, Any], loose: Mapping[str, torch.Tensor]
+    ) -> dict[str, torch.Tensor]:
+        """Converts format 1's optimizers in `saved`, and returns `loose` under today's names."""
+        then = name_loose(self._parameters.own, self._recipe.optimizers.values())
+        renamed = {name: self._names[id(p)] for name, p in (self._parameters.own | then).items()}
+        for name, state in saved.items():
+            if isinstance(part := self._parts[name], Optimizer):
+                order = _optimizer.ordered_names(part, self._names)
+                names = _format1.names_by_position(name, packed[name], order, renamed)
+                saved[name] = _optimizer.by_name(state, names)
+        return {renamed.get(name, name): value for name, value in loose.items()}
+
+    def _add_unrecorded(
+        self, changes: Changes, in_force: Mapping[str, Any], saved: Mapping[str, Any]
+    ) -> Changes:
+        """Adds those that the manifest of a state of format 1 does not show."""
+        changes = {**changes, **_format1.unapplied_changes(in_force, self._recipe)}
+        with _fitting("scheduler"):
+            found = _format1.schedule_changes(saved, self._recipe)
+        if found and not self._accepts_changes and changes.keys().isdisjoint(in_force):
+            lines = [f"{key}: {here} here, {there} there" for key, (here, there) in found.items()]
+            raise ValueError(
+                "\n".join(["its schedule differs from the script's:", *lines])
+                + "\nTo go on with the new one add --accept-changes."
+            )
+        return changes | {key: there for key, (_, there) in found.items()}
+
+    def _saved_buffers(self, entries: Mapping[str, torch.Tensor]) -> set[torch.Tensor]:
+        named = self._model.named_buffers(remove_duplicate=False)
+        return {buffer for key, buffer in named if plain_name(key) in entries}
 
     def _load_model(self, given: Mapping[str, Any]) -> None:
         entries = self._model.state_dict()
@@ -105,58 +159,40 @@ class Replica:
         if odd:
             raise ValueError(f"only one of it and the script's model has {_show(odd)}")
         entries.update({keys[name]: value for name, value in given.items()})
-        _load("model", self._model, entries)
+        self._load("model", self._model, entries)
 
     def _load_loose(self, given: Mapping[str, torch.Tensor]) -> None:
-        for name, parameter in self._loose.items():
+        for name, parameter in self._parameters.loose.items():
             if name not in given or given[name].shape != parameter.shape:
                 raise ValueError(f"it has nothing that fits {name}")
             parameter.detach().copy_(given[name])
 
+    def _state_of(self, part: Any) -> Any:
+        if isinstance(part, Optimizer):
+            return _optimizer.state_of(part, self._names)
+        return part if isinstance(part, dict) else part.state_dict()
 
-def _show(names: Sequence[str]) -> str:
-    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+    def _load(self, name: str, part: Any, state: Any) -> None:
+        with _fitting(name):
+            if isinstance(part, dict):
+                part.clear()
+                for key, value in state.items():
+                    part[key] = value
+            elif isinstance(part, Optimizer):
+                _optimizer.load(part, state, self._names)
+            else:
+                part.load_state_dict(state)
 
 
-def _state_of(part: Any) -> Any:
-    return part if isinstance(part, dict) else part.state_dict()
-
-
-def _load(name: str, part: Any, state: Any) -> None:
+@contextmanager
+def _fitting(name: str) -> Iterator[None]:
     try:
-        if isinstance(part, dict):
-            part.clear()
-            for key, value in state.items():
-                part[key] = value
-        elif isinstance(part, torch.optim.Optimizer):
-            _load_optimizer(part, state)
-        else:
-            part.load_state_dict(state)
+        yield
     except torch.cuda.OutOfMemoryError:
         raise
-    except (KeyError, RuntimeError, ValueError) as cause:
+    except (LookupError, RuntimeError, ValueError) as cause:
         raise ValueError(f"its {name} does not fit the script's: {cause}") from cause
 
 
-def _load_optimizer(optimizer: torch.optim.Optimizer, state: dict[str, Any]) -> None:
-    """PyTorch finds each tensor its device, but also casts it to its parameter's type."""
-    groups = optimizer.param_groups
-    optimizer.load_state_dict(state)
-    # The script may be holding on to a group.
-    for ours, loaded in zip(groups, list(map(dict, optimizer.param_groups)), strict=True):
-        ours.clear()
-        ours.update(loaded)
-    optimizer.param_groups = groups
-    for index, parameter in enumerate(parameters_of(optimizer)):
-        if index in state.get("state", ()) and parameter in optimizer.state:
-            optimizer.state[parameter] = _placed(state["state"][index], optimizer.state[parameter])
-
-
-def _placed(exact: Any, loaded: Any) -> Any:
-    if isinstance(exact, torch.Tensor) and isinstance(loaded, torch.Tensor):
-        return exact.to(loaded.device)
-    if type(exact) is dict and isinstance(loaded, dict):
-        return {key: _placed(exact.get(key, value), value) for key, value in loaded.items()}
-    if type(exact) in (list, tuple) and type(loaded) is type(exact):
-        return type(exact)(map(_placed, exact, loaded))
-    return exact if isinstance(exact, str) else loaded
+def _show(names: Sequence[str]) -> str:
+    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")

@@ -1,9 +1,11 @@
 """An open elastic_job, with Python's errors and types."""
 
+import contextlib
 import ctypes
+import json
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from ctypes import byref
 from typing import Any, NamedTuple
 
@@ -25,6 +27,23 @@ class Error(SystemExit, Exception):
     def __init__(self, message: str, code: int) -> None:
         super().__init__(message)
         self.code = code
+
+
+def _reported(message: str, status: int) -> Error:
+    message = _launch.reword(message)
+    error = c.Error(status, message.encode(errors="replace")[: c.MESSAGE_BYTES - 1])
+    return Error(message, c.load().elastic_fail(byref(error)))
+
+
+def refusal(message: str) -> Error:
+    """For what only the loop reveals. An agent does not restart the script for it."""
+    return _reported(message, c.INVALID)
+
+
+class Sum(NamedTuple):
+    name: str
+    length: int
+    reduction: int = c.MEAN
 
 
 class Request(NamedTuple):
@@ -51,11 +70,11 @@ class Session:
         self,
         replica: Replica,
         device: torch.device,
-        train_sums: Sequence[tuple[str, int]],
-        test_sums: Sequence[tuple[str, int]],
+        train_sums: Sequence[Sum],
+        test_sums: Sequence[Sum],
         fields: Mapping[str, Any],
     ) -> None:
-        """Each sum is a name and a length, and `fields` are the others of elastic_config."""
+        """`fields` are the other ones of elastic_config."""
         self._library = c.load()
         self._replica, self._device = replica, device
         self._job = ctypes.c_void_p()
@@ -65,7 +84,7 @@ class Session:
         self._described: c.State | None = None
         self._lent: list[object] = []  # what the library may read until the next commit
         self._callbacks = c.Callbacks(c.Describe(self._describe), c.Adopt(self._adopt))
-        length = max(sum(count for _, count in sums) for sums in (train_sums, test_sums))
+        length = max(sum(s.length for s in sums) for sums in (train_sums, test_sums))
         self.results = torch.zeros(length + c.RESULT_PADDING, dtype=torch.float32, device=device)
         config = c.Config(
             size=ctypes.sizeof(c.Config),
@@ -80,12 +99,17 @@ class Session:
         if device.type == "cuda":
             config.memory, config.cuda_device = c.CUDA, device.index
             config.cuda_stream = torch.cuda.current_stream(device).cuda_stream
-        self._lend()  # so that a state which cannot travel is refused now, not at the first save
+        self.check_state()
         self._call(self._library.elastic_open, byref(config), byref(self._job))
 
     def close(self) -> None:
         job, self._job = self._job, ctypes.c_void_p()
         self._library.elastic_close(job)
+
+    def check_state(self) -> None:
+        """So that a state which cannot travel is refused now, and not at the first save."""
+        self._lend()
+        self._lent.pop()
 
     def next(self) -> c.Task:
         task = c.Task()
@@ -145,6 +169,15 @@ class Session:
     def finish(self) -> None:
         self._library.elastic_finish(self._open_job())
 
+    @contextlib.contextmanager
+    def busy(self) -> Iterator[None]:
+        self._library.elastic_busy(self._open_job(), True)
+        try:
+            yield
+        finally:
+            if self._job:
+                self._library.elastic_busy(self._job, False)
+
     def leave(self) -> None:
         if self._job:
             self._library.elastic_leave(self._job)
@@ -175,9 +208,7 @@ class Session:
         if self._failure is not None:
             raise self._failure
         if status != c.OK:
-            message = _launch.reword(error.message.decode(errors="replace"))
-            error.message = message.encode()[: c.MESSAGE_BYTES - 1]
-            raise Error(message, self._library.elastic_fail(byref(error)))
+            raise _reported(error.message.decode(errors="replace"), error.status)
 
     def _describe(self, _user: object, out: Any, _error: object) -> int:
         if self._failure is not None:
@@ -193,9 +224,9 @@ class Session:
     def _lend(self) -> c.State:
         state = self._replica.describe(copy_buffers=self._device.type == "cuda")
         tensors = [
-            (name, role, _memory.expose(name, tensor, self._device))
+            (name, role, tensor)
             for role, named in ((c.MODEL, state.model), (c.OPTIMIZER, state.others))
-            for name, tensor in named.items()
+            for name, tensor in _memory.expose(named, self._device).items()
         ]
         table = (c.Tensor * len(tensors))(*(_memory.describe(*entry) for entry in tensors))
         blob = ctypes.create_string_buffer(state.blob, len(state.blob))
@@ -212,7 +243,8 @@ class Session:
                 named = model if tensor.role == c.MODEL else others
                 named[tensor.name.decode()] = _memory.view(tensor, self._device)
             blob = None if weights_only else ctypes.string_at(state.blob, state.blob_bytes)
-            self._replica.adopt(model, others, blob)
+            changes = json.loads(state.changed_settings or "{}")
+            self._replica.adopt(model, others, blob, changes)
         except ValueError as misfit:
             error[0].message = str(misfit).encode(errors="replace")[: c.MESSAGE_BYTES - 1]
             return c.INVALID
@@ -222,5 +254,5 @@ class Session:
         return c.OK
 
 
-def _declare(sums: Sequence[tuple[str, int]]) -> "ctypes.Array[c.Sum]":
-    return (c.Sum * len(sums))(*(c.Sum(name.encode(), count, c.MEAN) for name, count in sums))
+def _declare(sums: Sequence[Sum]) -> "ctypes.Array[c.Sum]":
+    return (c.Sum * len(sums))(*(c.Sum(s.name.encode(), s.length, s.reduction) for s in sums))

@@ -9,8 +9,10 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import nn
 
+from . import _library as c
 from ._buffers import group_buffers
-from ._session import Session
+from ._scratch import Scratch
+from ._session import Session, Sum
 
 Number = float | torch.Tensor
 
@@ -52,17 +54,22 @@ class Sums:
         self._all = dict(parameters)
         self._trained = {name: p for name, p in parameters.items() if p.requires_grad}
         self._buffers = list(group_buffers(model))
-        self.declared = [(name, _length(parameter)) for name, parameter in self._trained.items()]
+        self._model, self._scratch = model, Scratch(model)
+        self.declared = [Sum(name, _length(p)) for name, p in self._trained.items()]
         for group in self._buffers:
-            self.declared += zip(group.names, group.lengths, strict=True)
-        self.declared += [(f"the {name}", 1) for name in metrics]
-        self.declared.append(("what was there", 2 * len(self._trained) + len(metrics)))
+            self.declared += map(Sum, group.names, group.lengths)
+        self.declared += [Sum(f"the {name}", 1, c.METRIC_MEAN) for name in metrics]
+        self.declared.append(Sum("what was there", 2 * len(self._trained) + len(metrics)))
 
     def begin(self) -> None:
         """At the top of a task, when the state is the committed one."""
         self.clear_gradients()
         for group in self._buffers:
             group.remember()
+        self._scratch = self.copy_scratch()
+
+    def copy_scratch(self) -> Scratch:
+        return Scratch(self._model, self._scratch)
 
     def clear_gradients(self) -> None:
         for parameter in self._all.values():
@@ -71,6 +78,7 @@ class Sums:
     def restore_buffers(self) -> None:
         for group in self._buffers:
             group.restore()
+        self._scratch.restore()
 
     def refuse_gradients(self, why: str) -> None:
         for name, parameter in self._all.items():
@@ -99,9 +107,9 @@ class Sums:
     def install(self, results: torch.Tensor) -> dict[str, float]:
         """Gives the model the committed means, and returns those of the metrics."""
         count = len(self._trained)
-        lengths = [length for _, length in self.declared[:count]]
+        lengths = [declared.length for declared in self.declared[:count]]
         lengths += [sum(group.lengths) for group in self._buffers]
-        lengths.append(len(self.metrics) + self.declared[-1][1])
+        lengths.append(len(self.metrics) + self.declared[-1].length)
         *means, tail = torch.split(results[: sum(lengths)], lengths)
         numbers = tail.tolist()
         values, shares = numbers[: len(self.metrics)], numbers[len(self.metrics) :]

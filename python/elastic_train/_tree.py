@@ -120,3 +120,15 @@ def unpack(packed: Any, tensors: Mapping[str, torch.Tensor], ours: Any) -> Any:
         case "code" if _is_code(ours):
             return ours
     raise ValueError(f"its state holds a value ({kind}) where this script has none of that kind")
+
+
+class Frozen:
+    """A copy of a state. Unlike a deep copy, it does not copy what a method is bound to."""
+
+    def __init__(self, value: Any, path: str) -> None:
+        packer = Packer({})
+        self._packed, self._original = packer.pack(value, path), value
+        self._tensors = {name: tensor.clone() for name, tensor in packer.tensors.items()}
+
+    def thaw(self) -> Any:
+        return unpack(self._packed, self._tensors, self._original)

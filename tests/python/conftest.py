@@ -1,7 +1,16 @@
 """Tests of the Python package as one process. tests/system/test_python.py runs them."""
 
+import gc
+
 import pytest
 import torch
+
+
+@pytest.fixture(autouse=True, scope="session")
+def hide_pytorchs_objects():
+    """Each job looks through all objects, and most of them come from importing PyTorch."""
+    torch.optim.SGD([torch.zeros(1)])  # the first optimizer imports much more of it
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -63,6 +63,7 @@ def test_a_schedule_may_set_a_buffer_or_freeze_at_the_top_of_a_step():
             squared_error(model, batch).backward()
         assert step.commit()
         assert (model[0].weight.grad is None) == (step.number >= 3)
+        model.zero_grad()
 
 
 @pytest.mark.parametrize("change", ["freeze", "add a group"])

@@ -170,17 +170,8 @@ def test_finish_ends_a_job_early_with_an_evaluation():
     assert train(job) == [3]
 
 
-def test_other_settings_are_refused_and_then_said_not_to_apply():
-    def make(**options):
-        model = network()
-        return job_of(model, optim.SGD(model.parameters(), lr=0.5, momentum=0.9), **options)
-
+def test_a_model_of_another_shape_is_refused_even_if_changes_are_accepted():
     train_until(job_of(network()), 2)
-    with pytest.raises(elastic_train.Error, match=r"optimizer\.lr: 0\.5 here, 0\.1 there") as error:
-        train(make())
-    assert error.value.code == 2
-    with pytest.warns(UserWarning, match=r"optimizer\.lr stays 0\.1"):
-        assert train(make(accept_changes=True)) == [3, 4, 5, 6]
     wider = nn.Sequential(nn.Linear(4, 7), nn.Tanh(), nn.Linear(7, 1))
     with pytest.raises(elastic_train.Error, match="its model does not fit the script's"):
         train(job_of(wider, accept_changes=True))

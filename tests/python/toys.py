@@ -6,6 +6,7 @@ import elastic_train
 import pytest
 import torch
 from torch import nn
+from torch.utils._pytree import tree_leaves
 
 SAMPLES = 22
 
@@ -43,9 +44,8 @@ def train(job, loss_of=squared_error, after=None):
             loss.backward()
             step.record(loss=loss)
         if step.commit():
-            optimizer.step()
-            if scheduler:
-                scheduler.step()
+            for part in tree_leaves([optimizer, scheduler or []]):
+                part.step()
             numbers.append(step.number)
             if after:
                 after(step)

@@ -24,6 +24,7 @@ from oracles import PYTHON, WITH_PYTORCH, needs_pytorch
 
 pytestmark = [needs_pytorch, pytest.mark.slow]
 EXAMPLES = ROOT / "examples/pytorch"
+HUGGING_FACE = "tests/python/test_hugging_face.py"
 AWKWARD = SCRIPTS / "awkward.py"
 
 
@@ -40,10 +41,20 @@ def python(*words, cwd=None):
     return result.stdout
 
 
+def run_tests(tmp_path, *chosen):
+    options = ["-q", "-p", "no:cacheprovider", "--basetemp", tmp_path / "t"]
+    if os.environ.get("CI") == "true":
+        options += ["-p", "tests.strict_skips"]
+    assert " passed" in python("-m", "pytest", *chosen, *options, cwd=ROOT)
+
+
 def test_as_one_process(tmp_path, monkeypatch):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
-    options = ("-q", "-p", "no:cacheprovider", "--basetemp", tmp_path / "t")
-    assert " passed" in python("-m", "pytest", ROOT / "tests/python", *options)
+    run_tests(tmp_path, "tests/python", "--ignore", HUGGING_FACE)
+
+
+def test_with_hugging_face(tmp_path):
+    run_tests(tmp_path, HUGGING_FACE)
 
 
 def test_an_awkward_model_keeps_its_bits_through_faults_and_ctrl_c(tmp_path):
@@ -55,6 +66,9 @@ def test_an_awkward_model_keeps_its_bits_through_faults_and_ctrl_c(tmp_path):
         double = cluster.start("--nodes", "1:3", "--nproc-per-node", 2)
         spare = cluster.start("--nodes", "1:3")
         first.wait_training(4)  # one more than there are micro-batches
+        stale = cluster.start("--nodes", "1:3", AWKWARD_CLASSES=3)
+        stale.wait_exit(2)
+        assert "data.train_fingerprint" in stale.output
         evaluations = len(spare.events("evaluation"))
         spare.wait_until(lambda: len(spare.events("evaluation")) > evaluations, "an evaluation")
         first.kill()
@@ -64,7 +78,7 @@ def test_an_awkward_model_keeps_its_bits_through_faults_and_ctrl_c(tmp_path):
         spare.wait_training(1)
         spare.signal(signal.SIGINT)
         spare.wait_exit(75)
-        for node in cluster.nodes:
+        for node in (first, double, spare):
             assert_unbroken(node)
             assert not node.events("corruption")
         assert not list(tmp_path.glob("last.*")), "code after the loop ran too early"

@@ -1,5 +1,6 @@
 """A model with all that is hard to keep equal between ranks, and steps of a few milliseconds."""
 
+import os
 import random
 import sys
 from pathlib import Path
@@ -9,6 +10,8 @@ import numpy
 import torch
 from torch import nn
 
+CLASSES = int(os.environ.get("AWKWARD_CLASSES", 4))
+
 
 class Noisy(torch.utils.data.Dataset):
     def __len__(self):
@@ -16,7 +19,7 @@ class Noisy(torch.utils.data.Dataset):
 
     def __getitem__(self, index):
         noise = torch.randn(3, 6, 6) * random.random() + numpy.random.rand()
-        return noise + index % 4, index % 4
+        return noise + index % CLASSES, index % CLASSES
 
 
 class Awkward(nn.Module):

@@ -1,0 +1,155 @@
+"""Refuses early what would otherwise fail late, or train something else than the script says."""
+
+import contextlib
+import gc
+import sys
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import torch
+from torch import nn
+
+from . import _schedule
+from ._feed import Feed
+from ._session import refusal
+
+_WATCHED_STEPS = 8
+_NO_ACCUMULATION = "the job accumulates by itself, over the micro-batches of global_batch"
+
+
+def check_script(optimizers: Iterable[torch.optim.Optimizer], parts: Iterable[object]) -> None:
+    """These things are never handed to the job, so they have to be looked for.
+
+    A scheduler of one of `optimizers` must be among `parts`.
+    """
+    accelerate = sys.modules.get("accelerate.state")
+    if accelerate and (steps := accelerate.GradientState().num_steps) > 1:
+        raise ValueError(
+            f"remove the Accelerator's gradient_accumulation_steps={steps}, which would divide the "
+            f"loss and drop updates: {_NO_ACCUMULATION}"
+        )
+    ours = {id(optimizer) for optimizer in optimizers}
+    may_hold_one = any(not isinstance(p, dict | nn.Module | torch.optim.Optimizer) for p in parts)
+    objects = gc.get_objects()
+    sought = torch.GradScaler | _schedule.Scheduler
+    kinds = {kind for kind in set(map(type, objects)) if issubclass(kind, sought)}
+    for candidate in [candidate for candidate in objects if type(candidate) in kinds]:
+        if isinstance(candidate, torch.GradScaler) and candidate.is_enabled():
+            raise ValueError(
+                "GradScaler is not supported: it lets gradients overflow on purpose, and an "
+                "infinity ends the job. Use torch.autocast with torch.bfloat16, which needs none."
+            )
+        if not may_hold_one and id(getattr(candidate, "optimizer", None)) in ours:
+            raise ValueError(
+                f"give the optimizer's {type(candidate).__name__} to the Job as its scheduler, or "
+                "it would start over on each resume and on each new node. If the loop does not "
+                "use it, pass check_schedule=False."
+            )
+
+
+def check_schedule_length(schedulers: Mapping[str, Any], epochs: int) -> None:
+    """Before the loop. Whatever a scheduler counts, it steps at least once an epoch."""
+    for name, scheduler in schedulers.items():
+        start = _schedule.position(scheduler)
+        if start == 0 and _schedule.runs_out(scheduler, epochs):
+            raise ValueError(_too_short(name, scheduler, f"{epochs} epochs"))
+
+
+def check_schedule_pace(schedulers: Mapping[str, Any], done: int, total: int) -> None:
+    """Only the loop shows whether a scheduler counts steps or epochs."""
+    for name, scheduler in schedulers.items():
+        counts_steps = done > 0 and _schedule.position(scheduler) == done
+        if counts_steps and _schedule.runs_out(scheduler, total):
+            raise refusal(_too_short(name, scheduler, f"{total} steps"))
+
+
+def _positions(schedulers: Mapping[str, Any]) -> list[Any]:
+    return [_schedule.position(scheduler) for scheduler in schedulers.values()]
+
+
+def refuse_steps_within(batches: Iterator[Any], schedulers: Mapping[str, Any]) -> Iterator[Any]:
+    """Gives those micro-batches. How many a rank has depends on the number of nodes."""
+    before = _positions(schedulers)
+    for batch in batches:
+        yield batch
+        if _positions(schedulers) != before:
+            raise RuntimeError("scheduler.step() belongs after step.commit(), not in a micro-batch")
+
+
+def _too_short(name: str, scheduler: Any, length: str) -> str:
+    return (
+        f"the {name}, a {type(scheduler).__name__}, would run out and raise an error before the "
+        f"job's {length} are over. Make it that long; an epoch has ceil(len(dataset) / "
+        "global_batch) steps. If the script stops stepping it in time, pass check_schedule=False."
+    )
+
+
+def batch_norms(model: nn.Module) -> dict[str, nn.Module]:
+    kind = nn.modules.batchnorm._BatchNorm
+    return {name: layer for name, layer in model.named_modules() if isinstance(layer, kind)}
+
+
+def refuse_lone_sample(model: nn.Module, feed: Feed) -> Iterator[Any]:
+    """Gives the feed's micro-batches, for a job whose epochs end in a step of one sample.
+
+    A batch norm that gets a whole image can train on that, and one that gets a single value for
+    each channel cannot. Only a forward pass shows which kind the model has.
+    """
+    values: dict[str, int] = {}  # for each channel
+
+    def measure(name: str, layer: Any, inputs: Any) -> None:
+        if inputs and (layer.training or layer.running_mean is None):
+            values[name] = inputs[0].numel() // layer.num_features
+
+    for batch in feed.batches(True):
+        with contextlib.ExitStack() as hooks:
+            for name, layer in batch_norms(model).items():
+                hooks.enter_context(layer.register_forward_pre_hook(partial(measure, name)))
+            yield batch
+        for name in (name for name, count in values.items() if count == feed.samples):
+            raise refusal(
+                f"the last step of each epoch would have a single sample, on which the batch norm "
+                f"{name} cannot train; pass drop_last=True"
+            )
+        values.clear()
+
+
+class Update:
+    """What a script does with a committed gradient.
+
+    Unlike PyTorch, the job clears `.grad` at each step. A leftover `if (i + 1) % k == 0:` around
+    optimizer.step() would thus drop at least every other gradient, from the start. A step that is
+    skipped for a loss spike looks the same, but is rare.
+    """
+
+    def __init__(self, parameters: Iterable[torch.Tensor]) -> None:
+        self.stepped = False
+        self._versions = [(p, p._version) for p in parameters if p.grad is not None]
+
+    def judge(self, counts: dict[str, int], number: int, total: int) -> None:
+        """At the end of that step. `counts` is part of the replicated state."""
+        dropped = self._was_dropped()
+        if counts.get("watched", 0) < _WATCHED_STEPS:
+            watched = counts["watched"] = counts.get("watched", 0) + 1
+            lost = counts["dropped"] = counts.get("dropped", 0) + dropped
+            is_over = watched == _WATCHED_STEPS or (number == total and 1 < lost < watched)
+            if is_over and 2 * lost >= watched:
+                raise refusal(
+                    f"optimizer.step() was not called for {lost} of {watched} committed steps, "
+                    "whose gradients are lost. Remove the script's own gradient accumulation, also "
+                    f"any division of the loss: {_NO_ACCUMULATION}. To skip an update on purpose, "
+                    "call optimizer.zero_grad() in its place."
+                )
+        if dropped:
+            warnings.warn(
+                "a committed gradient was not applied, and is not carried into the next step; to "
+                "skip an update on purpose, call optimizer.zero_grad() in its place",
+                stacklevel=1,
+            )
+
+    def _was_dropped(self) -> bool:
+        if self.stepped or any(p._version != version for p, version in self._versions):
+            return False
+        return any(p.grad is not None and p.grad.to_dense().any() for p, _ in self._versions)
