@@ -25,27 +25,25 @@ void el_address_show(el_path *out, const char *address)
 
 const char *el_hub_file(size_t index)
 {
-    static const char *const names[] = {"model.safetensors", "pytorch_model.bin"};
+    static const char *const names[] = {"model.safetensors",         "model.safetensors.index.json",
+                                        "pytorch_model.bin",         "pytorch_model.bin.index.json",
+                                        "adapter_model.safetensors", "adapter_model.bin"};
     return index < EL_COUNT(names) ? names[index] : NULL;
 }
 
-typedef struct {
-    const char *model, *revision, *file;
-    int model_length, revision_length;
-} hub_address;
-
-static bool parse_hub_address(const char *address, hub_address *out)
+bool el_hub_address_parse(const char *address, el_hub_address *out)
 {
     const char *next = address + strlen(HUB_SCHEME);
     next += strspn(next, "/");
-    *out = (hub_address){.model = next, .revision = "main", .revision_length = sizeof "main" - 1};
+    *out =
+        (el_hub_address){.model = next, .revision = "main", .revision_length = sizeof "main" - 1};
     next += strspn(next, NAME_CHARACTERS);
     if (*next++ != '/' || strspn(next, NAME_CHARACTERS) == 0) return false;
     next += strspn(next, NAME_CHARACTERS);
     out->model_length = (int)(next - out->model);
     if (*next == '@') {
         out->revision = ++next;
-        out->revision_length = (int)strspn(next, NAME_CHARACTERS);
+        out->revision_length = (int)strspn(next, NAME_CHARACTERS "%");
         next += out->revision_length;
     }
     if (*next == '/' && next[1]) out->file = next + 1;
@@ -55,8 +53,8 @@ static bool parse_hub_address(const char *address, hub_address *out)
 
 static el_status hub_url(const char *address, size_t index, char out[EL_URL_BYTES], el_error *err)
 {
-    hub_address hub;
-    if (!parse_hub_address(address, &hub))
+    el_hub_address hub;
+    if (!el_hub_address_parse(address, &hub))
         return el_fail(err, EL_INVALID, "expected hf:OWNER/NAME, then perhaps @REVISION and /FILE");
     const char *file = !hub.file ? el_hub_file(index) : index == 0 ? hub.file : NULL;
     if (!file) return EL_OK;
@@ -68,6 +66,28 @@ static el_status hub_url(const char *address, size_t index, char out[EL_URL_BYTE
                            el_ends_with(endpoint, "/") ? "" : "/", hub.model_length, hub.model,
                            hub.revision_length, hub.revision, file);
     return whole ? EL_OK : el_fail(err, EL_INVALID, "its URL exceeds %d bytes", EL_URL_BYTES - 1);
+}
+
+el_status el_address_beside(const char *address, const char *commit, const char *name,
+                            char out[EL_URL_BYTES], el_error *err)
+{
+    el_hub_address hub;
+    bool whole = strspn(name, NAME_CHARACTERS "/") == strlen(name);
+    if (el_is_hub_address(address) && el_hub_address_parse(address, &hub)) {
+        const char *file = hub.file ? hub.file : "";
+        whole &= el_format(out, EL_URL_BYTES, HUB_SCHEME "%.*s@%.*s/%.*s%s", hub.model_length,
+                           hub.model, *commit ? (int)strlen(commit) : hub.revision_length,
+                           *commit ? commit : hub.revision, (int)(el_path_name(file) - file), file,
+                           name);
+    } else {
+        const char *host = strstr(address, "//") + 2;
+        const char *query = host + strcspn(host, "?#");
+        const char *slash = memrchr(host, '/', (size_t)(query - host));
+        whole &= el_format(out, EL_URL_BYTES, "%.*s/%s%s", (int)((slash ? slash : query) - address),
+                           address, name, query);
+    }
+    return whole ? EL_OK
+                 : el_fail(err, EL_INVALID, "a file named %.200s cannot be downloaded", name);
 }
 
 el_status el_address_url(const char *address, size_t index, char out[EL_URL_BYTES], el_error *err)

@@ -1,4 +1,5 @@
-/* One HTTP download, with its progress on standard error. */
+/* One HTTP download, with its progress on standard error. No token or password travels unencrypted
+ * beyond this machine. */
 #ifndef EL_SOURCE_DOWNLOAD_H
 #define EL_SOURCE_DOWNLOAD_H
 
@@ -6,13 +7,23 @@
 
 enum { EL_HTTP_NOT_FOUND = 404 };
 
+/* What the URL's own server said. The servers that it redirects to are not asked: their tags may
+ * look like hashes and be none. */
+typedef struct {
+    long http_status; /* the last; 0 if there was no answer */
+    bool token_withheld;
+    char hash[65];   /* its tag for the file, if that is 40 or 64 hexadecimal digits */
+    char commit[41]; /* X-Repo-Commit */
+} el_answer;
+
 typedef struct {
     const char *label;
-    const char *token; /* or NULL; it does not follow a redirection to another host */
-    long http_status;  /* of the last run; 0 if there was no answer */
+    const char *token; /* or NULL; only for the URL's own server */
+    el_answer answer;  /* of the last run */
 } el_download;
 
-/* EL_INVALID if the server refuses, and EL_IO if trying again may help. */
+/* Waits and asks again while the server is busy, for at most 10 minutes. EL_INVALID if it refuses,
+ * and EL_IO if trying again may help. */
 el_status el_download_run(el_download *download, const char *url, el_draft *draft, el_error *err);
 
 #endif

@@ -9,11 +9,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/json.h"
 #include "common/log.h"
 #include "common/text.h"
 #include "storage/hash.h"
 #include "storage/source/address.h"
 #include "storage/source/download.h"
+#include "storage/source/hub.h"
+#include "storage/weights/weights.h"
 
 static el_status find_cache(el_path *out, el_error *err)
 {
@@ -66,52 +69,115 @@ static int lock(const char *path, const char *shown)
     }
 }
 
+static el_status write_record(const char *path, const char *url, const char *commit, el_error *err)
+{
+    el_path record_path;
+    EL_TRY(el_path_format(&record_path, err, "%s" EL_DOWNLOAD_RECORD_ENDING, path));
+    json_t *record = json_pack("{s:s, s:s}", "file", el_path_name(url), "commit", commit);
+    char *text = json_dumps(record, JSON_INDENT(2));
+    json_decref(record);
+    if (!text) return el_fail_nomem(err, "recording the download");
+    el_status status = el_replace_file(record_path.text, text, strlen(text), err);
+    free(text);
+    return status;
+}
+
+static el_status read_record(el_fetched *out, el_error *err)
+{
+    el_path path;
+    EL_TRY(el_path_format(&path, err, "%s" EL_DOWNLOAD_RECORD_ENDING, out->path.text));
+    json_t *record = json_load_file(path.text, 0, NULL);
+    el_copy(out->file, sizeof out->file, el_json_text(record, "file"));
+    el_copy(out->commit, sizeof out->commit, el_json_text(record, "commit"));
+    json_decref(record);
+    return EL_OK;
+}
+
+static el_status download_url(el_download *request, const char *url, bool is_hub, const char *path,
+                              el_error *err)
+{
+    el_draft draft;
+    const el_answer *answer = &request->answer;
+    EL_TRY(el_draft_open(&draft, path, err));
+    el_status status = el_download_run(request, url, &draft, err);
+    if (status == EL_OK && is_hub && *answer->hash)
+        status = el_hub_check_hash(&draft, answer->hash, err);
+    if (status == EL_OK && is_hub) status = write_record(path, url, answer->commit, err);
+    return el_draft_close(&draft, status, err);
+}
+
+static const char *advise(const el_answer *answer, bool tried_all_names)
+{
+    if (answer->token_withheld)
+        return "check its name; if it is private or gated, HF_ENDPOINT must be https://, as the "
+               "token "
+               "is never sent unencrypted";
+    if (tried_all_names)
+        return "check its name, or add /FILE if it has no model.safetensors, pytorch_model.bin, "
+               "index of either, or adapter";
+    return "check its name, and run `hf auth login` or set HF_TOKEN if it is private or gated";
+}
+
 static el_status download(const char *address, const char *shown, const char *path, el_error *err)
 {
-    const char *token = el_is_hub_address(address) ? getenv("HF_TOKEN") : NULL;
-    el_download request = {.label = shown, .token = token && *token ? token : NULL};
+    bool is_hub = el_is_hub_address(address);
+    char token[EL_HUB_TOKEN_BYTES] = "";
+    if (is_hub) EL_TRY(el_hub_token(token, err));
+    el_download request = {.label = shown, .token = *token ? token : NULL};
     char url[EL_URL_BYTES];
     size_t tried = 0;
     for (;; tried++) {
         EL_TRY(el_address_url(address, tried, url, err));
         if (!*url) break;
-        el_draft draft;
-        EL_TRY(el_draft_open(&draft, path, err));
-        el_status status = el_draft_close(&draft, el_download_run(&request, url, &draft, err), err);
-        if (status == EL_OK) return EL_OK;
-        if (request.http_status != EL_HTTP_NOT_FOUND) break;
+        if (download_url(&request, url, is_hub, path, err) == EL_OK) return EL_OK;
+        if (request.answer.http_status != EL_HTTP_NOT_FOUND) break;
     }
-    if (err->status == EL_INVALID && el_is_hub_address(address))
-        el_append(err->message, sizeof err->message, "; %s",
-                  tried > 1
-                      ? "check its name, or add /FILE if it has neither model.safetensors nor "
-                        "pytorch_model.bin"
-                      : "check its name, and set HF_TOKEN if it is private or gated");
+    if (err->status == EL_INVALID && is_hub && request.answer.http_status >= 400)
+        el_append(err->message, sizeof err->message, "; %s", advise(&request.answer, tried > 1));
     return err->status;
 }
 
-el_status el_fetch(const char *address, el_path *out, el_error *err)
+static el_status download_once(const char *address, const char *folder, const char *path,
+                               el_error *err)
 {
-    el_path folder;
     el_path shown;
-    el_address_show(&shown, address);
-    EL_TRY(find_cache(&folder, err));
-    EL_TRY(name_file(address, folder.text, out, err));
-    if (el_exists(out->text)) return EL_OK;
-
     el_path lock_path;
-    EL_TRY(el_path_format(&lock_path, err, "%s.lock", out->text));
-    el_status status = prepare_cache(folder.text, err);
+    el_address_show(&shown, address);
+    if (el_is_hub_address(address) && el_hub_is_offline())
+        return el_fail(err, EL_INVALID,
+                       "it is in neither %s nor Hugging Face's cache, and HF_HUB_OFFLINE is set",
+                       folder);
+    EL_TRY(el_path_format(&lock_path, err, "%s.lock", path));
+    el_status status = prepare_cache(folder, err);
     if (status != EL_OK) {
         el_append(err->message, sizeof err->message, "; ELASTIC_CACHE_DIR moves the cache");
         return err->status = EL_INVALID;
     }
     int lock_fd = lock(lock_path.text, shown.text);
-    if (!el_exists(out->text)) {
-        el_log("downloading %s to %s", shown.text, out->text);
-        status = download(address, shown.text, out->text, err);
+    if (!el_exists(path)) {
+        el_log("downloading %s to %s", shown.text, path);
+        status = download(address, shown.text, path, err);
     }
     if (lock_fd >= 0) (void)unlink(lock_path.text);
     el_close(&lock_fd);
     return status;
+}
+
+bool el_is_fetched(const char *address)
+{
+    el_path folder;
+    el_path path;
+    el_error ignored;
+    return find_cache(&folder, &ignored) == EL_OK &&
+           name_file(address, folder.text, &path, &ignored) == EL_OK && el_exists(path.text);
+}
+
+el_status el_fetch(const char *address, el_fetched *out, el_error *err)
+{
+    el_path folder;
+    EL_TRY(find_cache(&folder, err));
+    EL_TRY(name_file(address, folder.text, &out->path, err));
+    if (!el_exists(out->path.text))
+        EL_TRY(download_once(address, folder.text, out->path.text, err));
+    return read_record(out, err);
 }

@@ -4,8 +4,16 @@
 
 #include "common/files.h"
 
+typedef struct {
+    el_path path;
+    /* From the record beside a file of the hub; "" without one. */
+    char file[256];
+    char commit[41];
+} el_fetched;
+
+bool el_is_fetched(const char *address);
 /* Gives the cached file of an address, after downloading it if need be. Of several processes that
  * want it, one downloads and the rest wait. Errors do not name the address. */
-el_status el_fetch(const char *address, el_path *out, el_error *err);
+el_status el_fetch(const char *address, el_fetched *out, el_error *err);
 
 #endif

@@ -35,10 +35,22 @@ static bool is_text(const head *h)
     return true;
 }
 
-static const char *describe_text(const char *text)
+static const char *skip_blanks(const char *text)
 {
     if (el_starts_with(text, "\xef\xbb\xbf")) text += 3;
-    text += strspn(text, " \t\r\n");
+    return text + strspn(text, " \t\r\n");
+}
+
+/* Its pickle starts with the name of its class. */
+static bool is_distributed(const head *h)
+{
+    const char *module = "torch.distributed.checkpoint.metadata";
+    return has_at(h, 0, "\x80") && memmem(h->bytes, 2 * strlen(module), module, strlen(module));
+}
+
+static const char *describe_text(const char *text)
+{
+    text = skip_blanks(text);
     if (el_starts_with(text, "version https://git-lfs"))
         return "a Git LFS pointer, not the file that it stands for; run `git lfs pull`";
     if (strstr(text, "/annex/objects/"))
@@ -46,7 +58,7 @@ static const char *describe_text(const char *text)
     if (*text == '<')
         return "an HTML or XML page, such as a server sends for an error or a login; download the "
                "file itself";
-    if (*text == '{' || *text == '[') return "JSON text, not weights";
+    if (*text == '[') return "JSON text, not weights";
     return "text, not weights";
 }
 
@@ -76,10 +88,13 @@ static const char *describe(const head *h)
 
 el_status el_format_detect(el_input *input, const el_file_format **out, el_error *err)
 {
-    static const el_file_format zip = {"PyTorch zip", el_torch_read_zip};
-    static const el_file_format legacy = {"PyTorch legacy", el_torch_read_legacy};
-    static const el_file_format tar = {"PyTorch tar", el_torch_read_tar};
-    static const el_file_format safetensors = {"safetensors", NULL};
+    static const el_file_format zip = {"PyTorch zip", el_torch_read_zip, false};
+    static const el_file_format legacy = {"PyTorch legacy", el_torch_read_legacy, false};
+    static const el_file_format tar = {"PyTorch tar", el_torch_read_tar, false};
+    static const el_file_format safetensors = {"safetensors", NULL, false};
+    static const el_file_format distributed = {"torch.distributed.checkpoint",
+                                               el_torch_read_distributed, false};
+    static const el_file_format index = {"shards with an index", NULL, true};
     head h = {.count = EL_MIN(HEAD_BYTES, el_input_bytes(input))};
     EL_TRY(el_input_read(input, (el_region){0, h.count}, 0, h.bytes, h.count, err));
     if (has_at(&h, 0, "PK\3\4"))
@@ -90,6 +105,10 @@ el_status el_format_detect(el_input *input, const el_file_format **out, el_error
         *out = &safetensors;
     else if (has_at(&h, TAR_MAGIC_OFFSET, "ustar"))
         *out = &tar;
+    else if (is_distributed(&h))
+        *out = &distributed;
+    else if (is_text(&h) && *skip_blanks(h.bytes) == '{')
+        *out = &index;
     else
         return el_fail(err, EL_DAMAGED, "it is %s", describe(&h));
     return EL_OK;

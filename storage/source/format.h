@@ -7,7 +7,8 @@
 
 typedef struct {
     const char *name;
-    el_torch_reader *read_container; /* NULL for safetensors */
+    el_torch_reader *read_container; /* NULL for safetensors, and for an index */
+    bool is_index;                   /* of a split model's shards, if it is not some other JSON */
 } el_file_format;
 
 /* EL_DAMAGED for any other file, saying what it seems to be. */

@@ -2,19 +2,25 @@
 
 #include <string.h>
 
+#include "common/json.h"
 #include "common/log.h"
 #include "common/text.h"
 #include "storage/catalog.h"
 #include "storage/source/address.h"
 #include "storage/source/fetch.h"
 #include "storage/source/format.h"
+#include "storage/source/hub.h"
 #include "storage/source/own.h"
+#include "storage/source/split.h"
 #include "storage/torch/read.h"
 #include "storage/weights/backbone.h"
 #include "storage/weights/names.h"
 #include "storage/weights/safetensors.h"
 
-static bool find_hub_file(const char *folder, el_path *out)
+#define ADAPTER_NAME "adapter_model."
+
+/* The file that stands for a folder which is not ours. */
+static bool find_model_file(const char *folder, el_path *out)
 {
     el_error ignored;
     const char *const ours[] = {EL_CHECKPOINTS_FOLDER, EL_MANIFEST_FILE};
@@ -24,24 +30,104 @@ static bool find_hub_file(const char *folder, el_path *out)
     for (size_t i = 0; el_hub_file(i); i++)
         if (el_path_join(out, folder, el_hub_file(i), &ignored) == EL_OK && el_exists(out->text))
             return true;
-    return false;
+    if (el_path_join(out, folder, ".metadata", &ignored) == EL_OK && el_exists(out->text) &&
+        !el_is_folder(out->text))
+        return true;
+    return el_split_find_part(folder, out); /* to be refused with the cause */
 }
 
 bool el_source_is_ours(const char *source)
 {
     el_path file;
-    return !el_is_address(source) && el_is_folder(source) && !find_hub_file(source, &file);
+    return !el_is_address(source) && el_is_folder(source) && !find_model_file(source, &file);
 }
 
-static el_status read_file(el_weights *weights, const char *path, const char **key,
+static el_status name_in_error(const el_weights *weights, el_status status, el_error *err)
+{
+    if (status != EL_OK) el_error_prefix(err, "%s", weights->path.text);
+    return status;
+}
+
+static void note_base_model(el_weights *weights)
+{
+    el_path path;
+    el_error ignored;
+    el_path_parent(&path, weights->path.text);
+    if (el_path_join(&path, path.text, "adapter_config.json", &ignored) != EL_OK) return;
+    json_t *config = json_load_file(path.text, 0, NULL);
+    el_copy(weights->base_model, sizeof weights->base_model,
+            el_json_text(config, "base_model_name_or_path"));
+    json_decref(config);
+}
+
+/* Opens the input of weights that have their path, after a download if `address` is not NULL. */
+static el_status open_input(el_weights *weights, const char *address, const el_file_format **out,
+                            el_error *err)
+{
+    el_fetched fetched = {.path = weights->path};
+    if (address) {
+        EL_TRY(el_fetch(address, &fetched, err));
+        weights->cached = fetched.path;
+        el_copy(weights->commit, sizeof weights->commit, fetched.commit);
+    }
+    const char *name = *fetched.file ? fetched.file : el_path_name(weights->path.text);
+    weights->is_adapter = el_starts_with(name, ADAPTER_NAME);
+    if (weights->is_adapter && !address) note_base_model(weights);
+    EL_TRY(el_input_open(fetched.path.text, &weights->input, err));
+    EL_TRY(el_format_detect(weights->input, out, err));
+    weights->format = (*out)->name;
+    if (address && (*out)->read_container == el_torch_read_distributed)
+        return el_fail(
+            err, EL_INVALID,
+            "a torch.distributed.checkpoint is read only from a folder; download all of it");
+    return EL_OK;
+}
+
+static el_status read_one_file(el_weights *weights, const el_file_format *format, const char **key,
+                               bool prefer_online, el_error *err)
+{
+    if (!format->read_container) return el_safetensors_read(weights, err);
+    return el_torch_read(weights, format->read_container, key, prefer_online, err);
+}
+
+typedef struct {
+    const el_weights *weights;
+    const char *address; /* or NULL */
+} index_place;
+
+static el_status open_shard(el_weights *shard, const char *name, const void *context, el_error *err)
+{
+    const index_place *index = context;
+    char address[EL_URL_BYTES];
+    if (index->address) {
+        /* At the index's commit, so that a push meanwhile cannot mix two versions of the model. */
+        EL_TRY(el_address_beside(index->address, index->weights->commit, name, address, err));
+        el_address_show(&shard->path, address);
+    } else {
+        el_path_parent(&shard->path, index->weights->path.text);
+        EL_TRY(el_path_join(&shard->path, shard->path.text, name, err));
+        if (!el_exists(shard->path.text))
+            return el_fail(err, EL_DAMAGED, "its shard %s is missing", shard->path.text);
+    }
+    const el_file_format *format;
+    el_status status = open_input(shard, index->address ? address : NULL, &format, err);
+    if (status == EL_OK &&
+        (format->is_index || format->read_container == el_torch_read_distributed))
+        status = el_fail(err, EL_DAMAGED, "it is JSON text or another index, not weights");
+    if (status == EL_OK) status = read_one_file(shard, format, &(const char *){"/"}, false, err);
+    if (status == EL_DAMAGED) el_weights_evict(shard, &(el_error){0});
+    return name_in_error(shard, status, err);
+}
+
+static el_status read_file(el_weights *weights, const char *address, const char **key,
                            bool prefer_online, el_error *err)
 {
     const el_file_format *format;
-    EL_TRY(el_input_open(path, &weights->input, err));
-    EL_TRY(el_format_detect(weights->input, &format, err));
-    weights->format = format->name;
-    if (!format->read_container) return el_safetensors_read(weights, err);
-    return el_torch_read(weights, format->read_container, key, prefer_online, err);
+    if (!el_ends_with(weights->path.text, ".json"))
+        EL_TRY(el_split_refuse_part(weights->path.text, err));
+    EL_TRY(open_input(weights, address, &format, err));
+    if (!format->is_index) return read_one_file(weights, format, key, prefer_online, err);
+    return el_split_read(weights, open_shard, &(index_place){weights, address}, err);
 }
 
 static el_status refuse_key(const el_weights *weights, const char *key, el_error *err)
@@ -97,30 +183,30 @@ static el_status select_tensors(el_weights *weights, const el_source_options *op
     return options->backbone ? take_backbone(weights, err) : EL_OK;
 }
 
-static el_status name_in_error(const el_weights *weights, el_status status, el_error *err)
-{
-    if (status != EL_OK) el_error_prefix(err, "%s", weights->path.text);
-    return status;
-}
-
-static el_status open_file(el_weights *weights, const char *path, const el_source_options *options,
-                           el_error *err)
+/* For weights that have their path. `address` is NULL for a local file. */
+static el_status open_file(el_weights *weights, const char *address,
+                           const el_source_options *options, el_error *err)
 {
     const char *key = options->key;
     el_status status =
-        read_file(weights, path, &key, options->prefer_online || options->backbone, err);
+        read_file(weights, address, &key, options->prefer_online || options->backbone, err);
     if (status == EL_OK) status = select_tensors(weights, options, key, err);
+    if (status == EL_DAMAGED) el_weights_evict(weights, err);
     return name_in_error(weights, status, err);
 }
 
 static el_status open_address(el_weights *weights, const char *address,
                               const el_source_options *options, el_error *err)
 {
+    el_path snapshot;
+    if (el_is_hub_address(address) && el_hub_is_offline() && !el_is_fetched(address) &&
+        el_hub_find_snapshot(address, &snapshot)) {
+        weights->path = snapshot;
+        if (!el_is_folder(snapshot.text) || find_model_file(snapshot.text, &weights->path))
+            return open_file(weights, NULL, options, err);
+    }
     el_address_show(&weights->path, address);
-    EL_TRY(name_in_error(weights, el_fetch(address, &weights->cached, err), err));
-    el_status status = open_file(weights, weights->cached.text, options, err);
-    if (status == EL_DAMAGED) el_weights_evict(weights, err);
-    return status;
+    return open_file(weights, address, options, err);
 }
 
 static el_status open_any(el_weights *weights, const char *source, const el_source_options *options,
@@ -135,9 +221,9 @@ static el_status open_any(el_weights *weights, const char *source, const el_sour
     if (options->has_step)
         return el_fail(err, EL_INVALID, "--step chooses among a work folder's checkpoints");
     if (el_is_address(source)) return open_address(weights, source, options, err);
-    if (!el_is_folder(source) || !find_hub_file(source, &weights->path))
+    if (!el_is_folder(source) || !find_model_file(source, &weights->path))
         EL_TRY(el_path_format(&weights->path, err, "%s", source));
-    return open_file(weights, weights->path.text, options, err);
+    return open_file(weights, NULL, options, err);
 }
 
 el_status el_source_open(const char *source, const el_source_options *options, el_weights **out,

@@ -1,5 +1,5 @@
 /* Opens whatever a user can name as weights: a work folder, a checkpoint, a PyTorch or safetensors
- * file, a folder with a model from Hugging Face, hf:OWNER/NAME, or a URL. */
+ * file, a folder from save_pretrained or torch.distributed.checkpoint, hf:OWNER/NAME, or a URL. */
 #ifndef EL_SOURCE_SOURCE_H
 #define EL_SOURCE_SOURCE_H
 

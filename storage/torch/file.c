@@ -5,6 +5,7 @@
 
 #include "common/json.h"
 #include "common/text.h"
+#include "storage/torch/script.h"
 #include "storage/torch/types.h"
 
 #define PICKLE_ENTRY "data.pkl"
@@ -13,6 +14,7 @@ void el_torch_file_deinit(el_torch_file *file)
 {
     el_py_heap_deinit(&file->heap);
     json_decref(file->storages);
+    json_decref(file->script_names);
 }
 
 el_status el_torch_add_storage(el_torch_file *file, const char *key, el_region region,
@@ -124,6 +126,8 @@ el_status el_torch_read_zip(el_torch_file *file, el_error *err)
         if (strncmp(name, pickle_name, folder_length) != 0) continue;
         name += folder_length;
         if (el_same(name, "byteorder")) EL_TRY(read_byte_order(file, region, err));
+        if (el_starts_with(name, "code/") && el_ends_with(name, ".py"))
+            EL_TRY(el_script_read_code(file, name + strlen("code/"), region, err));
         if (el_starts_with(name, "data/"))
             EL_TRY(el_torch_add_storage(file, name + strlen("data/"), region, err));
     }

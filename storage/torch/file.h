@@ -1,5 +1,6 @@
 /* The three containers that torch.save has had: a zip archive (since PyTorch 1.6), pickles followed
  * by raw bytes (since 0.1.10), and a tar archive, in which torchvision's first weights still come.
+ * A fourth is the .metadata of torch.distributed.checkpoint, with the files that it lists.
  * Each gives one Python value, and the places of the storages that its tensors point to. */
 #ifndef EL_TORCH_FILE_H
 #define EL_TORCH_FILE_H
@@ -8,13 +9,18 @@
 
 #include "storage/torch/pickle.h"
 
-/* Set `input`, which stays borrowed, and zero the rest. */
+/* Set `input` and `path`, which stay borrowed, and zero the rest. */
 typedef struct {
+    const char *path;
     el_input *input;
     el_py_heap heap;
     el_py root;
     json_t *storages; /* for each key, [start, bytes] */
     bool big_endian;
+    /* For script.h. */
+    json_t *script_names;
+    uint64_t script_bytes;
+    bool script_lists_buffers;
 } el_torch_file;
 
 /* What a pickle has in place of a storage is a list with these items. */
@@ -28,7 +34,8 @@ enum {
 };
 
 typedef el_status el_torch_reader(el_torch_file *file, el_error *err);
-el_torch_reader el_torch_read_zip, el_torch_read_legacy, el_torch_read_tar;
+el_torch_reader el_torch_read_zip, el_torch_read_legacy, el_torch_read_tar,
+    el_torch_read_distributed;
 void el_torch_file_deinit(el_torch_file *file);
 
 bool el_torch_find_storage(const el_torch_file *file, const char *key, el_region *out);

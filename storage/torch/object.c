@@ -166,6 +166,8 @@ static el_status write_call(writer *w, el_py value, size_t depth)
 {
     const el_py_node *node = value.node;
     const char *maker = el_py_text(node->maker);
+    if (el_starts_with(maker, "torch.distributed."))
+        return give_up(w, "it is one rank's shard, a %.80s", el_py_short_name(value));
     /* An instance of any class is harmless while it is made without arguments, and then filled. */
     bool is_blank = value.opcode == OP_NEWOBJ && el_py_count(node->arguments) == 0;
     if ((value.opcode != OP_REDUCE && value.opcode != OP_NEWOBJ) ||

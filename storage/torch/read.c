@@ -99,7 +99,9 @@ static el_status read_contents(el_weights *weights, const el_torch_file *file, c
 el_status el_torch_read(el_weights *weights, el_torch_reader *read_container, const char **key,
                         bool prefer_online, el_error *err)
 {
-    el_torch_file file = {.input = weights->input, .heap.long_bytes_left = LONG_VALUES_BYTES};
+    el_torch_file file = {.path = weights->path.text,
+                          .input = weights->input,
+                          .heap.long_bytes_left = LONG_VALUES_BYTES};
     el_status status = read_container(&file, err);
     if (status == EL_OK) status = read_contents(weights, &file, key, prefer_online, err);
     el_torch_file_deinit(&file);

@@ -4,6 +4,7 @@
 
 #include "common/text.h"
 #include "storage/torch/object.h"
+#include "storage/torch/script.h"
 #include "storage/torch/survey.h"
 #include "storage/torch/tensor.h"
 #include "storage/weights/names.h"
@@ -156,6 +157,26 @@ static el_status add_module(walker *w, el_py module)
     return EL_OK;
 }
 
+static el_status add_script_module(walker *w, el_py module)
+{
+    el_py attributes = el_py_contents(module);
+    /* A module that pickles itself, as a quantized one does, has no names for its tensors. */
+    if (!el_py_is_keyed(attributes)) return add_packed(w, module);
+    EL_TRY(spend(w, el_py_count(attributes)));
+    for (size_t i = 0; i < el_py_count(attributes); i++) {
+        el_py item = el_py_at(attributes, i);
+        if (el_script_is_module(w->file, item))
+            EL_TRY(descend(w, attributes, i, false, add_script_module));
+        else if (item.kind == EL_PY_OBJECT &&
+                 el_starts_with(el_py_text(item.node->maker), "__torch__.torch.classes."))
+            EL_TRY(descend(w, attributes, i, false, add_packed));
+        else if (el_torch_is_tensor(item) &&
+                 el_script_is_state(w->file, module, el_py_text(el_py_key(attributes, i))))
+            EL_TRY(descend(w, attributes, i, false, add_entry));
+    }
+    return EL_OK;
+}
+
 static el_status add_versions(walker *w, el_py state_dict)
 {
     if (state_dict.kind != EL_PY_OBJECT) return EL_OK;
@@ -198,9 +219,7 @@ static el_status add_anything(walker *w, el_py value)
     el_py contents = el_py_contents(value);
     EL_TRY(spend(w, el_py_count(contents)));
     if (el_module_attributes(value).kind != EL_PY_NONE) return add_module(w, value);
-    if (value.kind == EL_PY_OBJECT &&
-        el_starts_with(el_py_text(value.node->maker), "__torch__.torch.classes."))
-        return add_packed(w, value);
+    if (el_script_is_module(w->file, value)) return add_script_module(w, value);
     EL_TRY(add_versions(w, value));
     for (size_t i = 0; i < el_py_count(contents); i++) {
         el_py item = el_py_at(contents, i);

@@ -13,6 +13,7 @@
 
 #include "common/files.h"
 #include "common/net.h"
+#include "common/text.h"
 
 enum { UNPACKED_ALLOWANCE_BYTES = 256 << 20, UNPACKED_RATIO = 100, PIECE_BYTES = 1 << 16 };
 /* Views can make us read one storage over and over. Effort is counted in bytes that are copied, and
@@ -36,6 +37,12 @@ struct el_input {
     zip_stat_t entry;
     uint64_t position;
 };
+
+bool el_stays_in_folder(const char *name)
+{
+    return *name && *name != '/' && !el_same(name, "..") && !el_starts_with(name, "../") &&
+           !el_ends_with(name, "/..") && !strstr(name, "/../");
+}
 
 el_status el_input_of_memory(const uint8_t *bytes, size_t count, el_input **out, el_error *err)
 {

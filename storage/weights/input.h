@@ -15,6 +15,10 @@ typedef struct {
     uint64_t bytes;
 } el_region;
 
+/* Whether a file's name, as another file gives it, is relative and has no "..". Links are not
+ * looked at: Hugging Face's cache is made of them. */
+bool el_stays_in_folder(const char *name);
+
 el_status el_input_open(const char *path, el_input **out, el_error *err);
 /* The memory stays borrowed. */
 el_status el_input_of_memory(const uint8_t *bytes, size_t count, el_input **out, el_error *err);

@@ -228,6 +228,9 @@ void el_weights_evict(const el_weights *weights, el_error *err)
 {
     const char *path = weights->cached.text;
     if (!*path) return;
+    el_path record;
+    if (el_format(record.text, sizeof record.text, "%s" EL_DOWNLOAD_RECORD_ENDING, path))
+        (void)unlink(record.text);
     if (unlink(path) == 0 || !el_exists(path))
         el_append(err->message, sizeof err->message, "; the next try downloads it again");
     else

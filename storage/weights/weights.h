@@ -14,6 +14,8 @@ enum { EL_WEIGHTS_LIMIT = 200000, EL_NAME_TEXT_BYTES = EL_TENSOR_NAME_LIMIT + 1 
 #define EL_OPTIMIZER_PREFIX "optimizer/"
 #define EL_NUMBERED_MARK '#'
 #define EL_VERSION_NAME "version"
+/* A download from the hub has a record beside it, under its own name with this ending. */
+#define EL_DOWNLOAD_RECORD_ENDING ".origin"
 /* In safetensors' metadata, as JSON text; and an attribute of a PyTorch state dict. */
 #define EL_CLASS_NAMES "class_names"
 

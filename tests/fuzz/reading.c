@@ -28,9 +28,17 @@ static bool read_source(const char *path, el_source_options options)
     el_weights *weights;
     if (el_source_open(path, &options, &weights, &err) != EL_OK) return false;
     if (weights->progress.epoch >= 0) (void)el_epoch_read(&weights->progress, 7);
-    bool sound = read_tensors(weights);
+    bool checksummed = true;
+    bool sound =
+        read_tensors(weights) && el_input_check_all(weights->input, &checksummed, &err) == EL_OK;
     el_weights_destroy(weights);
     return sound;
+}
+
+bool fuzz_read_path(const char *path, bool is_odd)
+{
+    read_source(path, (el_source_options){.key = is_odd ? "/" : "model/a", .backbone = true});
+    return read_source(path, (el_source_options){0});
 }
 
 bool fuzz_read_weights(const void *bytes, size_t count)
@@ -38,7 +46,5 @@ bool fuzz_read_weights(const void *bytes, size_t count)
     el_error err;
     el_path path;
     EL_ASSERT(el_path_join(&path, fuzz_file("weights", bytes, count), "weights", &err) == EL_OK);
-    read_source(path.text,
-                (el_source_options){.key = count % 2 ? "/" : "model/a", .backbone = true});
-    return read_source(path.text, (el_source_options){0});
+    return fuzz_read_path(path.text, count % 2);
 }

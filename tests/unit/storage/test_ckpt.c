@@ -142,6 +142,22 @@ static void export_writes_the_model_alone_whatever_saved_it(void **folder)
     el_snapshot_deinit(&state);
 }
 
+static void class_names_are_shown_and_exported(void **folder)
+{
+    el_snapshot state = make_state(20, 100);
+    json_object_set_new(state.run, "class_names", json_pack("[ss]", "cat", "sea lion"));
+    save_state(*folder, &state, 1, 1);
+    assert_outcome(run(*folder, "inspect", *folder, NULL), 0, "classes     2: cat, sea lion\n");
+    const char *const names[] = {"a.pt", "a.safetensors"};
+    for (size_t i = 0; i < EL_COUNT(names); i++) {
+        el_path out = path_in(*folder, names[i]);
+        assert_outcome(run(*folder, "export", *folder, out.text), 0, "step 20");
+        assert_outcome(run(*folder, "inspect", out.text, NULL), 0,
+                       "classes     2: cat, sea lion\n");
+    }
+    el_snapshot_deinit(&state);
+}
+
 static void bad_arguments_get_one_message_and_exit_2(void **folder)
 {
     el_path missing = path_in(*folder, "missing/a.safetensors");
@@ -179,6 +195,7 @@ int main(void)
         folder_test(inspect_shows_the_digest_and_the_tensors),
         folder_test(verify_names_every_bad_file_of_every_checkpoint),
         folder_test(export_writes_the_model_alone_whatever_saved_it),
+        folder_test(class_names_are_shown_and_exported),
         folder_test(bad_arguments_get_one_message_and_exit_2),
         folder_test(output_that_cannot_be_written_is_a_failure),
     };
