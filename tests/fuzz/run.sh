@@ -1,11 +1,13 @@
 #!/bin/bash
-# Usage: tests/fuzz/run.sh [SECONDS [SEED]]
+# Usage: tests/fuzz/run.sh [SECONDS [SEED] | --build-only]
 #
 # Builds the fuzz targets with clang, ASan and UBSan in build-fuzz/, and runs each from its corpus.
 # The number of runs is fixed by SECONDS (default 15); on two cores they take a little longer.
 # An input that fails is left in build-fuzz/found/; once it is mended, add it to the corpus.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
+only_build=false
+if [[ $* == --build-only ]]; then only_build=true && shift; fi
 seconds=${1:-15}
 seed=${2:-1}
 build="build-fuzz"
@@ -17,7 +19,7 @@ fi
 # Each target, and its runs for one of those seconds. The slowest go first, to keep both cores busy.
 targets=(pickle 500 etcd 500 to_agent 500 safetensors 500 torch 300 folder 150 tree 200 handshake 100
     events 100 image 300 cifar 100 manifest 500 to_worker 200 layout 2000 generation 2000 receipt 500
-    python_state 500)
+    python_state 500 labels 200 devkit 100)
 
 fuzz() {
     local name=$1 runs=$(($2 * seconds))
@@ -40,6 +42,7 @@ cmake -G Ninja -B "$build" --log-level=WARNING -DCMAKE_C_COMPILER=clang -DELASTI
     -DELASTIC_SANITIZE=address,undefined,fuzzer-no-link \
     -DOpenMP_C_FLAGS=-fopenmp -DOpenMP_C_LIB_NAMES=gomp -DOpenMP_gomp_LIBRARY=gomp >/dev/null
 cmake --build "$build" --target fuzzers -- --quiet
+if $only_build; then exit; fi
 
 export -f fuzz
 export build seconds seed

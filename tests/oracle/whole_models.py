@@ -1,5 +1,5 @@
-"""Usage: whole_models.py ELASTIC_CKPT. Saves models as PyTorch, transformers, peft and our own package
-do, in the current folder. Each export must be the whole state dict, or an error that says why.
+"""Usage: whole_models.py ELASTIC_CKPT. Saves models in the current folder, as PyTorch,
+transformers, peft and our package do. Each export must be the whole state dict, or say why not.
 """
 
 import collections

@@ -278,6 +278,7 @@ def test_a_run_needs_its_url_only_once_and_keeps_no_secret(server, tmp_path, job
     work = tmp_path / "work"
     train = ["elastic-train", job, "--work-dir", work, "--set", f"model.weights={address}"]
     train += ["--set", "optimizer.lr=0", "--set", "data.train_limit=66"]
+    train += ["--set", "schedule.name=constant"]
     assert "hush" not in run(*train, **server.variables).stderr
     assert exported(work) == exported(finished)
     assert not [path for path in work.rglob("*.json*") if "hush" in path.read_text()]
