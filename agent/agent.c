@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "agent/hosted_etcd.h"
 #include "agent/janitor.h"
 #include "common/clock.h"
 #include "common/json.h"
@@ -261,10 +262,13 @@ static el_status init(el_agent *agent, const el_agent_options *options, el_error
     el_peers_init(&agent->peers, agent->self.instance, milliseconds(options->heartbeat_timeout_s));
 
     EL_TRY(el_control_init(agent, err));
+    EL_TRY(el_hosted_etcd_init(&agent->private_etcd, options, err));
     if (agent->private_etcd.work_dir) EL_TRY(el_private_etcd_ensure(&agent->private_etcd, err));
     const char *urls = options->etcd ? options->etcd : agent->private_etcd.url.text;
     EL_TRY(el_etcd_create(urls, &agent->etcd, err));
     EL_TRY(el_etcd_set_access(agent->etcd, &options->etcd_access, err));
+    if (agent->private_etcd.closed)
+        EL_TRY(el_etcd_use_secret(agent->etcd, &agent->private_etcd.secret, err));
     return el_rendezvous_create(agent->etcd, options->job_id, options->nodes,
                                 el_agent_lease_s(options), &agent->rendezvous, err);
 }

@@ -173,8 +173,13 @@ el_status el_control_init(el_agent *agent, el_error *err)
     agent->control.start_time = agent->control.unseated_time = el_unix_seconds();
     if (!options->http) return EL_OK;
     el_status status = el_server_parse_address(options->http, &address, err);
+    el_http_access access;
     if (status == EL_OK)
-        status = el_server_start(&address, options->work_dir.text, &agent->control.server, err);
+        status = el_http_access_init(&access, options->http_token_file, options->work_dir.text,
+                                     options->has_secret ? &options->secret : NULL, err);
+    if (status == EL_OK)
+        status =
+            el_server_start(&address, &access, options->work_dir.text, &agent->control.server, err);
     if (status != EL_OK) el_error_prefix(err, "--http %s", options->http);
     return status;
 }

@@ -1,6 +1,7 @@
 #include "agent/keeper.h"
 
 #include <fcntl.h>
+#include <inttypes.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,20 +12,31 @@
 #include "common/etcd_process.h"
 #include "common/json.h"
 #include "common/process.h"
+#include "common/random.h"
 #include "common/text.h"
 #include "common/workdir.h"
 #include "rendezvous/base64.h"
 #include "rendezvous/etcd.h"
 #include "rendezvous/view.h"
 
+#define PEER_URL "unix://peer:0"
+
 enum { CALL_TIMEOUT_MS = 10000 };
+
+/* One run of etcd, in the current folder. */
+typedef struct {
+    el_etcd_url url;
+    bool hosted, closed;
+} server;
 
 el_keeper_file el_keeper_name(const el_keeper *keeper, const char *purpose)
 {
     char host[EL_HOST_NAME_BYTES];
     el_host_name(host);
     el_keeper_file name;
-    el_format(name.text, sizeof name.text, "etcd-%s%s.%s", host, keeper->tag, purpose);
+    const char *colon = strrchr(keeper->address, ':');
+    el_format(name.text, sizeof name.text, "etcd-%s%s%s.%s", host, colon ? "-" : "",
+              colon ? colon + 1 : "", purpose);
     return name;
 }
 
@@ -45,13 +57,19 @@ static el_status list_keys(el_etcd *etcd, el_etcd_call *call, el_etcd_result *ou
 }
 
 /* Whether any job has a node there. A dead one's key goes with its lease. */
-static bool has_nodes(const char *url)
+static bool has_nodes(const server *s)
 {
+    el_etcd_access access = {.hosted = true};
+    if (s->closed) {
+        access.cacert = EL_KEEPER_AUTHORITY;
+        access.cert = access.key = EL_KEEPER_IDENTITY;
+    }
     el_error ignored;
     el_etcd *etcd = NULL;
     el_etcd_call *call = NULL;
     el_etcd_result result = {0};
-    if (el_etcd_create(url, &etcd, &ignored) == EL_OK &&
+    if (el_etcd_create(s->url.text, &etcd, &ignored) == EL_OK &&
+        el_etcd_set_access(etcd, &access, &ignored) == EL_OK &&
         el_etcd_call_create(etcd, &call, &ignored) == EL_OK)
         (void)list_keys(etcd, call, &result, &ignored);
     const json_t *keys = json_object_get(result.reply, "kvs");
@@ -68,47 +86,83 @@ static bool has_nodes(const char *url)
 }
 
 /* If it is not, `users` stays locked. */
-static bool is_in_use(const el_keeper *keeper, int users)
+static bool is_in_use(const server *s, int users)
 {
     if (flock(users, LOCK_EX | LOCK_NB) != 0) return true;
-    return *keeper->tag && has_nodes(keeper->url) && flock(users, LOCK_UN) == 0;
+    return s->hosted && has_nodes(s) && flock(users, LOCK_UN) == 0;
 }
 
-/* Returns with *no_users locked if it was the last agent's going that ended the watch. */
-static el_status watch_users(const el_keeper *keeper, pid_t etcd, int *no_users, el_error *err)
+static bool must_close(const server *s)
 {
-    el_path path;
-    el_status status = el_keeper_path(&path, keeper, "users", err);
-    /* Opened once: if the folder is deleted, the agents still hold this very file. */
-    int users = status == EL_OK ? open(path.text, O_RDWR | O_CLOEXEC) : -1;
-    if (status == EL_OK && users < 0) status = el_fail_errno(err, EL_IO, "%s", path.text);
+    return s->hosted && !s->closed && el_exists(EL_KEEPER_AUTHORITY);
+}
+
+/* Returns once etcd has ended; with `users` locked, if it was the last agent's going that ended it.
+ */
+static el_status serve(const el_keeper *keeper, server *s, int users, el_error *err)
+{
+    *s = (server){.url = {"unix://" EL_KEEPER_SOCKET},
+                  .hosted = *keeper->address != '\0',
+                  .closed = el_exists(EL_KEEPER_AUTHORITY)};
+    if (s->hosted)
+        el_format(s->url.text, sizeof s->url.text, "http%s://%s", s->closed ? "s" : "",
+                  keeper->address);
+    /* The number makes its cluster id unique, and the folder lets `ps` show whose etcd it is. */
+    el_path token;
+    el_format(token.text, sizeof token.text, "%" PRIx64 ":%s", el_token_create(), keeper->work_dir);
+    el_etcd_member member = {.name = "local",
+                             .client_url = s->url.text,
+                             .peer_url = PEER_URL,
+                             .cluster = "local=" PEER_URL,
+                             .cluster_token = token.text,
+                             .data_dir = "data",
+                             .alone = true,
+                             .authority_path = s->closed ? EL_KEEPER_AUTHORITY : NULL,
+                             .identity_path = s->closed ? EL_KEEPER_IDENTITY : NULL};
+    pid_t etcd;
+    EL_TRY(el_remove_tree(member.data_dir, err));
+    EL_TRY(el_etcd_spawn_member(&member, &etcd, err));
     int wait_status;
     bool ended = false;
-    while (status == EL_OK && is_in_use(keeper, users) && !(ended = el_reap(etcd, &wait_status)))
-        el_sleep_seconds(*keeper->tag ? 0.2 : 0.05);
+    while (!must_close(s) && is_in_use(s, users) && !(ended = el_reap(etcd, &wait_status)))
+        el_sleep_seconds(s->hosted ? 0.2 : 0.05);
     if (!ended) el_kill_and_reap(etcd);
-    *no_users = users;
+    return EL_OK;
+}
+
+/* etcd takes a socket's name only relative to its current folder. Returns with *users open. */
+static el_status serve_in_folder(const el_keeper *keeper, int *users, el_error *err)
+{
+    el_path path;
+    EL_TRY(el_keeper_path(&path, keeper, "users", err));
+    /* Opened once: if the work folder is deleted, the agents still hold this very file. */
+    *users = open(path.text, O_RDWR | O_CLOEXEC);
+    if (*users < 0) return el_fail_errno(err, EL_IO, "%s", path.text);
+    int folder = open(keeper->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    el_status status = folder >= 0 && fchdir(folder) == 0
+                           ? EL_OK
+                           : el_fail_errno(err, EL_IO, "%s", keeper->folder);
+    /* systemd-tmpfiles clears old files out of /tmp, but not out of a folder that is locked. */
+    if (status == EL_OK) (void)flock(folder, LOCK_EX | LOCK_NB);
+    server s;
+    if (status == EL_OK) status = serve(keeper, &s, *users, err);
+    if (status == EL_OK && must_close(&s)) status = serve(keeper, &s, *users, err);
+    el_close(&folder);
     return status;
 }
 
 static el_status keep(const el_keeper *keeper, el_error *err)
 {
-    el_path data;
-    el_path log;
-    pid_t etcd;
-    EL_TRY(el_keeper_path(&data, keeper, "data", err));
-    EL_TRY(el_keeper_path(&log, keeper, "log", err));
-    if (fcntl(EL_PASSED_FD, F_SETFD, FD_CLOEXEC) != 0)
-        return el_fail_errno(err, EL_INVALID, "%s is only for elastic-agent's own use",
-                             EL_KEEPER_FLAG);
-    EL_TRY(el_etcd_spawn(keeper->url, data.text, log.text, &etcd, err));
-
-    int no_users;
-    el_status status = watch_users(keeper, etcd, &no_users, err);
-    if (status == EL_OK) status = el_remove_tree(data.text, err);
+    if (fcntl(EL_PASSED_FD, F_SETFD, FD_CLOEXEC) != 0 ||
+        !el_starts_with(el_path_name(keeper->folder), EL_KEEPER_FOLDER_PREFIX))
+        return el_fail(err, EL_INVALID, "%s is only for elastic-agent's own use", EL_KEEPER_FLAG);
+    int users = -1;
+    el_error later;
+    el_status status = serve_in_folder(keeper, &users, err);
+    if (el_remove_tree(keeper->folder, status == EL_OK ? err : &later) != EL_OK) status = EL_IO;
     /* In this order, so that an agent who was waiting to get in finds no keeper. */
     close(EL_PASSED_FD);
-    el_close(&no_users);
+    el_close(&users);
     return status;
 }
 

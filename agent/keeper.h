@@ -1,5 +1,5 @@
 /* The detached process that owns an etcd which agents have started; see private_etcd.h. It is this
- * program again, started as `elastic-agent --keep-etcd WORK_DIR URL TAG`. */
+ * program again, started as `elastic-agent --keep-etcd WORK_DIR FOLDER ADDRESS`. */
 #ifndef EL_AGENT_KEEPER_H
 #define EL_AGENT_KEEPER_H
 
@@ -7,10 +7,19 @@
 #include "common/machine.h"
 
 #define EL_KEEPER_FLAG "--keep-etcd"
+#define EL_KEEPER_FOLDER_PREFIX "elastic-etcd-"
+
+/* In its folder. etcd wants the name of a socket to look like HOST:PORT. */
+#define EL_KEEPER_SOCKET "client:0"
+/* Once the first of these is there, a hosted etcd is closed: it starts again, empty and with TLS.
+ */
+#define EL_KEEPER_AUTHORITY "authority.pem"
+#define EL_KEEPER_IDENTITY "identity.pem"
 
 typedef struct {
-    const char *work_dir, *url;
-    const char *tag; /* in its files' names; "" unless agents from elsewhere use it too */
+    const char *work_dir;
+    const char *folder;  /* local, and this user's alone; the keeper removes it */
+    const char *address; /* HOST:PORT for a hosted etcd, and "" for a private one */
 } el_keeper;
 
 typedef struct {

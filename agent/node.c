@@ -3,6 +3,7 @@
 #include <sys/file.h>
 
 #include "agent/agent.h"
+#include "agent/hosted_etcd.h"
 #include "common/json.h"
 #include "common/log.h"
 #include "common/text.h"
@@ -48,9 +49,7 @@ el_status el_node_find_secret(const el_agent_options *options, el_secret *out, e
 {
     *out = options->secret;
     if (options->has_secret) return EL_OK;
-    el_path path;
-    EL_TRY(el_workdir_lock_path(&path, options->work_dir.text, "secret", err));
-    return el_secret_from_shared_file(out, path.text, err);
+    return el_secret_from_work_folder(out, options->work_dir.text, EL_SECRET_FILE, err);
 }
 
 /* Leaves the phase as it is while there is something to wait for. */
@@ -307,6 +306,8 @@ static bool is_parting(const el_agent *agent)
 el_status el_node_service(el_agent *agent, el_error *err)
 {
     EL_TRY(el_rendezvous_exchange(agent->rendezvous, agent->now_ms, err));
+    EL_TRY(el_hosted_etcd_service(&agent->private_etcd, agent->options, agent->etcd,
+                                  el_folder_is_claimed(agent), err));
     EL_TRY(keep_private_etcd(agent, err));
     const el_view *view = el_rendezvous_view(agent->rendezvous);
     if (!view) return EL_OK;

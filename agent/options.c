@@ -144,6 +144,10 @@ static el_status parse(el_agent_options *o, given *g, int argc, char **argv, boo
         {"http", "ADDR:PORT",
          "serve a dashboard, /metrics, /healthz and /readyz there; a port of 0 is any free one",
          .text = &o->http},
+        {"http-token-file", "FILE",
+         "holds the token that other machines need for the dashboard (default: a random one in the "
+         "work folder)",
+         .text = &o->http_token_file},
         {"heartbeat-timeout", "S", "leave a silent node behind after this long (default 3)",
          .real = &o->heartbeat_timeout_s, .min = 0.5, .max = 86400},
         {"hang-timeout", "S",
@@ -224,19 +228,6 @@ static el_status check_etcd_access(el_agent_options *o, el_error *err)
     EL_TRY(el_etcd_access_prepare(access, err));
     if (o->etcd || !(access->cacert || access->cert || access->user)) return EL_OK;
     return el_fail(err, EL_INVALID, "the private etcd takes no certificate or user; give --etcd");
-}
-
-/* A secret is never an option, as anyone may read a command line. Nor do workers inherit it. */
-static el_status read_secret(el_agent_options *o, const char *file, el_error *err)
-{
-    char *text = getenv(EL_SECRET_VARIABLE);
-    o->has_secret = file || text;
-    if (file)
-        EL_TRY(el_secret_from_file(&o->secret, file, err));
-    else if (text)
-        EL_TRY(el_secret_from_text(&o->secret, text, strlen(text), EL_SECRET_VARIABLE, err));
-    if (text) explicit_bzero(text, strlen(text)); /* /proc would go on showing it */
-    return unsetenv(EL_SECRET_VARIABLE) == 0 ? EL_OK : el_fail_errno(err, EL_IO, "unsetenv");
 }
 
 static el_status build_trainer_argv(el_agent_options *o, const given *g, el_error *err)
@@ -384,7 +375,8 @@ el_status el_agent_options_parse(el_agent_options *out, int argc, char **argv, b
               out->start.epochs_done);
     EL_TRY(check_network(out, err));
     EL_TRY(check_etcd_access(out, err));
-    EL_TRY(read_secret(out, g.secret_file, err));
+    /* A secret is never an option, as anyone may read a command line. Nor do workers inherit it. */
+    EL_TRY(el_secret_from_user(&out->secret, g.secret_file, &out->has_secret, err));
     return out->script.program.path ? check_script(out, &g, err) : build_trainer_argv(out, &g, err);
 }
 

@@ -54,6 +54,7 @@ typedef struct {
     el_etcd_access etcd_access;
     const char *advertise_addr;
     const char *http; /* NULL for none */
+    const char *http_token_file;
     el_range nodes;
     int64_t worker_count; /* 0 until settled, unless given; and so is `threads` */
     int64_t threads;

@@ -1,7 +1,9 @@
 #include "agent/signpost.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "common/json.h"
 #include "common/text.h"
@@ -31,7 +33,7 @@ el_status el_signpost_read(const char *work_dir, el_signpost *out, el_error *err
     el_path path;
     *out = (el_signpost){0};
     EL_TRY(el_path_join(&path, work_dir, ".locks/" NAME, err));
-    if (!el_exists(path.text)) return EL_OK;
+    if (access(path.text, F_OK) != 0 && errno != EACCES) return EL_OK;
     char *text;
     size_t bytes;
     EL_TRY(el_read_file(path.text, 2 * sizeof *out, EL_INVALID, &text, &bytes, err));

@@ -8,7 +8,7 @@
 typedef struct {
     char job_id[EL_NAME_BYTES]; /* "" if there is no signpost */
     char etcd[8192];
-    char private_host[EL_HOST_NAME_BYTES]; /* whose loopback that is; "" unless it is private */
+    char private_host[EL_HOST_NAME_BYTES]; /* whose socket that is; "" unless it is private */
 } el_signpost;
 
 el_status el_signpost_write(const char *work_dir, const char *job_id, const char *etcd,

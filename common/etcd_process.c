@@ -41,6 +41,16 @@ el_status el_etcd_spawn_member(const el_etcd_member *member, pid_t *out, el_erro
     el_words_add_option(&argv, "--heartbeat-interval", member->alone ? "10" : "100");
     el_words_add_option(&argv, "--election-timeout", member->alone ? "100" : "500");
     if (member->alone) el_words_add(&argv, "--unsafe-no-fsync");
+    el_words_add_option(&argv, "--initial-cluster-token", member->cluster_token);
+    if (member->authority_path) {
+        el_words_add(&argv, "--client-cert-auth");
+        el_words_add_option(&argv, "--trusted-ca-file", member->authority_path);
+        el_words_add_option(&argv, "--cert-file", member->identity_path);
+        el_words_add_option(&argv, "--key-file", member->identity_path);
+        /* It would warn of the gateway's certificate on every call. */
+        el_words_add_option(&argv, "--logger", "zap");
+        el_words_add_option(&argv, "--log-level", "error");
+    }
 
     /* The gateway dials etcd's own port, and must not do so through a proxy. */
     el_words variables = {0};

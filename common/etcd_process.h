@@ -8,7 +8,7 @@
 #include "common/error.h"
 
 typedef struct {
-    char text[96];
+    char text[256];
 } el_etcd_url;
 
 typedef struct {
@@ -16,6 +16,10 @@ typedef struct {
     const char *cluster; /* NAME=PEER_URL of every member, separated by commas */
     const char *data_dir, *log_path;
     bool alone;
+    const char *cluster_token; /* decides the cluster's id; may be NULL */
+    /* With these PEM files, of an authority and of a certificate with its key, it serves only
+     * clients that have a certificate from that authority. */
+    const char *authority_path, *identity_path;
 } el_etcd_member;
 
 /* Fails, saying how to get it, unless the etcd program is in PATH. */

@@ -10,31 +10,27 @@
 #include "common/net.h"
 #include "common/text.h"
 #include "rendezvous/etcd_access.h"
+#include "rendezvous/etcd_certificates.h"
+#include "rendezvous/etcd_endpoints.h"
 
 enum {
-    ENDPOINT_LIMIT = 16,
-    URL_BYTES = 256,
+    URL_BYTES = EL_ENDPOINT_BYTES,
     CONNECT_TIMEOUT_MS = 2000,
     LOGIN_TIMEOUT_MS = 5000, /* etcd hashes the password, which is slow by design */
     HEADER_LIMIT_BYTES = 64 << 10,
     TOKEN_BYTES = 4096,
 };
 
-typedef struct {
-    char urls[ENDPOINT_LIMIT][URL_BYTES];
-    bool refuses[ENDPOINT_LIMIT];
-    size_t count;
-} endpoints;
-
 struct el_etcd {
     CURLM *multi;
-    endpoints endpoints;
+    el_endpoints endpoints;
     size_t current;
     char local_address[EL_HOST_BYTES];
     el_etcd_call *calls; /* a list of them all */
     char last_why[EL_ETCD_WHY_BYTES], refusal[EL_ETCD_WHY_BYTES];
 
     el_etcd_access access;
+    el_etcd_memory_files certificates;
     el_etcd_call *login;
     bool logged_in;
     uint64_t logins;
@@ -67,48 +63,20 @@ struct el_etcd_call {
     el_etcd_failure failure;
 };
 
-static bool is_endpoint(const char *url)
-{
-    CURLU *parsed = curl_url();
-    char *user = NULL;
-    bool valid = (el_starts_with(url, "http://") || el_starts_with(url, "https://")) && parsed &&
-                 curl_url_set(parsed, CURLUPART_URL, url, 0) == CURLUE_OK &&
-                 curl_url_get(parsed, CURLUPART_USER, &user, 0) == CURLUE_NO_USER;
-    curl_free(user);
-    curl_url_cleanup(parsed);
-    return valid;
-}
-
-static el_status parse_endpoints(const char *urls, endpoints *out, el_error *err)
-{
-    endpoints parsed = {.count = 0};
-    for (const char *rest = urls; rest; rest = strchr(rest, ',') ? strchr(rest, ',') + 1 : NULL) {
-        if (parsed.count == ENDPOINT_LIMIT)
-            return el_fail(err, EL_INVALID, "at most %d endpoints may be given", ENDPOINT_LIMIT);
-        rest += strspn(rest, " ");
-        size_t length = strcspn(rest, ",");
-        while (length > 0 && strchr("/ ", rest[length - 1]))
-            length--;
-        char *url = parsed.urls[parsed.count++];
-        const char *scheme = memmem(rest, length, "://", 3) ? "" : "http://";
-        if (!el_format(url, URL_BYTES, "%s%.*s", scheme, (int)length, rest) || !is_endpoint(url))
-            return el_fail(err, EL_INVALID,
-                           "endpoint %zu is not a URL like http://HOST:2379, without a user name",
-                           parsed.count);
-    }
-    *out = parsed;
-    return EL_OK;
-}
-
 el_status el_etcd_check_endpoints(const char *urls, el_error *err)
 {
-    endpoints parsed;
-    return parse_endpoints(urls, &parsed, err);
+    el_endpoints parsed;
+    return el_endpoints_parse(&parsed, urls, err);
 }
 
 el_status el_etcd_set_endpoints(el_etcd *etcd, const char *urls, el_error *err)
 {
-    EL_TRY(parse_endpoints(urls, &etcd->endpoints, err));
+    /* Calls that have yet to connect go through the open folder. */
+    if (etcd->endpoints.has_folder && el_same(etcd->endpoints.urls[0], urls)) return EL_OK;
+    el_endpoints made;
+    EL_TRY(el_endpoints_init(&made, urls, err));
+    el_endpoints_deinit(&etcd->endpoints);
+    etcd->endpoints = made;
     etcd->current = 0;
     return EL_OK;
 }
@@ -138,6 +106,8 @@ void el_etcd_destroy(el_etcd *etcd)
     el_etcd_call_destroy(etcd->login);
     el_etcd_call_destroy(etcd->probe);
     curl_multi_cleanup(etcd->multi);
+    el_endpoints_deinit(&etcd->endpoints);
+    el_etcd_memory_files_deinit(&etcd->certificates);
     free(etcd);
     curl_global_cleanup();
 }
@@ -149,12 +119,19 @@ const char *el_etcd_local_address(const el_etcd *etcd)
 
 el_status el_etcd_set_access(el_etcd *etcd, const el_etcd_access *access, el_error *err)
 {
-    for (size_t i = 0; i < etcd->endpoints.count && (access->cacert || access->cert); i++)
-        if (!el_starts_with(etcd->endpoints.urls[i], "https://"))
-            return el_fail(err, EL_INVALID,
-                           "--etcd: %s would not use the certificates; write https://",
-                           etcd->endpoints.urls[i]);
+    EL_TRY(el_endpoints_check_access(&etcd->endpoints, access, err));
     etcd->access = *access;
+    return EL_OK;
+}
+
+el_status el_etcd_use_secret(el_etcd *etcd, const el_secret *secret, el_error *err)
+{
+    EL_ASSERT(!etcd->access.cert);
+    EL_TRY(el_etcd_memory_files_init(&etcd->certificates, secret, err));
+    etcd->access.cacert = etcd->certificates.authority.path;
+    etcd->access.cert = etcd->access.key = etcd->certificates.identity.path;
+    etcd->access.hosted = true;
+    el_endpoints_use_tls(&etcd->endpoints);
     return EL_OK;
 }
 
@@ -276,9 +253,12 @@ static bool post(el_etcd_call *call)
     el_etcd *etcd = call->etcd;
     char url[URL_BYTES + 64];
     el_copy(call->endpoint, sizeof call->endpoint, etcd->endpoints.urls[etcd->current]);
-    el_format(url, sizeof url, "%s/v3/%s", call->endpoint, call->path);
+    const char *socket = el_endpoints_socket(&etcd->endpoints, etcd->access.any_owner);
+    el_format(url, sizeof url, "%s/v3/%s", socket ? "http://localhost" : call->endpoint,
+              call->path);
     call->login = etcd->logins;
     return set_headers(call, etcd->logged_in ? etcd->token : "") &&
+           !curl_easy_setopt(call->easy, CURLOPT_UNIX_SOCKET_PATH, socket) &&
            !curl_easy_setopt(call->easy, CURLOPT_POSTFIELDS, call->body) &&
            launch(call, url, call->timeout_ms);
 }
@@ -358,8 +338,9 @@ static bool read_answer(el_etcd_call *call, json_t **reply, el_etcd_failure *fai
     if (call->state != DONE) return false;
     long status = 0;
     (void)curl_easy_getinfo(call->easy, CURLINFO_RESPONSE_CODE, &status);
-    *failure = call->outcome == CURLE_OK ? el_etcd_explain_text(status, call->opening)
-                                         : el_etcd_explain_transport(call->outcome, call->detail);
+    *failure = call->outcome == CURLE_OK
+                   ? el_etcd_explain_text(status, call->opening)
+                   : el_etcd_explain_transport(&call->etcd->access, call->outcome, call->detail);
     return true;
 }
 
@@ -399,7 +380,10 @@ static bool finish_login(el_etcd *etcd)
 static void start_probe(const el_etcd_call *call)
 {
     el_etcd_call *probe = call->etcd->probe;
-    if (*call->etcd->local_address || el_etcd_busy(probe)) return;
+    /* One that has answered before does not change, unless an agent hosts it and closes it. */
+    bool is_known = *call->etcd->local_address && !call->etcd->access.hosted;
+    if (is_known || el_starts_with(call->endpoint, EL_ETCD_SOCKET_SCHEME) || el_etcd_busy(probe))
+        return;
     char url[URL_BYTES + 1];
     el_format(url, sizeof url, "https%s", strchr(call->endpoint, ':'));
     el_copy(probe->endpoint, sizeof probe->endpoint, call->endpoint);
@@ -411,12 +395,14 @@ static void start_probe(const el_etcd_call *call)
 static void finish_probe(el_etcd_call *probe)
 {
     if (probe->state != DONE) return;
-    el_etcd_failure failure = el_etcd_explain_transport(probe->outcome, probe->detail);
+    const el_etcd_access *access = &probe->etcd->access;
+    el_etcd_failure failure = el_etcd_explain_transport(access, probe->outcome, probe->detail);
     if (el_starts_with(probe->endpoint, "http://")) {
         bool speaks_tls = probe->outcome == CURLE_OK || strstr(probe->detail, "alert") ||
                           probe->outcome == CURLE_PEER_FAILED_VERIFICATION;
         failure.refusal = speaks_tls ? EL_REFUSED_HERE : EL_REFUSED_NOWHERE;
-        el_copy(failure.why, sizeof failure.why, EL_ETCD_SPEAKS_TLS);
+        el_copy(failure.why, sizeof failure.why,
+                access->hosted ? EL_ETCD_WANTS_SECRET : EL_ETCD_SPEAKS_TLS);
     }
     if (failure.refusal != EL_REFUSED_NOWHERE) blame_endpoint(probe, &failure);
     el_etcd_cancel(probe);
@@ -436,9 +422,11 @@ static void mark_done(el_etcd *etcd, const CURLMsg *message)
     if (call->outcome == CURLE_GOT_NOTHING || call->outcome == CURLE_RECV_ERROR ||
         call->outcome == CURLE_SEND_ERROR)
         start_probe(call);
-    if (call->outcome == CURLE_OK &&
-        curl_easy_getinfo(call->easy, CURLINFO_LOCAL_IP, &address) == CURLE_OK && address &&
-        *address)
+    if (call->outcome != CURLE_OK) return;
+    if (el_starts_with(call->endpoint, EL_ETCD_SOCKET_SCHEME))
+        el_copy(etcd->local_address, sizeof etcd->local_address, "127.0.0.1");
+    else if (curl_easy_getinfo(call->easy, CURLINFO_LOCAL_IP, &address) == CURLE_OK && address &&
+             *address)
         el_copy(etcd->local_address, sizeof etcd->local_address, address);
 }
 

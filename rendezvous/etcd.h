@@ -13,9 +13,13 @@
 #include <stdint.h>
 
 #include "common/options.h"
+#include "common/secret.h"
 
 #define EL_ETCD_PASSWORD_VARIABLE "ELASTIC_ETCD_PASSWORD"
+/* With a path, the one endpoint of an etcd on this machine. */
+#define EL_ETCD_SOCKET_SCHEME "unix://"
 #define EL_ETCD_SPEAKS_TLS "it speaks TLS; write https://, and give --etcd-cacert"
+#define EL_ETCD_UNTRUSTED "its certificate is not trusted"
 
 enum { EL_ETCD_PASSWORD_BYTES = 1024, EL_ETCD_WHY_BYTES = 384 };
 
@@ -24,6 +28,8 @@ typedef struct {
     const char *cacert, *cert, *key;
     const char *user, *password_file;
     char password[EL_ETCD_PASSWORD_BYTES];
+    bool hosted;    /* by an agent, so its certificate proves the job's secret and names no host */
+    bool any_owner; /* a socket may be in another user's folder */
 } el_etcd_access;
 
 enum { EL_ETCD_ACCESS_OPTIONS = 5 };
@@ -42,9 +48,11 @@ el_status el_etcd_create(const char *urls, el_etcd **out, el_error *err);
 /* Destroy its calls first. */
 void el_etcd_destroy(el_etcd *etcd);
 el_status el_etcd_set_endpoints(el_etcd *etcd, const char *urls, el_error *err);
-/* Before the first call. Fails if there are certificates, and an endpoint that would ignore them.
- */
+/* Before the first call. Fails if an endpoint would ignore the certificates, or if the password
+ * would reach another machine in clear. */
 el_status el_etcd_set_access(el_etcd *etcd, const el_etcd_access *access, el_error *err);
+/* From now on speaks TLS to a hosted etcd, with certificates that are made from the secret. */
+el_status el_etcd_use_secret(el_etcd *etcd, const el_secret *secret, el_error *err);
 /* Why etcd turns us away in a way that waiting does not mend, or NULL. */
 const char *el_etcd_refusal(const el_etcd *etcd);
 /* The address of this machine from which etcd was last reached; "" before it has been. */

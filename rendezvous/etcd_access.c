@@ -108,6 +108,8 @@ bool el_etcd_access_apply(const el_etcd_access *access, CURL *easy)
     if (access->cacert && (curl_easy_setopt(easy, CURLOPT_CAINFO, access->cacert) ||
                            curl_easy_setopt(easy, CURLOPT_CAPATH, NULL)))
         return false;
+    bool proves_secret = access->hosted && access->cacert;
+    if (curl_easy_setopt(easy, CURLOPT_SSL_VERIFYHOST, proves_secret ? 0L : 2L)) return false;
     /* The empty passphrase keeps an encrypted key from prompting at the terminal. */
     return disable_caches(easy) && !curl_easy_setopt(easy, CURLOPT_SSLCERT, access->cert) &&
            !curl_easy_setopt(easy, CURLOPT_SSLKEY, access->key) &&
@@ -127,8 +129,8 @@ json_t *el_etcd_access_login(el_etcd_access *access)
 static const char *remedy_for(CURLcode outcome, const char *detail)
 {
     if (outcome == CURLE_PEER_FAILED_VERIFICATION)
-        return "its certificate is not trusted; give its authority as --etcd-cacert, and a host "
-               "name that the certificate lists";
+        return EL_ETCD_UNTRUSTED "; give its authority as --etcd-cacert, and a host "
+                                 "name that the certificate lists";
     if (outcome == CURLE_SSL_CACERT_BADFILE) return "--etcd-cacert must be a PEM certificate";
     if (outcome == CURLE_SSL_CERTPROBLEM || strstr(detail, "private key"))
         return "--etcd-cert and --etcd-key must be a matching pair in PEM, with no passphrase";
@@ -146,8 +148,19 @@ static const char *hint_for(CURLcode outcome)
     return outcome == CURLE_SEND_ERROR ? "; if it has TLS, check --etcd-cert" : "";
 }
 
-el_etcd_failure el_etcd_explain_transport(CURLcode outcome, const char *detail)
+el_etcd_failure el_etcd_explain_transport(const el_etcd_access *access, CURLcode outcome,
+                                          const char *detail)
 {
+    if (access->hosted && outcome == CURLE_PEER_FAILED_VERIFICATION)
+        return (el_etcd_failure){.refusal = EL_REFUSED_HERE,
+                                 .why = "it is closed with another secret; give every node the "
+                                        "same --secret-file or " EL_SECRET_VARIABLE
+                                        ", or the same work folder"};
+    /* An etcd that is starting or ending hangs up in the same way. */
+    if (access->hosted && outcome == CURLE_SSL_CONNECT_ERROR)
+        return (el_etcd_failure){
+            .why = "it hangs up on TLS; if its host was given no secret, give every node the same "
+                   "--secret-file or " EL_SECRET_VARIABLE};
     const char *remedy = remedy_for(outcome, detail);
     el_etcd_failure failure = {.refusal = remedy ? EL_REFUSED_HERE : EL_REFUSED_NOWHERE};
     if (remedy)
@@ -156,6 +169,6 @@ el_etcd_failure el_etcd_explain_transport(CURLcode outcome, const char *detail)
         el_copy(failure.why, sizeof failure.why, "its answer is too large");
     else
         el_format(failure.why, sizeof failure.why, "%s%s", curl_easy_strerror(outcome),
-                  hint_for(outcome));
+                  access->hosted ? "" : hint_for(outcome));
     return failure;
 }

@@ -8,6 +8,7 @@
 #include "common/files.h"
 #include "common/log.h"
 #include "common/text.h"
+#include "common/workdir.h"
 
 typedef enum { STATUS, DRAIN, CHECKPOINT, STOP, RESUME, REPORT } verb;
 
@@ -27,6 +28,7 @@ typedef struct {
     verb verb;
     el_words words; /* the verb and its operand */
     el_target target;
+    const char *secret_file;
     el_path found_dir;
     bool as_json, watch, force;
     double interval_s, timeout_s;
@@ -61,11 +63,15 @@ static el_command describe_command(const char *usage, const el_option *options, 
 
 static el_status parse(request *r, int argc, char **argv, bool *answered, el_error *err)
 {
-    enum { OWN = 8 };
+    enum { OWN = 9 };
     el_option options[OWN + EL_ETCD_ACCESS_OPTIONS] = {
         {"work-dir", "DIR", "the job's work folder", .text = &r->target.work_dir},
         {"etcd", "URL[,URL...]", "where its nodes meet", .text = &r->target.etcd},
         {"job-id", "NAME", "its name there", .text = &r->target.job_id},
+        {"secret-file", "FILE",
+         "holds the job's secret, for an etcd that an agent hosts; or set ELASTIC_SECRET (default: "
+         "the one in the work folder)",
+         .text = &r->secret_file},
         {"json", NULL, "print JSON; with --watch, one line each time", .flag = &r->as_json},
         {"watch", NULL, "show the status again and again, until the job has ended",
          .flag = &r->watch},
@@ -127,6 +133,18 @@ static el_status choose_folder(request *r, el_error *err)
                    r->verb == REPORT ? "" : ", or with --etcd and --job-id");
 }
 
+/* An etcd that an agent hosted has gone with the stop, and has left it in the work folder only. */
+static el_status resume_in_folder(const el_remote *remote, el_error *err)
+{
+    const char *job_id = remote->job.job_id;
+    if (!remote->work_dir || !el_workdir_is_stopped(remote->work_dir, job_id)) return err->status;
+    EL_TRY(el_workdir_unmark_stopped(remote->work_dir, job_id, err));
+    el_ctl_print("%s no longer holds the stop of job %s; start its agents", remote->work_dir,
+                 job_id);
+    el_ctl_print("etcd did not answer; if it comes back with its data, run resume again");
+    return EL_OK;
+}
+
 static el_status steer(const request *r, el_remote *remote, el_error *err)
 {
     el_status status = el_remote_open(remote, &r->target, err);
@@ -135,6 +153,7 @@ static el_status steer(const request *r, el_remote *remote, el_error *err)
                      remote->job.job_id);
         return EL_OK;
     }
+    if (status == EL_IO && r->verb == RESUME) return resume_in_folder(remote, err);
     EL_TRY(status);
     const el_ctl_terms terms = {el_now_ms() + (uint64_t)(r->timeout_s * 1000), r->force};
     if (r->verb == DRAIN) return el_ctl_drain(remote, r->words.items[1], &terms, err);
@@ -153,6 +172,8 @@ static el_status run(request *r, int argc, char **argv, el_error *err)
         return el_ctl_report(r->target.work_dir,
                              r->words.count > 1 ? r->words.items[1] : "report.html", err);
     EL_TRY(el_etcd_access_prepare(&r->target.access, err));
+    EL_TRY(el_secret_from_user(&r->target.secret, r->secret_file, &r->target.has_secret, err));
+    r->target.access.any_owner = true; /* root steers other users' jobs */
     if (r->verb == STATUS)
         return el_ctl_status(&r->target, r->as_json, r->watch ? r->interval_s : 0, err);
     el_remote remote;

@@ -1,9 +1,13 @@
 #include "agent/ctl/remote.h"
 
 #include <inttypes.h>
+#include <string.h>
+#include <unistd.h>
 
+#include "agent/private_etcd.h"
 #include "common/clock.h"
 #include "common/text.h"
+#include "common/workdir.h"
 
 enum {
     LEASE_S = 10,
@@ -29,15 +33,41 @@ static el_status locate(el_signpost *job, const el_target *target, el_error *err
                        "name the job with --work-dir, or with --etcd and --job-id");
     char host[EL_HOST_NAME_BYTES];
     el_host_name(host);
-    if (!*job->private_host || el_same(job->private_host, host)) return EL_OK;
-    return el_fail(err, EL_IO, "job %s has a private etcd, which only the machine %s can reach",
-                   job->job_id, job->private_host);
+    if (!*job->private_host) return EL_OK;
+    if (!el_same(job->private_host, host))
+        return el_fail(err, EL_IO, "job %s has a private etcd, which only the machine %s can reach",
+                       job->job_id, job->private_host);
+    uid_t owner;
+    if (geteuid() == 0 || !el_private_etcd_is_foreign(job->etcd, &owner)) return EL_OK;
+    return el_fail(err, EL_IO, "job %s has a private etcd, which only its user (%u) can reach",
+                   job->job_id, owner);
 }
 
 static el_status give_up(const el_remote *remote, el_error *err)
 {
     const char *trouble = el_rendezvous_trouble(remote->rendezvous);
     return el_fail(err, EL_IO, "cannot use etcd at %s", trouble ? trouble : remote->job.etcd);
+}
+
+/* An etcd that refuses a client with no certificate or user may be one that an agent hosts. */
+static el_status try_secret(el_remote *remote, const el_target *target, el_error *err)
+{
+    const char *refusal = el_etcd_refusal(remote->etcd);
+    if (target->access.cacert || target->access.cert || target->access.user ||
+        !(strstr(refusal, EL_ETCD_SPEAKS_TLS) || strstr(refusal, EL_ETCD_UNTRUSTED)))
+        return el_fail(err, EL_INVALID, "cannot use etcd at %s", refusal);
+    el_secret secret = target->secret;
+    if (!target->has_secret) {
+        if (!target->work_dir || !el_secret_is_in_work_folder(target->work_dir, EL_SECRET_FILE))
+            return el_fail(err, EL_INVALID,
+                           "cannot use etcd at %s\nIf an agent hosts it, give the job's secret "
+                           "instead, as --secret-file or " EL_SECRET_VARIABLE ".",
+                           refusal);
+        el_path path;
+        EL_TRY(el_workdir_lock_path(&path, target->work_dir, EL_SECRET_FILE, err));
+        EL_TRY(el_secret_from_file(&secret, path.text, err));
+    }
+    return el_etcd_use_secret(remote->etcd, &secret, err);
 }
 
 el_status el_remote_open(el_remote *remote, const el_target *target, el_error *err)
@@ -50,9 +80,15 @@ el_status el_remote_open(el_remote *remote, const el_target *target, el_error *e
     EL_TRY(el_etcd_set_access(remote->etcd, &target->access, err));
     EL_TRY(el_rendezvous_create(remote->etcd, remote->job.job_id, (el_range){0}, LEASE_S,
                                 &remote->rendezvous, err));
+    bool uses_secret = false;
     for (uint64_t deadline_ms = el_now_ms() + ETCD_PATIENCE_MS; !el_remote_view(remote);) {
         const char *refusal = el_etcd_refusal(remote->etcd);
-        if (refusal) return el_fail(err, EL_INVALID, "cannot use etcd at %s", refusal);
+        if (refusal && uses_secret)
+            return el_fail(err, EL_INVALID,
+                           "cannot use etcd at %s\nIf no agent hosts it, give --etcd-cacert.",
+                           refusal);
+        if (refusal) EL_TRY(try_secret(remote, target, err));
+        uses_secret |= refusal != NULL;
         if (*remote->job.private_host && el_rendezvous_trouble(remote->rendezvous))
             return el_fail(err, EL_IO, "job %s is not running", remote->job.job_id);
         if (el_now_ms() > deadline_ms) return give_up(remote, err);
@@ -93,7 +129,7 @@ bool el_remote_has_gone(const el_remote *remote)
     return *remote->job.private_host && el_now_ms() > remote->answered_ms + RESTART_MS;
 }
 
-/* If a private etcd dies, the agents start another, on another port. */
+/* If a private etcd dies, the agents start another, in another folder. */
 static el_status follow_signpost(el_remote *remote, el_error *err)
 {
     el_signpost now;

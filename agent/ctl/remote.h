@@ -10,6 +10,8 @@
 typedef struct {
     const char *work_dir, *etcd, *job_id;
     el_etcd_access access;
+    bool has_secret;
+    el_secret secret; /* for an etcd that an agent hosts */
 } el_target;
 
 typedef struct {

@@ -12,6 +12,7 @@
 #include "common/json.h"
 #include "common/log.h"
 #include "common/text.h"
+#include "rendezvous/etcd_endpoints.h"
 
 #define TEXT "text/plain; charset=utf-8"
 #define JSON "application/json"
@@ -27,6 +28,7 @@ enum {
 
 struct el_server {
     struct MHD_Daemon *daemon;
+    el_http_access access;
     pthread_mutex_t lock; /* guards the next two */
     json_t *status;
     uint64_t published_ms;
@@ -132,9 +134,17 @@ static enum MHD_Result send_reply(struct MHD_Connection *connection, reply r)
     enum MHD_Result result = MHD_YES;
     for (size_t i = 0; i < EL_COUNT(headers) && result == MHD_YES; i++)
         result = MHD_add_response_header(response, headers[i][0], headers[i][1]);
+    if (result == MHD_YES && r.code == MHD_HTTP_UNAUTHORIZED)
+        result =
+            MHD_add_response_header(response, "WWW-Authenticate", "Basic realm=\"Elastic Train\"");
     if (result == MHD_YES) result = MHD_queue_response(connection, r.code, response);
     MHD_destroy_response(response);
     return result;
+}
+
+static bool is_public(const char *path)
+{
+    return el_same(path, "/healthz") || el_same(path, "/readyz") || el_same(path, "/metrics");
 }
 
 /* Answering before any body is read also closes the connection. */
@@ -147,6 +157,11 @@ static enum MHD_Result answer(void *user, struct MHD_Connection *connection, con
     if (!el_same(method, "GET") && !el_same(method, "HEAD"))
         return send_reply(connection,
                           say(MHD_HTTP_METHOD_NOT_ALLOWED, "this is read-only; see elastic-ctl\n"));
+    if (!is_public(path) && !el_http_access_admits(&server->access, connection))
+        return send_reply(connection,
+                          say(MHD_HTTP_UNAUTHORIZED,
+                              "only /metrics, /healthz and /readyz are open; for the rest, forward "
+                              "this port to localhost, or give the token as the password\n"));
     pthread_mutex_lock(&server->lock);
     json_t *status = json_deep_copy(server->status); /* threads must not share its counts */
     uint64_t age_ms = el_now_ms() - server->published_ms;
@@ -170,15 +185,19 @@ static el_status listen_at(el_server *server, const el_address *address, el_erro
     bool is_v6 = strchr(bound.host, ':');
     el_log("the dashboard is at http://%s%s%s:%d/", is_v6 ? "[" : "", bound.host, is_v6 ? "]" : "",
            bound.port);
+    if (!el_means_loopback(bound.host) && server->access.has_token)
+        el_log("other machines get only its probes and metrics, unless they give the token in %s",
+               server->access.token_path.text);
     return EL_OK;
 }
 
-el_status el_server_start(const el_address *address, const char *work_dir, el_server **out,
-                          el_error *err)
+el_status el_server_start(const el_address *address, const el_http_access *access,
+                          const char *work_dir, el_server **out, el_error *err)
 {
     el_server *server = malloc(sizeof *server);
     if (!server) return el_fail_nomem(err, "starting the server");
-    *server = (el_server){.lock = PTHREAD_MUTEX_INITIALIZER,
+    *server = (el_server){.access = *access,
+                          .lock = PTHREAD_MUTEX_INITIALIZER,
                           .published_ms = el_now_ms(),
                           .chronicle_lock = PTHREAD_MUTEX_INITIALIZER};
     el_status status = el_chronicle_create(work_dir, &server->chronicle, err);

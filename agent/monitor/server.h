@@ -7,6 +7,7 @@
 
 #include <jansson.h>
 
+#include "agent/monitor/access.h"
 #include "common/net.h"
 
 typedef struct el_server el_server;
@@ -14,8 +15,8 @@ typedef struct el_server el_server;
 /* ADDR:PORT, where ADDR is an IP address, localhost, or nothing for all of IPv4. */
 el_status el_server_parse_address(const char *text, el_address *out, el_error *err);
 /* Says where it listens. Its threads inherit the caller's blocked signals. */
-el_status el_server_start(const el_address *address, const char *work_dir, el_server **out,
-                          el_error *err);
+el_status el_server_start(const el_address *address, const el_http_access *access,
+                          const char *work_dir, el_server **out, el_error *err);
 /* Accepts NULL. */
 void el_server_stop(el_server *server);
 

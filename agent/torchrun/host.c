@@ -41,11 +41,6 @@ bool el_host_is_own_name(const char *name)
     return strcspn(name, ".") == length && strncasecmp(name, own, length) == 0;
 }
 
-bool el_host_is_loopback(const char *address)
-{
-    return el_starts_with(address, "127.") || el_same(address, "::1");
-}
-
 /* Leaves `out` empty if there is none. */
 static void find_default_interface(char out[IF_NAMESIZE])
 {

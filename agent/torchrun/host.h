@@ -8,7 +8,6 @@
 bool el_host_local_address(const char *name, char out[EL_HOST_BYTES]);
 /* Whether it is this machine's own name, with or without a domain. */
 bool el_host_is_own_name(const char *name);
-bool el_host_is_loopback(const char *address);
 /* The address of the interface that has the default route, or else of any but loopback. */
 bool el_host_outward_address(char out[EL_HOST_BYTES]);
 

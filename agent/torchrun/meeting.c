@@ -2,12 +2,12 @@
  * etcd instead. */
 #include <inttypes.h>
 #include <string.h>
-#include <strings.h>
 
 #include "agent/torchrun/host.h"
 #include "agent/torchrun/torchrun.h"
 #include "common/log.h"
 #include "common/text.h"
+#include "rendezvous/etcd_endpoints.h"
 
 typedef enum { STATIC, C10D, ETCD } backend;
 
@@ -82,17 +82,16 @@ static el_status choose_own_address(const el_torchrun_options *g, el_agent_optio
                    g->local_addr);
 }
 
-/* Debian resolves a machine's own name to loopback, and a name may stand for a proxy. This machine
- * then cannot tell where the others will call, and listens everywhere, as torchrun always does. */
-static el_status host_everywhere(const endpoint *at, el_agent_options *o, el_error *err)
+/* Debian resolves a machine's own name to loopback, and a name may stand for a proxy or a Service.
+ * The name then does not say where the others will call, and etcd takes the node's own address. */
+static el_status choose_outward_address(const endpoint *at, el_agent_options *o, el_error *err)
 {
-    el_copy(o->hosted.host, sizeof o->hosted.host, "0.0.0.0");
-    use_etcd_at(o, "http", "127.0.0.1", at->port);
-    if (o->advertise_addr) return EL_OK;
-    o->advertise_addr = o->address_text;
-    if (el_host_outward_address(o->address_text)) return EL_OK;
-    return el_fail(err, EL_INVALID, "cannot tell this machine's address from %s; give --local-addr",
-                   at->host);
+    if (!o->advertise_addr && !el_host_outward_address(o->address_text))
+        return el_fail(err, EL_INVALID,
+                       "cannot tell this machine's address from %s; give --local-addr", at->host);
+    if (!o->advertise_addr) o->advertise_addr = o->address_text;
+    el_copy(o->hosted.host, sizeof o->hosted.host, o->advertise_addr);
+    return EL_OK;
 }
 
 static el_status meet_at_host(const el_torchrun_options *g, backend kind, const endpoint *at,
@@ -101,18 +100,22 @@ static el_status meet_at_host(const el_torchrun_options *g, backend kind, const 
     if (o->etcd_access.cacert || o->etcd_access.cert || o->etcd_access.user ||
         (g->protocol && !el_same(g->protocol, "http")))
         return el_fail(err, EL_INVALID,
-                       "the etcd that %s runs takes no certificate or user; give --etcd", at->host);
+                       "the etcd that %s runs takes no certificate or user; close it with "
+                       "--secret-file, or give --etcd",
+                       at->host);
+    o->etcd_access.hosted = true;
     use_etcd_at(o, "http", at->host, at->port);
+    const char *address = o->hosted.host;
     bool is_local = el_host_local_address(at->host, o->hosted.host);
-    bool is_meant = is_local || el_host_is_own_name(at->host) || g->is_host == EL_HOST_YES ||
-                    (kind == STATIC && g->node_rank == 0);
-    if (!is_meant || g->is_host == EL_HOST_NO) return EL_OK;
-    o->hosted.port = (int)at->port;
-    bool means_loopback = el_host_is_loopback(at->host) || strcasecmp(at->host, "localhost") == 0;
-    if (!is_local || (el_host_is_loopback(o->hosted.host) && !means_loopback) ||
-        el_same(o->hosted.host, "0.0.0.0"))
-        return host_everywhere(at, o, err);
-    use_etcd_at(o, "http", o->hosted.host, at->port);
+    bool hosts = g->is_host != EL_HOST_NO &&
+                 (is_local || el_host_is_own_name(at->host) || g->is_host == EL_HOST_YES ||
+                  (kind == STATIC && g->node_rank == 0));
+    if (!is_local && !hosts) return EL_OK;
+    bool is_wildcard = strspn(address, "0.:") == strlen(address);
+    if (!is_local || is_wildcard || (el_means_loopback(address) && !el_means_loopback(at->host)))
+        EL_TRY(choose_outward_address(at, o, err));
+    if (hosts) o->hosted.port = (int)at->port;
+    use_etcd_at(o, "http", address, at->port);
     return EL_OK;
 }
 

@@ -12,6 +12,19 @@ def may_create_namespaces():
     return subprocess.run(["unshare", "--net", "true"], capture_output=True).returncode == 0
 
 
+def listeners(pid):
+    """The TCP addresses on which a process listens."""
+    own = {path.readlink().name for path in Path(f"/proc/{pid}/fd").iterdir() if path.exists()}
+    found = []
+    for table in ("tcp", "tcp6"):
+        for line in Path(f"/proc/{pid}/net/{table}").read_text().splitlines()[1:]:
+            _, local, _, state, *rest = line.split()
+            if state == "0A" and f"socket:[{rest[5]}]" in own:
+                host, port = local.split(":")
+                found.append((".".join(map(str, bytes.fromhex(host)[::-1])), int(port, 16)))
+    return found
+
+
 class Host:
     """A namespace that lasts until its keeper's input is closed."""
 

@@ -1,16 +1,124 @@
 """Command lines that name a host and no etcd."""
 
+import http.client
+import json
 import os
 import socket
+import ssl
 
 import pytest
-from harness import BIN, Node, free_port, run, wait_for
-from network import Network, may_create_namespaces
+from harness import (
+    BIN,
+    PATIENCE_S,
+    Node,
+    assert_unbroken,
+    free_port,
+    processes_naming,
+    run,
+    wait_for,
+)
+from network import Network, listeners, may_create_namespaces
+from test_in_place import ToyProgram
+
+SECRET = "correct horse battery staple"
 
 
 def is_served(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def etcd_listeners(work):
+    (pid,) = (pid for pid, argv in processes_naming(work).items() if argv[0] == "etcd")
+    return listeners(pid)
+
+
+def assert_closed(port):
+    """A client that lacks a certificate gets no answer, with TLS or without."""
+    trusting = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    trusting.check_hostname, trusting.verify_mode = False, ssl.CERT_NONE
+    trusting.maximum_version = ssl.TLSVersion.TLSv1_2  # which gives its reason in the handshake
+    raw = socket.create_connection(("127.0.0.1", port), PATIENCE_S)
+    with raw, pytest.raises(ssl.SSLError, match="alert"):
+        trusting.wrap_socket(raw)
+    plain = http.client.HTTPConnection("127.0.0.1", port, timeout=PATIENCE_S)
+    plain.request("POST", "/v3/kv/range", '{"key": "AA=="}')
+    with pytest.raises(ConnectionResetError):
+        plain.getresponse()
+
+
+def test_a_given_secret_closes_the_etcd_and_is_all_that_others_need(plain, tmp_path):
+    port = free_port()
+    options = ("--nnodes", "1:2", "--rdzv-backend=c10d", f"--rdzv-endpoint=127.0.0.1:{port}")
+    host = plain.start(*options, ELASTIC_SECRET=SECRET)
+    plain.running([host])
+    assert etcd_listeners(plain.work) == [("127.0.0.1", port)]
+    assert_closed(port)
+
+    options += ("--rdzv-conf", "is_host=0", "--work-dir", plain.work / "elsewhere")
+    ctl = ("elastic-ctl", "status", "--json", "--etcd", f"127.0.0.1:{port}", "--job-id", "none")
+    wrong = {"ELASTIC_SECRET": SECRET.upper()}
+    for variables, message in [({}, "closed with a secret"), (wrong, "closed with another secret")]:
+        stranger = plain.start(*options, **variables)
+        stranger.wait_exit(2)
+        assert message in stranger.output
+        assert "--secret-file or ELASTIC_SECRET" in run(*ctl, expect=2, **variables).stderr
+
+    (tmp_path / "secret").write_text(f"\N{BYTE ORDER MARK}{SECRET}\r\n", "utf-8")
+    other = plain.start(*options, "--secret-file", tmp_path / "secret")
+    other.events.path = plain.work / f"elsewhere/events/{other.name}.jsonl"
+    plain.running([host, other])
+    host.kill()  # the keeper stays for the other node, which it too must ask etcd about
+    plain.running([other])
+    status = json.loads(run(*ctl, "--secret-file", tmp_path / "secret").stdout)
+    assert [node["name"] for node in status["nodes"]] == [other.name]
+    plain.finish(other)
+
+
+def test_a_node_with_a_secret_does_not_use_an_etcd_without_one(plain):
+    options = ("--nnodes", "1:2", "--rdzv-backend=c10d", f"--rdzv-endpoint=127.0.0.1:{free_port()}")
+    host = plain.start(*options)
+    plain.running([host])
+    late = plain.start(*options, "--rdzv-conf", "is_host=0", ELASTIC_SECRET=SECRET)
+    late.wait_output("if its host was given no secret")
+    assert "joined" not in late.output
+    late.kill()
+    plain.finish(host)
+
+
+@pytest.mark.parametrize("kind", ["job file", "script"])
+def test_the_work_folders_secret_closes_it_too(toy, tmp_path, kind):
+    """A script has that secret only once it has turned out to use libelastic."""
+    job = toy if kind == "job file" else ToyProgram(tmp_path)
+    job.nodes = toy.nodes
+    port = free_port()
+    options = ("--nnodes", "2:3", "--rdzv-backend=c10d", f"--rdzv-endpoint=localhost:{port}")
+    guest = (*options, "--rdzv-conf", "is_host=0")
+    first = job.start(*guest)
+    job.start(*options)
+    first.wait_training(2)
+    assert_closed(port)
+    late = job.start(*guest)
+    late.wait_training(3)
+    assert_unbroken(late)
+    run("elastic-ctl", "stop", "--work-dir", job.work)
+    for node in job.nodes:
+        node.wait_exit(3)
+
+
+def test_a_stop_outlasts_the_hosts_etcd_until_resume(toy):
+    options = ("--nnodes", "1:2", "--rdzv-backend=c10d", f"--rdzv-endpoint=localhost:{free_port()}")
+    (node,) = toy.start_group(1, *options)
+    run("elastic-ctl", "stop", "--work-dir", toy.work)
+    node.wait_exit(3)
+    wait_for(lambda: not processes_naming(toy.work), "the etcd to end")
+    toy.start(*options).wait_exit(3)
+    wait_for(lambda: not processes_naming(toy.work), "the etcd to end")
+    assert "no longer holds the stop" in run("elastic-ctl", "resume", "--work-dir", toy.work).stdout
+    again = toy.start(*options)
+    again.wait_event("step", step=node.step + 1)
+    again.process.terminate()
+    again.wait_exit(75)
 
 
 def test_c10d_goes_on_when_the_hosts_agent_dies_and_cleans_up(plain, tmp_path):
@@ -81,6 +189,7 @@ def test_real_hosts_of_which_one_resolves_its_own_name_to_loopback(plain, tmp_pa
         addresses = {note["MASTER_ADDR"] for note in plain.running(plain.nodes)}
         assert addresses in [{host.address} for host in hosts]
         assert ["serving" in node.output for node in plain.nodes] == [True, False]
+        assert etcd_listeners(plain.work) == [(hosts[0].address, 29400)]
         plain.finish(*plain.nodes)
     finally:
         network.close()

@@ -146,6 +146,19 @@ def test_options_that_cannot_work_are_refused_at_once(toy, tmp_path, authority, 
         assert_refused(toy, options, message)
 
 
+def test_a_password_goes_over_plain_http_to_loopback_only(toy, login):
+    """In a network of its own, so that nothing is reached if that should fail."""
+    alone = ["unshare", "--net", *(["--map-root-user"] if os.getuid() else [])]
+    if subprocess.run([*alone, "true"]).returncode:
+        pytest.skip("may not make a namespace")
+    refused = ["10.99.0.1:2379", "https://10.99.0.1,http://etcd.invalid", "127.0.0.1.invalid"]
+    taken = ["localhost:1", "http://127.0.0.9:1", "[::1]:1", "https://10.99.0.1"]
+    for urls in refused + taken:
+        node = toy.start("--etcd", urls, *login, "--join-timeout", 0.01, prefix=alone)
+        node.wait_exit(2 if urls in refused else 75)
+        assert ("in clear; give that etcd TLS" in node.output) == (urls in refused)
+
+
 def test_a_gateway_that_is_off_is_refused_unless_another_member_may_serve(toy, own, tmp_path):
     closed = own(Member(tmp_path, "closed", enable_grpc_gateway=False)).start()
     assert_refused(toy, ("--etcd", closed.url), "enable-grpc-gateway: true")

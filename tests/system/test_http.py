@@ -1,6 +1,8 @@
 """An agent's probes and metrics."""
 
+import contextlib
 import json
+import os
 import re
 import shutil
 import signal
@@ -10,6 +12,7 @@ from urllib.parse import urlsplit
 
 import pytest
 from harness import DATA, ROOT, free_port, wait_for
+from network import Network, may_create_namespaces
 from web import AWKWARD, HTTP, get, url_of
 
 RULES = ROOT / "deploy/prometheus/alerts.yml"
@@ -107,6 +110,67 @@ def test_it_is_read_only_and_idle_clients_hold_up_nothing(toy):
     node.wait_exit(75)
     for client in idle:
         client.close()
+
+
+OPEN, GUARDED = ("healthz", "readyz", "metrics"), ("", "status", "dashboard.json", "other")
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
+def test_other_machines_get_only_probes_and_metrics_without_the_token(toy):
+    if not may_create_namespaces():
+        assert not os.environ.get("CI"), "CI must be able to create network namespaces"
+        pytest.skip("needs the right to create network namespaces")
+    with contextlib.closing(Network()) as network:
+        host = network.add_host()
+
+        def curl(caller, address, path, *options):
+            command = ["curl", "-s", "--noproxy", "*", "-w", "%{http_code}", *options]
+            command.append(f"http://{address}:9400/{path}")
+            text = subprocess.run([*caller.prefix, *command], capture_output=True, text=True).stdout
+            return int(text[-3:]), text[:-3]
+
+        def outside(path, *options):
+            return curl(network.hub, host.address, path, *options)
+
+        node = toy.start("--http", ":9400", prefix=host.prefix)
+        node.wait_until(lambda: outside("readyz")[0] == 200, "readiness")
+        for path in OPEN:
+            code, text = outside(path)
+            assert code == 200
+            assert str(toy.folder) not in text
+        assert [outside(path)[0] for path in GUARDED] == [401] * 4
+        assert outside("status", "-H", "Host: localhost")[0] == 401
+        # As a service mesh's proxy calls, and as a forwarded port does.
+        mesh = ("--interface", "127.0.0.6", "-H", "Host: localhost")
+        assert curl(host, host.address, "status", *mesh)[0] == 401
+        assert curl(host, "localhost", "status")[0] == 200
+
+        path = toy.work / ".locks/http-token"
+        token, secret = path.read_text(), (toy.work / ".locks/secret").read_text()
+        assert path.stat().st_mode & 0o777 == 0o600
+        assert str(path) in node.output
+        assert token not in node.output
+        assert outside("dashboard.json", "--oauth2-bearer", token)[0] == 200
+        assert outside("", "--anyauth", "--user", f"anyone:{token}")[0] == 200
+        for wrong in (token[:-1], token + "0", secret):
+            assert outside("status", "--oauth2-bearer", wrong)[0] == 401
+
+
+def test_another_name_or_a_proxy_needs_the_token_on_loopback_too(toy, tmp_path):
+    token, path = "a token of the user's own", tmp_path / "token"
+    path.write_text(token + "\n")
+    (node,) = toy.start_group(1, *HTTP, "--http-token-file", path)
+    for host in ("localhost:8000", "[::1]:8000", "127.0.0.1"):
+        assert get(node, "", headers={"Host": host})[0] == 200
+    strangers = [{"Host": name} for name in ("example.invalid:80", "127.0.0.1.invalid", "[", "")]
+    for headers in (*strangers, {"X-Forwarded-For": "10.99.0.1"}):
+        assert get(node, "", headers=headers)[0] == 401
+        assert get(node, "", headers=headers | {"Authorization": "Basic ="})[0] == 401
+        assert get(node, "", headers=headers | {"Authorization": f"Bearer {token}"})[0] == 200
+
+    same = toy.start(*HTTP, "--http-token-file", path, "--secret-file", path)
+    same.wait_exit(2)
+    assert "holds the job's secret" in same.output
 
 
 def test_a_bad_or_busy_address_is_refused(toy):

@@ -1,0 +1,43 @@
+#include "agent/hosted_etcd.h"
+
+#include "common/log.h"
+#include "common/workdir.h"
+
+static el_status take_secret(el_private_etcd *server, const el_agent_options *options,
+                             el_error *err)
+{
+    server->secret = options->secret;
+    if (!options->has_secret)
+        EL_TRY(el_secret_from_work_folder(&server->secret, options->work_dir.text, EL_SECRET_FILE,
+                                          err));
+    server->closed = true;
+    return EL_OK;
+}
+
+el_status el_hosted_etcd_init(el_private_etcd *server, const el_agent_options *options,
+                              el_error *err)
+{
+    if (!options->etcd_access.hosted) return EL_OK;
+    bool has_secret = options->has_secret || !options->script.program.path;
+    /* Only the host may go by these signs, since another node's host may not have them. */
+    if (!has_secret && server->hosted.port != 0)
+        has_secret =
+            options->script.in_place_option || el_workdir_has_checkpoint(options->work_dir.text);
+    return has_secret ? take_secret(server, options, err) : EL_OK;
+}
+
+el_status el_hosted_etcd_service(el_private_etcd *server, const el_agent_options *options,
+                                 el_etcd *client, bool uses_folder, el_error *err)
+{
+    if (!options->etcd_access.hosted || server->closed) return EL_OK;
+    bool closes = uses_folder && server->hosted.port != 0;
+    bool follows = el_etcd_refusal(client) &&
+                   el_secret_is_in_work_folder(options->work_dir.text, EL_SECRET_FILE);
+    if (!closes && !follows) return EL_OK;
+    EL_TRY(take_secret(server, options, err));
+    if (closes) {
+        el_log("closing the job's etcd with the secret in %s", options->work_dir.text);
+        EL_TRY(el_private_etcd_ensure(server, err));
+    }
+    return el_etcd_use_secret(client, &server->secret, err);
+}

@@ -1,0 +1,21 @@
+/* When the etcd that an agent hosts, for --rdzv-endpoint or --master-addr, is closed with the job's
+ * secret: as soon as the job has one.
+ *
+ * A job file has one from the start, given or in the work folder. A script that was given none has
+ * none while it may be a plain program, whose nodes share no folder. Once it turns out to use
+ * libelastic, the host closes its etcd, and the other nodes follow when they are refused. */
+#ifndef EL_AGENT_HOSTED_ETCD_H
+#define EL_AGENT_HOSTED_ETCD_H
+
+#include "agent/options.h"
+#include "agent/private_etcd.h"
+
+/* Before any etcd is started or called: sets `closed` and `secret`, if that is known by now. */
+el_status el_hosted_etcd_init(el_private_etcd *server, const el_agent_options *options,
+                              el_error *err);
+/* Closes the server and the client when the time has come. `uses_folder` is whether this node has
+ * claimed its work folder. */
+el_status el_hosted_etcd_service(el_private_etcd *server, const el_agent_options *options,
+                                 el_etcd *client, bool uses_folder, el_error *err);
+
+#endif
