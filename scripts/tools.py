@@ -7,6 +7,7 @@ scripts/locks/PLATFORM/NAME.lock, and `install` takes exactly those.
 
 import asyncio
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -114,6 +115,8 @@ def install(name: str) -> None:
         pip_install(prefix, "--no-deps", "--no-compile", "--require-hashes", "-r", requirements)
     if TOOLS[name].imports:
         python(prefix, "-c", f"import {TOOLS[name].imports}")
+    # Gigabytes that are still being written would stall the tests' own writes, and etcd with them.
+    os.sync()
     stamp.write_text(wanted)
 
 
