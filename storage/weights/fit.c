@@ -64,6 +64,57 @@ static const el_tensor_info *stored_for(const fitting *f, size_t index)
     return stored == EL_NO_MATCH ? NULL : &f->weights->layout.tensors[stored];
 }
 
+static size_t first_tied(const fitting *f, size_t index)
+{
+    return f->rules->tied_to ? f->rules->tied_to[index] : index;
+}
+
+/* A name that the user lets differ gives way to one that must fit. */
+static int claim_to_fill(const fitting *f, size_t index)
+{
+    const el_tensor_info *ours = &f->model->tensors[index];
+    if (!stored_for(f, index) || !fits(ours, stored_for(f, index))) return 0;
+    return is_allowed(f->rules, ours->name) ? 1 : 2;
+}
+
+/* Fills the tied tensors that lack values from those that have them. */
+static el_status match_tied(fitting *f)
+{
+    size_t *best = calloc(f->model->count + 1, sizeof *best);
+    if (!best) return el_fail_nomem(f->err, "matching tied tensors");
+    for (size_t i = 0; i < f->model->count; i++) {
+        size_t first = first_tied(f, i);
+        if (first == i || claim_to_fill(f, i) > claim_to_fill(f, best[first])) best[first] = i;
+    }
+    for (size_t i = 0; i < f->model->count; i++) {
+        size_t source = best[first_tied(f, i)];
+        bool gives_way = !stored_for(f, i) || is_allowed(f->rules, f->model->tensors[i].name);
+        if (gives_way && claim_to_fill(f, source) > 0) f->match.stored[i] = f->match.stored[source];
+    }
+    free(best);
+    return EL_OK;
+}
+
+static el_status check_tied(const fitting *f, const uint8_t *bytes)
+{
+    for (size_t i = 0; i < f->model->count; i++) {
+        const el_tensor_info *ours = &f->model->tensors[i];
+        const el_tensor_info *first = &f->model->tensors[first_tied(f, i)];
+        if (ours == first || memcmp(bytes + ours->offset, bytes + first->offset, ours->bytes) == 0)
+            continue;
+        if (!stored_for(f, i) || !stored_for(f, first_tied(f, i)))
+            return el_fail(f->err, EL_INVALID,
+                           "%s and %s are one tensor in the model, so neither can be new alone",
+                           first->name, ours->name);
+        return el_fail(
+            f->err, EL_INVALID,
+            "%s: %s and %s are one tensor in the model, but differ there.\nUntie them in "
+            "the model, or name the one to leave out in --allow-mismatch.",
+            f->weights->path.text, first->name, ours->name);
+    }
+    return EL_OK;
+}
+
 /* A head is taken whole or not at all: a bias is no use without its weight. */
 static bool head_fits(const fitting *f)
 {
@@ -204,6 +255,7 @@ static el_status copy_all(const fitting *f, uint8_t *bytes)
     for (size_t i = 0; i < f->model->count; i++)
         if (stored_for(f, i))
             EL_TRY(copy_tensor(f, &f->model->tensors[i], stored_for(f, i), bytes));
+    EL_TRY(check_tied(f, bytes));
     return f->rules->with_optimizer ? copy_optimizer(f, bytes) : EL_OK;
 }
 
@@ -214,7 +266,8 @@ static el_status match(fitting *f)
         EL_TRY(el_backbone_take(f->weights, &changed, f->err));
     f->report->left_out = f->weights->left_out;
     f->weights->left_out = (el_shown_names){0};
-    return el_match_names(f->model, &f->weights->layout, f->rules->head, &f->match, f->err);
+    EL_TRY(el_match_names(f->model, &f->weights->layout, f->rules->head, &f->match, f->err));
+    return match_tied(f);
 }
 
 el_status el_weights_fit(el_weights *weights, const el_fit_rules *rules, el_snapshot *model,

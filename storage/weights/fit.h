@@ -10,6 +10,9 @@ typedef struct {
     bool needs_head;     /* then even that must fit */
     bool renews_head;    /* or else it is left out although it fits */
     bool with_optimizer;
+    /* NULL, or for each of the model's tensors the index of the first that shares its memory. Such
+     * tied tensors are one: any of their names fills them all, and two must not differ. */
+    const size_t *tied_to;
 } el_fit_rules;
 
 typedef struct {
@@ -24,8 +27,8 @@ typedef struct {
     const char *other_optimizer; /* the stored one's kind, if that is not the model's; or NULL */
 } el_fit_report;
 
-/* Overwrites the tensors of `model` for which the weights have values. Nothing is overwritten
- * unless they fit. The weights may lose tensors that the model has no use for. */
+/* Overwrites the tensors of `model` for which the weights have values. After a failure it is
+ * only fit to be released. The weights may lose tensors that the model has no use for. */
 el_status el_weights_fit(el_weights *weights, const el_fit_rules *rules, el_snapshot *model,
                          el_fit_report *out, el_error *err);
 

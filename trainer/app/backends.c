@@ -37,15 +37,23 @@ el_status el_device_choose(el_device_wish wish, el_device_choice *out, el_error 
     *out = (el_device_choice){0};
     if (wish == EL_DEVICE_CPU) return EL_OK;
     el_status status = load_cuda(out, err);
-    if (status != EL_OK && getenv(EL_AGENT_FD_VARIABLE)) {
+    bool has_failed = status == EL_DEVICE_LOST;
+    bool was_checked = getenv(EL_AGENT_FD_VARIABLE) != NULL;
+    if (status != EL_OK && was_checked && (wish == EL_DEVICE_CUDA || has_failed)) {
         /* The agent's check passed, so this is a fault of the moment, and worth another try. */
         el_error_prefix(err, "cannot use CUDA any more");
         return err->status = EL_DEVICE_LOST;
     }
-    if (wish == EL_DEVICE_CUDA) {
-        if (status != EL_OK) el_error_prefix(err, "--device cuda: cannot use CUDA");
-        return status;
+    if (status != EL_OK && wish == EL_DEVICE_CUDA) {
+        el_error_prefix(err, "--device cuda: cannot use CUDA");
+        return err->status = has_failed ? EL_INVALID : status;
     }
+    if (has_failed) {
+        el_error_prefix(err, "this machine's GPU or its driver has failed");
+        el_append(err->message, sizeof err->message, "\nTo compute on the CPU, give --device cpu.");
+        return err->status = EL_INVALID;
+    }
+    if (wish == EL_DEVICE_CUDA || was_checked) return EL_OK;
     const el_gpus *gpus = &out->gpus;
     if (status == EL_OK)
         el_log("computing with CUDA: found %d GPU%s (%s)", gpus->count,

@@ -13,7 +13,7 @@ typedef struct {
 /* EL_CUDA_PROBE_MODULE */
 typedef struct {
     /* EL_INVALID, saying why, if there is no GPU or one that this build cannot use. In the second
-     * case it still fills in `out`. */
+     * case it still fills in `out`. EL_DEVICE_LOST if the driver or a GPU has failed. */
     el_status (*find)(el_gpus *out, el_error *err);
 } el_cuda_probe_module;
 

@@ -6,8 +6,9 @@
 #include "trainer/core/job.h"
 #include "trainer/core/transport.h"
 
-/* Members connect only when they reach a step boundary. Waits inside a group need no deadline: the
- * agents watch every member, and a new generation aborts the wait. */
+/* Members connect only when they reach a step boundary. If one is busy for longer than this, the
+ * agents form the same group again. Waits inside a group need no deadline: the agents watch every
+ * member, and a new generation aborts the wait. */
 enum { CONNECT_TIMEOUT_MS = 120000 };
 /* After this many failures NCCL rests, at first for that many of its timeouts, and then ever
  * longer. */
@@ -56,7 +57,8 @@ static el_status create_comm(elastic_job *job, el_error *err)
     const char *obstacle;
     el_objection objection = own_objection(job);
     EL_TRY(el_transport_agree(device, &group->links, &wait, &objection, &obstacle, err));
-    job->fallback.on_trial = !obstacle && device->comm_family != 0;
+    group->comm_has_deadline = !obstacle && device->comm_family != 0;
+    job->fallback.on_trial = group->comm_has_deadline;
     EL_TRY(obstacle
                ? el_comm_create_staged(device, &group->links, max_chunk, &wait, &group->comm, err)
                : device->create_comm(device, &group->links, max_chunk, &wait, &group->comm, err));

@@ -120,6 +120,19 @@ static void note_numerics(elastic_job *job, bool same_in_group)
                                    el_json_string(job->numerics)));
 }
 
+/* A group below the minimum does not train, and the node with the checkpoint may be yet to come. */
+static el_status check_progress_kept(const elastic_job *job, el_error *err)
+{
+    const el_generation *generation = &job->group.generation;
+    if (generation->waiting || generation->saved_step <= (int64_t)job->run.progress.step)
+        return EL_OK;
+    return el_fail(err, EL_INVALID,
+                   "this job had saved step %" PRId64 ", but no node has a checkpoint in %s. Are "
+                   "the disks empty, or is a shared folder not mounted?\nBring the checkpoints "
+                   "back; or to start over, add --fresh or give another --job-id.",
+                   generation->saved_step, job->work_dir.text);
+}
+
 static el_status level_states(elastic_job *job, const findings *found, el_error *err)
 {
     const el_census *census = &found->census;
@@ -163,6 +176,8 @@ el_status el_heal(elastic_job *job, el_error *err)
     /* This rank may have read a checkpoint before the group broke. */
     if (status == EL_PEER_LOST && job->holds_state) tell_agent(job);
     EL_TRY(status);
+    /* An older checkpoint is the user's choice, or the best that damage has left. */
+    if (!job->run.has_begun) EL_TRY(check_progress_kept(job, err));
     el_transfer_stop_expecting(job);
     note_numerics(job, found.same_numerics);
     job->dispute.open = false;

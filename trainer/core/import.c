@@ -169,7 +169,7 @@ static el_status find_position(const elastic_job *job, const elastic_config *con
 }
 
 static el_status import_into(elastic_job *job, const elastic_config *config, el_weights *weights,
-                             el_snapshot *state, el_error *err)
+                             const size_t *tied_to, el_snapshot *state, el_error *err)
 {
     bool resuming = config->resume_from && !job->evaluate_only;
     /* To score or resume a model with a new head would be to do so on random weights. */
@@ -177,7 +177,8 @@ static el_status import_into(elastic_job *job, const elastic_config *config, el_
                                 .needs_head = resuming || job->evaluate_only,
                                 .renews_head = config->renew_head,
                                 .allowed = config->allow_mismatch,
-                                .with_optimizer = resuming};
+                                .with_optimizer = resuming,
+                                .tied_to = tied_to};
     el_fit_report report;
     EL_TRY(el_state_snapshot(job, state, err));
     if (resuming && el_layout_find(&state->layout, EL_BLOB_TENSOR))
@@ -201,10 +202,10 @@ static el_status import_into(elastic_job *job, const elastic_config *config, el_
 }
 
 el_status el_import(elastic_job *job, const elastic_config *config, el_weights *weights,
-                    el_error *err)
+                    const size_t *tied_to, el_error *err)
 {
     el_snapshot state = {0};
-    el_status status = import_into(job, config, weights, &state, err);
+    el_status status = import_into(job, config, weights, tied_to, &state, err);
     el_snapshot_deinit(&state);
     if (job->evaluate_only)
         (void)el_state_read_progress(job, weights->checkpoint.manifest.run, &job->run.progress);

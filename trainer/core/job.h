@@ -59,6 +59,7 @@ typedef struct {
     json_t *best;
     uint64_t numerics; /* hash of those that the run began with; 0 before it has */
     bool mixed_numerics;
+    bool has_begun; /* the state is not merely new, or a starting point */
     el_history history;
 } el_run;
 
@@ -72,7 +73,8 @@ typedef struct {
     bool open;
     el_generation generation; /* stays, once the group is closed, until the next one */
     el_links links;
-    el_comm *comm; /* NULL in a world of one */
+    el_comm *comm;          /* NULL in a world of one */
+    bool comm_has_deadline; /* its collectives do, as NCCL's */
     uint64_t *ballot;
     el_pace pace;
     enum {
@@ -174,10 +176,13 @@ el_status el_launch_apply(elastic_config *config, el_path *default_work_dir, el_
 
 /* start.c */
 el_status el_start_choose(elastic_job *job, const elastic_config *config, el_error *err);
+/* Refuses to go on with a checkpoint's "run" that had other settings, or a GPU that we lack. */
+el_status el_start_check_run(const elastic_job *job, const json_t *run, const char *path,
+                             el_error *err);
 
 /* import.c: takes the weights, and for a resume also their optimizer and epoch. */
 el_status el_import(elastic_job *job, const elastic_config *config, el_weights *weights,
-                    el_error *err);
+                    const size_t *tied_to, el_error *err);
 
 /* loop.c: returns with a task running, or with the job ended. */
 el_status el_loop_next(elastic_job *job, el_error *err);
@@ -247,6 +252,9 @@ void el_transfer_stop_expecting(elastic_job *job);
 /* The caller's state, checked. Allocates nothing. */
 el_status el_state_view(elastic_job *job, elastic_state *state, el_error *err);
 size_t el_state_tensor_bytes(const elastic_tensor *tensor);
+/* As el_fit_rules' `tied_to`, for a layout of the caller's state; NULL if nothing is tied. Free it.
+ */
+el_status el_state_find_tied(elastic_job *job, size_t **out, el_error *err);
 /* The layout of the caller's state, and the pointers that el_state_copy needs. */
 el_status el_state_describe(elastic_job *job, elastic_state *state, el_layout *layout,
                             el_error *err);

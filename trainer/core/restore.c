@@ -21,7 +21,7 @@ enum {
 static el_status take_on(elastic_job *job, const el_layout *layout, const uint8_t *bytes,
                          const json_t *run, const char *path, el_error *err)
 {
-    EL_TRY(el_settings_check(job, run, path, err));
+    EL_TRY(el_start_check_run(job, run, path, err));
     el_status status = el_state_adopt(job, layout, bytes, ELASTIC_HOST, run, err);
     if (status != EL_OK) {
         el_error_prefix(err, "%s", path);

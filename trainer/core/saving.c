@@ -56,9 +56,10 @@ static void on_complete(void *user, const char *path)
 {
     elastic_job *job = user;
     const el_saving *saving = &job->saving;
-    el_report_event(job, json_pack("{s:s, s:I, s:o, s:f}", "event", "checkpoint", "step",
+    el_report_event(job, json_pack("{s:s, s:I, s:o, s:f, s:f}", "event", "checkpoint", "step",
                                    (json_int_t)saving->step, "path", el_json_string(path),
-                                   "stall_ms", saving->stall_ms));
+                                   "stall_ms", saving->stall_ms, "seconds",
+                                   el_now_seconds() - saving->began_seconds));
     el_error err;
     if (saving->prunes && el_agent_line_confirm(&job->agent, saving->generation) &&
         el_catalog_prune(job->work_dir.text, path, saving->keep, saving->keep_best, &err) != EL_OK)
@@ -165,6 +166,7 @@ static el_status start_save(elastic_job *job, el_error *err)
     saving->shard_count = save.count;
     saving->generation = generation->token;
     saving->prunes = spreads ? el_spread_leads_node(generation, rank) : rank == 0;
+    saving->began_seconds = saving->last_seconds;
     saving->stall_ms = (el_now_seconds() - saving->last_seconds) * 1e3;
     saving->all_written_ms = 0;
     saving->slow_seconds = SLOW_SECONDS;

@@ -28,7 +28,7 @@ typedef struct {
     size_t shard_count;
     el_token generation;
     bool prunes;
-    double stall_ms;
+    double began_seconds, stall_ms;
 
     bool lost;               /* some rank has failed at it */
     bool retake;             /* if it ends cancelled */

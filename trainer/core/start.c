@@ -1,5 +1,7 @@
 /* Where a run starts from: --resume, --load, or the checkpoints that its work folder has. */
 #include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "common/json.h"
 #include "common/log.h"
@@ -7,6 +9,8 @@
 #include "storage/source/address.h"
 #include "storage/source/source.h"
 #include "trainer/core/job.h"
+
+#define ALLOW_UNLIKE "ELASTIC_ALLOW_UNLIKE"
 
 static const char *source_of(const elastic_config *config)
 {
@@ -59,13 +63,37 @@ static el_status check_start(elastic_job *job, const json_t *run, el_error *err)
     return EL_OK;
 }
 
+/* The earliest runs do not name their device, but their numerics tell. */
+static bool was_on_gpu(const json_t *run)
+{
+    const char *device = el_json_text(run, "device");
+    return *device ? el_same(device, "cuda")
+                   : strstr(el_json_text(run, "numerics"), "cuDNN") != NULL;
+}
+
+el_status el_start_check_run(const elastic_job *job, const json_t *run, const char *path,
+                             el_error *err)
+{
+    EL_TRY(el_settings_check(job, run, path, err));
+    el_progress saved;
+    if (!job->fell_back_to_cpu || !was_on_gpu(run) || el_variable_number(ALLOW_UNLIKE, 0) == 1 ||
+        (el_state_read_progress(job, run, &saved) && el_plan_complete(&job->plan, &saved)))
+        return EL_OK;
+    return el_fail(
+        err, EL_INVALID,
+        "the run of %s was on a GPU, and none is in use here. On the CPU it would be far "
+        "slower, and end with other bits.\nTo go on all the same, give a job file "
+        "--device cpu, or a script " ALLOW_UNLIKE "=1.",
+        path);
+}
+
 /* One of our checkpoints as it is, for the caller to judge. */
 static el_status adopt_own(elastic_job *job, const char *source, bool resuming, el_error *err)
 {
     el_snapshot snapshot = {0};
     el_path path;
     EL_TRY(el_catalog_load_source(source, &snapshot, &path, err));
-    el_status status = resuming ? el_settings_check(job, snapshot.run, path.text, err) : EL_OK;
+    el_status status = resuming ? el_start_check_run(job, snapshot.run, path.text, err) : EL_OK;
     if (status == EL_OK) {
         status = el_state_adopt(job, &snapshot.layout, snapshot.bytes, ELASTIC_HOST,
                                 resuming ? snapshot.run : NULL, err);
@@ -79,7 +107,8 @@ static el_status adopt_own(elastic_job *job, const char *source, bool resuming, 
     return status;
 }
 
-static el_status load(elastic_job *job, const elastic_config *config, el_error *err)
+static el_status load_source(elastic_job *job, const elastic_config *config, const size_t *tied_to,
+                             el_error *err)
 {
     const char *source = source_of(config) ? source_of(config) : config->work_dir;
     bool resuming = config->resume_from && !job->evaluate_only;
@@ -96,13 +125,24 @@ static el_status load(elastic_job *job, const elastic_config *config, el_error *
                            "--epochs-done do not apply",
                            source);
         bool may_renew_head = config->head && !resuming && !job->evaluate_only;
-        if (!has_rules && !may_renew_head) return adopt_own(job, source, resuming, err);
+        /* Another run may have had two tensors where this model has one. */
+        bool must_fit = has_rules || may_renew_head || (tied_to && !resuming);
+        if (!must_fit) return adopt_own(job, source, resuming, err);
     }
     el_weights *weights;
     const el_source_options options = {.key = config->start_key, .prefer_online = true};
     EL_TRY(el_source_open(source, &options, &weights, err));
-    el_status status = el_import(job, config, weights, err);
+    el_status status = el_import(job, config, weights, tied_to, err);
     el_weights_destroy(weights);
+    return status;
+}
+
+static el_status load(elastic_job *job, const elastic_config *config, el_error *err)
+{
+    size_t *tied_to;
+    EL_TRY(el_state_find_tied(job, &tied_to, err));
+    el_status status = load_source(job, config, tied_to, err);
+    free(tied_to);
     return status;
 }
 
@@ -114,9 +154,13 @@ el_status el_start_choose(elastic_job *job, const elastic_config *config, el_err
     el_path path;
     EL_TRY(name_start(job, config, err));
     EL_TRY(el_catalog_peek(job->work_dir.text, &run, &path, err));
-    if (!run) return *job->start ? load(job, config, err) : EL_OK;
+    if (!run) {
+        if (*job->start) EL_TRY(load(job, config, err));
+        job->run.has_begun = false;
+        return EL_OK;
+    }
     el_status status = check_start(job, run, err);
-    if (status == EL_OK) status = el_settings_check(job, run, path.text, err);
+    if (status == EL_OK) status = el_start_check_run(job, run, path.text, err);
     json_decref(run);
     return status;
 }

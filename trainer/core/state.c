@@ -42,6 +42,34 @@ size_t el_state_tensor_bytes(const elastic_tensor *tensor)
     return bytes;
 }
 
+static bool are_tied(const elastic_tensor *a, const elastic_tensor *b)
+{
+    return a->data == b->data && a->memory == b->memory && a->role == ELASTIC_MODEL &&
+           b->role == ELASTIC_MODEL && el_same(a->dtype, b->dtype) &&
+           el_state_tensor_bytes(a) > 0 && a->dims == b->dims &&
+           memcmp(a->shape, b->shape, a->dims * sizeof *a->shape) == 0;
+}
+
+el_status el_state_find_tied(elastic_job *job, size_t **out, el_error *err)
+{
+    enum { BLOBS = 2 }; /* the caller's, and the history */
+    elastic_state state;
+    EL_TRY(el_state_view(job, &state, err));
+    size_t *tied_to = calloc(state.tensor_count + BLOBS, sizeof *tied_to);
+    if (!tied_to) return el_fail_nomem(err, "looking for tied tensors");
+    bool any = false;
+    for (size_t i = 0; i < state.tensor_count + BLOBS; i++) {
+        size_t first = i < state.tensor_count ? 0 : i;
+        while (first < i && !are_tied(&state.tensors[first], &state.tensors[i]))
+            first++;
+        tied_to[i] = first;
+        any |= first < i;
+    }
+    *out = any ? tied_to : NULL;
+    if (!any) free(tied_to);
+    return EL_OK;
+}
+
 static el_status add_blob(el_layout *layout, const char *name, size_t bytes, el_error *err)
 {
     const el_tensor_info blob = {
@@ -120,7 +148,8 @@ json_t *el_state_run_to_json(const elastic_job *job)
     const el_run *run = &job->run;
     const el_progress *at = &run->progress;
     json_t *object = json_pack(
-        "{s:I, s:I, s:I, s:I, s:b, s:O?, s:O?, s:O, s:s, s:o, s:I, s:b, s:o, s:b, s:i, s:s, s:O*}",
+        "{s:I, s:I, s:I, s:I, s:b, s:O?, s:O?, s:O, s:s, s:o, s:I, s:b, s:o, s:b, s:i, s:s, s:O*, "
+        "s:b}",
         "step", (json_int_t)at->step, "epoch", (json_int_t)at->epoch, "position",
         (json_int_t)at->position, "evaluated_step", (json_int_t)at->evaluated_step, "finished",
         el_plan_complete(&job->plan, at), "evaluation", run->evaluation, "best", run->best,
@@ -128,7 +157,7 @@ json_t *el_state_run_to_json(const elastic_job *job)
         "numerics_hash", (json_int_t)run->numerics, "mixed_numerics", run->mixed_numerics, "bounds",
         el_sums_bounds_to_json(&job->train_sums), "cut_short", at->cut_short, "settings_version",
         EL_SETTINGS_VERSION, "device", job->on_gpu ? "cuda" : "cpu", "class_names",
-        job->class_names);
+        job->class_names, "has_begun", run->has_begun);
     json_t *copy = json_deep_copy(object);
     json_decref(object);
     return copy;
@@ -178,6 +207,7 @@ static void take_run(elastic_job *job, const json_t *run, const el_progress *pro
         keeps_test_set(changes) && el_best_is_comparable(job, json_object_get(run, "best"));
     job->run.progress = *progress;
     job->run.numerics = (uint64_t)el_json_integer(run, "numerics_hash");
+    job->run.has_begun = !json_is_false(json_object_get(run, "has_begun"));
     job->run.mixed_numerics = el_json_flag(run, "mixed_numerics");
     take_object(&job->run.evaluation, run, "evaluation");
     take_object(&job->run.best, keeps_best ? run : NULL, "best");

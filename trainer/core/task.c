@@ -113,8 +113,12 @@ static el_status sum_over_ranks(elastic_job *job, el_error *err)
 {
     el_task *task = &job->task;
     el_comm *comm = job->group.comm;
-    const el_links *links = &job->group.links;
+    el_links *links = &job->group.links;
     el_wait wait = el_group_wait(job, "the other ranks' sums");
+    /* That deadline is for the collective, and must not run while a rank is still at work. */
+    uint64_t arrived = 0;
+    if (job->group.comm_has_deadline)
+        EL_TRY(el_tree_reduce(links, EL_TREE_MAX, &arrived, 1, &wait, err));
     if (job->parameter_server && links->world > 1)
         return el_sums_reduce_by_server(task->sums, &task->batch, comm, links->rank, &wait, err);
     return el_sums_reduce(task->sums, &task->batch, comm, links->rank, links->world, &wait, err);
@@ -144,6 +148,7 @@ static void commit(elastic_job *job, const el_progress *after, uint64_t busy_us)
         el_pace_record(&group->pace, group->links.rank, busy_us,
                        task->whole_share ? task->share.queued : 0);
     job->run.progress = *after;
+    job->run.has_begun = true;
     if (job->keep_history)
         el_history_add(&job->run.history, task->batch.training ? ELASTIC_TRAIN : ELASTIC_EVALUATE,
                        after->step, group->ballot[EL_VOTE_TIME_US]);

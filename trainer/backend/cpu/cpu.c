@@ -1,6 +1,7 @@
 #include "trainer/backend/cpu/cpu.h"
 
 #include <string.h>
+#include <sys/auxv.h>
 
 #include "common/machine.h"
 #include "common/text.h"
@@ -187,16 +188,9 @@ static const el_backend_ops cpu_ops = {
     .sum_squares = el_cpu_sum_squares,
 };
 
-static void describe_numerics(char out[EL_NUMERICS_BYTES])
-{
-    static const char prefix[] = "cpu_isa_";
-    const dnnl_version_t *version = dnnl_version();
-    const char *isa = dnnl_cpu_isa2str(dnnl_get_effective_cpu_isa());
-    if (el_starts_with(isa, prefix)) isa += strlen(prefix);
-    el_format(out, EL_NUMERICS_BYTES, "oneDNN %d.%d.%d, %s", version->major, version->minor,
-              version->patch, isa);
-}
-
+/* On another architecture oneDNN's answers about instruction sets are x86's values, and mean
+ * nothing. */
+#ifdef __x86_64__
 bool el_cpu_has_bf16(void)
 {
     /* An instruction set's bits include those of the sets that it extends. */
@@ -204,9 +198,49 @@ bool el_cpu_has_bf16(void)
     return (dnnl_get_effective_cpu_isa() & wanted) == wanted;
 }
 
+static void append_instruction_set(char out[EL_NUMERICS_BYTES])
+{
+    static const char prefix[] = "cpu_isa_";
+    const char *isa = dnnl_cpu_isa2str(dnnl_get_effective_cpu_isa());
+    el_append(out, EL_NUMERICS_BYTES, "%s",
+              el_starts_with(isa, prefix) ? isa + strlen(prefix) : isa);
+}
+#else
+bool el_cpu_has_bf16(void)
+{
+    return false;
+}
+
+/* The kernel's list of the processor's features decides which code oneDNN runs. */
+static void append_instruction_set(char out[EL_NUMERICS_BYTES])
+{
+    const char *platform = (const char *)getauxval(AT_PLATFORM);
+    el_append(out, EL_NUMERICS_BYTES, "%s with the features %lx",
+              platform ? platform : "a processor", getauxval(AT_HWCAP));
+}
+#endif
+
+static void describe_numerics(char out[EL_NUMERICS_BYTES])
+{
+    const dnnl_version_t *version = dnnl_version();
+    el_format(out, EL_NUMERICS_BYTES, "oneDNN %d.%d.%d, ", version->major, version->minor,
+              version->patch);
+    append_instruction_set(out);
+}
+
+/* el_cpu_enter keeps oneDNN to one thread, which works only for OpenMP. */
+static el_status check_runtime(unsigned runtime, el_error *err)
+{
+    if (runtime == DNNL_RUNTIME_OMP || runtime == DNNL_RUNTIME_SEQ) return EL_OK;
+    return el_fail(err, EL_INVALID,
+                   "this oneDNN runs its own threads, as with TBB or SYCL, so the result would "
+                   "depend on the number of cores; install one that is built for OpenMP");
+}
+
 el_status el_cpu_create(el_precision precision, el_backend **out, el_error *err)
 {
     const char *doing = "opening the CPU back end";
+    EL_TRY(check_runtime(dnnl_version()->cpu_runtime, err));
     cpu_backend *cpu = calloc(1, sizeof *cpu);
     if (!cpu) return el_fail_nomem(err, doing);
     el_status status = el_cpu_check(dnnl_engine_create(&cpu->engine, dnnl_cpu, 0), doing, err);

@@ -20,7 +20,7 @@ static el_status explain_absence(cudaError_t result, el_error *err)
                        "the NVIDIA driver supports CUDA %d.%d, but this build needs %d",
                        driver / 1000, driver % 1000 / 10, CUDART_VERSION / 1000);
     if (result != cudaSuccess && result != cudaErrorNoDevice)
-        return el_fail(err, EL_INVALID, "CUDA cannot start: %s", cudaGetErrorString(result));
+        return el_fail(err, EL_DEVICE_LOST, "CUDA cannot start: %s", cudaGetErrorString(result));
     if (!visible) return el_fail(err, EL_INVALID, "the NVIDIA driver sees no GPU");
     return el_fail(err, EL_INVALID, "there is no GPU within CUDA_VISIBLE_DEVICES=\"%s\"", visible);
 }

@@ -58,7 +58,9 @@ typedef enum {
 
 enum { ELASTIC_MAX_DIMS = 8 };
 
-/* A dense, row-major tensor. Names are unique over all roles, and at most 400 bytes of UTF-8. */
+/* A dense, row-major tensor. Names are unique over all roles, and at most 400 bytes of UTF-8.
+ * Model tensors with the same data, type and shape are tied: a starting point needs only one of
+ * their names, and must not have different values for two. */
 typedef struct {
     const char *name;
     const char *dtype; /* as safetensors spells it: "F32", "BF16", "I64", "BOOL", ... */
