@@ -165,12 +165,11 @@ static void append_ways_out(el_error *err, const char *differences, const json_t
     char *out = err->message;
     if (strstr(differences, "\nschedule.length:") && json_object_get(stored, "schedule.name") &&
         json_object_get(stored, "schedule.length"))
-        el_append(
-            out, sizeof err->message,
-            "\nA schedule of another length has other rates at every step, so the rate would "
-            "jump. To keep the schedule and train on at its last rate, set schedule.epochs to "
-            "%" PRId64 ".",
-            el_json_integer(stored, "schedule.length"));
+        el_append(out, sizeof err->message,
+                  "\nA schedule of another length has other rates at every step, so the rate would "
+                  "jump. To keep the schedule, set schedule.epochs to "
+                  "%" PRId64 ".",
+                  el_json_integer(stored, "schedule.length"));
     if (strstr(differences, "\n" EL_ARGUMENT_PREFIX))
         el_append(out, sizeof err->message,
                   "\nIf an argument does not change the result, name it in the program's "

@@ -11,7 +11,6 @@
 #include "common/files.h"
 #include "common/log.h"
 #include "common/thread.h"
-#include "common/workdir.h"
 #include "trainer/metrics/curve.h"
 
 enum { QUEUE_LIMIT_BYTES = 16 << 20, WARN_EVERY_MS = 600000 };
@@ -45,11 +44,11 @@ struct el_scribe {
     bool closing, closed;
 };
 
-static el_status open_file(const el_scribe *self, const char *name, int flags, el_path *path,
-                           int *out_fd, el_error *err)
+static el_status open_file(const el_scribe *self, const char *name, el_path *path, int *out_fd,
+                           el_error *err)
 {
     EL_TRY(el_path_join(path, self->work_dir.text, name, err));
-    flags |= O_CREAT | O_CLOEXEC;
+    const int flags = O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC;
     *out_fd = open(path->text, flags, 0666);
     if (*out_fd < 0 && errno == ENOENT) {
         /* A work folder that has been deleted is not brought back. */
@@ -87,7 +86,7 @@ static el_status append(const el_scribe *self, const order *o, el_error *err)
 {
     el_path path;
     int fd;
-    EL_TRY(open_file(self, o->data, O_WRONLY | O_APPEND, &path, &fd, err));
+    EL_TRY(open_file(self, o->data, &path, &fd, err));
     return close_file(fd, append_whole(fd, o->heading, o->data + strlen(o->data) + 1), &path, err);
 }
 
@@ -97,10 +96,9 @@ static el_status plot(el_scribe *self, const order *o, el_error *err)
     if (o->first > curve->count) return el_fail_nomem(err, "keeping the curve for TensorBoard");
     EL_TRY(el_curve_set(curve, o->first, (const elastic_point *)o->data,
                         o->bytes / sizeof(elastic_point), err));
-    el_path path;
-    int fd;
-    EL_TRY(open_file(self, "tensorboard/" EL_CURVE_NAME, O_RDWR, &path, &fd, err));
-    return close_file(fd, el_curve_write(curve, fd), &path, err);
+    el_path folder;
+    EL_TRY(el_path_join(&folder, self->work_dir.text, "tensorboard", err));
+    return el_curve_write(curve, folder.text, err);
 }
 
 static void carry_out(el_scribe *self, const order *o)

@@ -13,12 +13,15 @@ enum {
     EVENT_STEP = 2 << 3 | VARINT,
     EVENT_FILE_VERSION = 3 << 3 | DELIMITED,
     EVENT_SUMMARY = 5 << 3 | DELIMITED,
+    EVENT_SESSION_LOG = 7 << 3 | DELIMITED,
+    SESSION_STATUS = 1 << 3 | VARINT,
     SUMMARY_VALUE = 1 << 3 | DELIMITED,
     VALUE_TAG = 1 << 3 | DELIMITED,
     VALUE_SIMPLE = 2 << 3 | FIXED32,
 };
 /* The event's length and that length's checksum. */
 enum { FRAME_HEAD_BYTES = 12 };
+enum { STATUS_START = 1 };
 
 static uint8_t *put(uint8_t *at, const void *bytes, size_t count)
 {
@@ -75,10 +78,16 @@ static size_t close_record(uint8_t *record, uint8_t *end)
     return (size_t)(put_checksum(end, event, length) - record);
 }
 
-size_t el_tf_version(uint8_t *out, double unix_seconds)
+size_t el_tf_heading(uint8_t *out, double unix_seconds)
 {
     uint8_t *at = open_record(out, unix_seconds);
-    return close_record(out, put_text(at, EVENT_FILE_VERSION, "brain.Event:2"));
+    size_t version_bytes = close_record(out, put_text(at, EVENT_FILE_VERSION, "brain.Event:2"));
+    /* A session's start, at step 0 as it names none. */
+    uint8_t *start = out + version_bytes;
+    uint8_t *log = at = open_field(open_record(start, unix_seconds), EVENT_SESSION_LOG);
+    *at++ = SESSION_STATUS;
+    *at++ = STATUS_START;
+    return version_bytes + close_record(start, close_field(log, at));
 }
 
 size_t el_tf_scalars(uint8_t *out, double unix_seconds, uint64_t step, const el_tf_scalar *scalars,

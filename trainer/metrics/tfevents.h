@@ -12,8 +12,9 @@ typedef struct {
     float value;
 } el_tf_scalar;
 
-/* Each writes one record and returns its length. A file begins with the version. */
-size_t el_tf_version(uint8_t *out, double unix_seconds);
+/* Each returns the length of what it wrote, at most EL_TF_MAX_RECORD_BYTES. A file begins with the
+ * heading: the format's version, and word to drop what any earlier file has shown. */
+size_t el_tf_heading(uint8_t *out, double unix_seconds);
 size_t el_tf_scalars(uint8_t *out, double unix_seconds, uint64_t step, const el_tf_scalar *scalars,
                      size_t count);
 

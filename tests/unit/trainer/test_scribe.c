@@ -1,8 +1,10 @@
 #include "support.h"
 
+#include <glob.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "common/text.h"
 #include "common/workdir.h"
 #include "trainer/metrics/scribe.h"
 
@@ -49,6 +51,18 @@ static char *read_all(const char *folder, const char *name, size_t *bytes)
     return text;
 }
 
+/* From `folder` on. There must be just one. */
+static el_path curve_in(const char *folder)
+{
+    glob_t found;
+    assert_int_equal(glob(path_of(folder, "tensorboard/*").text, 0, NULL, &found), 0);
+    assert_int_equal(found.gl_pathc, 1);
+    el_path name = path_of("tensorboard", el_path_name(found.gl_pathv[0]));
+    globfree(&found);
+    assert_true(el_starts_with(name.text, "tensorboard/" EL_CURVE_NAME));
+    return name;
+}
+
 /* Compares with what one undisturbed writer makes. */
 static void assert_curve(const char *folder, size_t fork_at, size_t count)
 {
@@ -58,8 +72,8 @@ static void assert_curve(const char *folder, size_t fork_at, size_t count)
     assert_ok(el_make_folder(clean.text, &err));
     plot(clean.text, fork_at, count);
     size_t bytes[2];
-    char *actual = read_all(folder, "tensorboard/" EL_CURVE_NAME, &bytes[0]);
-    char *expected = read_all(clean.text, "tensorboard/" EL_CURVE_NAME, &bytes[1]);
+    char *actual = read_all(folder, curve_in(folder).text, &bytes[0]);
+    char *expected = read_all(clean.text, curve_in(clean.text).text, &bytes[1]);
     assert_true(bytes[1] > 60 * count);
     assert_int_equal(bytes[0], bytes[1]);
     assert_memory_equal(actual, expected, bytes[0]);
@@ -70,7 +84,7 @@ static void assert_curve(const char *folder, size_t fork_at, size_t count)
 static void a_new_writer_mends_a_torn_record_and_fills_the_gap(void **state)
 {
     plot(*state, POINTS, 600);
-    assert_int_equal(truncate(path_of(*state, "tensorboard/" EL_CURVE_NAME).text, 40001), 0);
+    assert_int_equal(truncate(path_of(*state, curve_in(*state).text).text, 40001), 0);
     plot(*state, POINTS, POINTS);
     assert_curve(*state, POINTS, POINTS);
 }
@@ -83,6 +97,25 @@ static void steps_that_are_trained_again_replace_the_old_ones(void **state)
     el_scribe_plot(scribe, history(300), 301);
     el_scribe_destroy(scribe, PATIENCE_MS);
     assert_curve(*state, 300, 301);
+}
+
+/* A running TensorBoard reads on in the names that it knows, and then in later ones. */
+static void a_file_only_grows_and_any_other_curve_has_a_later_name(void **state)
+{
+    el_error err;
+    assert_ok(el_make_folder(path_of(*state, "tensorboard").text, &err));
+    assert_ok(el_replace_file(path_of(*state, "tensorboard/" EL_CURVE_NAME).text, "old", 3, &err));
+    plot(*state, POINTS, 600);
+    el_path first = curve_in(*state);
+    assert_true(strcmp(first.text, "tensorboard/" EL_CURVE_NAME) > 0);
+    plot(*state, POINTS, 700);
+    assert_string_equal(curve_in(*state).text, first.text);
+    plot(*state, 500, 501);
+    el_path restored = curve_in(*state);
+    assert_true(strcmp(restored.text, first.text) > 0);
+    assert_ok(el_remove_tree(path_of(*state, "tensorboard").text, &err));
+    plot(*state, 500, 501);
+    assert_true(strcmp(curve_in(*state).text, restored.text) > 0);
 }
 
 static void a_writer_that_is_behind_cuts_nothing_off(void **state)
@@ -127,6 +160,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         folder_test(a_new_writer_mends_a_torn_record_and_fills_the_gap),
         folder_test(steps_that_are_trained_again_replace_the_old_ones),
+        folder_test(a_file_only_grows_and_any_other_curve_has_a_later_name),
         folder_test(a_writer_that_is_behind_cuts_nothing_off),
         folder_test(writers_side_by_side_make_one_curve),
         folder_test(a_line_that_does_not_fit_leaves_no_part_behind),
