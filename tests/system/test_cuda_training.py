@@ -64,6 +64,26 @@ def test_without_a_gpu_cuda_is_refused_and_auto_says_why(tmp_path, job, program,
     assert refusal.partition("cannot use CUDA: ")[2] in output
 
 
+@pytest.mark.parametrize("program", ["elastic-train", "elastic-agent"])
+def test_a_failed_gpu_is_no_reason_to_use_the_cpu(tmp_path, job, program):
+    command = [program, job, "--work-dir", tmp_path / "work", *SHORT]
+    refusal = run(*command, expect=2, CUDA_DOUBLE_FAULTS="cudaGetDeviceCount@1=error").stderr
+    assert "GPU or its driver has failed" in refusal
+    assert "--device cpu" in refusal
+    assert not (tmp_path / "work").exists()
+
+
+def test_a_gpus_run_goes_on_on_the_cpu_only_if_asked(tmp_path, job):
+    options = ["--work-dir", tmp_path / "work", *SHORT, "--set", "schedule.name=constant"]
+    options += ["--set", "data.train_limit=8"]
+    run("elastic-train", job, *options)
+    options += ["--set", "epochs=2"]
+    for program in ("elastic-train", "elastic-agent"):
+        assert "was on a GPU" in run(program, job, *options, expect=2, CUDA_DOUBLE_GPUS=0).stderr
+    run("elastic-train", job, *options, "--device", "cpu")
+    assert len(losses(tmp_path / "work")) == 2
+
+
 def test_a_gpu_without_its_libraries_is_a_warning(tmp_path, job):
     modules = shutil.copytree(DOUBLE_MODULES, tmp_path / "modules")
     (modules / "cuda-ops.so").write_bytes(b"not a library")

@@ -93,6 +93,8 @@ static void compute(toy *t, elastic_job *job, const elastic_task *task, const el
     for (uint64_t i = 0; i < micro->samples; i++)
         key = el_random(key, elastic_sample(job, micro, i));
     float loss = (float)el_random_unit(key, WEIGHTS);
+    if ((int64_t)task->step == el_json_integer(t->job, "infinite_loss_at") && micro->index == 1)
+        loss = INFINITY;
     if (task->kind == ELASTIC_EVALUATE) {
         el_sleep_seconds(el_json_real(t->job, "evaluation_seconds"));
         add(t, job, micro, 0, &loss, 1);
@@ -168,7 +170,7 @@ static elastic_status train(toy *t, elastic_job *job, elastic_task *task, elasti
 static elastic_status open_job(toy *t, const char *work_dir, elastic_job **out, elastic_error *err)
 {
     static const elastic_sum train_sums[] = {{"weights", WEIGHTS, ELASTIC_MEAN},
-                                             {"loss", 1, ELASTIC_MEAN}};
+                                             {"loss", 1, ELASTIC_METRIC_MEAN}};
     static const elastic_sum test_sums[] = {{"loss", 1, ELASTIC_MEAN}, {"count", 1, ELASTIC_TOTAL}};
     elastic_config config = {
         .size = sizeof config,

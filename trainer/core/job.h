@@ -168,6 +168,8 @@ el_status el_settings_check(const elastic_job *job, const json_t *run, const cha
 /* As elastic_state's changed_settings, but an empty object if there are none. */
 el_status el_settings_changes(const elastic_job *job, const json_t *run, json_t **out,
                               el_error *err);
+/* A file that was not there when that run began is its output, so its contents cease to count. */
+void el_settings_follow_run(elastic_job *job, const json_t *run);
 /* What peers must agree on, which is more than checkpoints must. NULL if out of memory. */
 json_t *el_settings_for_peers(const elastic_job *job);
 

@@ -160,6 +160,19 @@ el_status el_settings_changes(const elastic_job *job, const json_t *run, json_t 
     return EL_OK;
 }
 
+void el_settings_follow_run(elastic_job *job, const json_t *run)
+{
+    const char *key;
+    json_t *ours;
+    json_object_foreach (job->settings, key, ours) {
+        const json_t *stored = json_object_get(json_object_get(run, "settings"), key);
+        const json_t *path = json_object_get(ours, EL_JSON_PATH);
+        if (path && stored && !json_object_get(stored, EL_JSON_CONTENTS) &&
+            el_json_values_agree(ours, stored))
+            (void)json_object_del(ours, EL_JSON_CONTENTS);
+    }
+}
+
 static void append_ways_out(el_error *err, const char *differences, const json_t *stored)
 {
     char *out = err->message;

@@ -161,6 +161,7 @@ el_status el_start_choose(elastic_job *job, const elastic_config *config, el_err
     }
     el_status status = check_start(job, run, err);
     if (status == EL_OK) status = el_start_check_run(job, run, path.text, err);
+    el_settings_follow_run(job, run);
     json_decref(run);
     return status;
 }

@@ -205,6 +205,7 @@ static void take_run(elastic_job *job, const json_t *run, const el_progress *pro
 {
     bool keeps_best =
         keeps_test_set(changes) && el_best_is_comparable(job, json_object_get(run, "best"));
+    el_settings_follow_run(job, run);
     job->run.progress = *progress;
     job->run.numerics = (uint64_t)el_json_integer(run, "numerics_hash");
     job->run.has_begun = !json_is_false(json_object_get(run, "has_begun"));

@@ -7,6 +7,8 @@ endforeach()
 foreach(name census foresight pace plan share sums transport)
   unit_test(${name} test_ranks el_core)
 endforeach()
+unit_test(arguments el_common)
+unit_test(runs elastic el_storage)
 unit_test(device test_gpu)
 gpu_test(device_cuda test_device cuda)
 
