@@ -140,10 +140,11 @@ static el_status reconcile(el_chaos_settings *settings, el_error *err)
 /* The agents would obey these and the reference run would not, so the two could never agree. */
 static el_status check_environment(el_error *err)
 {
-    static const char *const names[] = {
-        "ELASTIC_SET",   "ELASTIC_LOAD",           "ELASTIC_RESUME",
-        "ELASTIC_FRESH", "ELASTIC_EVALUATE",       "ELASTIC_KEY",
-        "ELASTIC_BEST",  "ELASTIC_ALLOW_MISMATCH", "ELASTIC_EPOCHS_DONE"};
+    static const char *const names[] = {"ELASTIC_SET",         "ELASTIC_LOAD",
+                                        "ELASTIC_RESUME",      "ELASTIC_FRESH",
+                                        "ELASTIC_EVALUATE",    "ELASTIC_KEY",
+                                        "ELASTIC_BEST",        "ELASTIC_ALLOW_MISMATCH",
+                                        "ELASTIC_EPOCHS_DONE", "ELASTIC_OPTIMIZER_STATE"};
     for (size_t i = 0; i < EL_COUNT(names); i++) {
         const char *value = getenv(names[i]);
         if (value && *value)

@@ -94,8 +94,9 @@ static const char other_files[] =
     "*.pt *.pth *.ckpt *.safetensors *.bin *.pkl *.onnx *.png *.jpg "
     "*.tar *.gz *.zip";
 /* For a file's name or its option's: the program writes it, so its contents change. */
-static const char written_files[] = "out out[._]* output* log log[._]* *_log *[._]log[._]* save* "
-                                    "*result* *metrics* *report* *history* *summary* *stats* *scores* *predictions*";
+static const char written_files[] =
+    "out out[._]* output* log log[._]* *_log *[._]log[._]* save* "
+    "*result* *metrics* *report* *history* *summary* *stats* *scores* *predictions*";
 static const char credential_texts[] = "hf_????????????????????* sk-????????????????* "
                                        "gh[pousr]_????????????????????* *password* *secret* "
                                        "*token[\"'=:]* *key[\"'=:]* bearer?* *:*@*";

@@ -122,19 +122,35 @@ static el_status match_unique_shapes(const pool *p, el_numbered *parameters, siz
     return whole ? EL_OK : el_fail_nomem(err, "reading the optimizer");
 }
 
+static el_status find_shared_shape(const pool *p, const el_numbered *parameters, size_t count,
+                                   bool *found, el_error *err)
+{
+    json_t *shapes = json_object();
+    bool whole = list_by_shape(p, shapes);
+    for (size_t i = 0; whole && i < count; i++)
+        *found |=
+            parameters[i].has_shape &&
+            json_array_size(json_object_get(shapes, el_show_shape(&parameters[i].form).text)) > 1;
+    json_decref(shapes);
+    return whole ? EL_OK : el_fail_nomem(err, "reading the optimizer");
+}
+
 el_status el_align_parameters(const el_weights *weights, el_numbered *parameters, size_t count,
-                              bool *aligned, el_error *err)
+                              bool *aligned, bool *assumed, el_error *err)
 {
     const pool p = {&weights->layout, calloc(weights->layout.count + 1, sizeof *p.free)};
     if (!p.free) return el_fail_nomem(err, "reading the optimizer");
     el_status status = EL_OK;
-    *aligned = false;
+    *aligned = *assumed = false;
     for (int with_targets = 1; status == EL_OK && !*aligned && with_targets >= 0; with_targets--) {
         status = fill_pool(&p, weights, with_targets, err);
         *aligned = status == EL_OK && align_groups(&p, parameters, count);
     }
-    if (status == EL_OK && !*aligned) status = fill_pool(&p, weights, false, err);
+    bool has_groups = count > 0 && parameters[0].group != parameters[count - 1].group;
+    if (status == EL_OK) status = fill_pool(&p, weights, false, err);
     if (status == EL_OK && !*aligned) status = match_unique_shapes(&p, parameters, count, err);
+    if (status == EL_OK && *aligned && has_groups)
+        status = find_shared_shape(&p, parameters, count, assumed, err);
     free(p.free);
     return status;
 }

@@ -17,8 +17,9 @@ typedef struct {
 
 /* Answers for every parameter, if each group has them in the model's order. Otherwise it clears
  * *aligned, and answers only for those with a shape that one tensor alone has. Those of a group
- * stand together. */
+ * stand together. Sets *assumed if there are several groups, and the answer for a parameter with
+ * state rests on their order: scripts that make groups often sort or reverse them. */
 el_status el_align_parameters(const el_weights *weights, el_numbered *parameters, size_t count,
-                              bool *aligned, el_error *err);
+                              bool *aligned, bool *assumed, el_error *err);
 
 #endif

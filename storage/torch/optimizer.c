@@ -20,7 +20,7 @@ typedef struct {
     el_numbered *parameters;
     el_py *states;  /* for each parameter, a dict of its slots, or None */
     json_t *places; /* the model's tensors by el_placement_identify, and by their stored names */
-    bool aligned;
+    bool aligned, assumed;
 } optimizer;
 
 static void optimizer_deinit(optimizer *o)
@@ -125,7 +125,7 @@ static el_status examine(optimizer *o, el_py contents, el_error *err)
     for (size_t i = 0; i < o->count; i++)
         o->aligned &= o->parameters[i].tensor != EL_UNMATCHED;
     if (o->aligned || o->count == 0) return EL_OK;
-    return el_align_parameters(o->weights, o->parameters, o->count, &o->aligned, err);
+    return el_align_parameters(o->weights, o->parameters, o->count, &o->aligned, &o->assumed, err);
 }
 
 /* NULL for a value that JSON cannot hold. */
@@ -206,6 +206,7 @@ static el_status add_parameter(const optimizer *o, size_t index, el_error *err)
 static el_status add(const optimizer *o, el_error *err)
 {
     o->weights->groups = json_array();
+    o->weights->order_is_assumed = o->assumed;
     for (size_t i = 0; i < el_py_count(o->groups); i++)
         EL_TRY(add_group(o, el_py_at(o->groups, i), err));
     for (size_t i = 0; i < o->count; i++)

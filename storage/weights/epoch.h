@@ -7,11 +7,10 @@
 
 typedef struct {
     uint64_t finished;
-    const char *because; /* as in "its step count agrees"; NULL for a guess */
+    const char *because; /* as in "its step count agrees"; NULL if nothing tells */
 } el_epoch_reading;
 
-/* Needs a stored epoch. Without evidence it takes the lower reading, which at worst repeats an
- * epoch where the other would skip one. */
+/* Needs a stored epoch. Without evidence, `finished` is only the lower of the two readings. */
 el_epoch_reading el_epoch_read(const el_stored_progress *stored, uint64_t steps_per_epoch);
 
 #endif

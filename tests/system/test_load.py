@@ -68,9 +68,9 @@ def test_a_resume_from_an_export_goes_on_as_the_run_did(tmp_path, train, cluster
 
 def test_a_resume_says_what_it_lacks_and_obeys_the_user(tmp_path, train, finished):
     path = write(tmp_path / "a.safetensors", export(finished))
-    report = train("--resume", path, *STILL, work="start")
+    assert "stores no epoch" in train("--resume", path, expect=2)
+    report = train("--resume", path, "--epochs-done", 0, *STILL, work="start")
     assert "no momentum for 8 parameters, as it holds no optimizer" in report
-    assert "it stores no epoch" in report
     assert "Raise epochs" in train("--resume", path, "--epochs-done", 3, expect=2)
     train("--resume", path, "--epochs-done", 1)
     assert local_events(tmp_path / "work")("step")[0]["step"] == 17

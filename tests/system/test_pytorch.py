@@ -77,7 +77,7 @@ def test_a_wrapped_convnet_scores_alike_on_1_and_3_nodes_and_trains_on(tmp_path,
         "head-first": "loaded the momentum of 8 parameters",
     }.items():
         shutil.rmtree(work)
-        assert words in run(*train, "--resume", tmp_path / name).stderr
+        assert words in run(*train, "--resume", tmp_path / name, "--epochs-done", 0).stderr
 
 
 @pytest.mark.slow

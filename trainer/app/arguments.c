@@ -66,6 +66,10 @@ el_status el_arguments_parse(el_arguments *out, int argc, char **argv, el_error 
          .text = &out->allow_mismatch},
         {"epochs-done", "N", "with --resume of a file: how many epochs it has finished",
          .integer = &out->epochs_done, .max = 1e6},
+        {"optimizer-state", "in-order|zero",
+         "with --resume of a file that only numbers its parameters: each group has the model's "
+         "order, or the state starts from zero",
+         .text = &out->optimizer_state},
         {"best", NULL, "of a work folder, take the best checkpoint and not the newest",
          .flag = &out->best},
         {"evaluate", NULL,

@@ -14,7 +14,7 @@ typedef struct {
     el_path work_dir;
     el_words overrides;
     const char *resume, *load;
-    const char *key, *allow_mismatch;
+    const char *key, *allow_mismatch, *optimizer_state;
     int64_t epochs_done; /* negative unless given */
     bool best, evaluate, fresh, accept_changes, check, dry_run;
     el_device_wish device;

@@ -33,6 +33,7 @@ void el_start_configure(const el_arguments *arguments, const el_recipe *recipe,
     config->start_from_best = arguments->best;
     config->head = el_graph_head(recipe->graph);
     config->renew_head = job->model.head_std > 0;
+    config->optimizer_state = arguments->optimizer_state;
     config->has_epochs_done = arguments->epochs_done >= 0;
     config->epochs_done = (uint64_t)EL_MAX(arguments->epochs_done, 0);
 }

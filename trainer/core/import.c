@@ -39,10 +39,32 @@ static const char *why_no_momentum(const el_weights *weights)
 {
     if (!weights->groups) return "it holds no optimizer for this model";
     if (el_weights_count(weights, EL_ROLE_OPTIMIZER) == 0) return "its optimizer has no state";
-    if (has_numbered_parameters(weights->groups))
-        return "neither their order nor their shapes tell which of its optimizer's parameters they "
-               "are";
     return "its optimizer did not train them";
+}
+
+/* Momentum on the wrong tensor, or none where the file has some, is another run than the file's. */
+static el_status check_parameters_known(const elastic_config *config, const el_weights *weights,
+                                        const el_fit_report *report, el_error *err)
+{
+    if (report->optimizer_kept > 0 && !report->other_optimizer &&
+        el_weights_count(weights, EL_ROLE_OPTIMIZER) > 0 &&
+        has_numbered_parameters(weights->groups))
+        return el_fail(
+            err, EL_INVALID,
+            "%s: its optimizer only numbers its parameters, and neither their order nor "
+            "their shapes tell which %zu of them are.\nSave it from an optimizer that was "
+            "given named_parameters(), or go on without its state with "
+            "--optimizer-state zero.",
+            weights->path.text, report->optimizer_kept);
+    if (report->optimizer_loaded == 0 || !weights->order_is_assumed || config->optimizer_state)
+        return EL_OK;
+    return el_fail(
+        err, EL_INVALID,
+        "%s: its optimizer has several groups and only numbers their parameters, of "
+        "which some have the same shape.\nIf each group lists them in the model's order, "
+        "add --optimizer-state in-order; to go on without its state, --optimizer-state "
+        "zero.",
+        weights->path.text);
 }
 
 static void report_momentum(const el_weights *weights, const el_fit_report *report)
@@ -122,32 +144,37 @@ static void compare_settings(const elastic_job *job, const el_weights *weights)
 }
 
 /* Also writes a sentence that says how it came to that. */
-static uint64_t read_epochs(const elastic_job *job, const elastic_config *config,
-                            const el_stored_progress *stored, char *how, size_t size)
+static el_status read_epochs(const elastic_job *job, const elastic_config *config,
+                             const el_weights *weights, uint64_t *finished, char *how, size_t size,
+                             el_error *err)
 {
+    const el_stored_progress *stored = &weights->progress;
     if (config->has_epochs_done) {
-        el_format(how, size, "--epochs-done says that it has finished %" PRIu64,
-                  config->epochs_done);
-        return config->epochs_done;
+        *finished = config->epochs_done;
+        el_format(how, size, "--epochs-done says that it has finished %" PRIu64, *finished);
+        return EL_OK;
     }
-    if (stored->epoch < 0) {
-        el_copy(how, size,
-                "it stores no epoch, so none is finished; --epochs-done N says otherwise");
-        return 0;
-    }
+    if (stored->epoch < 0)
+        return el_fail(err, EL_INVALID,
+                       "%s stores no epoch.\nSay how many it has finished with --epochs-done N, or "
+                       "take only its weights with --load.",
+                       weights->path.text);
     el_epoch_reading reading = el_epoch_read(stored, el_plan_steps_per_epoch(&job->plan));
+    if (!reading.because)
+        return el_fail(
+            err, EL_INVALID,
+            "%s: nothing in it tells what its \"%s\" of %" PRId64 " means.\nIf that many "
+            "epochs are finished, give --epochs-done %" PRId64 "; if it is the last "
+            "finished one, counted from 0, give --epochs-done %" PRId64 ".",
+            weights->path.text, stored->epoch_key, stored->epoch, stored->epoch, stored->epoch + 1);
+    *finished = reading.finished;
     bool is_next = reading.finished == (uint64_t)stored->epoch;
     el_format(how, size,
-              "its \"%s\" of %" PRId64
-              " is read as %s, counted from 0, so it has finished %" PRIu64,
+              "its \"%s\" of %" PRId64 " is read as %s, counted from 0, so it has finished %" PRIu64
+              " (%s); --epochs-done N says otherwise",
               stored->epoch_key, stored->epoch, is_next ? "the next one" : "the last finished one",
-              reading.finished);
-    if (reading.because)
-        el_append(how, size, " (%s); --epochs-done N says otherwise", reading.because);
-    else
-        el_append(how, size, "; if it is the last finished one, give --epochs-done %" PRIu64,
-                  reading.finished + 1);
-    return reading.finished;
+              reading.finished, reading.because);
+    return EL_OK;
 }
 
 /* The "run" of a checkpoint at the end of an epoch that has yet to be evaluated. */
@@ -155,7 +182,8 @@ static el_status find_position(const elastic_job *job, const elastic_config *con
                                const el_weights *weights, json_t **out, el_error *err)
 {
     char how[256];
-    uint64_t finished = read_epochs(job, config, &weights->progress, how, sizeof how);
+    uint64_t finished;
+    EL_TRY(read_epochs(job, config, weights, &finished, how, sizeof how, err));
     if (finished > job->plan.epochs)
         return el_fail(err, EL_INVALID,
                        "%s is beyond the job's %" PRIu64 " epochs: %s.\nRaise epochs, or take only "
@@ -172,12 +200,13 @@ static el_status import_into(elastic_job *job, const elastic_config *config, el_
                              const size_t *tied_to, el_snapshot *state, el_error *err)
 {
     bool resuming = config->resume_from && !job->evaluate_only;
+    bool zeroes = config->optimizer_state && el_same(config->optimizer_state, "zero");
     /* To score or resume a model with a new head would be to do so on random weights. */
     const el_fit_rules rules = {.head = config->head,
                                 .needs_head = resuming || job->evaluate_only,
                                 .renews_head = config->renew_head,
                                 .allowed = config->allow_mismatch,
-                                .with_optimizer = resuming,
+                                .with_optimizer = resuming && !zeroes,
                                 .tied_to = tied_to};
     el_fit_report report;
     EL_TRY(el_state_snapshot(job, state, err));
@@ -187,11 +216,12 @@ static el_status import_into(elastic_job *job, const elastic_config *config, el_
                        "checkpoint of this program, or take only the weights with --load",
                        weights->path.text);
     EL_TRY(el_weights_fit(weights, &rules, state, &report, err));
+    EL_TRY(check_parameters_known(config, weights, &report, err));
     if (job->agent.local_rank == 0) {
         el_log("starting from %s%s%s", resuming ? "" : "the weights of ", weights->path.text,
                el_weights_describe_origin(weights).text);
         report_tensors(&report);
-        if (resuming) report_momentum(weights, &report);
+        if (rules.with_optimizer) report_momentum(weights, &report);
         if (resuming && !report.other_optimizer) compare_settings(job, weights);
     }
     if (resuming) EL_TRY(find_position(job, config, weights, &state->run, err));

@@ -41,6 +41,7 @@ el_status el_launch_apply(elastic_config *config, el_path *default_work_dir, el_
     }
     config->start_key = given(EL_LAUNCH_KEY, config->start_key);
     config->allow_mismatch = given(EL_LAUNCH_ALLOW_MISMATCH, config->allow_mismatch);
+    config->optimizer_state = given(EL_LAUNCH_OPTIMIZER_STATE, config->optimizer_state);
     int epochs_done = el_variable_number(EL_LAUNCH_EPOCHS_DONE, -1);
     config->has_epochs_done |= epochs_done >= 0;
     if (epochs_done >= 0) config->epochs_done = (uint64_t)epochs_done;

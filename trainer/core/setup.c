@@ -5,6 +5,7 @@
 
 #include "common/json.h"
 #include "common/module.h"
+#include "common/text.h"
 #include "common/workdir.h"
 #include "trainer/core/job.h"
 
@@ -39,6 +40,12 @@ static el_status check_config(const elastic_config *c, el_error *err)
         return el_fail(err, EL_INVALID, "give only one of --resume and --load");
     if (c->has_epochs_done && !c->resume_from)
         return el_fail(err, EL_INVALID, "--epochs-done needs --resume");
+    if (c->optimizer_state && !c->resume_from)
+        return el_fail(err, EL_INVALID, "--optimizer-state needs --resume");
+    if (c->optimizer_state && !el_same(c->optimizer_state, "in-order") &&
+        !el_same(c->optimizer_state, "zero"))
+        return el_fail(err, EL_INVALID, "--optimizer-state: expected in-order or zero, not \"%s\"",
+                       c->optimizer_state);
     if ((c->start_key || c->allow_mismatch) && !c->resume_from && !c->load_from &&
         !c->evaluate_only)
         return el_fail(err, EL_INVALID, "--key and --allow-mismatch need --load or --resume");

@@ -42,6 +42,8 @@ static el_status name_start(elastic_job *job, const elastic_config *config, el_e
     if (config->start_key) el_append(start, sizeof start, " --key %s", config->start_key);
     if (config->has_epochs_done)
         el_append(start, sizeof start, " --epochs-done %" PRIu64, config->epochs_done);
+    if (config->optimizer_state)
+        el_append(start, sizeof start, " --optimizer-state %s", config->optimizer_state);
     /* Compare it later in the form in which it will be stored. */
     json_t *stored = el_json_string(start);
     if (!stored) return el_fail_nomem(err, "naming the starting point");
@@ -112,7 +114,8 @@ static el_status load_source(elastic_job *job, const elastic_config *config, con
 {
     const char *source = source_of(config) ? source_of(config) : config->work_dir;
     bool resuming = config->resume_from && !job->evaluate_only;
-    bool has_rules = config->start_key || config->allow_mismatch || config->has_epochs_done;
+    bool has_rules = config->start_key || config->allow_mismatch || config->has_epochs_done ||
+                     config->optimizer_state;
     el_path best;
     if (config->start_from_best) {
         EL_TRY(el_catalog_find_best(source, &best, err));
@@ -121,8 +124,8 @@ static el_status load_source(elastic_job *job, const elastic_config *config, con
     if (el_source_is_ours(source)) {
         if (resuming && has_rules)
             return el_fail(err, EL_INVALID,
-                           "%s is resumed whole, where it stopped: --key, --allow-mismatch and "
-                           "--epochs-done do not apply",
+                           "%s is resumed whole, where it stopped: --key, --allow-mismatch, "
+                           "--epochs-done and --optimizer-state do not apply",
                            source);
         bool may_renew_head = config->head && !resuming && !job->evaluate_only;
         /* Another run may have had two tensors where this model has one. */

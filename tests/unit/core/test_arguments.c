@@ -85,7 +85,8 @@ static void only_what_decides_the_result_tells_runs_apart(void **state)
     assert_int_equal(chdir(*state), 0);
     for (size_t i = 0; i < EL_COUNT(cases); i++) {
         bool in_place = same_job(cases[i].a, cases[i].b);
-        bool plain = agree(describe(EL_ARGV_PLAIN, cases[i].a), describe(EL_ARGV_PLAIN, cases[i].b));
+        bool plain =
+            agree(describe(EL_ARGV_PLAIN, cases[i].a), describe(EL_ARGV_PLAIN, cases[i].b));
         if (in_place != (cases[i].expected != DIFFER) || plain != (cases[i].expected == SAME))
             fail_msg("\"%s\" and \"%s\": %d in place, %d plain", cases[i].a, cases[i].b, in_place,
                      plain);

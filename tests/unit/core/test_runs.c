@@ -299,9 +299,10 @@ static void a_metric_that_is_not_finite_is_nan_for_that_task_alone(void **state)
 
 static void tied_tensors_load_as_one(void **state)
 {
-    static const char only_a[] = "\x38\0\0\0\0\0\0\0"
-                                 "{\"a\":{\"dtype\":\"F32\",\"shape\":[],\"data_offsets\":[0,4]}}   "
-                                 "\0\0\x80\x40";
+    static const char only_a[] =
+        "\x38\0\0\0\0\0\0\0"
+        "{\"a\":{\"dtype\":\"F32\",\"shape\":[],\"data_offsets\":[0,4]}}   "
+        "\0\0\x80\x40";
     program p;
     init(&p, *state);
     assert_trains(&p, 1);
@@ -402,8 +403,11 @@ static elastic_status run_remembered(program *p, int64_t saved_step)
     int fds[2];
     attach_agent(fds);
     el_seat seat = {.node = "a", .worker = 1, .address = {"127.0.0.1", 1}};
-    const el_generation generation = {
-        .number = 1, .token = el_token_create(), .saved_step = saved_step, .seats = &seat, .world = 1};
+    const el_generation generation = {.number = 1,
+                                      .token = el_token_create(),
+                                      .saved_step = saved_step,
+                                      .seats = &seat,
+                                      .world = 1};
     char secret[2 * sizeof(el_secret) + 1];
     el_format(secret, sizeof secret, "%0*d", (int)sizeof secret - 1, 0);
     el_lines outbox = {0};

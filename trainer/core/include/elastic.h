@@ -224,6 +224,11 @@ typedef struct {
     /* The program is on the CPU only because it found no GPU. It then does not go on with a run
      * that was on a GPU, unless ELASTIC_ALLOW_UNLIKE is 1. */
     bool fell_back_to_cpu;
+
+    /* For a `resume_from` file whose optimizer only numbers its parameters, in a way that leaves
+     * open which they are: "in-order" if each group lists them in the model's order, or "zero" to
+     * take none of its state. With NULL such a file is refused. */
+    const char *optimizer_state;
 } elastic_config;
 
 typedef struct elastic_job elastic_job;
