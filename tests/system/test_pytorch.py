@@ -100,7 +100,7 @@ def test_adamw_goes_to_pytorch_and_back(tmp_path, job, data):
     assert oracle("convnet.py", "adamw", data, tmp_path) == [2] * 8
     train("ours", 2)
     assert_alike("ours", "theirs.pt")
-    report = train("resumed", 3, "--resume", tmp_path / "theirs.pt")
+    report = train("resumed", 3, "--resume", tmp_path / "theirs.pt", "--epochs-done", 2)
     assert "loaded the momentum of 8 parameters" in report
     assert "warning" not in report
     train("ours", 3)
