@@ -66,11 +66,27 @@ static bool is_added_in_version_2(const char *key)
     return false;
 }
 
+/* The Python package recorded this option, which AdamW fixes, if its PyTorch listed it. */
+static void forget_fixed_options(json_t *stored, const json_t *ours)
+{
+    const char *key;
+    json_t *value;
+    void *next;
+    json_object_foreach_safe (stored, next, key, value) {
+        char optimizer[64];
+        el_format(optimizer, sizeof optimizer, "%.*s", (int)strcspn(key, "."), key);
+        if (el_ends_with(key, ".decoupled_weight_decay") && !json_object_get(ours, key) &&
+            el_same(el_json_text(stored, optimizer), "AdamW"))
+            (void)json_object_del(stored, key);
+    }
+}
+
 /* What version 1 did not record cannot be compared, and counts as ours. */
 static bool upgrade(json_t *stored, json_t *ours)
 {
     /* The earliest record this, although it does not change the result. */
     (void)json_object_del(stored, "reduce");
+    forget_fixed_options(stored, ours);
     /* A job file's schedule was recorded but for its length, which by default was the job's. */
     bool has_schedule = json_object_get(stored, "schedule.name") != NULL;
     if (el_same(el_json_text(stored, "schedule.name"), "cosine") &&

@@ -231,10 +231,12 @@ static void a_released_checkpoint_resumes_with_its_best_and_the_new_keys(void **
     program p;
     init(&p, *state);
     p.losses[0] = 5;
+    p.config.settings = "{\"optimizer\": \"AdamW\", \"optimizer.decoupled_weight_decay\": true}";
     assert_trains(&p, 1);
     p.config.epochs = 2;
     p.config.arguments = (const char *[]){"--lr", "0.5", NULL};
-    p.config.settings = "{\"data.fingerprint\": \"ab\", \"schedule.T_max\": 7}";
+    p.config.settings =
+        "{\"optimizer\": \"AdamW\", \"data.fingerprint\": \"ab\", \"schedule.T_max\": 7}";
     assert_refused(&p, "data.fingerprint");
     make_released();
     assert_trains(&p, 1);
