@@ -11,7 +11,7 @@
 #include "common/text.h"
 #include "common/workdir.h"
 
-enum { START_OPTIONS = 10 };
+enum { START_OPTIONS = 11 };
 static const double year_s = 365 * 86400.0;
 
 /* What is given but not kept as it is. */
@@ -81,6 +81,10 @@ static void list_start_options(el_option out[START_OPTIONS], el_agent_options *o
          .text = &o->start.allow_mismatch},
         {"epochs-done", "N", "with --resume of a file: how many epochs it has finished",
          .integer = &o->start.epochs_done, .max = 1e6},
+        {"optimizer-state", "in-order|zero",
+         "with --resume of a file that only numbers its parameters: each group has the model's "
+         "order, or the state starts from zero",
+         .text = &o->start.optimizer_state},
         {"best", NULL, "of a work folder, take the best checkpoint and not the newest",
          .flag = &o->start.best},
         {"evaluate", NULL, "score that checkpoint, or else the work folder's newest, and exit",
@@ -245,6 +249,7 @@ static el_status build_trainer_argv(el_agent_options *o, const given *g, el_erro
     el_words_add_option(argv, "--allow-mismatch", start->allow_mismatch);
     if (start->epochs_done >= 0)
         el_words_add_option(argv, "--epochs-done", start->epochs_done_text);
+    el_words_add_option(argv, "--optimizer-state", start->optimizer_state);
     for (size_t i = 0; i < g->sets.count; i++)
         el_words_add_option(argv, "--set", g->sets.items[i]);
     if (start->best) el_words_add(argv, "--best");
@@ -262,6 +267,7 @@ static const char *find_in_place_option(const el_agent_options *o, const given *
     if (start->resume || start->load) return start->resume ? "--resume" : "--load";
     if (start->key || start->allow_mismatch) return start->key ? "--key" : "--allow-mismatch";
     if (start->epochs_done >= 0) return "--epochs-done";
+    if (start->optimizer_state) return "--optimizer-state";
     if (start->best || start->accept_changes) return start->best ? "--best" : "--accept-changes";
     return o->fresh ? "--fresh" : NULL;
 }

@@ -12,7 +12,7 @@ enum { EL_WORKER_LIMIT = 64, EL_SIGNAL_LIMIT = 16, EL_HOST_TEXT_BYTES = 256 };
 
 /* The options that say where a run starts from. */
 typedef struct {
-    const char *resume, *load, *key, *allow_mismatch;
+    const char *resume, *load, *key, *allow_mismatch, *optimizer_state;
     int64_t epochs_done; /* negative unless given */
     char epochs_done_text[24];
     bool best, accept_changes;

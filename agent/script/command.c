@@ -69,6 +69,7 @@ static el_status set_for_library(el_command_line *line, const el_agent_options *
     set_launch(line, EL_LAUNCH_ALLOW_MISMATCH, start->allow_mismatch);
     set_launch(line, EL_LAUNCH_EPOCHS_DONE,
                start->epochs_done >= 0 ? start->epochs_done_text : NULL);
+    set_launch(line, EL_LAUNCH_OPTIMIZER_STATE, start->optimizer_state);
     set_launch(line, EL_LAUNCH_BEST, start->best ? "1" : NULL);
     set_launch(line, EL_LAUNCH_ACCEPT_CHANGES, start->accept_changes ? "1" : NULL);
     set_launch(line, EL_LAUNCH_EVALUATE, o->evaluate ? "1" : NULL);
