@@ -111,7 +111,7 @@ typedef struct {
     const library *curl;
     CURL *handle;
     el_download *download;
-    el_draft *draft;
+    el_draft *draft; /* NULL to ask only for the headers */
     el_error *err;
     bool is_own_server;
     const char *token;
@@ -222,6 +222,7 @@ static bool configure(transfer *t, const char *url)
            !curl->set(handle, CURLOPT_XFERINFODATA, t) &&
            !curl->set(handle, CURLOPT_NOPROGRESS, 0L) &&
            (!authorities || !*authorities || !curl->set(handle, CURLOPT_CAINFO, authorities)) &&
+           (t->draft || !curl->set(handle, CURLOPT_NOBODY, 1L)) &&
            (!t->avoids_proxy || !curl->set(handle, CURLOPT_PROXY, "")) &&
            (!t->token || (!curl->set(handle, CURLOPT_HTTPAUTH, CURLAUTH_BEARER) &&
                           !curl->set(handle, CURLOPT_XOAUTH2_BEARER, t->token)));
@@ -243,9 +244,9 @@ static el_status perform(transfer *t, char url[EL_URL_BYTES])
         return el_fail(t->err, EL_IO, "the download failed: %s",
                        *t->problem ? t->problem : t->curl->explain(code));
     const char *next = "";
-    if (status == HTTP_OK)
-        el_log("downloaded %.1f MB", t->bytes / 1e6);
-    else if (t->curl->get(t->handle, CURLINFO_REDIRECT_URL, &next) != CURLE_OK || !next)
+    if (status == HTTP_OK && t->draft) el_log("downloaded %.1f MB", t->bytes / 1e6);
+    if (status != HTTP_OK &&
+        (t->curl->get(t->handle, CURLINFO_REDIRECT_URL, &next) != CURLE_OK || !next))
         return el_fail(t->err, may_pass(status) ? EL_IO : EL_INVALID, "the server answered %ld%s",
                        status, status == EL_HTTP_NOT_FOUND ? " (not found)" : "");
     if (el_copy(url, EL_URL_BYTES, next)) return EL_OK;
@@ -286,6 +287,7 @@ static el_status attempt(transfer *t, const char *first_url)
                            "http://, or to another protocol");
         *t = blank;
         t->is_own_server = el_same(to.origin, own.origin);
+        if (!t->is_own_server && !t->draft) break;
         t->show_ms = el_now_ms() + (t->terminal ? TERMINAL_INTERVAL_MS : LOG_INTERVAL_MS);
         EL_TRY(guard_secrets(t, &to));
         t->handle = t->curl->init();
@@ -331,4 +333,17 @@ el_status el_download_run(el_download *download, const char *url, el_draft *draf
         el_log("%s: %s; trying again in %.0f s", download->label, err->message, wait_s);
         el_sleep_seconds(wait_s);
     }
+}
+
+void el_download_complete_answer(el_download *download, const char *url)
+{
+    el_answer *known = &download->answer;
+    library curl;
+    el_error ignored;
+    if ((*known->hash && *known->commit) || load_library(&curl, &ignored) != EL_OK) return;
+    el_download head = *download;
+    transfer t = {.curl = &curl, .download = &head, .err = &ignored};
+    if (attempt(&t, url) != EL_OK) return;
+    if (!*known->hash) el_copy(known->hash, sizeof known->hash, head.answer.hash);
+    if (!*known->commit) el_copy(known->commit, sizeof known->commit, head.answer.commit);
 }

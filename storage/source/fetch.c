@@ -100,6 +100,7 @@ static el_status download_url(el_download *request, const char *url, bool is_hub
     const el_answer *answer = &request->answer;
     EL_TRY(el_draft_open(&draft, path, err));
     el_status status = el_download_run(request, url, &draft, err);
+    if (status == EL_OK && is_hub) el_download_complete_answer(request, url);
     if (status == EL_OK && is_hub && *answer->hash)
         status = el_hub_check_hash(&draft, answer->hash, err);
     if (status == EL_OK && is_hub) status = write_record(path, url, answer->commit, err);

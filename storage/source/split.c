@@ -160,10 +160,13 @@ static bool is_named_like_part(const char *path, const char *unused)
     return is_numbered_shard(path) || el_ends_with(path, ".distcp");
 }
 
-/* Llama's, Megatron's and DeepSpeed's files for tensor parallelism have a slice of each tensor. */
+/* Llama's, Megatron's, DeepSpeed's and HuggingFaceStorageWriter's have a slice of each tensor. */
 static bool is_one_rank_of_several(const char *path)
 {
     static const char *const marks[] = {"consolidated.", "mp_rank_"};
+    const char *name = el_path_name(path);
+    if (strstr(name, "zero_pp_rank_") || fnmatch("shard-" FIVE_DIGITS "-model-*", name, 0) == 0)
+        return true;
     for (size_t i = 0; i < EL_COUNT(marks); i++) {
         el_path second;
         el_copy(second.text, sizeof second.text, path);

@@ -34,10 +34,10 @@ uint64_t el_chunks_file_bytes(const el_chunks *chunks);
 el_status el_chunks_add(el_chunks *chunks, const el_chunk *chunk, el_error *err);
 /* Ends that tensor, and gives its region. EL_DAMAGED unless its chunks lie within it and add up to
  * it; reading it also finds those that overlap. */
-el_status el_chunks_end_tensor(el_chunks *chunks, const el_tensor_info *tensor, el_region *out,
+el_status el_chunks_end_tensor(el_chunks *chunks, const el_tensor_info *given, el_region *out,
                                el_error *err);
 /* Reads a Python value into `heap`. Tensors within it have no values. */
-el_status el_chunks_read_value(el_chunks *chunks, const el_item_place *place, el_py_heap *heap,
+el_status el_chunks_read_value(el_chunks *chunks, const el_item_place *given, el_py_heap *heap,
                                el_py *out, el_error *err);
 
 #endif

@@ -15,6 +15,7 @@ from pathlib import Path
 import elastic_train
 import numpy as np
 import peft
+import pytest
 import safetensors.torch
 import torch
 import torch.distributed.checkpoint as dcp
@@ -251,6 +252,12 @@ def python_checkpoints():
         assert_exports(name, model.state_dict(), weights_only=name == "plain")
         assert_not_in_safetensors(name, "0._extra_state")
         ckpt("diff", name, saved(model.state_dict()))
+    source, other = holding([0.3]), holding([0.4])
+    with pytest.raises(elastic_train.Error, match=r"0\._extra_state: "):
+        train(other, "refused", None, load=saved(source.state_dict()))
+    options = {"rate": 0, "load": "a.pt", "allow_mismatch": ["*._extra_state"]}
+    train(other, "allowed", lambda batch: other(batch).sum(), **options)
+    assert torch.equal(other[0].weight, source[0].weight)
 
 
 def tiny_llama():

@@ -41,6 +41,12 @@ class Handler(BaseHTTPRequestHandler):
             self.server.gate.wait(PATIENCE_S)
         self.wfile.write(body[100:])
 
+    def do_HEAD(self):
+        self.send_response(200)
+        for name, value in self.server.heads.get(self.path, {}).items():
+            self.send_header(name, value)
+        self.end_headers()
+
     def log_message(self, *_):
         pass
 
@@ -49,6 +55,7 @@ class Server(ThreadingHTTPServer):
     def __init__(self, cache, host="127.0.0.1"):
         super().__init__((host, 0), Handler)
         self.answers, self.requests, self.missing_bytes = {}, [], 0
+        self.heads = {}
         self.gate = threading.Event()
         self.gate.set()
         self.url, self.cache = f"http://{host}:{self.server_port}", cache
@@ -142,13 +149,15 @@ def test_the_hubs_hash_is_checked_and_its_commit_recorded(server, tmp_path):
         store.answers["/blob"] = [flipped, (good, {"ETag": f'"{"a" * 64}"'})]
         server.answers[f"{MAIN}/large"] = (f"{store.url}/blob", large)
         server.answers[f"{MAIN}/small"] = [(flipped, small), (good, small)]
-        for address in "hf:me/net/large", "hf:me/net/small":
+        server.answers[f"{MAIN}/mirrored"] = [flipped, good]
+        server.heads[f"{MAIN}/mirrored"] = large
+        for address in "hf:me/net/large", "hf:me/net/small", "hf:me/net/mirrored":
             cached = set(server.cache.glob("*"))
             assert "does not have the hub's hash" in server.inspect(address, expect=2).stderr
             assert set(server.cache.glob("*")) == cached
             for _ in range(2):
                 assert f"commit      {COMMIT}" in server.inspect(address).stdout
-    assert len(server.requests) == 4
+    assert len(server.requests) == 6
 
 
 def test_shards_come_from_the_commit_of_their_index(server, tmp_path):

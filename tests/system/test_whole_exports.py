@@ -84,6 +84,7 @@ def test_one_file_of_a_split_model_is_not_taken_for_it(index, tmp_path):
     whole = ["fold-1-of-5.pt", "model-00001-of-00001.bin", "a/consolidated.00.pth"]
     parts = ["b/model-00002-of-00003.safetensors", "consolidated.00.pth", "consolidated.01.pth"]
     parts += ["mp_rank_00/model_optim_rng.pt", "mp_rank_01/model_optim_rng.pt"]
+    parts += ["zero_pp_rank_0_model_states.pt", "shard-00001-model-00001-of-00001.safetensors"]
     for name in whole + parts:
         (tmp_path / name).parent.mkdir(exist_ok=True)
         shutil.copy(SAMPLES / "bare_state_dict.pt", tmp_path / name)

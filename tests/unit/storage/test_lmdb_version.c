@@ -78,7 +78,8 @@ static void a_shard_of_another_version_is_not_passed_over_for_an_older_one(void 
         el_digest before = hash_of_shard(path.text);
         flip_bit(path.text, SHARD, magic_bit + 32 * field + 1);
         edit_manifest(path.text, before.text, hash_of_shard(path.text).text);
-        assert_run_is_refused(*folder, path.text, "is intact, but was written with another version");
+        assert_run_is_refused(*folder, path.text,
+                              "is intact, but was written with another version");
     }
 }
 
