@@ -79,7 +79,7 @@ int main(int argc, char **argv)
 {
     for (size_t i = 0; i < SIZE; i++)
         weights[i] = sinf((float)(i * i));
-    const elastic_sum sums[] = {{"gradient", SIZE, ELASTIC_MEAN}, {"loss", 1, ELASTIC_MEAN}};
+    const elastic_sum sums[] = {{"gradient", SIZE, ELASTIC_MEAN}, {"loss", 1, ELASTIC_METRIC_MEAN}};
     elastic_config config = {.size = sizeof config, .callbacks = {describe, adopt, NULL}};
     config.epochs = argc > 1 ? strtoull(argv[1], NULL, 10) : 1000;
     config.train_samples = 16384, config.global_batch = 512, config.micro_batch = 64;

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "common/text.h"
+#include "storage/weights/adapter.h"
 #include "storage/weights/backbone.h"
 #include "storage/weights/elements.h"
 #include "storage/weights/kinds.h"
@@ -139,6 +140,8 @@ static void judge_model(fitting *f)
             f->report->loaded++;
             continue;
         }
+        /* The base model stays as the program has loaded it. */
+        if (!theirs && f->weights->is_adapter && !el_adapter_owns(ours->name)) continue;
         if (!theirs && el_name_is_batch_counter(ours->name)) {
             f->report->new_counters++;
             continue;
@@ -262,6 +265,7 @@ static el_status copy_all(const fitting *f, uint8_t *bytes)
 static el_status match(fitting *f)
 {
     bool changed;
+    if (f->weights->is_adapter) EL_TRY(el_adapter_rename(f->weights, f->model, f->err));
     if (el_has_numbered_resnet(&f->weights->layout) && !el_has_numbered_resnet(f->model))
         EL_TRY(el_backbone_take(f->weights, &changed, f->err));
     f->report->left_out = f->weights->left_out;

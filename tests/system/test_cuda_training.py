@@ -125,7 +125,9 @@ def test_workers_that_share_a_gpu_fall_back_to_tcp(cluster, reference):
 
 
 def test_cpu_and_gpu_workers_train_together_and_keep_equal_replicas(cluster):
-    on_gpu, on_cpu = (cluster.start("--nodes", 2, "--device", name) for name in ("cuda", "cpu"))
+    on_gpu, on_cpu = (
+        cluster.start("--nodes", 2, "--allow-unlike", "--device", name) for name in ("cuda", "cpu")
+    )
     on_gpu.wait_exit()
     on_cpu.wait_exit()
     assert "both CPU and GPU workers" in on_gpu.output

@@ -18,7 +18,7 @@ def test_whatever_pytorch_saves_is_read_and_written_back(tmp_path):
         path, copy = tmp_path / f"{name}.saved", tmp_path / f"{name}.pt"
         result = run("elastic-ckpt", "export", *case["options"], path, copy, expect=case["code"])
         assert case["says"] in result.stderr + result.stdout, name
-        warns = "passing over" in case["says"] or "changed nothing" in case["says"]
+        warns = "changed nothing" in case["says"]
         assert ("warning" in result.stderr) == warns, result.stderr
         if case["facts"]:
             assert inspect(path, *case["options"]).items() >= case["facts"].items(), name
