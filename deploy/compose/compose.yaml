@@ -51,7 +51,8 @@ services:
         source: ${ELASTIC_JOB:-../../examples/fashion-mnist.json}
         target: /etc/elastic-train/job.json
         read_only: true
-    # `docker compose port agent 9400` says where the dashboard is.
+    # `docker compose port agent 9400` says where the dashboard is. Docker's port forwarding looks
+    # like another machine, so the browser asks for a password, which is in job/.locks/http-token.
     ports: ["127.0.0.1::9400"]
     # --grace is 25 s, and the farewell takes a few more.
     stop_grace_period: 35s

@@ -3,11 +3,17 @@
 groups:
   - name: elastic-train
     rules:
+      # It has agents, had some a quarter of an hour ago, and none has made a step since. The time of
+      # the last step would not do: a new agent gives its start for that, so restarts would hide it.
       - alert: ElasticTrainStalled
-        expr: time() - max by (job_id) (elastic_train_last_step_timestamp_seconds) > 900
+        expr: >
+          count by (job_id) (last_over_time(elastic_train_last_step_timestamp_seconds[10m]))
+            and on (job_id) last_over_time(elastic_train_last_step_timestamp_seconds[15m] offset 15m)
+            unless on (job_id) changes(elastic_train_step[15m]) > 0
+        for: 2m
         labels: {severity: critical}
         annotations:
-          summary: "Job {{ $labels.job_id }} has committed no step for {{ $value | humanizeDuration }}"
+          summary: "Job {{ $labels.job_id }} has committed no step for 15 minutes"
 
       - alert: ElasticTrainGone
         expr: >

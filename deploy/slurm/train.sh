@@ -45,7 +45,9 @@ start_etcd() {
     export ELASTIC_ETCD=https://$address:$port
     export ELASTIC_ETCD_CACERT=$cert ELASTIC_ETCD_CERT=$cert ELASTIC_ETCD_KEY=$key
     scratch=$(mktemp -d)
-    etcd --data-dir "$scratch/etcd" --auto-compaction-retention 1h --logger zap \
+    # Upstream's builds of etcd 3.4 do not start on arm64 without this.
+    ETCD_UNSUPPORTED_ARCH=arm64 etcd --data-dir "$scratch/etcd" \
+        --auto-compaction-retention 1h --logger zap \
         --listen-client-urls "$ELASTIC_ETCD" --advertise-client-urls "$ELASTIC_ETCD" \
         --client-cert-auth --trusted-ca-file "$cert" --cert-file "$cert" --key-file "$key" \
         --listen-peer-urls "$peer" --initial-advertise-peer-urls "$peer" \

@@ -19,6 +19,7 @@ def job(tmp_path_factory):
     settings = json.loads((ROOT / "examples/fashion-mnist.json").read_text())
     settings["data"] |= {"train_limit": 3072, "test_limit": 64}
     settings |= {"batch": {"global": 24, "micro": 8}, "epochs": 1}
+    settings["schedule"] = {"name": "constant"}  # so that a test may raise the epochs
     path = tmp_path_factory.mktemp("job") / "job.json"
     path.write_text(json.dumps(settings))
     path.chmod(0o644)

@@ -12,8 +12,7 @@ from needs import kubernetes_program, program
 
 NODE = "node"
 CONTROLLERS = (
-    "job,statefulset,deployment,replicaset,serviceaccount,garbagecollector,"
-    "disruption,endpointslice,ephemeral-volume"
+    "job,statefulset,deployment,replicaset,serviceaccount,garbagecollector,disruption,endpointslice"
 )
 GROUPS = {
     "jobs": "apis/batch/v1",

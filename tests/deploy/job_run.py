@@ -66,13 +66,13 @@ class Run:
 
         return self.kubelet.wait_for(found, what)
 
-    def wait_end(self):
+    def wait_end(self, job=None):
         """Returns the Job's last condition, and its status."""
 
         def endings(status):
             return [c for c in status.get("conditions", []) if c["type"] in ("Complete", "Failed")]
 
-        status = self.wait_status(f"jobs/{self.name}", endings, "the Job's end")
+        status = self.wait_status(f"jobs/{job or self.name}", endings, "the Job's end")
         return endings(status)[0], status
 
     def weights(self, source):

@@ -60,9 +60,8 @@ class Pod:
         return True
 
     def provide(self, volume):
-        if "persistentVolumeClaim" in volume or "ephemeral" in volume:
-            own = {"claimName": f"{self.name}-{volume['name']}"}
-            claim = volume.get("persistentVolumeClaim", own)["claimName"]
+        if "persistentVolumeClaim" in volume:
+            claim = volume["persistentVolumeClaim"]["claimName"]
             self.namespace.get(f"persistentvolumeclaims/{claim}")
             return owned_folder(self.claims / claim, self.user)
         folder = owned_folder(self.folder / volume["name"], self.user)

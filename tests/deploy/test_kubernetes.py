@@ -25,7 +25,7 @@ EVERY_OTHER_VALUE = {
         "gpus": 4,
         "resources": {"limits": {"cpu": 16}},
         "args": ["--max-restarts", "5"],
-        "script": ["/app/train.py", "--lr", "0.1"],
+        "script": ["/app/train.py", "--lr", "0.1", "--fresh"],
         "env": [{"name": "NCCL_DEBUG", "value": "WARN"}],
         "volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}],
         "volumeMounts": [{"name": "data", "mountPath": "/data", "readOnly": True}],
@@ -74,6 +74,11 @@ def kubelet(namespace, network, scratch):
     made = Kubelet(namespace, network, scratch)
     yield made
     made.close()
+
+
+def assert_kept(namespace, claim):
+    metadata = namespace.get(f"persistentvolumeclaims/{claim}")["metadata"]
+    assert not {"deletionTimestamp", "ownerReferences"} & set(metadata)
 
 
 def render(namespace, values, name="train", expect=0):
@@ -133,6 +138,9 @@ def test_that_validation_notices_mistakes(namespace, agents, complaint):
         ({"agents": {"min": 9, "count": 9}}, "above agents.max"),
         ({"agents": {"count": 1}}, "would never start"),
         ({"agents": {"args": ["--fresh"]}}, "start the job over"),
+        ({"agents": {"args": ["--fresh=true"]}}, "start the job over"),
+        ({"agents": {"script": ["--grace", "9", "--fresh", "a.py"]}}, "start the job over"),
+        ({"etcd": {"existing": {"endpoints": ["a:2379"], "user": "me"}}}, "a:2379 in clear"),
         ({"agents": {"env": [{"name": "ELASTIC_FRESH", "value": "1"}]}}, "start the job over"),
         ({"agents": {"gpus": 8}}, "raise agents.resources"),
         ({"job": {"file": "job.json"}}, "--set-file"),
@@ -230,7 +238,7 @@ def test_a_release_takes_new_settings_only_with_a_new_job_and_pauses(
     third.container.wait_exit(75)
     last = run.events(third, "step")[-1]["step"]
     assert list(scratch.glob(f"claims/train-work/train/checkpoints/step-{last:08}-*"))
-    assert "deletionTimestamp" not in namespace.get("persistentvolumeclaims/train-work")["metadata"]
+    assert_kept(namespace, "train-work")
 
 
 def test_a_program_runs_in_place_of_a_job_file(kubelet, namespace):
@@ -252,6 +260,7 @@ def test_plain_manifests_stop_and_go_on(kubelet, namespace, scratch, job, refere
     shutil.copy(job, overlay / "job.json")
     secret = ["create", "secret", "generic", "elastic-train", "--from-file=secret=/dev/stdin"]
     namespace.kubectl(*secret, stdin="0123456789abcdef" * 4 + "\n")
+    namespace.kubectl("apply", "--validate=strict", "-f", overlay / "storage.yaml")
     namespace.kubectl("apply", "--validate=strict", "-k", overlay)
     run = Run(kubelet, "elastic-train")
     pods = run.agents(3)
@@ -277,6 +286,8 @@ def test_plain_manifests_stop_and_go_on(kubelet, namespace, scratch, job, refere
     assert run.wait_end()[0]["type"] == "Complete"
     assert min(e["step"] for pod in pods for e in run.events(pod, "step")) == stopped_at + 1
     assert run.weights("elastic-train") == reference
+    namespace.kubectl("delete", "--wait=false", "-k", overlay)
+    assert_kept(namespace, "elastic-train-work")
 
 
 OWN_ETCD = f"https://{HUB}:2379"
@@ -300,6 +311,38 @@ def start_own_etcd(start, folder):
     command += [f"--listen-client-urls={OWN_ETCD}", f"--advertise-client-urls={OWN_ETCD}"]
     command += ["--listen-peer-urls=http://127.0.0.1:2380"]
     start(command, mounts=[Mount(folder, "/etcd")], user=(0, 0))
+
+
+def test_pods_with_their_own_disks_pause_and_find_them_again(kubelet, namespace, job):
+    values = {
+        "job": {"file": job.read_text()},
+        "agents": {"count": 2, "args": ["--set", "epochs=1000"]},
+        "storage": {"mode": "perPod"},
+    }
+    namespace.helm("install", "train", CHART, "--values", "-", stdin=json.dumps(values))
+    run = Run(kubelet, "train")
+    pods = run.agents(2)
+    run.wait_event(pods[0], "step", world=2)
+    resize = ["upgrade", "train", CHART, "--reuse-values", "--set"]
+    namespace.helm(*resize, "agents.count=0")
+    for pod in pods:
+        pod.container.wait_exit(75)
+    kubelet.wait_for(lambda: not kubelet.running("agent"), "the pods' end")
+    last = max(event["step"] for pod in pods for event in run.events(pod, "step"))
+
+    namespace.helm(*resize, "agents.count=2")
+    again, _ = run.agents(2)
+    run.wait_event(again, "step")
+    assert run.events(again, "step")[0]["step"] == last + 1
+    namespace.helm("uninstall", "train")
+    for slot in range(2):
+        assert_kept(namespace, f"train-work-{slot}")
+
+
+def test_an_upgrade_does_not_delete_a_job_whose_pods_may_own_their_volumes(namespace):
+    namespace.helm("install", "train", CHART)
+    upgrade = ["upgrade", "train", CHART, "--set", "storage.mode=perPod"]
+    assert "copy the checkpoints out" in namespace.helm(*upgrade, expect=1)
 
 
 def test_pods_with_their_own_disks_outlast_others_and_only_a_crash_counts(
@@ -329,11 +372,13 @@ def test_pods_with_their_own_disks_outlast_others_and_only_a_crash_counts(
     drain.wait_exit()
     drained.container.wait_exit(75)
 
-    ending, status = run.wait_end()
-    assert (ending["type"], status["failed"]) == ("Complete", 1)
+    jobs = [pod.labels["job-name"] for pod in (keeper, crashed, evicted, drained)]
+    assert run.wait_end(jobs[0])[0]["type"] == "Complete"
+    run.wait_status(f"jobs/{jobs[1]}", lambda status: status.get("failed"), "the crash to count")
+    assert [namespace.get(f"jobs/{job}")["status"].get("failed", 0) for job in jobs] == [0, 1, 0, 0]
 
     earlier = run.toolbox()
-    claims = f"toolbox.claims={{{keeper.name}-work}}"
+    claims = f"toolbox.claims={{{jobs[0].replace('-', '-work-')}}}"
     namespace.helm("upgrade", "train", CHART, "--reuse-values", "--set", claims)
     kubelet.wait_for(lambda: run.toolbox() is not earlier, "a toolbox with that volume")
     run.toolbox().exec("elastic-ckpt", "gather", "/parts/0/train", "whole")

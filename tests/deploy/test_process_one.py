@@ -31,12 +31,12 @@ def test_sigterm_saves_and_leaves_nothing_of_the_private_etcd(agent, work, refer
     events = EventLog(work / "events/one.jsonl")
     first = agent("/job.json")
     first.wait_until(lambda: events("step"), "a step")
-    assert list(work.glob(".locks/etcd-*.data"))
+    assert list(work.glob("elastic-etcd-*/data"))
     with frozen(first.named("elastic-train")):
         first.signal(signal.SIGTERM)
         first.wait_output("leaving after this step")
     first.wait_exit(75)
-    assert not list(work.glob(".locks/etcd-*.data"))
+    assert not list(work.glob("elastic-etcd-*"))
 
     agent("/job.json").wait_exit(0)
     assert [event["step"] for event in events("step")] == list(range(1, 129))

@@ -82,3 +82,6 @@ def test_the_unit_trains_within_what_systemd_lets_it_write(start, scratch, job, 
     command = [service["ExecStart"].removeprefix("/usr/bin/")]
     start(command, mounts=mounts, variables=variables, cwd=service["WorkingDirectory"]).wait_exit()
     assert exported(scratch / "state/run") == reference
+    # Outside the unit's own /tmp, where elastic-ctl can reach it.
+    signpost = json.loads((scratch / "state/run/.locks/signpost.json").read_text())
+    assert signpost["etcd"].startswith(f"unix:///var/cache/{service['CacheDirectory']}/")

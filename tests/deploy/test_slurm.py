@@ -73,6 +73,9 @@ def test_the_time_limit_requeues_and_a_lost_node_does_not_hide_the_end(batch, ne
         assert subprocess.run(curl, capture_output=True).returncode != 0
         curl += ["--cert", folder / "etcd.crt", "--key", folder / "etcd.key"]
         assert subprocess.run(curl, capture_output=True).returncode == 0
+        (etcd,) = script.named("etcd")
+        with open(f"/proc/{etcd}/environ") as variables:
+            assert "ETCD_UNSUPPORTED_ARCH=arm64" in variables.read()
         assert folder.stat().st_mode & 0o077 == 0
         assert "node1" in batch.ctl("status")
         batch.signal_tasks(signal.SIGUSR1)

@@ -35,7 +35,7 @@ agents:
   # Pods that may fail before the Job does; evictions and exit 75 never count. With the default, the
   # most that Kubernetes takes, one machine with a bad mount cannot end a healthy run.
   backoffLimit: 2147483647
-  # Further options, as in ["--set", "epochs=10"]. Never --fresh: a new pod could start over.
+  # Further options, as in ["--set", "epochs=10"]. The chart refuses --fresh.
   args: []
   # A script in the image and its arguments, to run in place of a job file.
   script: []
@@ -52,7 +52,7 @@ agents:
 
 storage:
   # shared: one ReadWriteMany volume, which outlives the release.
-  # perPod: a ReadWriteOnce volume for each pod, which is deleted with that pod.
+  # perPod: a ReadWriteOnce volume and a Job for each pod; those volumes outlive it too.
   mode: shared
   size: 10Gi
   className: ""
@@ -92,7 +92,7 @@ etcd:
 # A pod with the job's settings and volume, for elastic-ctl and elastic-ckpt. It outlasts the Job.
 toolbox:
   enabled: true
-  # For perPod storage: claims of ended pods, to mount at /parts/0, /parts/1 and so on.
+  # For perPod storage: claims of ended pods, as in NAME-work-0, to mount at /parts/0 and so on.
   claims: []
   resources:
     requests: {cpu: 10m, memory: 64Mi}

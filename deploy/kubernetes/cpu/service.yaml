@@ -1,5 +1,5 @@
 # Made from the Helm chart by ../generate.sh. Change it with a patch, not here.
-# For the dashboard and for Prometheus. Agents find each other through etcd.
+# For Prometheus and for `kubectl port-forward`. Agents find each other through etcd.
 apiVersion: v1
 kind: Service
 metadata:

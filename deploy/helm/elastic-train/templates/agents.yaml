@@ -9,17 +9,22 @@
 {{- $resources := deepCopy $agents.resources }}
 {{- if $agents.gpus }}
 {{- $resources = merge $resources (dict "limits" (dict "nvidia.com/gpu" $agents.gpus)) }}
-{{- end -}}
+{{- end }}
+{{- /* A Job's pods all have one claim, or claims that go with them. So with a claim for each pod,
+       each pod has a Job of its own, whose next pod finds the same volume. */}}
+{{- range $slot := until (ternary (int $agents.count) 1 $perPod) }}
+{{- with $ }}
+---
 apiVersion: batch/v1
 kind: Job
 metadata:
-  name: {{ .Release.Name }}
+  name: {{ .Release.Name }}{{ if $perPod }}-{{ $slot }}{{ end }}
   labels:
     {{- $labels | nindent 4 }}
 spec:
   # Without `completions` this may change at any time, and the first pod to exit 0 ends the making
   # of new ones. An agent exits 0 only once the whole job is finished.
-  parallelism: {{ int $agents.count }}
+  parallelism: {{ ternary 1 (int $agents.count) $perPod }}
   backoffLimit: {{ int $agents.backoffLimit }}
   podFailurePolicy:
     rules:
@@ -107,15 +112,8 @@ spec:
             - {name: shm, mountPath: /dev/shm}
       volumes:
         {{- if $perPod }}
-        # Unlike an emptyDir, it stays when the pod has ended, with the result on it.
         - name: work
-          ephemeral:
-            volumeClaimTemplate:
-              metadata:
-                labels:
-                  {{- $labels | nindent 18 }}
-              spec:
-                {{- include "elastic-train.claim" (list .Values.storage "ReadWriteOnce") | nindent 16 }}
+          persistentVolumeClaim: {claimName: "{{ .Release.Name }}-work-{{ $slot }}"}
         {{- else }}
         {{- include "elastic-train.sharedVolume" . | nindent 8 }}
         {{- end }}
@@ -124,3 +122,5 @@ spec:
           secret: {secretName: {{ .Values.secret.existing | default .Release.Name | quote }}, defaultMode: 288}
         - name: shm
           emptyDir: {medium: Memory, sizeLimit: {{ $agents.shmSize | quote }}}
+{{- end }}
+{{- end }}

@@ -10,8 +10,13 @@
 {{- if and .Release.IsInstall (lt (int $agents.count) (int $agents.min)) }}
 {{- fail "agents.count is below agents.min, so the job would never start" }}
 {{- end }}
-{{- if has "--fresh" $agents.args }}
-{{- fail "agents.args has --fresh, with which a new pod could start the job over; use another release name" }}
+{{- /* What follows a script or a program is its own. */}}
+{{- $isOurs := true }}
+{{- range concat $agents.args $agents.script }}
+{{- if and $isOurs (regexMatch "^--fresh(=|$)" .) }}
+{{- fail "the agent's options have --fresh, with which a new pod could start the job over; use another release name" }}
+{{- end }}
+{{- $isOurs = and $isOurs (not (regexMatch "^([^-].*[.]py|--no[-_]python|-m|--module)$" .)) }}
 {{- end }}
 {{- range $agents.env }}
 {{- if eq .name "ELASTIC_FRESH" }}
@@ -30,6 +35,14 @@
 {{- end }}
 {{- if and (eq .Values.storage.mode "perPod") .Values.storage.existingClaim }}
 {{- fail "storage.existingClaim needs storage.mode=shared" }}
+{{- end }}
+{{- if and (eq .Values.storage.mode "perPod") (lookup "batch/v1" "Job" .Release.Namespace .Release.Name) }}
+{{- fail (printf "this would delete the Job %s, and any volumes that belong to its pods; copy the checkpoints out, and delete that Job first" .Release.Name) }}
+{{- end }}
+{{- range $etcd.endpoints }}
+{{- if and $etcd.user (not (regexMatch "^(https://|(http://)?(localhost|127[.0-9]+|\\[::1\\])(:|$))" .)) }}
+{{- fail (printf "the etcd password would go to %s in clear; give that etcd TLS and write https://" .) }}
+{{- end }}
 {{- end }}
 {{- if and (not $etcd.endpoints) (or $etcd.caSecret $etcd.certSecret $etcd.user $etcd.passwordSecret) }}
 {{- fail "the chart's own etcd takes no certificate or user; give etcd.existing.endpoints" }}

@@ -1,5 +1,5 @@
 {{- $labels := include "elastic-train.labels" (list . "agent") -}}
-# For the dashboard and for Prometheus. Agents find each other through etcd.
+# For Prometheus and for `kubectl port-forward`. Agents find each other through etcd.
 apiVersion: v1
 kind: Service
 metadata:
