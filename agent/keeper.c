@@ -120,7 +120,6 @@ static el_status serve(const el_keeper *keeper, server *s, int users, el_error *
                              .authority_path = s->closed ? EL_KEEPER_AUTHORITY : NULL,
                              .identity_path = s->closed ? EL_KEEPER_IDENTITY : NULL};
     pid_t etcd;
-    EL_TRY(el_remove_tree(member.data_dir, err));
     EL_TRY(el_etcd_spawn_member(&member, &etcd, err));
     int wait_status;
     bool ended = false;

@@ -11,8 +11,7 @@
 
 /* In its folder. etcd wants the name of a socket to look like HOST:PORT. */
 #define EL_KEEPER_SOCKET "client:0"
-/* Once the first of these is there, a hosted etcd is closed: it starts again, empty and with TLS.
- */
+/* Once the first of these is there, a hosted etcd is closed: it starts again, with TLS. */
 #define EL_KEEPER_AUTHORITY "authority.pem"
 #define EL_KEEPER_IDENTITY "identity.pem"
 

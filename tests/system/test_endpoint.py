@@ -97,9 +97,11 @@ def test_the_work_folders_secret_closes_it_too(toy, tmp_path, kind):
     first = job.start(*guest)
     job.start(*options)
     first.wait_training(2)
-    assert_closed(port)
+    wait_for(lambda: "--client-cert-auth" in str(processes_naming(job.work)), "etcd to be closed")
     late = job.start(*guest)
     late.wait_training(3)
+    assert_closed(port)
+    assert not [node for node in job.nodes if node.events("evicted")]
     assert_unbroken(late)
     run("elastic-ctl", "stop", "--work-dir", job.work)
     for node in job.nodes:
