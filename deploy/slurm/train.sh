@@ -124,6 +124,9 @@ requeue() {
 ELASTIC_WORK_DIR=$(realpath --canonicalize-missing "$ELASTIC_WORK_DIR")
 export ELASTIC_WORK_DIR ELASTIC_JOB_ID=${ELASTIC_JOB_ID:-slurm-$SLURM_JOB_ID}
 export ELASTIC_NODES=${ELASTIC_NODES:-1:$SLURM_JOB_NUM_NODES}
+# As the agent would, make a new work folder for this user alone.
+mkdir -p "$(dirname "$ELASTIC_WORK_DIR")"
+(umask 077 && mkdir -p "$ELASTIC_WORK_DIR")
 mkdir -p "$ELASTIC_WORK_DIR/slurm"
 state=$(mktemp -d "$ELASTIC_WORK_DIR/slurm/$SLURM_JOB_ID.XXXXXX")
 

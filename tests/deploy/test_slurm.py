@@ -73,6 +73,7 @@ def test_the_time_limit_requeues_and_a_lost_node_does_not_hide_the_end(batch, ne
         assert subprocess.run(curl, capture_output=True).returncode != 0
         curl += ["--cert", folder / "etcd.crt", "--key", folder / "etcd.key"]
         assert subprocess.run(curl, capture_output=True).returncode == 0
+        assert (batch.folder / "run").stat().st_mode & 0o777 == 0o700
         (etcd,) = script.named("etcd")
         with open(f"/proc/{etcd}/environ") as variables:
             assert "ETCD_UNSUPPORTED_ARCH=arm64" in variables.read()
