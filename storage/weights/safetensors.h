@@ -7,6 +7,9 @@
 #define EL_SAFETENSORS_METADATA "__metadata__"
 /* The entry of the metadata, as JSON text, that marks a file which we wrote with its optimizer. */
 #define EL_SAFETENSORS_GROUPS "param_groups"
+/* It is "assumed" if the parameters' names are a guess, which must not pass for knowledge. */
+#define EL_SAFETENSORS_ORDER "parameter_order"
+
 /* Its shape counts single numbers, where EL_DTYPE_F4_PAIR's counts pairs. */
 #define EL_SAFETENSORS_F4 "F4"
 

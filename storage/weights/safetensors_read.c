@@ -175,6 +175,7 @@ static void read_metadata(el_weights *weights, const json_t *metadata)
     weights->progress.epoch_key = weights->progress.epoch >= 0 ? "epoch" : NULL;
     weights->progress.step = read_count(metadata, "step");
     weights->groups = read_json(metadata, EL_SAFETENSORS_GROUPS, are_groups);
+    weights->order_is_assumed = el_same(el_json_text(metadata, EL_SAFETENSORS_ORDER), "assumed");
     weights->class_names = read_json(metadata, EL_CLASS_NAMES, are_names);
 }
 

@@ -75,6 +75,9 @@ static bool put_json(json_t *metadata, const char *key, const json_t *value)
 
 static bool describe_training(const el_weights *weights, json_t *metadata)
 {
+    if (weights->order_is_assumed &&
+        json_object_set_new(metadata, EL_SAFETENSORS_ORDER, json_string("assumed")) != 0)
+        return false;
     return put_json(metadata, EL_SAFETENSORS_GROUPS, weights->groups) &&
            put_count(metadata, "epoch", weights->progress.epoch) &&
            put_count(metadata, "step", weights->progress.step);

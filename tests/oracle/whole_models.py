@@ -145,6 +145,19 @@ def torchscript():
     assert_refused("a.pt", "0._packed_params._packed_params (it is packed")
 
 
+def assumed_order():
+    model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
+    groups = [{"params": [p for p in model.parameters() if p.dim() == dims]} for dims in (2, 1)]
+    optimizer = torch.optim.SGD(groups, momentum=0.9)
+    model(torch.ones(2)).sum().backward()
+    optimizer.step()
+    source = saved({"model": model.state_dict(), "optimizer": optimizer.state_dict()})
+    for copy in "a.safetensors", "b.safetensors":
+        ckpt("export", "--optimizer", source, copy)
+        assert safetensors.safe_open(copy, "pt").metadata()["parameter_order"] == "assumed"
+        source = copy
+
+
 def class_names():
     state = nn.Linear(2, 2).state_dict()
     state.class_names = ["cat", "größer"]
@@ -379,7 +392,14 @@ def one_process():
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     # two_ranks forks, so it goes before anything starts a thread.
-    for check in (two_ranks, one_process, element_types, odd_tensors, files_without_values):
+    for check in (
+        two_ranks,
+        one_process,
+        element_types,
+        odd_tensors,
+        files_without_values,
+        assumed_order,
+    ):
         check()
     for check in (torchscript, class_names, extra_state, python_checkpoints, shards, adapters):
         check()
