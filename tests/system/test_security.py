@@ -7,21 +7,9 @@ from pathlib import Path
 
 import pytest
 from harness import assert_unbroken, run, wait_for
+from network import listeners
 
 SECRET = "correct horse battery staple"
-
-
-def listeners(pid):
-    """The TCP addresses on which a process listens."""
-    own = {path.readlink().name for path in Path(f"/proc/{pid}/fd").iterdir() if path.exists()}
-    found = []
-    for table in ("tcp", "tcp6"):
-        for line in Path(f"/proc/{pid}/net/{table}").read_text().splitlines()[1:]:
-            _, local, _, state, *rest = line.split()
-            if state == "0A" and f"socket:[{rest[5]}]" in own:
-                host, port = local.split(":")
-                found.append((".".join(map(str, bytes.fromhex(host)[::-1])), int(port, 16)))
-    return found
 
 
 def ports_of(node):
@@ -114,7 +102,7 @@ def test_the_default_secret_is_private_and_new_for_each_work_folder(toy, tmp_pat
         path = tmp_path / name / ".locks/secret"
         toy.start("--work-dir", tmp_path / name)
         wait_for(path.exists, "the secret")
-        assert path.stat().st_mode & 0o027 == 0
+        assert path.stat().st_mode & 0o777 == 0o600
         secrets.add(path.read_text())
     assert len(secrets) == 2
 
