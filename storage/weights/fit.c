@@ -28,6 +28,11 @@ static void add_difference(fitting *f, const char *name, const el_tensor_info *o
                            const el_tensor_info *theirs)
 {
     if (++f->differences > LISTED_DIFFERENCES) return;
+    if (theirs && el_same(theirs->dtype, EL_DTYPE_OBJECT)) {
+        el_append(f->err->message, sizeof f->err->message,
+                  "\n%.100s: no plain tensor there, and only those are loaded", name);
+        return;
+    }
     el_append(f->err->message, sizeof f->err->message, "\n%.100s: %s in the model, %s there", name,
               el_show_form(ours).text, el_show_form(theirs).text);
 }
