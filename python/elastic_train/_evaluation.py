@@ -44,6 +44,7 @@ class Evaluation:
 
     def run(self, session: Session, batches: Iterable[Any]) -> dict[str, float] | None:
         """None if it is not complete yet, and so comes again."""
+        self._sums.begin()
         for batch in batches:
             with self._inference():
                 scores = self._evaluate(batch)

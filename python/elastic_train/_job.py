@@ -135,6 +135,7 @@ class Job:
         self._loaders = _count("num_workers", num_workers)
         self._metrics = _listed(metrics)
         self._evaluate, self._after_evaluation = evaluate, after_evaluation
+        self._consent = _launch.consent(accept_changes, _listed(allow_mismatch))
         self._best, self._best_is = best, best_is
         self._settings = _settings.plain(settings or {})
         self._fields: dict[str, Any] = {
@@ -156,7 +157,7 @@ class Job:
             "load_from": _encode(load),
             "resume_from": _encode(resume),
             "allow_mismatch": _encode(",".join(_listed(allow_mismatch))),
-            "accept_changes": accept_changes or _launch.accepts_changes(),
+            "accept_changes": accept_changes,
             "arguments": c.strings(map(os.fsencode, _launch.arguments())),
             "ignored_arguments": c.strings(map(os.fsencode, _listed(ignored_arguments))),
             **_class_fields(dataset),
@@ -208,7 +209,7 @@ class Job:
             for optimizer in self._optimizers.values():
                 stack.enter_context(optimizer.register_step_pre_hook(self._check_update))
             while (task := self._next(session)).kind in (c.TRAIN, c.EVALUATE):
-                sums.begin()
+                sums.clear_gradients()
                 if task.kind == c.TRAIN:
                     yield from self._train(task, session, sums, feed, replica)
                 elif evaluation and (scores := evaluation.run(session, feed.batches(False))):
@@ -267,8 +268,7 @@ class Job:
         fingerprints: Mapping[str, str],
     ) -> tuple[Replica, Session]:
         recipe = Recipe(self._optimizers, self._schedulers, parameters.names())
-        accepts_changes = self._fields["accept_changes"]
-        replica = Replica(self._model, parameters, self._parts, recipe, accepts_changes)
+        replica = Replica(self._model, parameters, self._parts, recipe, self._consent)
         settings = self._settings | recipe.settings | fingerprints
         settings |= {name: type(part).__name__ for name, part in self._parts.items()}
         settings["model"] = _settings.of_model(self._model)

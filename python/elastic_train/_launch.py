@@ -3,11 +3,18 @@
 import os
 import re
 import sys
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import torch.distributed as dist
 
-_FLAGS = {"fresh": "fresh=True", "accept-changes": "accept_changes=True", "work-dir": "work_dir"}
+_FLAGS = {
+    "fresh": "fresh=True",
+    "accept-changes": "accept_changes=True",
+    "work-dir": "work_dir",
+    "allow-mismatch": "allow_mismatch",
+}
 _folders_used: set[Path | None] = set()  # that a script did not name itself
 
 
@@ -32,8 +39,18 @@ def check(fresh: bool) -> None:
         )
 
 
-def accepts_changes() -> bool:
-    return bool(os.environ.get("ELASTIC_LAUNCH_ACCEPT_CHANGES"))
+class Consent(NamedTuple):
+    """What the user lets differ between the script and a saved state."""
+
+    changes: bool
+    mismatches: Sequence[str]  # shell patterns for layers
+
+
+def consent(accept_changes: bool, allow_mismatch: Sequence[str]) -> Consent:
+    """The Job's arguments give way to the agent's options."""
+    accepted = accept_changes or bool(os.environ.get("ELASTIC_LAUNCH_ACCEPT_CHANGES"))
+    patterns = os.environ.get("ELASTIC_LAUNCH_ALLOW_MISMATCH") or ",".join(allow_mismatch)
+    return Consent(accepted, re.split("[, ]+", patterns))
 
 
 def arguments() -> list[str]:

@@ -4,6 +4,7 @@ import json
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 import torch
@@ -11,6 +12,7 @@ from torch import nn
 from torch.optim import Optimizer
 
 from . import _format1, _optimizer, _schedule
+from ._launch import Consent
 from ._model import Parameters, name_loose, plain_name
 from ._recipe import Changes, Recipe
 from ._tree import Packer, unpack
@@ -34,11 +36,11 @@ class Replica:
         parameters: Parameters,
         parts: Mapping[str, Any],
         recipe: Recipe,
-        accepts_changes: bool,
+        consent: Consent,
     ) -> None:
         """`parts` are the optimizers, schedulers and extras: dicts, or objects with state dicts."""
         self._model, self._parameters, self._parts = model, parameters, parts
-        self._recipe, self._accepts_changes = recipe, accepts_changes
+        self._recipe, self._consent = recipe, consent
         self._names = parameters.names()
         self.updates = {}
         for name, part in parts.items():
@@ -76,6 +78,7 @@ class Replica:
     ) -> None:
         """Only the weights, if `blob` is None. Raises ValueError if the state does not fit."""
         if blob is None:
+            self._refuse_extra_state()
             self._load_model(model)
             return
         tree = json.loads(blob) if blob.startswith(b'{"format": ') else {}
@@ -99,6 +102,21 @@ class Replica:
         with _fitting("scheduler"):
             _schedule.wind(targets)
         self.updates = tree.get("updates", {})
+
+    def _refuse_extra_state(self) -> None:
+        """The library reads only tensors from a starting point."""
+        patterns = [layer + rest for layer in self._consent.mismatches for rest in ("", ".*")]
+        left_out = [
+            plain_name(key)
+            for key, value in self._model.state_dict().items()
+            if value is not None and not isinstance(value, torch.Tensor)
+            if not any(fnmatchcase(plain_name(key), pattern) for pattern in patterns)
+        ]
+        if left_out:
+            raise ValueError(
+                f"only its tensors can be loaded, and not {_show(left_out)}. Call load_state_dict "
+                "in the script, or keep the script's value by naming it in --allow-mismatch."
+            )
 
     def _unpack_parts(
         self,
@@ -139,7 +157,7 @@ class Replica:
         changes = {**changes, **_format1.unapplied_changes(in_force, self._recipe)}
         with _fitting("scheduler"):
             found = _format1.schedule_changes(saved, self._recipe)
-        if found and not self._accepts_changes and changes.keys().isdisjoint(in_force):
+        if found and not self._consent.changes and changes.keys().isdisjoint(in_force):
             lines = [f"{key}: {here} here, {there} there" for key, (here, there) in found.items()]
             raise ValueError(
                 "\n".join(["its schedule differs from the script's:", *lines])

@@ -49,7 +49,7 @@ class Step:
             raise RuntimeError("a step's micro-batches can be gone through only once")
         batches, self._batches = self._batches, None
         self._sums.refuse_gradients(_OUTSIDE)
-        self._sums.begin()  # a schedule may have set a buffer since the top of the loop
+        self._sums.begin()  # only now, as a schedule may set a buffer at the top of the loop
         for batch in batches:
             self._recorded = {}
             yield batch

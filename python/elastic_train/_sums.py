@@ -62,8 +62,7 @@ class Sums:
         self.declared.append(Sum("what was there", 2 * len(self._trained) + len(metrics)))
 
     def begin(self) -> None:
-        """At the top of a task, when the state is the committed one."""
-        self.clear_gradients()
+        """Before a task's micro-batches, each of which starts from the buffers as they are now."""
         for group in self._buffers:
             group.remember()
         self._scratch = self.copy_scratch()

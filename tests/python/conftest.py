@@ -11,6 +11,8 @@ def hide_pytorchs_objects():
     """Each job looks through all objects, and most of them come from importing PyTorch."""
     torch.optim.SGD([torch.zeros(1)])  # the first optimizer imports much more of it
     gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture(autouse=True)

@@ -177,6 +177,31 @@ def test_a_model_of_another_shape_is_refused_even_if_changes_are_accepted():
         train(job_of(wider, accept_changes=True))
 
 
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize("name", ["0.weight", "1.weight"])
+def test_a_file_with_one_of_two_tied_names_fills_both(name, layout, device):
+    model = nn.Sequential(*(nn.Conv2d(2, 2, 3, bias=False) for _ in range(2)))
+    model.to(device, memory_format=layout)
+    model[1].weight = model[0].weight
+    values = torch.arange(36.0).view(2, 2, 3, 3)
+    torch.save({name: values}, "tied.pt")
+    steps = iter(job_of(model, load="tied.pt"))
+    next(steps)
+    steps.close()
+    assert model[1].weight is model[0].weight
+    assert_same_bits(model[0].weight.cpu(), values)
+
+
+def test_load_does_not_silently_leave_out_extra_state():
+    train(job_of(network(Counting(6, 6)), work_dir="old"))
+    torch.save(network(Counting(6, 6)).state_dict(), "old.pt")
+    for source in ("old", "old.pt"):
+        options = {"load": source, "work_dir": f"from-{source}"}
+        with pytest.raises(elastic_train.Error, match=r"(?s)1\._extra_state.* in allow_mismatch"):
+            train(job_of(network(Counting(6, 6)), **options))
+        assert train(job_of(network(Counting(6, 6)), allow_mismatch="*._extra_state", **options))
+
+
 def test_load_takes_a_wrapped_file_and_resume_refuses_it():
     source = network()
     nn.init.constant_(source[0].weight, 0.25)
