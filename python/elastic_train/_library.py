@@ -104,6 +104,7 @@ class Config(Structure):
         ("class_names", POINTER(c_char_p)),
         ("class_count", c_size_t),
         *_fields(c_bool, "computes_on_gpu fell_back_to_cpu"),
+        ("optimizer_state", c_char_p),
     )
 
 

@@ -73,12 +73,15 @@ def _options(group: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def of_optimizer(name: str, optimizer: Optimizer) -> dict[str, Any]:
+    # AdamW has no choice in this one, and lists it only since PyTorch 2.6.
+    fixed = "decoupled_weight_decay" if type(optimizer).__name__ == "AdamW" else None
     return {
         name_option(name, index, key, optimizer.defaults): (
             value if key in optimizer.defaults else brief(value)
         )
         for index, group in enumerate(optimizer.param_groups)
         for key, value in _options(group).items()
+        if key != fixed
     }
 
 
