@@ -15,6 +15,16 @@
 
 #define TOKEN_FILE "http-token"
 
+static bool is_job_secret(const el_secret *token, const char *work_dir, const el_secret *given)
+{
+    if (given) return el_secret_equal(token, given);
+    el_secret kept;
+    el_error ignored;
+    return el_secret_is_in_work_folder(work_dir, EL_SECRET_FILE) &&
+           el_secret_from_work_folder(&kept, work_dir, EL_SECRET_FILE, &ignored) == EL_OK &&
+           el_secret_equal(token, &kept);
+}
+
 el_status el_http_access_init(el_http_access *out, const char *token_file, const char *work_dir,
                               const el_secret *job_secret, el_error *err)
 {
@@ -22,7 +32,7 @@ el_status el_http_access_init(el_http_access *out, const char *token_file, const
     if (token_file) {
         EL_TRY(el_path_format(&out->token_path, err, "%s", token_file));
         EL_TRY(el_secret_from_file(&out->token, token_file, err));
-        if (!job_secret || !el_secret_equal(&out->token, job_secret)) return EL_OK;
+        if (!is_job_secret(&out->token, work_dir, job_secret)) return EL_OK;
         return el_fail(
             err, EL_INVALID,
             "--http-token-file holds the job's secret, which must never cross a network; "

@@ -16,7 +16,7 @@ SYSTEMD = ROOT / "deploy/systemd"
 
 def default_grace_s():
     text = " ".join(run("elastic-agent", "--help").stdout.split())
-    return int(re.search(r"--grace S [^(]*\(default (\d+)\)", text)[1])
+    return int(re.search(r"--grace S [^(]*\(default (\d+)", text)[1])
 
 
 def test_the_compose_file_is_valid_and_its_commands_train(start, network, scratch, job, reference):

@@ -168,9 +168,10 @@ def test_another_name_or_a_proxy_needs_the_token_on_loopback_too(toy, tmp_path):
         assert get(node, "", headers=headers | {"Authorization": "Basic ="})[0] == 401
         assert get(node, "", headers=headers | {"Authorization": f"Bearer {token}"})[0] == 200
 
-    same = toy.start(*HTTP, "--http-token-file", path, "--secret-file", path)
-    same.wait_exit(2)
-    assert "holds the job's secret" in same.output
+    for secret in [(path, "--secret-file", path), (toy.work / ".locks/secret",)]:
+        same = toy.start(*HTTP, "--http-token-file", *secret)
+        same.wait_exit(2)
+        assert "holds the job's secret" in same.output
 
 
 def test_a_bad_or_busy_address_is_refused(toy):
