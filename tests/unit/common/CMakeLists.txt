@@ -1,4 +1,5 @@
-foreach(name files lines machine options random workdir)
+foreach(name files lines machine options random secret workdir)
   unit_test(${name} el_common)
 endforeach()
 target_link_options(test_workdir PRIVATE LINKER:--wrap=flock,--wrap=rename)
+target_link_options(test_secret PRIVATE LINKER:--wrap=link,--wrap=linkat,--wrap=chmod)
