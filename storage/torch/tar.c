@@ -1,15 +1,14 @@
 /* PyTorch's first format: a tar archive of "storages", "tensors" and "pickle". Each of its tensors
  * is turned into the call by which the later formats describe one. */
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "common/text.h"
 #include "storage/torch/file.h"
 #include "storage/torch/literal.h"
+#include "storage/torch/tar_header.h"
 #include "storage/torch/types.h"
 
-enum { BLOCK_BYTES = 512, NAME_BYTES = 100, SIZE_OFFSET = 124, SIZE_BYTES = 12 };
 enum { MEMBER_LIMIT = 64, DIMS_LIMIT = 64, KEY_BYTES = 32 };
 
 typedef struct {
@@ -25,16 +24,15 @@ static el_status open_member(reader *r, const char *name, el_error *err)
     el_input *input = r->file->input;
     uint64_t start = 0;
     for (size_t i = 0; i < MEMBER_LIMIT && start < el_input_bytes(input); i++) {
-        char header[BLOCK_BYTES];
+        char header[EL_TAR_BLOCK_BYTES];
         el_region region;
         EL_TRY(el_input_region(input, start, sizeof header, &region, err));
         EL_TRY(el_input_read(input, region, 0, header, sizeof header, err));
-        header[NAME_BYTES] = header[SIZE_OFFSET + SIZE_BYTES] = '\0';
-        uint64_t bytes = strtoull(header + SIZE_OFFSET, NULL, 8);
-        EL_TRY(el_input_region(input, start + BLOCK_BYTES, bytes, &region, err));
+        el_tar_member member = el_tar_member_of(header);
+        EL_TRY(el_input_region(input, start + sizeof header, member.bytes, &region, err));
         r->stream = (el_stream){.input = input, .region = region};
-        if (el_same(header, name)) return EL_OK;
-        start = region.start + (bytes + BLOCK_BYTES - 1) / BLOCK_BYTES * BLOCK_BYTES;
+        if (el_same(member.name, name)) return EL_OK;
+        start = region.start + member.padded_bytes;
     }
     return el_fail(err, EL_DAMAGED,
                    "it is a tar archive without \"%s\", so torch.save did not write it; unpack it",

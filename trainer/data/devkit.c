@@ -7,13 +7,12 @@
 
 #include "common/files.h"
 #include "common/text.h"
+#include "storage/torch/tar_header.h"
 #include "trainer/data/csv.h"
 #include "trainer/data/mat_file.h"
 
 enum { TRUTH, META, FILES };
 enum { FILE_LIMIT_BYTES = 16 << 20, ARCHIVE_LIMIT_BYTES = 256 << 20 };
-/* Of a tar archive's header. */
-enum { BLOCK_BYTES = 512, NAME_BYTES = 100, SIZE_AT = 124, SIZE_BYTES = 12 };
 
 static const char *const file_names[FILES] = {EL_DEVKIT_TRUTH, "meta.mat"};
 
@@ -57,15 +56,11 @@ static el_status damaged_archive(el_error *err)
 /* Keeps the member that follows this header, if it is one of ours, and moves on to the next. */
 static el_status read_member(devkit *self, gzFile archive, const char *header, el_error *err)
 {
-    char name[NAME_BYTES + 1];
-    char digits[SIZE_BYTES + 1];
-    el_format(name, sizeof name, "%.*s", NAME_BYTES, header);
-    el_format(digits, sizeof digits, "%.*s", SIZE_BYTES, header + SIZE_AT);
-    size_t count = strtoul(digits, NULL, 8);
-    if (count > ARCHIVE_LIMIT_BYTES) return damaged_archive(err);
-    z_off_t next = gztell(archive) + (z_off_t)(count + -count % BLOCK_BYTES);
+    el_tar_member member = el_tar_member_of(header);
+    size_t count = member.bytes;
+    z_off_t next = gztell(archive) + (z_off_t)member.padded_bytes;
     for (size_t i = 0; i < FILES; i++) {
-        if (self->bytes[i] || !el_same(el_path_name(name), file_names[i])) continue;
+        if (self->bytes[i] || !el_same(el_path_name(member.name), file_names[i])) continue;
         if (count > FILE_LIMIT_BYTES) return damaged_archive(err);
         self->bytes[i] = malloc(count + 1);
         self->counts[i] = count;
@@ -82,8 +77,8 @@ static el_status read_archive(devkit *self, const char *path, el_error *err)
     gzFile archive = gzopen(path, "rbe");
     if (!archive) return el_fail_errno(err, EL_INVALID, "cannot open it");
     el_status status = EL_OK;
-    char header[BLOCK_BYTES];
-    while (status == EL_OK && gzread(archive, header, sizeof header) == BLOCK_BYTES)
+    char header[EL_TAR_BLOCK_BYTES];
+    while (status == EL_OK && gzread(archive, header, sizeof header) == EL_TAR_BLOCK_BYTES)
         status = read_member(self, archive, header, err);
     int code;
     (void)gzerror(archive, &code);
