@@ -17,7 +17,14 @@ from harness import (
     run,
     wait_for,
 )
-from storage_faults import STAGES, flip_bit, kill_all_at, leftovers, steps_on_disk
+from storage_faults import (
+    STAGES,
+    flip_bit,
+    kill_all_at,
+    leftovers,
+    mark_as_other_lmdb,
+    steps_on_disk,
+)
 
 
 class Disks(Toy):
@@ -143,6 +150,17 @@ def test_a_damaged_copy_gives_way_to_its_replica_and_then_to_an_older_checkpoint
     assert f"{copies[1]} is missing" in said
     assert "step 150: no node has a good copy of shard 1 of 3" in said
     disks.check("abc", 4)
+
+
+def test_a_shard_of_another_lmdb_is_not_passed_over_for_an_older_checkpoint(disks):
+    disks.train("ab", 1, replicas=1)
+    disks.train("ab", 2, replicas=1)
+    mark_as_other_lmdb(*shards(disks.disk("b")).values())
+    disks.configure(epochs=3, replicas=1)
+    for node in disks.launch("ab"):
+        node.wait_exit(2)
+        assert "written with another version of LMDB" in node.output
+        assert not node.events("step")
 
 
 def test_a_node_waits_for_the_missing_shards_and_never_starts_afresh(disks):

@@ -21,7 +21,8 @@ typedef struct {
     el_collection *out;
 } search;
 
-typedef enum { COPY_NONE, COPY_UNREAD, COPY_READ } copy_state;
+/* A foreign copy is intact, but another version of LMDB wrote it. */
+typedef enum { COPY_NONE, COPY_FOREIGN, COPY_UNREAD, COPY_READ } copy_state;
 
 /* The work on one checkpoint. */
 typedef struct {
@@ -32,6 +33,7 @@ typedef struct {
     copy_state *copies; /* this rank's, by shard */
     uint64_t *bids;     /* the winning one for each shard */
     uint8_t *bytes;
+    el_error foreign; /* about one of this rank's foreign copies */
 } attempt;
 
 static el_status maximum(search *s, uint64_t *values, size_t count, el_error *err)
@@ -121,10 +123,12 @@ static bool read_won_copies(const search *s, attempt *a)
     for (size_t i = 0; i < a->whole.shard_count; i++) {
         if (a->copies[i] != COPY_UNREAD || a->bids[i] != bid(s->links->rank, i)) continue;
         el_error why;
-        bool good = make_room(a, &why) == EL_OK &&
-                    el_part_read(&a->part, &a->whole, i, a->bytes, &why) == EL_OK;
+        el_status status = make_room(a, &why);
+        if (status == EL_OK) status = el_part_read(&a->part, &a->whole, i, a->bytes, &why);
+        bool good = status == EL_OK;
         if (!good) el_warn("%s", why.message);
-        a->copies[i] = good ? COPY_READ : COPY_NONE;
+        if (status == EL_INVALID) a->foreign = why;
+        a->copies[i] = good ? COPY_READ : status == EL_INVALID ? COPY_FOREIGN : COPY_NONE;
         all_good &= good;
     }
     return all_good;
@@ -141,7 +145,7 @@ static el_status read_shards(search *s, attempt *a, el_shard_list *missing, el_e
         a->copies[i] = el_part_offers(&a->part, &a->whole, i) ? COPY_UNREAD : COPY_NONE;
     for (uint64_t again = true; again;) {
         for (size_t i = 0; i < count; i++)
-            a->bids[i] = a->copies[i] != COPY_NONE ? bid(s->links->rank, i) : 0;
+            a->bids[i] = a->copies[i] >= COPY_UNREAD ? bid(s->links->rank, i) : 0;
         EL_TRY(maximum(s, a->bids, count, err));
         for (size_t i = 0; i < count; i++)
             if (a->bids[i] == 0) el_shard_list_add(missing, i);
@@ -150,6 +154,23 @@ static el_status read_shards(search *s, attempt *a, el_shard_list *missing, el_e
         EL_TRY(maximum(s, &again, 1, err));
     }
     return EL_OK;
+}
+
+/* All stop if a missing shard has a foreign copy: going back would lose a good checkpoint. */
+static el_status refuse_foreign(search *s, const attempt *a, el_error *err)
+{
+    uint64_t self = s->links->rank + 1;
+    uint64_t refuser = 0;
+    for (size_t i = 0; i < a->whole.shard_count; i++)
+        if (a->bids[i] == 0 && a->copies[i] == COPY_FOREIGN) refuser = self;
+    EL_TRY(maximum(s, &refuser, 1, err));
+    if (!refuser) return EL_OK;
+    char *text;
+    EL_TRY(el_tree_share_text(s->links, refuser == self ? a->foreign.message : NULL, &text,
+                              &s->wait, err));
+    el_status status = el_fail(err, EL_INVALID, "%s", text);
+    free(text);
+    return status;
 }
 
 static el_status send_shard(search *s, attempt *a, size_t index, el_error *err)
@@ -209,6 +230,7 @@ static el_status try_checkpoint(search *s, attempt *a, el_error *err)
     el_shard_list missing = {0};
     EL_TRY(share_manifest(s, a, err));
     if (a->whole.shard_count > 0) EL_TRY(read_shards(s, a, &missing, err));
+    if (missing.count > 0) EL_TRY(refuse_foreign(s, a, err));
     if (a->whole.shard_count == 0 || missing.count > 0) {
         pass_over(s, a, &missing);
         return EL_OK;
