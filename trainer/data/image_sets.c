@@ -3,13 +3,18 @@
 #include <inttypes.h>
 
 #include "common/fault_point.h"
+#include "common/log.h"
 #include "common/text.h"
 #include "trainer/data/labelled.h"
+
+/* A data set may come with a few pictures about itself. */
+enum { LOOSE_LIMIT = 5 };
 
 typedef struct {
     const el_data_config *config;
     el_classes *classes; /* empty until the first set is listed, unless a checkpoint gives them */
     char classes_from[PATH_MAX];
+    bool checked_loose[EL_SPLITS];
 } lister;
 
 static bool has_classes(const lister *self)
@@ -60,6 +65,31 @@ static el_status add_class_folders(lister *self, el_split split, const el_name_l
     return el_fail(err, EL_INVALID, "%s has no images in its folders", root);
 }
 
+/* As when sorting a set into folders was cut short. */
+static el_status check_loose(lister *self, el_split split, const el_listing *listing, el_error *err)
+{
+    if (self->checked_loose[split]) return EL_OK;
+    self->checked_loose[split] = true;
+    el_name_list loose = {0};
+    el_status status = el_listing_find_loose(listing, &loose, err);
+    const char *first = NULL;
+    size_t count = 0;
+    for (size_t i = 0; status == EL_OK && i < loose.count; i++)
+        if (!loose.items[i].flag && count++ == 0) first = el_name_list_at(&loose, i);
+    if (count > LOOSE_LIMIT)
+        status =
+            el_fail(err, EL_INVALID,
+                    "%s has %zu images beside its class folders, such as %s, which would be "
+                    "left out; move them into their classes or away, or name a file of paths "
+                    "and classes as data.%s_labels",
+                    listing->root.text, count, first, split == EL_TRAIN_SET ? "train" : "test");
+    else if (count > 0)
+        el_warn("%s: leaving out %zu image%s beside the class folders, such as %s",
+                listing->root.text, count, el_plural(count), first);
+    el_name_list_deinit(&loose);
+    return status;
+}
+
 static el_status list_folders(lister *self, el_split split, const el_part *part, el_listing *out,
                               el_error *err)
 {
@@ -68,7 +98,7 @@ static el_status list_folders(lister *self, el_split split, const el_part *part,
     el_status status = el_list_folders(out->root.text, &folders, err);
     if (status == EL_OK) status = add_class_folders(self, split, &folders, out, err);
     el_name_list_deinit(&folders);
-    return status;
+    return status == EL_OK ? check_loose(self, split, out, err) : status;
 }
 
 static el_status add_labelled(lister *self, el_split split, const el_part *part, el_labels *labels,
@@ -134,7 +164,7 @@ el_status el_image_sets_list(el_image_sets *out, const el_data_config *config, e
 {
     el_part parts[EL_SPLITS];
     EL_TRY(el_parts_find(config, parts, err));
-    lister self = {config, &out->classes, "the checkpoint"};
+    lister self = {.config = config, .classes = &out->classes, .classes_from = "the checkpoint"};
     if (config->trained_classes && config->trained_classes->count > 0)
         EL_TRY(el_classes_from_names(&out->classes, config->trained_classes, err));
     bool by_order = config->test_only && !has_classes(&self);

@@ -96,6 +96,22 @@ el_status el_list_folders(const char *path, el_name_list *out, el_error *err)
     return EL_OK;
 }
 
+el_status el_listing_find_loose(const el_listing *listing, el_name_list *out, el_error *err)
+{
+    el_name_list folders = {0};
+    el_status status = read_folder(listing->root.text, &folders, out, err);
+    el_name_list_deinit(&folders);
+    EL_TRY(status);
+    el_name_list_sort(out);
+    for (size_t i = 0; i < out->count; i++)
+        out->items[i].flag = false;
+    for (size_t i = 0; out->count > 0 && i < listing->files.count; i++) {
+        size_t place = el_name_list_find(out, el_name_list_at(&listing->files, i));
+        if (place < out->count) out->items[place].flag = true;
+    }
+    return EL_OK;
+}
+
 /* A folder and those above it, to tell a link that leads round in a circle. */
 typedef struct trail {
     const struct trail *parent;

@@ -21,6 +21,9 @@ void el_listing_deinit(el_listing *listing);
 
 /* Adds the sorted names of the folders in `path` to an empty list. */
 el_status el_list_folders(const char *path, el_name_list *out, el_error *err);
+/* Adds the sorted names of the images that lie in the root itself, to an empty list. Those of which
+ * the listing has a namesake, such as a sorted copy or a link, are flagged. */
+el_status el_listing_find_loose(const el_listing *listing, el_name_list *out, el_error *err);
 /* Adds the images that lie in that folder of the root, at any depth. */
 el_status el_listing_add_class(el_listing *listing, const char *name, uint32_t label,
                                el_error *err);

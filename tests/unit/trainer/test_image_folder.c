@@ -31,6 +31,16 @@ static void hidden_files_litter_and_circles_are_left_out(void **state)
     assert_samples(&config, EL_TEST_SET, "");
 }
 
+static void a_set_that_is_only_partly_sorted_is_refused(void **state)
+{
+    write_pictures(*state, "train/a/0.bmp", "train/b/0.bmp", "val/a/0.bmp", "val/1.bmp",
+                   "val/2.bmp", "val/3.bmp", "val/4.bmp", "val/5.bmp", "val/6.bmp");
+    el_data_config config = folder_config(*state);
+    assert_data_refused(&config, "val has 6 images beside its class folders, such as 1.bmp");
+    assert_int_equal(symlink("../1.bmp", path_in(*state, "val/a/1.bmp").text), 0);
+    assert_samples(&config, EL_TEST_SET, "0:2 0:3 ");
+}
+
 static void a_test_set_may_lack_classes_but_have_no_others(void **state)
 {
     write_pictures(*state, "Train/a/0.bmp", "Train/b/0.bmp", "Train/c/0.bmp", "val/c/0.bmp",
@@ -192,6 +202,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         folder_test(hidden_files_litter_and_circles_are_left_out),
+        folder_test(a_set_that_is_only_partly_sorted_is_refused),
         folder_test(a_test_set_may_lack_classes_but_have_no_others),
         folder_test(a_layout_that_is_in_doubt_is_refused),
         folder_test(a_limit_takes_from_every_class),
