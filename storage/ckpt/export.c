@@ -47,6 +47,17 @@ static el_status check_distinct(const el_weights *weights, const char *out_path,
     return el_fail(err, EL_INVALID, "cannot export to %s: it is the source", out_path);
 }
 
+static el_status check_ties(const el_weights *weights, el_error *err)
+{
+    if (!weights->may_lack_ties) return EL_OK;
+    return el_fail(
+        err, EL_INVALID,
+        "%s may lack the names of tied weights, which save_pretrained leaves out, and "
+        "config.json does not tell them.\nSave the model's state_dict() with torch.save; "
+        "or, to export just what is stored, give this file in place of its folder.",
+        weights->path.text);
+}
+
 static el_status check_optimizer(const el_weights *weights, el_error *err)
 {
     if (!weights->groups && weights->checkpoint.manifest.run)
@@ -106,6 +117,7 @@ el_status el_ckpt_export(const char *source, const el_source_options *options, b
     for (size_t i = 0; status == EL_OK && i < weights->shard_count; i++)
         status = check_distinct(weights->shards[i], out_path, err);
     if (status == EL_OK) status = el_weights_check_whole(weights, NULL, err);
+    if (status == EL_OK) status = check_ties(weights, err);
     if (status == EL_OK && with_optimizer) status = check_optimizer(weights, err);
     if (status == EL_OK) status = write_file(weights, with_optimizer, out_path, err);
     if (status == EL_OK) report(weights, with_optimizer, out_path);

@@ -82,6 +82,7 @@ static el_status dispatch(request *r, el_error *err)
     el_source_options options[2];
     for (size_t i = 0; i < EL_COUNT(options); i++)
         options[i] = (el_source_options){.key = r->keys.items[i],
+                                         .with_ties = true,
                                          .backbone = r->backbone,
                                          .has_step = r->step >= 0,
                                          .step = (uint64_t)r->step};

@@ -44,6 +44,8 @@ static void copy_token(el_buffer *out, const char *token, size_t length)
 /* Only the value of "model" is parsed: the rest may be large, and is not ours to judge. */
 static void extract_model(const char *next, const char *end, el_buffer *out)
 {
+    size_t start_length = strlen(BLOB_START);
+    if ((size_t)(end - next) < start_length || memcmp(next, BLOB_START, start_length) != 0) return;
     size_t key_length = strlen(MODEL_KEY);
     bool inside = false;
     for (int depth = 0; next < end;) {
@@ -307,15 +309,32 @@ static el_status add_entries(el_weights *weights, const json_t *pairs, el_error 
     return EL_OK;
 }
 
+/* A C program's blob may be JSON too, and have a "model" of another form. */
+static bool has_start(const el_buffer *text, const char *start)
+{
+    return text->count >= strlen(start) && memcmp(text->bytes, start, strlen(start)) == 0;
+}
+
+bool el_python_state_has_entries(const el_layout *layout, const uint8_t *bytes)
+{
+    bool found = false;
+    for (size_t i = 0; !found && i < layout->count; i++) {
+        const el_tensor_info *blob = &layout->tensors[i];
+        if (blob->role != EL_ROLE_BLOB) continue;
+        const char *start = (const char *)bytes + blob->offset;
+        el_buffer text = {0};
+        extract_model(start, start + blob->bytes, &text);
+        found = text.failed || has_start(&text, "[\"dict\", [[");
+        free(text.bytes);
+    }
+    return found;
+}
+
 el_status el_python_state_add(el_weights *weights, const char *blob, size_t bytes, el_error *err)
 {
-    if (bytes < strlen(BLOB_START) || memcmp(blob, BLOB_START, strlen(BLOB_START)) != 0)
-        return EL_OK;
     el_buffer text = {0};
     extract_model(blob, blob + bytes, &text);
-    /* A C program's blob may be JSON too, and have a "model" of another form. */
-    bool is_packed = text.count > strlen("[\"dict\"") &&
-                     memcmp(text.bytes, "[\"dict\"", strlen("[\"dict\"")) == 0;
+    bool is_packed = has_start(&text, "[\"dict\"");
     json_error_t problem;
     json_t *model = is_packed && !text.failed
                         ? json_loadb((const char *)text.bytes, text.count, JSON_ALLOW_NUL, &problem)

@@ -11,6 +11,7 @@
 #include "storage/source/format.h"
 #include "storage/source/hub.h"
 #include "storage/source/own.h"
+#include "storage/source/pretrained.h"
 #include "storage/source/split.h"
 #include "storage/torch/read.h"
 #include "storage/weights/backbone.h"
@@ -190,6 +191,7 @@ static el_status open_file(el_weights *weights, const char *address,
     const char *key = options->key;
     el_status status =
         read_file(weights, address, &key, options->prefer_online || options->backbone, err);
+    if (status == EL_OK && options->with_ties) status = el_pretrained_tie(weights, err);
     if (status == EL_OK) status = select_tensors(weights, options, key, err);
     if (status == EL_DAMAGED) el_weights_evict(weights, err);
     return name_in_error(weights, status, err);
@@ -220,10 +222,13 @@ static el_status open_any(el_weights *weights, const char *source, const el_sour
         return el_fail_errno(err, EL_INVALID, "%s", source);
     if (options->has_step)
         return el_fail(err, EL_INVALID, "--step chooses among a work folder's checkpoints");
-    if (el_is_address(source)) return open_address(weights, source, options, err);
+    /* A file, and so an address, stands for just what it holds. */
+    el_source_options chosen = *options;
+    chosen.with_ties &= !el_is_address(source) && el_is_folder(source);
+    if (el_is_address(source)) return open_address(weights, source, &chosen, err);
     if (!el_is_folder(source) || !find_model_file(source, &weights->path))
         EL_TRY(el_path_format(&weights->path, err, "%s", source));
-    return open_file(weights, NULL, options, err);
+    return open_file(weights, NULL, &chosen, err);
 }
 
 el_status el_source_open(const char *source, const el_source_options *options, el_weights **out,

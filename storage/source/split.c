@@ -174,7 +174,9 @@ static bool is_one_rank_of_several(const char *path)
         if (!rank) continue;
         rank += strlen(marks[i]);
         if (strspn(rank, "0123456789") != 2) continue;
-        if (!el_starts_with(rank, "00")) return true;
+        /* Megatron adds a second number only if there are several stages. */
+        if (!el_starts_with(rank, "00") || fnmatch("00_[0-9][0-9][0-9]/*", rank, 0) == 0)
+            return true;
         rank[1] = '1';
         if (el_exists(second.text)) return true;
     }

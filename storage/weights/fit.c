@@ -159,6 +159,17 @@ static void judge_model(fitting *f)
     }
 }
 
+/* A layer that is loaded needs its extra state, even if it is named like a head. */
+static bool is_state_of_loaded_layer(const fitting *f, const char *name)
+{
+    if (!el_name_is_extra_state(name)) return false;
+    char layer[EL_NAME_TEXT_BYTES];
+    el_format(layer, sizeof layer, "%.*s", (int)(strlen(name) - strlen("_extra_state")), name);
+    for (size_t i = 0; i < f->model->count; i++)
+        if (stored_for(f, i) && el_starts_with(f->model->tensors[i].name, layer)) return true;
+    return false;
+}
+
 /* Spare layers within the prefix mean another network, as when a ResNet-34 meets a ResNet-18. */
 static void judge_leftovers(fitting *f)
 {
@@ -171,8 +182,9 @@ static void judge_leftovers(fitting *f)
         el_name_canonical(canonical, theirs->name);
         if (!el_starts_with(canonical, f->match.prefix)) continue;
         const char *name = canonical + strlen(f->match.prefix);
-        if (!el_name_is_auxiliary(name) && !el_name_is_batch_counter(name) &&
-            !in_optional_head(f->rules, name) && !is_allowed(f->rules, name))
+        bool is_spare = el_name_is_auxiliary(name) || el_name_is_batch_counter(name) ||
+                        in_optional_head(f->rules, name);
+        if ((!is_spare || is_state_of_loaded_layer(f, name)) && !is_allowed(f->rules, name))
             add_difference(f, name, NULL, theirs);
     }
 }

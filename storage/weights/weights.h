@@ -74,6 +74,7 @@ struct el_weights {
     size_t shard_count;
     bool is_adapter;                     /* PEFT's, which holds only what it adds to a model */
     char base_model[EL_NAME_TEXT_BYTES]; /* that model, or "" */
+    bool may_lack_ties; /* its folder may have left out names that we cannot tell */
 
     char key[EL_NAME_TEXT_BYTES]; /* where in the file the tensors are; "" for its top */
     char other_keys[1024];        /* where else it has some, as a list for people */

@@ -271,6 +271,11 @@ def python_checkpoints():
     options = {"rate": 0, "load": "a.pt", "allow_mismatch": ["*._extra_state"]}
     train(other, "allowed", lambda batch: other(batch).sum(), **options)
     assert torch.equal(other[0].weight, source[0].weight)
+    # A layer that is named like a head, in a checkpoint of our own.
+    head = nn.ModuleDict({"fc": Stateful(0.3)})
+    train(head, "head", lambda batch: head.fc(batch).sum())
+    with pytest.raises(elastic_train.Error, match=r"fc\._extra_state: "):
+        train(head, "refused-too", None, load="head")
 
 
 def tiny_llama():
@@ -295,6 +300,30 @@ def shards():
     loaded = transformers.LlamaForCausalLM(model.config)
     train_llama(loaded, "from-shards", load="llama")
     assert spelt(loaded.state_dict()) == spelt(model.state_dict())
+
+
+def tied_names():
+    t = transformers
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "vocab_size": 16}
+    ids = {"bos_token_id": 0, "eos_token_id": 0}
+    t5 = t.T5Config(d_model=8, d_ff=8, num_layers=1, vocab_size=16)
+    known = [
+        t.LlamaForCausalLM(t.LlamaConfig(**sizes, intermediate_size=8, tie_word_embeddings=True)),
+        t.GPT2LMHeadModel(t.GPT2Config(**sizes, **ids)),
+        t.GPT2ForSequenceClassification(t.GPT2Config(**sizes, **ids)),
+        t.T5ForConditionalGeneration(t5),
+        t.T5EncoderModel(t5),
+        t.BertForMaskedLM(t.BertConfig(**sizes)),
+        t.BertModel(t.BertConfig(**sizes)),
+        t.RobertaForMaskedLM(t.RobertaConfig(**sizes)),
+    ]
+    for model in known:
+        model.save_pretrained(type(model).__name__)
+        assert_exports(type(model).__name__, model.state_dict())
+    t.RobertaForCausalLM(t.RobertaConfig(**sizes, is_decoder=True)).save_pretrained("unknown")
+    assert "names of tied weights" in ckpt("export", "unknown", "no.pt", code=2)
+    stored = "unknown/model.safetensors"
+    assert_exports(stored, safetensors.torch.load_file(stored))
 
 
 def adapters():
@@ -401,6 +430,8 @@ if __name__ == "__main__":
         assumed_order,
     ):
         check()
-    for check in (torchscript, class_names, extra_state, python_checkpoints, shards, adapters):
+    for check in (torchscript, class_names, extra_state, python_checkpoints):
+        check()
+    for check in (shards, tied_names, adapters):
         check()
     print("every export is whole")

@@ -85,8 +85,9 @@ def test_one_file_of_a_split_model_is_not_taken_for_it(index, tmp_path):
     parts = ["b/model-00002-of-00003.safetensors", "consolidated.00.pth", "consolidated.01.pth"]
     parts += ["mp_rank_00/model_optim_rng.pt", "mp_rank_01/model_optim_rng.pt"]
     parts += ["zero_pp_rank_0_model_states.pt", "shard-00001-model-00001-of-00001.safetensors"]
+    parts += ["stages/mp_rank_00_000/model_optim_rng.pt"]
     for name in whole + parts:
-        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).parent.mkdir(exist_ok=True, parents=True)
         shutil.copy(SAMPLES / "bare_state_dict.pt", tmp_path / name)
     for name in whole:
         inspect(tmp_path / name)

@@ -7,6 +7,7 @@
 #include "common/log.h"
 #include "common/text.h"
 #include "storage/source/address.h"
+#include "storage/source/python_state.h"
 #include "storage/source/source.h"
 #include "trainer/core/job.h"
 
@@ -89,12 +90,19 @@ el_status el_start_check_run(const elastic_job *job, const json_t *run, const ch
         path);
 }
 
-/* One of our checkpoints as it is, for the caller to judge. */
-static el_status adopt_own(elastic_job *job, const char *source, bool resuming, el_error *err)
+/* One of our checkpoints as it is, for the caller to judge. Without a resume the caller gets only
+ * tensors, so a model that has other entries is not taken, and *must_fit is set. */
+static el_status adopt_own(elastic_job *job, const char *source, bool resuming, bool *must_fit,
+                           el_error *err)
 {
     el_snapshot snapshot = {0};
     el_path path;
     EL_TRY(el_catalog_load_source(source, &snapshot, &path, err));
+    *must_fit = !resuming && el_python_state_has_entries(&snapshot.layout, snapshot.bytes);
+    if (*must_fit) {
+        el_snapshot_deinit(&snapshot);
+        return EL_OK;
+    }
     el_status status = resuming ? el_start_check_run(job, snapshot.run, path.text, err) : EL_OK;
     if (status == EL_OK) {
         status = el_state_adopt(job, &snapshot.layout, snapshot.bytes, ELASTIC_HOST,
@@ -130,7 +138,8 @@ static el_status load_source(elastic_job *job, const elastic_config *config, con
         bool may_renew_head = config->head && !resuming && !job->evaluate_only;
         /* Another run may have had two tensors where this model has one. */
         bool must_fit = has_rules || may_renew_head || (tied_to && !resuming);
-        if (!must_fit) return adopt_own(job, source, resuming, err);
+        if (!must_fit) EL_TRY(adopt_own(job, source, resuming, &must_fit, err));
+        if (!must_fit) return EL_OK;
     }
     el_weights *weights;
     const el_source_options options = {.key = config->start_key, .prefer_online = true};
