@@ -117,6 +117,17 @@ def test_only_the_same_data_resumes_a_run_wherever_it_lies(tmp_path, job):
     assert "resuming after step 4" in train(job, **keys)
 
 
+def test_an_export_is_not_resumed_on_other_classes_unasked(tmp_path, job):
+    train(job)
+    run("elastic-ckpt", "export", "--optimizer", tmp_path / "work", tmp_path / "a.pt")
+    resume = ("--resume", tmp_path / "a.pt")
+    train(job, *resume, work="same", epochs=3)
+    for part in "train", "val":
+        (tmp_path / "images" / part / "red").rename(tmp_path / "images" / part / "amber")
+    assert "trained on other classes" in train(job, *resume, work="other", epochs=3, expect=2)
+    train(job, *resume, "--accept-changes", work="other", epochs=3)
+
+
 def test_a_cosine_keeps_its_length_unless_a_change_is_accepted(tmp_path, job):
     def rates(work):
         return [event["lr"] for event in local_events(tmp_path / work)("step")[::2]]

@@ -196,6 +196,18 @@ static el_status find_position(const elastic_job *job, const elastic_config *con
     return *out ? EL_OK : el_fail_nomem(err, "resuming");
 }
 
+/* Our exports name their classes, and the outputs of one that is resumed keep their meaning. */
+static el_status check_classes(const elastic_job *job, const el_weights *weights, el_error *err)
+{
+    if (!weights->class_names || !job->class_names || job->accept_changes ||
+        json_equal(weights->class_names, job->class_names))
+        return EL_OK;
+    return el_fail(err, EL_INVALID,
+                   "%s was trained on other classes than the data's.\nTo go on with the new ones "
+                   "add --accept-changes, or take only its weights with --load.",
+                   weights->path.text);
+}
+
 static el_status import_into(elastic_job *job, const elastic_config *config, el_weights *weights,
                              const size_t *tied_to, el_snapshot *state, el_error *err)
 {
@@ -215,6 +227,7 @@ static el_status import_into(elastic_job *job, const elastic_config *config, el_
                        "%s lacks a part of this program's state, such as its scheduler; resume a "
                        "checkpoint of this program, or take only the weights with --load",
                        weights->path.text);
+    if (resuming) EL_TRY(check_classes(job, weights, err));
     EL_TRY(el_weights_fit(weights, &rules, state, &report, err));
     EL_TRY(check_parameters_known(config, weights, &report, err));
     if (job->agent.local_rank == 0) {
