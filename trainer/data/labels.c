@@ -11,7 +11,7 @@
 #include "trainer/data/devkit.h"
 #include "trainer/data/listing.h"
 
-enum { TITLE_ROWS_LIMIT = 100, HEADING_BYTES = 32 };
+enum { TITLE_ROWS_LIMIT = 100, HEADING_BYTES = 32, ROWS_TO_REPEAT_A_CLASS = 10 };
 #define NONE SIZE_MAX
 
 /* Headings are compared by their letters alone, in lower case. */
@@ -80,21 +80,35 @@ static size_t class_column(const el_name_list *header)
     return count == 1 ? column : NONE;
 }
 
+/* A row may name a file that a folder's listing would pass over, and is still no title. */
+static bool names_image(const char *text)
+{
+    static const char *const others[] = {".jfif", ".jpe",  ".gif", ".heic",
+                                         ".heif", ".avif", ".jp2", ".jxl"};
+    const char *dot = strrchr(text, '.');
+    for (size_t i = 0; dot && i < EL_COUNT(others); i++)
+        if (strcasecmp(dot, others[i]) == 0) return true;
+    return el_is_image_name(text);
+}
+
 static size_t image_column(const el_name_list *cells)
 {
     for (size_t i = 0; i < cells->count; i++)
-        if (el_is_image_name(cell_at(cells, i))) return i;
+        if (names_image(cell_at(cells, i))) return i;
     return NONE;
 }
 
-/* Also within a cell, as under the wrong delimiter. */
+/* Also within a cell, as under the wrong delimiter. A title may speak of "*.jpg" or "(.jpg)". */
 static bool mentions_image(const el_name_list *cells)
 {
     for (size_t i = 0; i < cells->count; i++) {
+        const char *cell = cell_at(cells, i);
         for (const char *const *ending = el_image_endings; *ending; ending++) {
-            const char *found = strcasestr(cell_at(cells, i), *ending);
-            if (found && !isalnum((uint8_t)found[strlen(*ending)])) return true;
+            const char *found = strcasestr(cell, *ending);
+            if (!found || isalnum((uint8_t)found[strlen(*ending)])) continue;
+            if (found == cell || !strchr("*(", found[-1])) return true;
         }
+        if (names_image(cell) && !strstr(cell, "*.")) return true;
     }
     return false;
 }
@@ -154,10 +168,14 @@ static bool is_number(const char *text)
 /* Where no heading says: the only other column, or as in Tiny ImageNet a name among numbers. */
 static size_t infer_class_column(const layout *self, const el_name_list *cells)
 {
-    size_t other = self->file == 0;
+    size_t first = 0; /* a sheet's table need not start in its first column */
+    while (first + 2 < self->width && first < self->file && !*cell_at(cells, first) &&
+           !*cell_at(&self->header, first))
+        first++;
+    size_t other = first + (self->file == first);
     bool only_counts = is_heading(cell_at(&self->header, self->file), file_headings) &&
                        is_heading(cell_at(&self->header, other), row_number_headings);
-    if (self->width <= 2) return only_counts ? NONE : other;
+    if (self->width - first <= 2) return only_counts ? NONE : other;
     if (self->file != 0 || width_of(&self->header) > 1 || is_number(cell_at(cells, 1))) return NONE;
     for (size_t i = 2; i < self->width; i++)
         if (!is_number(cell_at(cells, i))) return NONE;
@@ -168,7 +186,7 @@ static el_status find_columns(layout *self, const el_name_list *cells, el_error 
 {
     self->width = EL_MAX(EL_MAX(width_of(cells), width_of(&self->header)), 2);
     self->file = file_column(&self->header);
-    if (!el_is_image_name(cell_at(cells, self->file)) && image_column(cells) != NONE)
+    if (!names_image(cell_at(cells, self->file)) && image_column(cells) != NONE)
         self->file = image_column(cells);
     self->set = NONE;
     find_heading(&self->header, set_headings, &self->set);
@@ -246,6 +264,31 @@ static el_status check_header(const layout *self, const el_labels *labels, el_er
     return EL_OK;
 }
 
+/* Under an unknown heading, values that never repeat are row numbers or measurements. */
+static el_status check_inferred(const layout *self, const el_labels *labels, el_error *err)
+{
+    const el_name_list *classes = &labels->classes;
+    const char *heading = cell_at(&self->header, self->class);
+    if (width_of(&self->header) < 2 || class_column(&self->header) != NONE ||
+        classes->count < ROWS_TO_REPEAT_A_CLASS)
+        return EL_OK;
+    el_name_list sorted = {0};
+    el_status status = EL_OK;
+    for (size_t i = 0; status == EL_OK && i < classes->count; i++)
+        status = el_name_list_add(&sorted, el_name_list_at(classes, i), 0, false, err);
+    el_name_list_sort(&sorted);
+    bool repeats = false;
+    for (size_t i = 1; !repeats && i < sorted.count; i++)
+        repeats = el_same(el_name_list_at(&sorted, i - 1), el_name_list_at(&sorted, i));
+    el_name_list_deinit(&sorted);
+    if (status != EL_OK || repeats) return status;
+    return el_fail(
+        err, EL_INVALID,
+        "no two rows have the same \"%.100s\", so it seems to be no class; if it is one, "
+        "call that column \"label\"",
+        heading);
+}
+
 static el_status read_rows(layout *self, const char *text, el_name_list *cells, el_labels *out,
                            el_error *err)
 {
@@ -266,7 +309,8 @@ static el_status read_rows(layout *self, const char *text, el_name_list *cells, 
         EL_TRY(add_row(self, cells, csv.line, out, err));
     }
     if (out->files.count == 0) return el_fail(err, EL_INVALID, "it names no images");
-    return check_header(self, out, err);
+    EL_TRY(check_header(self, out, err));
+    return check_inferred(self, out, err);
 }
 
 el_status el_labels_parse(el_labels *out, const uint8_t *bytes, size_t count, el_error *err)
