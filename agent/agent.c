@@ -247,7 +247,7 @@ static void turn(el_agent *agent, el_janitor *janitor)
         el_agent_fail(agent, &err);
 }
 
-static el_status init(el_agent *agent, const el_agent_options *options, el_error *err)
+static el_status init(el_agent *agent, el_agent_options *options, el_error *err)
 {
     agent->options = options;
     agent->folder = (el_folder){.lock = -1, .fresh = options->fresh ? EL_FRESH_ASKED : EL_FRESH_NO};
@@ -269,6 +269,9 @@ static el_status init(el_agent *agent, const el_agent_options *options, el_error
     EL_TRY(el_etcd_set_access(agent->etcd, &options->etcd_access, err));
     if (agent->private_etcd.closed)
         EL_TRY(el_etcd_use_secret(agent->etcd, &agent->private_etcd.secret, err));
+    if (*options->script.usual_job_id)
+        EL_TRY(el_rendezvous_create(agent->etcd, options->script.usual_job_id, options->nodes,
+                                    el_agent_lease_s(options), &agent->usual_job, err));
     return el_rendezvous_create(agent->etcd, options->job_id, options->nodes,
                                 el_agent_lease_s(options), &agent->rendezvous, err);
 }
@@ -278,6 +281,7 @@ static void deinit(el_agent *agent)
     el_crew_kill(agent);
     el_peers_deinit(&agent->peers);
     el_rendezvous_destroy(agent->rendezvous);
+    el_rendezvous_destroy(agent->usual_job);
     el_etcd_destroy(agent->etcd);
     el_control_deinit(agent);
     el_journal_deinit(&agent->journal);
@@ -288,7 +292,7 @@ static void deinit(el_agent *agent)
     el_script_deinit(agent);
 }
 
-static int run(const el_agent_options *options, int signals, el_janitor *janitor)
+static int run(el_agent_options *options, int signals, el_janitor *janitor)
 {
     el_error err;
     el_agent *agent = calloc(1, sizeof *agent);
@@ -306,7 +310,7 @@ static int run(const el_agent_options *options, int signals, el_janitor *janitor
     return exit_code;
 }
 
-int el_agent_run(const el_agent_options *options, int signals)
+int el_agent_run(el_agent_options *options, int signals)
 {
     el_error err;
     el_janitor janitor;

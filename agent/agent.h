@@ -61,7 +61,7 @@ typedef struct {
 } el_folder;
 
 struct el_agent {
-    const el_agent_options *options;
+    el_agent_options *options; /* only the job id ever changes */
     el_agent_phase phase;
     uint64_t now_ms;
     int signals;
@@ -69,6 +69,7 @@ struct el_agent {
     el_private_etcd private_etcd;
     el_etcd *etcd;
     el_rendezvous *rendezvous;
+    el_rendezvous *usual_job; /* only read, while the script has a `usual_job_id`; or NULL */
     el_peers peers;
     el_folder folder;
     struct {
@@ -137,7 +138,7 @@ void el_hangs_service(el_agent *agent);
 
 /* agent.c */
 /* `signals` is from el_signal_open. Returns the exit code. */
-int el_agent_run(const el_agent_options *options, int signals);
+int el_agent_run(el_agent_options *options, int signals);
 int64_t el_agent_lease_s(const el_agent_options *options);
 /* A save has taken this long, which the grace time must allow for. */
 void el_agent_note_save(el_agent *agent, double seconds);
@@ -153,6 +154,9 @@ void el_agent_end(el_agent *agent, const el_ending *ending, bool announce, bool 
 el_status el_node_service(el_agent *agent, el_error *err);
 /* The one that was given, or else the work folder's. */
 el_status el_node_find_secret(const el_agent_options *options, el_secret *out, el_error *err);
+/* Moves a launch of its own to the id under which etcd must remember its checkpoints and its stop.
+ * Any view from before is then invalid. */
+void el_node_join_usual_job(el_agent *agent);
 /* Brings our key up to date with the workers. `news` may be NULL. */
 void el_node_update(el_agent *agent, const char *news);
 

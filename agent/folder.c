@@ -158,14 +158,23 @@ el_status el_folder_service(el_agent *agent, const el_view *view, el_error *err)
     return EL_OK;
 }
 
+/* Each node lets go of its lock before it looks, so of several that leave at once, one is last. */
+static el_status unmark_if_last(const char *work_dir, el_error *err)
+{
+    el_workdir_owner owner;
+    EL_TRY(el_workdir_read_owner(work_dir, &owner, err));
+    return owner.is_live ? EL_OK : el_fresh_unmark(work_dir, err);
+}
+
 void el_folder_release(el_agent *agent)
 {
+    if (agent->folder.lock < 0) return;
+    el_close(&agent->folder.lock);
+    const char *work_dir = agent->options->work_dir.text;
     /* After these endings, whoever runs the command again has decided to. */
     bool is_over = agent->exit_code == EL_EXIT_FINISHED || agent->interrupted || agent->stopped ||
                    (agent->exit_code != EL_EXIT_LEFT && el_is_interactive());
     el_error err;
-    if (agent->folder.lock >= 0 && is_over &&
-        el_fresh_unmark(agent->options->work_dir.text, &err) != EL_OK)
+    if (is_over && el_fresh_has_marks(work_dir) && unmark_if_last(work_dir, &err) != EL_OK)
         el_warn("%s", err.message);
-    el_close(&agent->folder.lock);
 }

@@ -292,8 +292,10 @@ static el_status check_script(el_agent_options *o, const given *g, el_error *err
     if (o->fresh && source) EL_TRY(el_workdir_check_outside(o->work_dir.text, source, err));
     o->script.in_place_option = find_in_place_option(o, g);
     o->script.work_dir_given = g->work_dir != NULL;
-    if (is_a_job_of_its_own(o))
+    if (is_a_job_of_its_own(o)) {
+        el_copy(o->script.usual_job_id, sizeof o->script.usual_job_id, o->job_id);
         el_format(o->job_id, sizeof o->job_id, "%" PRIx64, el_token_create());
+    }
     return el_program_check(&o->script.program, err);
 }
 

@@ -30,6 +30,8 @@ typedef struct {
 typedef struct {
     el_program program;
     const char *in_place_option; /* one that shows that it uses libelastic, or NULL */
+    /* The job's usual id, while it goes by a random one as a launch of its own; else "". */
+    char usual_job_id[EL_NAME_BYTES];
     bool work_dir_given;
     bool work_dir_is_temporary; /* the usual one cannot be made */
     const char *run_id, *role, *signal_names;

@@ -1,6 +1,7 @@
 #include "agent/peers.h"
 
 #include <errno.h>
+#include <string.h>
 
 #include "common/files.h"
 #include "common/text.h"
@@ -103,9 +104,14 @@ static void serve_watchers(el_peers *peers, uint64_t now_ms)
     if (now_ms >= peers->next_beat_ms) {
         peers->next_beat_ms = now_ms + BEAT_MS;
         size_t kept = 0;
-        for (size_t i = 0; i < peers->watcher_count; i++)
-            if (send_beat(peers->watchers[i])) peers->watchers[kept++] = peers->watchers[i];
+        size_t outdated = 0;
+        for (size_t i = 0; i < peers->watcher_count; i++) {
+            if (!send_beat(peers->watchers[i])) continue;
+            peers->watchers[kept++] = peers->watchers[i];
+            outdated += i < peers->outdated_count;
+        }
         peers->watcher_count = kept;
+        peers->outdated_count = outdated;
     }
     el_lobby_serve(&peers->lobby, peers->listener,
                    &(el_lobby_rules){&peers->secret, expects, admit, peers}, now_ms);
@@ -116,6 +122,26 @@ static void hang_up(el_watch *watch, uint64_t redial_ms)
     el_connection_close(&watch->line.connection);
     watch->answered = false;
     watch->dial_ms = redial_ms;
+}
+
+void el_peers_change_secret(el_peers *peers, const el_secret *secret)
+{
+    if (el_secret_equal(&peers->secret, secret)) return;
+    peers->secret = *secret;
+    peers->outdated_count = peers->watcher_count;
+    el_lobby_clear(&peers->lobby);
+    for (size_t slot = 0; slot < EL_WATCH_LIMIT; slot++)
+        if (peers->watches[slot].in_use) hang_up(&peers->watches[slot], 0);
+}
+
+void el_peers_drop_outdated(el_peers *peers)
+{
+    for (size_t i = 0; i < peers->outdated_count; i++)
+        el_connection_close(&peers->watchers[i]);
+    peers->watcher_count -= peers->outdated_count;
+    memmove(peers->watchers, peers->watchers + peers->outdated_count,
+            peers->watcher_count * sizeof *peers->watchers);
+    peers->outdated_count = 0;
 }
 
 /* Only the other machine's own word, that nothing is there any more, counts as a death. */

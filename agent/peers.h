@@ -32,6 +32,7 @@ typedef struct {
     el_lobby lobby;
     el_connection watchers[EL_WATCHER_LIMIT];
     size_t watcher_count;
+    size_t outdated_count; /* the first watchers, which called under an earlier secret */
     uint64_t next_beat_ms;
     uint64_t serviced_ms;
     el_watch watches[EL_WATCH_LIMIT];
@@ -42,6 +43,12 @@ void el_peers_init(el_peers *peers, el_token instance, uint64_t timeout_ms);
 void el_peers_deinit(el_peers *peers);
 el_status el_peers_listen(el_peers *peers, const char *host, const el_secret *secret,
                           el_address *out, el_error *err);
+
+/* Calls the watched nodes again under this secret. Our own watchers would take a closed connection
+ * for our death, so theirs stay until el_peers_drop_outdated. */
+void el_peers_change_secret(el_peers *peers, const el_secret *secret);
+/* For when every node has changed its secret, and so has hung up. */
+void el_peers_drop_outdated(el_peers *peers);
 
 /* Watches exactly these nodes from now on. */
 void el_peers_watch(el_peers *peers, const el_node *const *nodes, size_t count, uint64_t now_ms);

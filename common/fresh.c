@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "common/log.h"
@@ -10,11 +9,7 @@
 #include "common/text.h"
 #include "common/workdir.h"
 
-#define MARK "fresh"
-
-typedef struct {
-    char text[24];
-} mark;
+#define MARKS EL_LOCKS_FOLDER "/fresh"
 
 static const char *variable(const char *name)
 {
@@ -23,42 +18,40 @@ static const char *variable(const char *name)
 }
 
 /* A Slurm job keeps its id when it is requeued, and a new sbatch is a new request. */
-static mark mark_of(uint64_t command)
+static el_status mark_path(el_path *out, const char *work_dir, uint64_t command, el_error *err)
 {
-    mark made;
-    el_format(made.text, sizeof made.text, "%" PRIx64 "\n",
-              el_random_named(command, variable("SLURM_JOB_ID")));
-    return made;
+    return el_path_format(out, err, "%s/" MARKS "/%" PRIx64, work_dir,
+                          el_random_named(command, variable("SLURM_JOB_ID")));
 }
 
 el_status el_fresh_mark(const char *work_dir, uint64_t command, el_error *err)
 {
     el_path path;
-    mark ours = mark_of(command);
-    EL_TRY(el_workdir_lock_path(&path, work_dir, MARK, err));
-    return el_replace_file(path.text, ours.text, strlen(ours.text), err);
+    EL_TRY(el_path_join(&path, work_dir, MARKS, err));
+    EL_TRY(el_make_folder(path.text, err));
+    EL_TRY(mark_path(&path, work_dir, command, err));
+    return el_replace_file(path.text, "", 0, err);
 }
 
 el_status el_fresh_unmark(const char *work_dir, el_error *err)
 {
     el_path path;
-    EL_TRY(el_path_join(&path, work_dir, EL_LOCKS_FOLDER "/" MARK, err));
+    EL_TRY(el_path_join(&path, work_dir, MARKS, err));
     return el_remove_tree(path.text, err);
+}
+
+bool el_fresh_has_marks(const char *work_dir)
+{
+    el_path path;
+    el_error ignored;
+    return el_path_join(&path, work_dir, MARKS, &ignored) == EL_OK && el_exists(path.text);
 }
 
 bool el_fresh_is_marked(const char *work_dir, uint64_t command)
 {
     el_path path;
     el_error ignored;
-    char *text;
-    size_t bytes;
-    if (el_path_join(&path, work_dir, EL_LOCKS_FOLDER "/" MARK, &ignored) != EL_OK ||
-        el_read_file(path.text, sizeof(mark), EL_IO, &text, &bytes, &ignored) != EL_OK)
-        return false;
-    mark ours = mark_of(command);
-    bool same = el_same(text, ours.text);
-    free(text);
-    return same;
+    return mark_path(&path, work_dir, command, &ignored) == EL_OK && el_exists(path.text);
 }
 
 bool el_is_interactive(void)
@@ -95,7 +88,7 @@ el_status el_fresh_judge(const char *work_dir, bool is_marked, bool *out_fresh, 
         return el_fail(err, EL_INVALID,
                        "the same command with --fresh began the run in %s and was cut off, so this "
                        "may be a restart.\nTo go on with that run leave out --fresh; to start over "
-                       "once more delete %s/" EL_LOCKS_FOLDER "/" MARK ".",
+                       "once more delete the folder %s/" MARKS ".",
                        work_dir, work_dir);
     if (is_marked)
         el_log("--fresh moves nothing: %s has restarted the command that began this run",

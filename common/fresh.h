@@ -1,7 +1,7 @@
 /* Tells a --fresh that somebody asks for from one that a restart merely repeats.
  *
- * The command that starts over leaves a mark in the work folder, which stays for as long as a
- * restart of that command may follow. */
+ * Each command with --fresh that enters a run leaves a mark in the work folder, which stays for as
+ * long as a restart of that command may follow. Nodes may differ in their arguments. */
 #ifndef EL_COMMON_FRESH_H
 #define EL_COMMON_FRESH_H
 
@@ -10,9 +10,11 @@
 
 #include "common/error.h"
 
-/* `command` is a hash of the words that all nodes of a job have in common. */
+/* For one who holds a claim. `command` is a hash of the words that a restart repeats. */
 el_status el_fresh_mark(const char *work_dir, uint64_t command, el_error *err);
+/* Removes every mark. */
 el_status el_fresh_unmark(const char *work_dir, el_error *err);
+bool el_fresh_has_marks(const char *work_dir);
 bool el_fresh_is_marked(const char *work_dir, uint64_t command);
 
 /* Whether a person seems to have started this process, from a terminal or a notebook. */

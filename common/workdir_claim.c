@@ -102,15 +102,23 @@ static el_status hash_own_command(uint64_t *out, el_error *err)
     return EL_OK;
 }
 
+static el_status start_over(const char *work_dir, el_error *err)
+{
+    EL_TRY(el_workdir_move_run_aside(work_dir, err));
+    return el_fresh_unmark(work_dir, err);
+}
+
 /* An agent judges for itself. Without one nobody removes the mark when the run is over, so it
  * counts only within one Slurm job. */
-static el_status judge_lone_fresh(const char *work_dir, bool *fresh, el_error *err)
+static el_status start_over_alone(const char *work_dir, el_error *err)
 {
     uint64_t command;
+    bool fresh = true;
     EL_TRY(hash_own_command(&command, err));
     bool is_marked = el_is_requeued() && el_fresh_is_marked(work_dir, command);
     if (el_workdir_has_checkpoint(work_dir))
-        EL_TRY(el_fresh_judge(work_dir, is_marked, fresh, err));
+        EL_TRY(el_fresh_judge(work_dir, is_marked, &fresh, err));
+    if (fresh) EL_TRY(start_over(work_dir, err));
     return el_fresh_mark(work_dir, command, err);
 }
 
@@ -123,8 +131,7 @@ static el_status claim(const char *work_dir, const el_workdir_user *user, bool f
         EL_TRY(check_sharing(work_dir, &owner, user, err));
     } else {
         EL_TRY(try_renaming(work_dir, err));
-        if (fresh && !user->job_id) EL_TRY(judge_lone_fresh(work_dir, &fresh, err));
-        if (fresh) EL_TRY(el_workdir_move_run_aside(work_dir, err));
+        if (fresh) EL_TRY((user->job_id ? start_over : start_over_alone)(work_dir, err));
         EL_TRY(el_workdir_write_owner(work_dir, user, err));
     }
     return el_workdir_lock(work_dir, "live", LOCK_SH, out_fd, err);

@@ -133,16 +133,17 @@ static const el_verdict *verdict_on(const el_facts *facts, const el_node *node)
 
 /* An ending from before we came is an earlier run's. A node that has no worker ready yet may have
  * come to train further than the run that just finished; its worker will ask the manifest. So will
- * one with other settings, if the job ends before it has been refused. */
+ * one whose settings differ, or have not been compared, when the job ends. */
 static bool notice_ending(el_membership *m, const el_facts *facts)
 {
     const el_ending *ending = &facts->view->ending;
     bool is_new = m->started && ending->token != 0 && ending->token != m->known_ending;
     m->started = true;
-    if (el_seating_authority(facts->view)) m->differs = objector(facts->view, facts->self);
+    if (el_seating_authority(facts->view))
+        m->agrees = facts->self->settings && !objector(facts->view, facts->self);
     m->known_ending = ending->token;
     if (!is_new || m->ended) return false;
-    m->ended = ending->failed || (facts->self->settings && !m->differs);
+    m->ended = ending->failed || (facts->self->settings && m->agrees);
     return m->ended;
 }
 

@@ -71,7 +71,7 @@ typedef struct {
     bool started;
     el_token known_ending; /* the last that was seen, which may be an earlier run's */
     bool ended;
-    bool differs; /* from the job's settings, when those were last seen */
+    bool agrees; /* with the job's settings, when those were last seen */
     el_token adopted;
     uint64_t proposals;
     bool registered;

@@ -9,6 +9,13 @@ bool el_relaunch_is_needless(const el_view *view)
     return false;
 }
 
+bool el_relaunch_is_in_use(const el_view *view)
+{
+    for (size_t i = 0; i < view->node_count; i++)
+        if (view->nodes[i].relaunch.plain) return true;
+    return false;
+}
+
 /* NULL if the seat's agent has gone, even if another has its name. */
 static const el_node *holder_of(const el_view *view, const el_seat *seat)
 {

@@ -11,6 +11,8 @@
 
 /* Whether any node has found that the job's program follows generations in place after all. */
 bool el_relaunch_is_needless(const el_view *view);
+/* Whether a node still takes its program for a plain one. */
+bool el_relaunch_is_in_use(const el_view *view);
 
 /* These are about the members of the view's generation. */
 typedef struct {

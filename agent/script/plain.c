@@ -61,7 +61,7 @@ el_status el_plain_enter(el_agent *agent, el_error *err)
 
 bool el_plain_has_run(const el_agent *agent)
 {
-    return agent->script.attempt.generation.token != 0 || agent->script.runs_elsewhere;
+    return agent->script.attempt.finished_ms != 0 || agent->script.runs_elsewhere;
 }
 
 /* They stand for places and not for processes, so ranks outlast a worker's failure. */

@@ -51,7 +51,9 @@ el_status el_script_go_in_place(el_agent *agent, el_error *err)
         return el_fail(err, EL_INVALID,
                        "%s saves checkpoints, but runs/ cannot be written; give a --work-dir",
                        options->job_path);
-    EL_TRY(el_node_find_secret(options, &agent->peers.secret, err));
+    el_secret secret;
+    EL_TRY(el_node_find_secret(options, &secret, err));
+    el_peers_change_secret(&agent->peers, &secret);
     el_log("%s uses libelastic, so its workers stay when the nodes change", options->job_path);
     if (agent->script.attempt.signalled_us != 0) el_crew_kill(agent);
     el_node *self = &agent->self;

@@ -57,7 +57,7 @@ void el_script_deinit(el_agent *agent);
 
 /* plain.c */
 el_status el_plain_enter(el_agent *agent, el_error *err);
-/* Whether this node's command has been run, here or by a member for which this one was a spare. */
+/* Whether this node's command has run to its end, here or by a member for which this one was a spare. */
 bool el_plain_has_run(const el_agent *agent);
 /* Acts on the view, once any new generation has been adopted. */
 el_status el_plain_service(el_agent *agent, const el_view *view, el_error *err);

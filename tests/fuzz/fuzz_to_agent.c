@@ -10,7 +10,7 @@
 
 bool fuzz_one(const uint8_t *data, size_t size)
 {
-    static const el_agent_options options = {.job_path = "job.json", .worker_count = 1};
+    static el_agent_options options = {.job_path = "job.json", .worker_count = 1};
     static const char empty_view[] = "{\"header\":{\"revision\":\"1\"}}";
     el_error err;
     el_agent *agent = calloc(1, sizeof *agent);

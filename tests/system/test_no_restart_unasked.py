@@ -53,9 +53,43 @@ def test_fresh_after_a_preemption_is_refused_but_not_after_ctrl_c(toy, where):
     train_a_little(toy, *where, "--fresh", until=signal.SIGINT)
     assert train_a_little(toy, *where, "--fresh")[0] == 1
     assert "was cut off" in refusal(toy, *where, "--fresh")
-    (toy.work / ".locks/fresh").unlink()
+    shutil.rmtree(toy.work / ".locks/fresh")
     assert train_a_little(toy, *where, "--fresh")[0] == 1
     assert len(list((toy.work / "earlier").iterdir())) == 2
+
+
+def test_a_visitor_does_not_make_a_restart_look_like_a_request(toy, where):
+    options = (*where, "--nodes", "1:2", "--fresh")
+    (member,) = toy.start_group(1, *options)
+    own_job, toy.job = toy.job, shutil.copy(toy.job, toy.folder / "other.json")
+    assert "differs from the running job" in refusal(toy, *where, "--nodes", "1:3", "--fresh")
+    toy.job = own_job
+    visitor = toy.start(*where, "--nodes", "1:2")
+    visitor.wait_training(2)
+    for node, number in [(visitor, signal.SIGINT), (member, signal.SIGTERM)]:
+        node.signal(number)
+        node.wait_exit(75)
+    assert "was cut off" in refusal(toy, *options)
+    assert not (toy.work / "earlier").exists()
+
+
+def test_etcd_remembers_the_first_run_of_a_script_with_no_job_id(toy, etcd):
+    etcd.start_empty()
+    toy.work = toy.folder / "runs/elastic-train"
+    agent = [toy.programs / "elastic-agent", "--etcd", etcd.url, "--node-id", "n"]
+    program = ["--no-python", toy.programs / "elastic-train", toy.job, "--work-dir", toy.work]
+    command = ["env", "-C", toy.folder, *agent, *program]
+    first = toy.run(command, "n")
+    first.wait_event("step")
+    run("elastic-ctl", "stop", "--work-dir", toy.work)
+    first.wait_exit(3)
+    assert len(first.worker_pids) == 1
+    toy.run(command, "n").wait_exit(3)
+    run("elastic-ctl", "resume", "--work-dir", toy.work)
+    shutil.rmtree(toy.work)
+    emptied = toy.run(command, "n")
+    emptied.wait_exit(2)
+    assert "this job had saved step" in emptied.output
 
 
 def test_a_requeued_trainer_without_an_agent_does_not_start_over(tmp_path, job):

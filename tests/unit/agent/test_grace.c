@@ -5,7 +5,7 @@
 
 static uint64_t grace_ms_after_a_save_of(double seconds, bool given)
 {
-    const el_agent_options options = {.grace_s = 25, .grace_given = given};
+    el_agent_options options = {.grace_s = 25, .grace_given = given};
     el_agent *agent = calloc(1, sizeof *agent);
     assert_non_null(agent);
     agent->options = &options;

@@ -248,6 +248,14 @@ static void the_end_of_a_job_with_other_settings_is_not_ours(void **state)
     expect(s, A, EL_ACT_END);
 }
 
+static void nor_is_the_end_of_one_that_left_before_settings_were_compared(void **state)
+{
+    scene *s = *state;
+    assert_int_equal(decide(s, B).kind, EL_ACT_PUBLISH); /* which does not reach etcd */
+    store_put(&s->store, EL_KEY_END, el_ending_to_json(&(el_ending){.token = 5}));
+    expect(s, B, EL_ACT_PUBLISH);
+}
+
 static void a_node_that_is_still_loading_ends_only_with_a_failure(void **state)
 {
     scene *s = *state;
@@ -304,6 +312,7 @@ int main(void)
         scene_test(each_node_watches_the_next_three_round_the_circle),
         scene_test(an_earlier_runs_ending_is_ignored),
         scene_test(the_end_of_a_job_with_other_settings_is_not_ours),
+        scene_test(nor_is_the_end_of_one_that_left_before_settings_were_compared),
         scene_test(a_node_that_is_still_loading_ends_only_with_a_failure),
         scene_test(the_end_is_recorded_before_the_farewell),
         scene_test(a_farewell_leaves_a_namesakes_key_alone),
