@@ -19,6 +19,7 @@
 enum {
     TICK_MS = 50,
     PARTING_MS = 3000, /* without a farewell, the peers see our sockets close instead */
+    HANDOVER_MS = PARTING_MS + 2000,
     SHORTEST_LEASE_S = 10,
     LONGEST_SAVE_S = 86400,
 };
@@ -215,11 +216,16 @@ static el_status wait_for_news(el_agent *agent, el_error *err)
     return el_etcd_wait(agent->etcd, fds, count, TICK_MS, err);
 }
 
-/* A node that has joined has state to lose, and waits for somebody to mend etcd instead. */
+/* A node that has joined has state to lose, and waits for somebody to mend etcd instead. A hosted
+ * etcd may be that of the job before, which is about to end. */
 static void heed_refusal(el_agent *agent)
 {
     const char *refusal = el_etcd_refusal(agent->etcd);
+    if (!refusal) agent->refused_ms = 0;
     if (!refusal || agent->phase >= EL_AGENT_WORKING) return;
+    if (agent->refused_ms == 0) agent->refused_ms = agent->now_ms;
+    if (agent->options->etcd_access.hosted && agent->now_ms < agent->refused_ms + HANDOVER_MS)
+        return;
     el_error err;
     el_error_set(&err, EL_INVALID, "cannot use etcd at %s", refusal);
     el_agent_fail(agent, &err);
@@ -269,9 +275,7 @@ static el_status init(el_agent *agent, el_agent_options *options, el_error *err)
     EL_TRY(el_etcd_set_access(agent->etcd, &options->etcd_access, err));
     if (agent->private_etcd.closed)
         EL_TRY(el_etcd_use_secret(agent->etcd, &agent->private_etcd.secret, err));
-    if (*options->script.usual_job_id)
-        EL_TRY(el_rendezvous_create(agent->etcd, options->script.usual_job_id, options->nodes,
-                                    el_agent_lease_s(options), &agent->usual_job, err));
+    EL_TRY(el_lone_init(agent, err));
     return el_rendezvous_create(agent->etcd, options->job_id, options->nodes,
                                 el_agent_lease_s(options), &agent->rendezvous, err);
 }
@@ -281,7 +285,7 @@ static void deinit(el_agent *agent)
     el_crew_kill(agent);
     el_peers_deinit(&agent->peers);
     el_rendezvous_destroy(agent->rendezvous);
-    el_rendezvous_destroy(agent->usual_job);
+    el_lone_deinit(agent);
     el_etcd_destroy(agent->etcd);
     el_control_deinit(agent);
     el_journal_deinit(&agent->journal);

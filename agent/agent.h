@@ -69,11 +69,11 @@ struct el_agent {
     el_private_etcd private_etcd;
     el_etcd *etcd;
     el_rendezvous *rendezvous;
-    el_rendezvous *usual_job; /* only read, while the script has a `usual_job_id`; or NULL */
     el_peers peers;
     el_folder folder;
     struct {
         uint64_t refresh_ms;
+        bool forgotten; /* a step that it shows from now on is the next job's */
     } record;
     int name_claim;
     int name_slot; /* the next to try */
@@ -94,6 +94,7 @@ struct el_agent {
     /* When the first workers stop waiting for each other; 0 until one is ready. */
     uint64_t gathered_ms;
     uint64_t etcd_start_ms; /* when that is next due */
+    uint64_t refused_ms;    /* since when etcd refuses this node, or 0 */
     struct {
         el_token generation;
         uint64_t since_ms; /* 0 once it has been reported, or superseded */
@@ -154,9 +155,6 @@ void el_agent_end(el_agent *agent, const el_ending *ending, bool announce, bool 
 el_status el_node_service(el_agent *agent, el_error *err);
 /* The one that was given, or else the work folder's. */
 el_status el_node_find_secret(const el_agent_options *options, el_secret *out, el_error *err);
-/* Moves a launch of its own to the id under which etcd must remember its checkpoints and its stop.
- * Any view from before is then invalid. */
-void el_node_join_usual_job(el_agent *agent);
 /* Brings our key up to date with the workers. `news` may be NULL. */
 void el_node_update(el_agent *agent, const char *news);
 

@@ -132,7 +132,7 @@ static void hear(el_agent *agent, el_worker *worker, const json_t *message)
             el_agent_fail(agent, &err);
             return;
         }
-        el_node_join_usual_job(agent);
+        el_lone_move(agent);
     }
     if (el_same(type, "event")) {
         json_t *event = json_object_get(message, "event");

@@ -52,19 +52,6 @@ el_status el_node_find_secret(const el_agent_options *options, el_secret *out, e
     return el_secret_from_work_folder(out, options->work_dir.text, EL_SECRET_FILE, err);
 }
 
-void el_node_join_usual_job(el_agent *agent)
-{
-    if (!agent->usual_job) return;
-    el_agent_options *options = agent->options;
-    el_copy(options->job_id, sizeof options->job_id, options->script.usual_job_id);
-    el_log("going on as job %s, as later runs in %s will", options->job_id, options->work_dir.text);
-    el_rendezvous_destroy(agent->rendezvous); /* our key there goes with its lease */
-    agent->rendezvous = agent->usual_job;
-    agent->usual_job = NULL;
-    agent->self.seen_generation = 0;
-    agent->control.signposted = 0;
-}
-
 /* Leaves the phase as it is while there is something to wait for. */
 static el_status enter(el_agent *agent, const el_view *view, el_error *err)
 {
@@ -319,12 +306,12 @@ static bool is_parting(const el_agent *agent)
 el_status el_node_service(el_agent *agent, el_error *err)
 {
     EL_TRY(el_rendezvous_exchange(agent->rendezvous, agent->now_ms, err));
-    if (agent->usual_job) EL_TRY(el_rendezvous_exchange(agent->usual_job, agent->now_ms, err));
+    EL_TRY(el_lone_service(agent, err));
     EL_TRY(el_hosted_etcd_service(&agent->private_etcd, agent->options, agent->etcd,
                                   el_folder_is_claimed(agent), err));
     EL_TRY(keep_private_etcd(agent, err));
     const el_view *view = el_rendezvous_view(agent->rendezvous);
-    if (!view || (agent->usual_job && !el_rendezvous_view(agent->usual_job))) return EL_OK;
+    if (!view || el_lone_is_connecting(agent)) return EL_OK;
     el_control_obey(agent, view);
     if (agent->phase == EL_AGENT_DONE ||
         (agent->phase == EL_AGENT_CONNECTING && el_control_awaits_save(agent)))

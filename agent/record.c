@@ -51,9 +51,23 @@ static bool is_worth_writing(el_agent *agent, const el_view *view, int64_t recor
                                             agent->now_ms >= agent->record.refresh_ms));
 }
 
+/* An etcd that agents start ends with its job, unless the next job comes at once and finds it. */
+static bool is_to_be_forgotten(const el_agent *agent)
+{
+    const el_agent_options *options = agent->options;
+    return (!options->etcd || options->etcd_access.hosted) && agent->seated &&
+           agent->phase >= EL_AGENT_STOPPING && agent->exit_code == EL_EXIT_FINISHED;
+}
+
 el_status el_record_service(el_agent *agent, const el_view *view, el_error *err)
 {
     el_run_record record = el_record_of(view);
+    if (is_to_be_forgotten(agent)) {
+        bool is_ours = record.id == agent->folder.run && !agent->record.forgotten;
+        agent->record.forgotten |= record.saved_step == 0;
+        if (!is_ours || record.saved_step == 0) return EL_OK;
+        return write_record(agent, (el_run_record){.id = record.id}, err);
+    }
     if (record.id == 0)
         record.id = el_token_create();
     else if (!is_worth_writing(agent, view, record.saved_step))

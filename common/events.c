@@ -88,11 +88,11 @@ void el_events_left(el_events *events, const char *work_dir, int64_t step, bool 
     else if (!work_dir)
         el_log("stopped");
     else if (saved && step > 0)
-        el_log("stopped; step %" PRId64 " is saved in %s. To resume, run the same command again; "
-               "a command with --fresh starts over instead.",
+        el_log("stopped; step %" PRId64 " is saved in %s. To resume, run the same command again, "
+               "without --fresh.",
                step, work_dir);
     else
         el_log("stopped. Running the same command again keeps every step that is saved in %s and "
-               "trains the rest; a command with --fresh starts over instead.",
+               "trains the rest; leave out --fresh.",
                work_dir);
 }

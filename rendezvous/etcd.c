@@ -314,6 +314,12 @@ static void blame_endpoint(const el_etcd_call *call, el_etcd_failure *failure)
             etcd->endpoints.refuses[i] = true;
 }
 
+/* At a hosted etcd's address, the next job's follows the last one's. */
+static void forget_refusal(el_etcd *etcd)
+{
+    if (etcd->access.hosted) etcd->endpoints.refuses[0] = false;
+}
+
 static void move_on(const el_etcd_call *call, el_etcd_failure *failure)
 {
     el_etcd *etcd = call->etcd;
@@ -417,6 +423,7 @@ static void mark_done(el_etcd *etcd, const CURLMsg *message)
     call->state = DONE;
     call->outcome = message->data.result;
     if (call == etcd->probe) return;
+    if (call->outcome == CURLE_COULDNT_CONNECT) forget_refusal(etcd);
     /* A last reply need not end its line. */
     if (!el_lines_add(&call->received, "\n", 1)) call->outcome = CURLE_WRITE_ERROR;
     if (call->outcome == CURLE_GOT_NOTHING || call->outcome == CURLE_RECV_ERROR ||
@@ -468,6 +475,7 @@ bool el_etcd_take(el_etcd_call *call, el_etcd_result *out)
         if (call->state != SENT || call->timeout_ms != 0 || is_current(call)) return false;
         el_copy(failure.why, sizeof failure.why, call->etcd->last_why);
     } else if (reply) {
+        forget_refusal(call->etcd);
         *out = (el_etcd_result){.reply = reply};
         call->may_repeat = false; /* a stream would give its replies twice */
         if (call->timeout_ms != 0) el_etcd_cancel(call);

@@ -109,6 +109,15 @@ static bool gives_token(const el_http_access *access, const char *authorization)
     return right;
 }
 
+bool el_http_access_may_prompt(struct MHD_Connection *connection)
+{
+    const char *scheme = header(connection, "X-Forwarded-Proto");
+    const char *forwarded = header(connection, "Forwarded");
+    return (scheme && strncasecmp(scheme, "https", 5) == 0) ||
+           (forwarded && strcasestr(forwarded, "proto=https")) ||
+           asks_for_this_machine(header(connection, "Host"));
+}
+
 bool el_http_access_admits(const el_http_access *access, struct MHD_Connection *connection)
 {
     return is_local(connection) || gives_token(access, header(connection, "Authorization"));

@@ -20,5 +20,8 @@ el_status el_http_access_init(el_http_access *out, const char *token_file, const
                               const el_secret *job_secret, el_error *err);
 /* The token comes as a bearer token, or as the password of any user, which a browser asks for. */
 bool el_http_access_admits(const el_http_access *access, struct MHD_Connection *connection);
+/* Whether a browser may be asked for the token: it has called its own machine, as through a
+ * container's published port, or a proxy with TLS. Any other would send it across in clear. */
+bool el_http_access_may_prompt(struct MHD_Connection *connection);
 
 #endif

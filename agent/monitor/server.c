@@ -16,6 +16,7 @@
 
 #define TEXT "text/plain; charset=utf-8"
 #define JSON "application/json"
+#define REALM "realm=\"Elastic Train\""
 
 enum {
     CONNECTIONS = 64,
@@ -135,8 +136,9 @@ static enum MHD_Result send_reply(struct MHD_Connection *connection, reply r)
     for (size_t i = 0; i < EL_COUNT(headers) && result == MHD_YES; i++)
         result = MHD_add_response_header(response, headers[i][0], headers[i][1]);
     if (result == MHD_YES && r.code == MHD_HTTP_UNAUTHORIZED)
-        result =
-            MHD_add_response_header(response, "WWW-Authenticate", "Basic realm=\"Elastic Train\"");
+        result = MHD_add_response_header(response, "WWW-Authenticate",
+                                         el_http_access_may_prompt(connection) ? "Basic " REALM
+                                                                               : "Bearer " REALM);
     if (result == MHD_YES) result = MHD_queue_response(connection, r.code, response);
     MHD_destroy_response(response);
     return result;
@@ -158,10 +160,11 @@ static enum MHD_Result answer(void *user, struct MHD_Connection *connection, con
         return send_reply(connection,
                           say(MHD_HTTP_METHOD_NOT_ALLOWED, "this is read-only; see elastic-ctl\n"));
     if (!is_public(path) && !el_http_access_admits(&server->access, connection))
-        return send_reply(connection,
-                          say(MHD_HTTP_UNAUTHORIZED,
-                              "only /metrics, /healthz and /readyz are open; for the rest, forward "
-                              "this port to localhost, or give the token as the password\n"));
+        return send_reply(
+            connection,
+            say(MHD_HTTP_UNAUTHORIZED,
+                "only /metrics, /healthz and /readyz are open; for the rest, forward "
+                "this port to localhost, or give the token through a proxy with TLS\n"));
     pthread_mutex_lock(&server->lock);
     json_t *status = json_deep_copy(server->status); /* threads must not share its counts */
     uint64_t age_ms = el_now_ms() - server->published_ms;
@@ -186,7 +189,8 @@ static el_status listen_at(el_server *server, const el_address *address, el_erro
     el_log("the dashboard is at http://%s%s%s:%d/", is_v6 ? "[" : "", bound.host, is_v6 ? "]" : "",
            bound.port);
     if (!el_means_loopback(bound.host) && server->access.has_token)
-        el_log("other machines get only its probes and metrics, unless they give the token in %s",
+        el_log("other machines get only its probes and metrics; through a proxy with TLS, the "
+               "token in %s opens the rest",
                server->access.token_path.text);
     return EL_OK;
 }

@@ -94,10 +94,27 @@ bool el_plain_is_stopping(const el_agent *agent, pid_t pid)
            (!el_has_ended(pid) || el_group_has_members(pid));
 }
 
+/* A job of one node also gets a new generation when etcd has lost its keys, and its workers have
+ * nobody to meet again. Returns whether they go on in the new one. */
+static bool carry_over(el_agent *agent, const el_generation *generation)
+{
+    el_attempt *attempt = &agent->script.attempt;
+    if (agent->options->nodes.max > 1 || !agent->seated || attempt->generation.token == 0 ||
+        attempt->superseded || *attempt->failure)
+        return false;
+    attempt->generation.token = agent->self.relaunch.cleared = generation->token;
+    attempt->generation.number = generation->number;
+    if (attempt->finished_ms != 0) agent->self.relaunch.finished = generation->token;
+    agent->regrouping = false;
+    agent->self.version++;
+    return true;
+}
+
 void el_plain_adopt(el_agent *agent, const el_view *view)
 {
     agent->script.attempt.remark_ms = agent->now_ms + REMARK_MS;
     agent->script.runs_elsewhere = el_relaunch_runs(view, agent->self.relaunch.command);
+    if (carry_over(agent, &view->generation)) return;
     el_failure_adopt(agent, view);
     el_plain_stop(agent, SIGTERM);
 }

@@ -12,7 +12,7 @@
 
 #include "agent/script/command.h"
 #include "agent/script/logs.h"
-#include "rendezvous/view.h"
+#include "rendezvous/rendezvous.h"
 
 typedef struct el_agent el_agent;
 
@@ -36,7 +36,8 @@ typedef struct {
 
 typedef struct {
     el_logs logs;
-    const char *in_place_because; /* if it was never started as a plain one */
+    const char *in_place_because;         /* if it was never started as a plain one */
+    el_rendezvous *next_job, *former_job; /* before and after el_lone_move; or NULL */
     el_attempt attempt;
     bool runs_elsewhere;        /* a member of the last generation has this node's command */
     int64_t failures, restarts; /* that were this node's fault: in a row, and in all */
@@ -55,9 +56,19 @@ el_status el_script_start_worker(el_agent *agent, size_t local_rank, const el_pl
 bool el_script_explain_exit(el_agent *agent, size_t local_rank, int wait_status, el_error *err);
 void el_script_deinit(el_agent *agent);
 
+/* lone.c */
+el_status el_lone_init(el_agent *agent, el_error *err);
+/* No worker may start while this holds. */
+bool el_lone_is_connecting(const el_agent *agent);
+/* For when the script turns out to use libelastic. Views from before are not to be used after. */
+void el_lone_move(el_agent *agent);
+el_status el_lone_service(el_agent *agent, el_error *err);
+void el_lone_deinit(el_agent *agent);
+
 /* plain.c */
 el_status el_plain_enter(el_agent *agent, el_error *err);
-/* Whether this node's command has run to its end, here or by a member for which this one was a spare. */
+/* Whether this node's command has run to its end, here or by a member for which this one was a
+ * spare. */
 bool el_plain_has_run(const el_agent *agent);
 /* Acts on the view, once any new generation has been adopted. */
 el_status el_plain_service(el_agent *agent, const el_view *view, el_error *err);

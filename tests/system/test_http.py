@@ -151,7 +151,11 @@ def test_other_machines_get_only_probes_and_metrics_without_the_token(toy):
         assert str(path) in node.output
         assert token not in node.output
         assert outside("dashboard.json", "--oauth2-bearer", token)[0] == 200
-        assert outside("", "--anyauth", "--user", f"anyone:{token}")[0] == 200
+        # A browser is asked for it only where it would not cross the network in clear.
+        browser = ("--anyauth", "--user", f"anyone:{token}")
+        assert outside("", *browser)[0] == 401
+        for safe in ("X-Forwarded-Proto: https", "Forwarded: proto=https", "Host: localhost"):
+            assert outside("", *browser, "-H", safe)[0] == 200
         for wrong in (token[:-1], token + "0", secret):
             assert outside("status", "--oauth2-bearer", wrong)[0] == 401
 

@@ -84,6 +84,7 @@ def test_etcd_remembers_the_first_run_of_a_script_with_no_job_id(toy, etcd):
     run("elastic-ctl", "stop", "--work-dir", toy.work)
     first.wait_exit(3)
     assert len(first.worker_pids) == 1
+    assert "/nodes/" not in " ".join(etcd.keys())
     toy.run(command, "n").wait_exit(3)
     run("elastic-ctl", "resume", "--work-dir", toy.work)
     shutil.rmtree(toy.work)

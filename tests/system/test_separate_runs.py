@@ -3,7 +3,7 @@
 import subprocess
 
 import pytest
-from harness import BIN, PATIENCE_S, Scripted, environment, run, wait_for
+from harness import BIN, PATIENCE_S, Scripted, environment, free_port, run, wait_for
 
 NOTE_AND_WAIT = 'touch "$0/began-$1"; until [ -e "$0/go" ]; do sleep 0.01; done'
 
@@ -89,6 +89,29 @@ def test_a_lone_script_that_fails_is_not_run_again(tmp_path):
     script = "echo $TORCHELASTIC_MAX_RESTARTS >> runs.txt; exit 1"
     run("elastic-agent", "--no-python", "sh", "-c", script, cwd=tmp_path, expect=1)
     assert (tmp_path / "runs.txt").read_text() == "0\n"
+
+
+def test_nor_is_one_whose_etcd_has_been_emptied(sweep):
+    node = sweep.launch("a")
+    sweep.began("a")
+    (sweep.work / "began-a").unlink()
+    sweep.etcd.kill()
+    sweep.etcd.start_empty()
+    node.wait_output("generation 2 has")
+    sweep.finish()
+    node.wait_exit()
+    assert not (sweep.work / "began-a").exists()
+
+
+@pytest.mark.parametrize("secret", [{}, {"ELASTIC_SECRET": "one for all the runs"}])
+def test_a_run_may_follow_another_at_once_on_a_hosted_etcd(toy, secret):
+    toy.configure(epochs=1)
+    meeting = ("--rdzv-backend", "c10d", "--rdzv-endpoint", f"127.0.0.1:{free_port()}")
+    for name in ("work-a", "work-b"):
+        toy.work = toy.folder / name
+        node = toy.start(*meeting, **secret)
+        node.wait_exit()
+        assert node.events("step")[0]["step"] == 1
 
 
 @pytest.mark.parametrize(("nodes", "read"), [("1", "hello"), ("1:2", "")])
