@@ -31,7 +31,8 @@ typedef enum {
     ROLE_SWITCH,    /* changes no result, and takes no value */
     ROLE_LOCAL,     /* changes no result */
     ROLE_RESUME,
-    ROLE_LENGTH,
+    ROLE_LENGTH, /* the job knows its epochs by itself */
+    ROLE_STEPS,  /* a length, or a setting such as a sampler's steps */
     ROLE_OUTPUT,
     ROLE_WEIGHTS, /* a file, a folder or a hub's name */
     ROLE_INPUT,   /* a file */
@@ -54,16 +55,17 @@ static const struct {
                   "disable_tqdm overwrite_output_dir"},
     {ROLE_LOCAL, "local_rank node_rank machine_rank world_size nnodes num_nodes nproc_per_node "
                  "master_addr master_port dist_url dist_backend init_method device devices "
-                 "device_id* gpu gpus gpu_id* j workers *num_workers n_workers threads "
+                 "device_id* gpu gpus gpu_id* j workers loaders *num_workers n_workers threads "
                  "*num_threads prefetch_factor log_level log_every* log_interval* log_freq* "
                  "log_steps logging_steps print_every* print_freq* print_interval save_every* "
                  "save_interval* save_freq* save_steps save_total_limit checkpoint_every* "
                  "checkpoint_interval* checkpoint_freq* checkpointing_steps ckpt_every* "
                  "ckpt_interval* keep_checkpoints *cache_dir tmp_dir temp_dir hydra_*"},
     {ROLE_RESUME, "resume resume_from* resume_path"},
-    {ROLE_LENGTH, "epochs n_epochs num_epochs max_epochs total_epochs num_train_epochs steps "
-                  "num_steps max_steps total_steps max_train_steps iters iterations num_iters "
-                  "max_iter max_iters max_time max_seconds"},
+    {ROLE_LENGTH, "epochs n_epochs num_epochs max_epochs total_epochs num_train_epochs "
+                  "max_time max_seconds"},
+    {ROLE_STEPS, "steps num_steps max_steps total_steps max_train_steps iters iterations num_iters "
+                 "max_iter max_iters"},
     {ROLE_OUTPUT, "out output outdir outfile *out_dir *out_file *out_path *output_dir *output_file "
                   "*output_path *output_folder work_dir workdir logdir logfile log_dir log_file "
                   "log_path logging_dir save_dir save_path save_to result*_dir result*_file "
@@ -71,11 +73,12 @@ static const struct {
                   "experiment_name wandb_* report_to"},
     {ROLE_WEIGHTS, "*name_or_path *pretrained* *teacher* init init_from init_checkpoint "
                    "init_weights base_model* finetune load load_from weights"},
-    {ROLE_INPUT, "*config *config_file *config_path cfg *vocab* *tokenizer* input input_file "
+    {ROLE_INPUT, "*config *config_file *config_path cfg *vocab* *tokenizer* input_file "
                  "*train_file *valid*_file *val_file *test_file *eval_file"},
     {ROLE_DATA, "data datadir dataroot root *data_dir *data_root *data_path *data_folder "
                 "dataset_dir dataset_root dataset_path *train_dir *val_dir *valid_dir *test_dir "
-                "image*_dir input_dir"},
+                "image*_dir input input_dir"},
+    {ROLE_FILE, "model_dir"},
     {ROLE_FOLDER, "dir *_dir *directory *folder *_root"},
     {ROLE_FILE, "path *_path file *_file *filename"},
 };
@@ -85,7 +88,7 @@ static const char sections[] = "trainer.* train.* training.* data.* datamodule.*
                                "loader.* run.* system.* paths.*";
 static const char truths[] = "true false yes no 0 1";
 static const char resume_words[] = "true false auto last latest";
-static const char plain_paths[] = "/* ./* ../* ~* . .. */ *://*";
+static const char plain_paths[] = "/* ./* ../* ~ ~*/* . .. */ *://*";
 static const char settings_files[] =
     "*.yaml *.yml *.json *.jsonnet *.toml *.ini *.cfg *.conf *.gin "
     "*.py *.args";
@@ -95,7 +98,7 @@ static const char other_files[] =
     "*.tar *.gz *.zip";
 /* For a file's name or its option's: the program writes it, so its contents change. */
 static const char written_files[] =
-    "out out[._]* output* log log[._]* *_log *[._]log[._]* save* "
+    "out out[._]* output* log log[._]* *_log *[._]log[._]* save* export* "
     "*result* *metrics* *report* *history* *summary* *stats* *scores* *predictions*";
 static const char credential_texts[] = "hf_????????????????????* sk-????????????????* "
                                        "gh[pousr]_????????????????????* *password* *secret* "
@@ -214,40 +217,71 @@ static json_t *plain_value(const char *text)
     return text_value(text);
 }
 
-static json_t *path_value(const char *path, bool is_read)
+static bool is_file_name(const char *text)
 {
-    crypto_hash_sha256_state state;
-    EL_ASSERT(crypto_hash_sha256_init(&state) == 0);
-    bool hashed = is_read && (hash_add_file(&state, path) || hash_add_model(&state, path));
-    short_hash contents = hash_finish(&state);
-    return json_pack("{s:o, s:s*}", EL_JSON_PATH, text_value(path), EL_JSON_CONTENTS,
-                     hashed ? contents.text : NULL);
+    return text && (matches(settings_files, text) || matches(other_files, text));
 }
 
 /* `org/model` is a hub's name, and `resnet` a setting even beside a folder of that name. */
 static bool is_path(role of, const char *text)
 {
     bool names_a_place = of >= ROLE_WEIGHTS;
-    return matches(plain_paths, text) || matches(settings_files, text) ||
-           matches(other_files, text) || ((names_a_place || strchr(text, '/')) && el_exists(text));
+    return matches(plain_paths, text) || is_file_name(text) ||
+           ((names_a_place || strchr(text, '/')) && el_exists(text));
 }
 
-static bool is_read(role of, const char *name, const char *path)
+typedef enum { USE_UNCHECKED, USE_UNKNOWN, USE_INPUT } path_use;
+
+static path_use use_of(role of, const char *name, const char *path)
 {
-    if (of == ROLE_WEIGHTS || of == ROLE_INPUT) return true;
-    return matches(settings_files, path) && !matches(written_files, name) &&
-           !matches(written_files, el_path_name(path));
+    if (of == ROLE_WEIGHTS || of == ROLE_INPUT) return USE_INPUT;
+    if (of == ROLE_DATA) return is_file_name(path) && el_exists(path) ? USE_INPUT : USE_UNCHECKED;
+    if (matches(written_files, name) || matches(written_files, el_path_name(path)))
+        return USE_UNCHECKED;
+    bool may_be_output = el_ends_with(path, ".json") && !el_exists(path);
+    if (matches(settings_files, path) && !may_be_output) return USE_INPUT;
+    /* From the tenth on they are likely a shell pattern's, and too many to read. */
+    return matches("#??*", name) ? USE_UNCHECKED : USE_UNKNOWN;
+}
+
+/* The last part of a path or a URL. */
+static json_t *name_value(const char *path)
+{
+    size_t end = strstr(path, "://") ? strcspn(path, "?") : strlen(path);
+    while (end > 0 && path[end - 1] == '/')
+        end--;
+    size_t start = end;
+    while (start > 0 && path[start - 1] != '/')
+        start--;
+    char name[2 * TEXT_LIMIT];
+    el_format(name, sizeof name, "%.*s", (int)(end - start), path + start);
+    return text_value(name);
+}
+
+static json_t *path_value(const char *path, path_use use)
+{
+    crypto_hash_sha256_state state;
+    EL_ASSERT(crypto_hash_sha256_init(&state) == 0);
+    bool hashed =
+        use != USE_UNCHECKED && (hash_add_file(&state, path) || hash_add_model(&state, path));
+    short_hash contents = hash_finish(&state);
+    json_t *value = json_pack("{s:o, s:s*}", EL_JSON_PATH, text_value(path), EL_JSON_CONTENTS,
+                              hashed ? contents.text : NULL);
+    if (use != USE_INPUT || json_object_set_new(value, EL_JSON_INPUT, name_value(path)) == 0)
+        return value;
+    json_decref(value);
+    return NULL;
 }
 
 static json_t *value_of(el_argv_kind kind, role of, const char *name, const char *text)
 {
     if (of == ROLE_SENSITIVE) return hidden_value(text);
     if (of == ROLE_OUTPUT || !is_path(of, text)) return plain_value(text);
-    bool read = is_read(of, name, text);
+    path_use use = use_of(of, name, text);
     /* Nothing checks a plain script's weights or outputs, so only these may be elsewhere. */
-    if (kind == EL_ARGV_PLAIN && of != ROLE_DATA && !(read && el_exists(text)))
+    if (kind == EL_ARGV_PLAIN && of != ROLE_DATA && !(use == USE_INPUT && el_exists(text)))
         return text_value(text);
-    return path_value(text, read);
+    return path_value(text, use);
 }
 
 /* The command line */
@@ -271,7 +305,7 @@ static bool is_listed(const description *d, const char *name)
     return false;
 }
 
-static bool is_left_out(const description *d, role of, const char *name)
+static bool is_left_out(const description *d, role of, const char *name, const char *text)
 {
     if (is_listed(d, name)) return true;
     switch (of) {
@@ -282,8 +316,9 @@ static bool is_left_out(const description *d, role of, const char *name)
     case ROLE_LENGTH:
     case ROLE_OUTPUT:
     case ROLE_FOLDER: return d->kind == EL_ARGV_IN_PLACE;
-    case ROLE_DATA: return matches("*dir *root *path *folder", name);
+    case ROLE_DATA: return matches("*dir *root *path *folder", name) && !is_file_name(text);
     case ROLE_SETTING:
+    case ROLE_STEPS:
     case ROLE_SENSITIVE:
     case ROLE_WEIGHTS:
     case ROLE_INPUT:
@@ -297,6 +332,7 @@ static bool add_to_rest(description *d, const char *name, const json_t *value)
 {
     const json_t *counted =
         json_is_object(value) ? json_object_get(value, EL_JSON_CONTENTS) : value;
+    if (json_is_object(value) && !json_object_get(value, EL_JSON_INPUT)) counted = NULL;
     char *text = json_dumps(counted ? counted : json_null(), JSON_ENCODE_ANY);
     if (!text) return false;
     hash_add(&d->rest, name, strlen(name) + 1);
@@ -309,7 +345,7 @@ static bool add_to_rest(description *d, const char *name, const json_t *value)
 static bool add(description *d, const char *name, const char *text)
 {
     role of = role_named(name);
-    if (is_left_out(d, of, name)) return true;
+    if (is_left_out(d, of, name, text)) return true;
     json_t *value = text ? value_of(d->kind, of, name, text) : json_true();
     if (d->entries++ >= ENTRY_LIMIT) {
         bool added = value && add_to_rest(d, name, value);
@@ -381,7 +417,7 @@ static bool add_words(description *d, const char *const *words)
             added = add(d, name, value);
         } else {
             /* As in --betas 0.9 0.99. */
-            bool is_list = is_number(*words) && !is_left_out(d, role_named(name), name);
+            bool is_list = is_number(*words) && !is_left_out(d, role_named(name), name, *words);
             do
                 added = add(d, name, *words++);
             while (added && is_list && is_number(*words));
@@ -402,6 +438,12 @@ el_status el_argv_describe(json_t *settings, const char *const *words, const cha
                                                  d.entries - ENTRY_LIMIT,
                                                  hash_finish(&d.rest).text)) == 0;
     return added ? EL_OK : el_fail_nomem(err, "listing the program's arguments");
+}
+
+bool el_argv_may_count_steps(const char *key)
+{
+    return el_starts_with(key, EL_ARGUMENT_PREFIX) &&
+           role_named(key + strlen(EL_ARGUMENT_PREFIX)) == ROLE_STEPS;
 }
 
 el_status el_argv_describe_own(json_t *settings, const char *const *ignored, el_argv_kind kind,

@@ -3,7 +3,7 @@
  * `--lr 0.1`, `--lr=0.1` and Hydra's `lr=0.1` all become {"arguments.lr": 0.1}, in any order. A
  * flag is `true`, the first positional is "arguments.#1", and an option's second value is
  * "arguments.NAME#2". A path is {"a path": TEXT}, with a hash of its "contents" if the program
- * reads settings or weights from it; el_json_agree lets such a file move, but not change. What may
+ * may read it; el_json_agree lets an input move, but not change. What may
  * rightly differ between nodes and restarts is left out, and so are credentials.
  *
  * The program's own parser is unknown, so this goes by the usual names. Where it is in doubt it
@@ -12,6 +12,7 @@
 #define EL_COMMON_ARGUMENTS_H
 
 #include <jansson.h>
+#include <stdbool.h>
 
 #include "common/error.h"
 
@@ -33,5 +34,7 @@ el_status el_argv_describe(json_t *settings, const char *const *words, const cha
 /* The same for this process's own command line. */
 el_status el_argv_describe_own(json_t *settings, const char *const *ignored, el_argv_kind kind,
                                el_error *err);
+/* Whether that key of the settings has a name such as --max-steps, which a longer run may raise. */
+bool el_argv_may_count_steps(const char *key);
 
 #endif

@@ -64,7 +64,11 @@ bool el_json_values_agree(const json_t *a, const json_t *b)
     if (!path_a || !path_b) return json_equal(path_a ? path_a : a, path_b ? path_b : b);
     const json_t *contents_a = json_object_get(a, EL_JSON_CONTENTS);
     const json_t *contents_b = json_object_get(b, EL_JSON_CONTENTS);
-    return !contents_a || !contents_b || json_equal(contents_a, contents_b);
+    const json_t *input_a = json_object_get(a, EL_JSON_INPUT);
+    const json_t *input_b = json_object_get(b, EL_JSON_INPUT);
+    bool are_inputs = input_a && input_b;
+    if (!contents_a || !contents_b) return !are_inputs || json_equal(input_a, input_b);
+    return json_equal(contents_a, contents_b) || (!are_inputs && json_equal(path_a, path_b));
 }
 
 bool el_json_agree(json_t *a, json_t *b)

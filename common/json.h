@@ -21,13 +21,15 @@ size_t el_json_exact_flags(const json_t *value);
 /* A short rendering of any value, for messages; "nothing" for NULL. */
 void el_json_show(char *out, size_t size, const json_t *value);
 
-/* In settings, {"a path": TEXT} stands for a file or a folder, with its "contents" if those count.
- */
+/* In settings, {"a path": TEXT} stands for a file or a folder. It has its "contents" if the program
+ * may read it, and under "input" its last part if the program surely does. */
 #define EL_JSON_PATH "a path"
 #define EL_JSON_CONTENTS "contents"
+#define EL_JSON_INPUT "input"
 
-/* As json_equal, but paths agree unless both have contents and those differ. A path also agrees
- * with its own text, which is what it was taken for while it did not exist. */
+/* As json_equal, but paths agree by their contents; only what may be an output may change in its
+ * place. Without contents, as for a URL, inputs agree by their last parts and other paths always. A
+ * path also agrees with its own text, which is what it was taken for while it did not exist. */
 bool el_json_values_agree(const json_t *a, const json_t *b);
 /* Whether two flat objects agree on every key. False if either is NULL. */
 bool el_json_agree(json_t *a, json_t *b);

@@ -165,6 +165,9 @@ el_status el_settings_build(elastic_job *job, const elastic_config *config, el_e
 /* Refuses a checkpoint's "run" object if its settings are not ours. */
 el_status el_settings_check(const elastic_job *job, const json_t *run, const char *path,
                             el_error *err);
+/* Whether the job has more epochs than that run had, or an argument such as --max-steps is raised.
+ */
+bool el_settings_are_longer(const elastic_job *job, const json_t *run);
 /* As elastic_state's changed_settings, but an empty object if there are none. */
 el_status el_settings_changes(const elastic_job *job, const json_t *run, json_t **out,
                               el_error *err);

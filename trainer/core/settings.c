@@ -130,17 +130,50 @@ static bool gives_epochs(const json_t *settings, const char *key)
            number == el_json_integer(settings, "epochs");
 }
 
-/* Raising the epochs is allowed. What depends on them is a setting of its own. */
-static bool allow_longer(json_t *stored, json_t *ours)
+static bool read_number(const json_t *value, double *out)
 {
-    if (el_json_integer(stored, "epochs") >= el_json_integer(ours, "epochs")) return true;
+    *out = json_number_value(value);
+    return json_is_number(value) ||
+           (json_is_string(value) && el_parse_real(json_string_value(value), out));
+}
+
+static bool raises_steps(const json_t *stored, const json_t *ours, const char *key)
+{
+    double was, is;
+    return el_argv_may_count_steps(key) && read_number(json_object_get(stored, key), &was) &&
+           read_number(json_object_get(ours, key), &is) && is > was;
+}
+
+bool el_settings_are_longer(const elastic_job *job, const json_t *run)
+{
+    const json_t *stored = json_object_get(run, "settings");
     const char *key;
     json_t *value;
-    json_object_foreach (ours, key, value)
-        if (gives_epochs(ours, key) && gives_epochs(stored, key) &&
+    json_object_foreach (job->settings, key, value)
+        if (raises_steps(stored, job->settings, key)) return true;
+    return el_json_integer(stored, "epochs") < (int64_t)job->plan.epochs;
+}
+
+/* Raising a length is allowed. What depends on it is a setting of its own. A number of steps that
+ * would leave the job finished is no length, but a setting such as a sampler's. */
+static bool allow_longer(const elastic_job *job, const json_t *run, json_t *stored)
+{
+    json_t *ours = job->settings;
+    el_progress saved;
+    bool goes_on =
+        el_state_read_progress(job, run, &saved) && !el_plan_complete(&job->plan, &saved);
+    bool more_epochs = el_json_integer(stored, "epochs") < el_json_integer(ours, "epochs");
+    const char *key;
+    json_t *value;
+    json_object_foreach (ours, key, value) {
+        bool is_new_length = el_argv_may_count_steps(key) && !json_object_get(stored, key);
+        bool follows_epochs =
+            is_new_length || (gives_epochs(ours, key) && gives_epochs(stored, key));
+        if (((more_epochs && follows_epochs) || (goes_on && raises_steps(stored, ours, key))) &&
             json_object_set(stored, key, value) != 0)
             return false;
-    return json_object_set(stored, "epochs", json_object_get(ours, "epochs")) == 0;
+    }
+    return !more_epochs || json_object_set(stored, "epochs", json_object_get(ours, "epochs")) == 0;
 }
 
 /* Adds each key of `listed` on which the two differ, with its stored value. */
@@ -215,7 +248,7 @@ el_status el_settings_check(const elastic_job *job, const json_t *run, const cha
     json_t *stored = stored_settings(job, run);
     char list[EL_MESSAGE_BYTES / 2] = "";
     el_status status = EL_OK;
-    if (!stored || !allow_longer(stored, job->settings)) {
+    if (!stored || !allow_longer(job, run, stored)) {
         status = el_fail_nomem(err, "comparing settings");
     } else if (el_json_differences(list, sizeof list, job->settings, stored, "there") > 0) {
         status =

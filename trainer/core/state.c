@@ -172,9 +172,8 @@ static bool read_count(const json_t *run, const char *key, uint64_t *out)
 
 bool el_state_read_progress(const elastic_job *job, const json_t *run, el_progress *out)
 {
-    int64_t epochs = el_json_integer(json_object_get(run, "settings"), "epochs");
     el_progress progress = {.cut_short = el_json_flag(run, "cut_short") &&
-                                         epochs >= (int64_t)job->plan.epochs};
+                                         !el_settings_are_longer(job, run)};
     if (!read_count(run, "step", &progress.step) || !read_count(run, "epoch", &progress.epoch) ||
         !read_count(run, "position", &progress.position) ||
         !read_count(run, "evaluated_step", &progress.evaluated_step))

@@ -55,16 +55,22 @@ static void only_what_decides_the_result_tells_runs_apart(void **state)
     } cases[] = {
         {SAME, "--lr 0.1 --weight-decay 5e-4", "--weight_decay=0.0005 +lr=1e-1"},
         {SAME, "net --betas 0.9 0.99 --shift -1 --amp", "--amp --shift -1 --betas 0.9 0.99 net"},
-        {SAME, "--local_rank=0 --device cuda:0 -j 4 --verbose", "--local-rank 3 --num-workers 8"},
+        {SAME, "--local_rank=0 --device cuda:0 -j 4 --loaders 2 --verbose",
+         "--local-rank 3 --num-workers 8"},
         {SAME, "--log-interval 10 --resume", "--save-every 5 --resume runs/a data.num_workers=2"},
         {SAME, "--data-dir /mnt/a --data /mnt/a", "--data s3://bucket/b"},
         {SAME, "--my_tag a notes.text=b", ""},
         {SAME, "--hf-token one --db.password two", "--hf-token three"},
-        {SAME_IN_PLACE, "--epochs 3 trainer.max_steps=10", "--epochs 5"},
+        {SAME_IN_PLACE, "--epochs 3 trainer.max_time=10", "--epochs 5"},
         {SAME_IN_PLACE, "--output_dir a --log-file a.log", "--output_dir b --log-file b.log"},
         {SAME_IN_PLACE, "/out/a --plot a.png", "/out/b --plot b.png"},
         {DIFFER, "--dropout 0.1", "--dropout 0.5"},
         {DIFFER, "--dropout 0.1", ""},
+        {DIFFER, "--steps 50", "--steps 100"},
+        {DIFFER, "~dropout", "~mixup"},
+        {DIFFER, "experiment=a.yaml", "experiment=b.yaml"},
+        {DIFFER, "--pretrained https://host/a.pt?x", "--pretrained https://host/b.pt?x"},
+        {SAME_IN_PLACE, "--pretrained https://host/a.pt?x", "--pretrained /gone/a.pt"},
         {DIFFER, "--amp", ""},
         {DIFFER, "a b", "b a"},
         {DIFFER, "--betas 0.9 0.99", "--betas 0.9 0.98"},
@@ -116,20 +122,33 @@ static void an_input_may_move_but_not_change(void **state)
     assert_true(same_job("--model_name_or_path base", "--model_name_or_path ./moved"));
     assert_false(same_job("--model_name_or_path ./base", "--model_name_or_path ./tuned"));
     assert_false(same_job("--arch base", "--arch moved"));
+    assert_true(same_job("--model ./base", "--model ./moved"));
+    assert_false(same_job("--model ./base", "--model ./tuned"));
+    assert_false(same_job("--model-dir base", "--model-dir tuned"));
+    assert_false(same_job("--ckpt base/model.safetensors", "--ckpt tuned/model.safetensors"));
+
+    write_text("a.csv", "0,1");
+    write_text("copy.csv", "0,1");
+    assert_true(same_job("--data-path a.csv", "--data-path copy.csv"));
+    before = describe(EL_ARGV_IN_PLACE, "--data-path a.csv");
+    write_text("a.csv", "0,2");
+    assert_false(agree(before, describe(EL_ARGV_IN_PLACE, "--data-path a.csv")));
 }
 
 static void an_output_may_come_to_exist_and_grow(void **state)
 {
-    const char *line = "--plots runs/a --dump d.json --metrics m.json train.log";
+    const char *line = "--plots runs/a --dump d.json --metrics m.json train.log --ckpt a.pt";
     assert_int_equal(chdir(*state), 0);
     write_text("m.json", "1");
     write_text("train.log", "1");
+    write_text("a.pt", "1");
     json_t *before = describe(EL_ARGV_IN_PLACE, line);
     el_error err;
     assert_ok(el_make_folder("runs/a", &err));
     write_text("d.json", "2");
     write_text("m.json", "2");
     write_text("train.log", "2");
+    write_text("a.pt", "2");
     assert_true(agree(before, describe(EL_ARGV_IN_PLACE, line)));
 }
 
@@ -137,7 +156,7 @@ static void a_pipe_is_left_for_the_program_to_read(void **state)
 {
     assert_int_equal(chdir(*state), 0);
     assert_int_equal(mkfifo("pipe.yaml", 0600), 0);
-    assert_true(same_job("--config pipe.yaml", "--config missing.yaml"));
+    assert_true(same_job("--config pipe.yaml", "--config missing/pipe.yaml"));
 }
 
 static void credentials_are_never_in_clear(void **state)

@@ -346,8 +346,8 @@ ELASTIC_API const elastic_point *elastic_history(const elastic_job *job, size_t 
 /* After a commit, gives the task's point its values. Every rank must pass the same. */
 ELASTIC_API void elastic_record(elastic_job *job, const float values[ELASTIC_POINT_VALUES]);
 
-/* After a commit, ends the job early: it is evaluated, saved and finished, until its epochs are
- * raised. Every rank must call it after the same commit. */
+/* After a commit, ends the job early: it is evaluated, saved and finished, until its epochs, or an
+ * argument such as --max-steps, are raised. Every rank must call it after the same commit. */
 ELASTIC_API void elastic_finish(elastic_job *job);
 
 /* This worker's node id in its last group; "" before the first. Valid until the following
