@@ -5,7 +5,8 @@
  * It takes elastic-train's place beside an agent. The job file is a flat JSON object; see
  * `open_job`. TOY_GATE names a file that holds the last step allowed, which lets a test keep the
  * job from ending before it is done with it. A worker with TOY_CRASH_AT fails at that step, or at
- * its start for 0; one with TOY_STRAY_AT updates its state wrongly at that step. With
+ * its start for 0; one with TOY_STRAY_AT updates its state wrongly at that step. One with
+ * TOY_BUSY is busy after a step while that file exists, and says so once. With
  * ELASTIC_MODULE_PATH its sums are on a GPU, while its state stays on the host.
  */
 #include <math.h>
@@ -150,6 +151,17 @@ static void pace(uint64_t step)
     }
 }
 
+static void work_alone(elastic_job *job)
+{
+    const char *file = getenv("TOY_BUSY");
+    if (!file || !el_exists(file)) return;
+    elastic_busy(job, true);
+    (void)fputs("the toy is busy\n", stderr);
+    while (el_exists(file))
+        el_sleep_seconds(0.01);
+    elastic_busy(job, false);
+}
+
 static elastic_status train(toy *t, elastic_job *job, elastic_task *task, elastic_error *err)
 {
     elastic_status status;
@@ -163,6 +175,7 @@ static elastic_status train(toy *t, elastic_job *job, elastic_task *task, elasti
         status = elastic_commit(job, &committed, err);
         if (status == ELASTIC_OK && committed) status = apply(t, job, task, err);
         if (status != ELASTIC_OK) break;
+        work_alone(job);
     }
     return status;
 }
