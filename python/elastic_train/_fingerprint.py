@@ -11,13 +11,15 @@ import math
 import os
 import random
 import re
+import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
+from numbers import Real
 from typing import Any
 
 import numpy
 import torch
-from torch.utils.data import Subset, TensorDataset
+from torch.utils.data import ConcatDataset, Subset, TensorDataset
 
 from . import _numerics
 
@@ -28,6 +30,8 @@ _MOST_FLOATS = 1 << 16  # of one array; a longer one is thinned out
 # always for another normalization, and about once in 20,000 times for another rounding.
 _BUCKETS = 32
 _LEVELS = 32
+_LABELS = ("targets", "labels", "_labels", "target", "label", "y", "Y")
+_WIDEST_LABEL = 128  # numbers; a wider column is more likely the inputs, and slow to go through
 _PATH = re.compile(r"(/|\.\.?/|~/|\w+://)[^\n]*|\S*/\S*")
 
 Read = Callable[[Sequence[int]], Any]
@@ -46,11 +50,12 @@ class _Field:
 
     def add(self, value: Any, depth: int = 0) -> None:
         if isinstance(value, torch.Tensor):
-            self._add_tensor(value)
+            if (array := _as_array(value)) is not None:
+                self._add_array(array, 0)
         elif isinstance(value, os.PathLike):
             self._note(os.path.basename(os.fsdecode(value)))
         elif isinstance(value, str):
-            self._note(os.path.basename(value) if _PATH.fullmatch(value) else str(value))
+            self._note(_steady_text(value))
         elif isinstance(value, bytes | bytearray):
             self._exact.update(value)
         elif isinstance(value, int) or value is None:
@@ -80,13 +85,6 @@ class _Field:
     def _note(self, value: object) -> None:
         self._exact.update(ascii(value).encode() + b"\0")
 
-    def _add_tensor(self, tensor: torch.Tensor) -> None:
-        if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
-            return
-        tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
-        is_narrow = tensor.is_floating_point() and tensor.dtype.itemsize < 4
-        self._add_array((tensor.float() if is_narrow else tensor).numpy(), 0)
-
     def _add_array(self, array: Any, depth: int) -> None:
         self._note(array.shape)
         if array.dtype.kind in "biu":
@@ -104,6 +102,18 @@ class _Field:
         self._sums += numpy.bincount(buckets, weighted, _BUCKETS)
         self._energy += float(numpy.square(values).sum())
         self._floats += len(values)
+
+
+def _steady_text(text: str) -> str:
+    return os.path.basename(text) if _PATH.fullmatch(text) else str(text)
+
+
+def _as_array(tensor: torch.Tensor) -> Any:
+    if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
+        return None
+    tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
+    is_narrow = tensor.is_floating_point() and tensor.dtype.itemsize < 4
+    return (tensor.float() if is_narrow else tensor).numpy()
 
 
 def _as_numbers(value: Any) -> Any:
@@ -151,22 +161,53 @@ def _digests(read: Read, indices: Sequence[int]) -> set[tuple[str, str]]:
     return {(name, field.digest()) for name, field in fields.items()}
 
 
+def _as_column(values: Any) -> Any:
+    """As an array of numbers, or None."""
+    if isinstance(values, list | tuple) and values and isinstance(values[0], str):
+        texts = (_steady_text(str(text)).encode(errors="replace") for text in values)
+        return numpy.array([*map(zlib.crc32, texts)])
+    if isinstance(values, list | tuple) and values and isinstance(values[0], Real):
+        values = numpy.array(values, numpy.float64) if _are_real(values) else None
+    if isinstance(values, torch.Tensor) and values.shape[1:].numel() <= _WIDEST_LABEL:
+        values = _as_array(values)
+    if not isinstance(values, numpy.ndarray) or values.dtype.kind not in "biuf":
+        return None
+    return values if math.prod(values.shape[1:]) <= _WIDEST_LABEL else None
+
+
+def _are_real(values: Sequence[Any]) -> bool:
+    return all(issubclass(kind, Real) for kind in set(map(type, values)))
+
+
 def _label_columns(dataset: Any) -> list[Any]:
     """A few corrected labels would slip through the samples, but many data sets list them all."""
     if isinstance(dataset, Subset):
         indices = numpy.asarray(dataset.indices)
         return [column[indices] for column in _label_columns(dataset.dataset)]
+    if isinstance(dataset, ConcatDataset):
+        places = zip(*map(_label_columns, dataset.datasets), strict=False)
+        alike = (parts for parts in places if len({part.shape[1:] for part in parts}) == 1)
+        return [*map(numpy.concatenate, alike)]
     known = getattr(dataset, "__dict__", {})
-    tensors = known["tensors"] if isinstance(dataset, TensorDataset) else ()
-    columns = []
-    for column in (known.get("targets"), known.get("labels"), *tensors):
-        if isinstance(column, list) and column and isinstance(column[0], int | float):
-            column = _as_numbers(column)
-        if not isinstance(column, numpy.ndarray | torch.Tensor):
-            continue
-        if tuple(column.shape) in ((len(dataset),), (len(dataset), 1)):
-            columns.append(column)
+    candidates = [known.get(name) for name in _LABELS]
+    if isinstance(dataset, TensorDataset):
+        candidates += dataset.tensors
+    for rows in (dataset, known.get("samples")):
+        if type(rows) is list and all(isinstance(row, tuple) and len(row) == 2 for row in rows):
+            candidates.append([label for _, label in rows])
+    columns = [c for c in map(_as_column, candidates) if c is not None]
+    columns = [column for column in columns if column.shape[:1] == (len(dataset),)]
+    for inner in (known.get("dataset"), known.get("subset")):  # as a wrapper with a transform has
+        if isinstance(inner, Sized) and len(inner) == len(dataset):
+            columns += _label_columns(inner)
     return columns
+
+
+def _exact_if_whole(column: Any) -> Any:
+    """Labels for binary cross-entropy are floats, and the sketch would miss a few of those."""
+    is_whole = column.dtype.kind == "f" and numpy.array_equal(column, column.round())
+    fits = is_whole and float(numpy.abs(column).max(initial=0)) < 2**63
+    return column.astype(numpy.int64) if fits else column
 
 
 def fingerprint(dataset: Any, read: Read) -> str:
@@ -176,6 +217,6 @@ def fingerprint(dataset: Any, read: Read) -> str:
     edges = [part * length // count for part in range(count + 1)]
     indices = [edges[i] + int(draw() * (edges[i + 1] - edges[i])) for i in range(count)]
     labels = _Field()
-    labels.add(tuple(_label_columns(dataset)))
+    labels.add(tuple(map(_exact_if_whole, _label_columns(dataset))))
     steady = sorted(_digests(read, indices) & _digests(read, indices))
     return hashlib.blake2b(ascii((steady, labels.digest())).encode(), digest_size=8).hexdigest()

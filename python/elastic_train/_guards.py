@@ -3,7 +3,6 @@
 import contextlib
 import gc
 import sys
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
@@ -15,8 +14,12 @@ from . import _schedule
 from ._feed import Feed
 from ._session import refusal
 
-_WATCHED_STEPS = 8
 _NO_ACCUMULATION = "the job accumulates by itself, over the micro-batches of global_batch"
+
+
+def _may_hold_scheduler(part: object) -> bool:
+    is_pytorchs = type(part).__module__ == torch.optim.lr_scheduler.__name__
+    return not is_pytorchs and not isinstance(part, dict | nn.Module | torch.optim.Optimizer)
 
 
 def check_script(optimizers: Iterable[torch.optim.Optimizer], parts: Iterable[object]) -> None:
@@ -31,7 +34,8 @@ def check_script(optimizers: Iterable[torch.optim.Optimizer], parts: Iterable[ob
             f"loss and drop updates: {_NO_ACCUMULATION}"
         )
     ours = {id(optimizer) for optimizer in optimizers}
-    may_hold_one = any(not isinstance(p, dict | nn.Module | torch.optim.Optimizer) for p in parts)
+    given = [member for part in parts for member in _schedule.family(part)]
+    may_hold_one = any(map(_may_hold_scheduler, given))
     objects = gc.get_objects()
     sought = torch.GradScaler | _schedule.Scheduler
     kinds = {kind for kind in set(map(type, objects)) if issubclass(kind, sought)}
@@ -41,7 +45,8 @@ def check_script(optimizers: Iterable[torch.optim.Optimizer], parts: Iterable[ob
                 "GradScaler is not supported: it lets gradients overflow on purpose, and an "
                 "infinity ends the job. Use torch.autocast with torch.bfloat16, which needs none."
             )
-        if not may_hold_one and id(getattr(candidate, "optimizer", None)) in ours:
+        is_known = may_hold_one or any(candidate is part for part in given)
+        if not is_known and id(getattr(candidate, "optimizer", None)) in ours:
             raise ValueError(
                 f"give the optimizer's {type(candidate).__name__} to the Job as its scheduler, or "
                 "it would start over on each resume and on each new node. If the loop does not "
@@ -119,37 +124,26 @@ def refuse_lone_sample(model: nn.Module, feed: Feed) -> Iterator[Any]:
 class Update:
     """What a script does with a committed gradient.
 
-    Unlike PyTorch, the job clears `.grad` at each step. A leftover `if (i + 1) % k == 0:` around
-    optimizer.step() would thus drop at least every other gradient, from the start. A step that is
-    skipped for a loss spike looks the same, but is rare.
+    Unlike PyTorch, the job clears `.grad` at each step, so a leftover `if (i + 1) % k == 0:` around
+    optimizer.step() would lose gradients. A step that is skipped for a loss spike looks the same,
+    and so has to be marked. Refusing the first loss keeps it out of every checkpoint.
     """
 
     def __init__(self, parameters: Iterable[torch.Tensor]) -> None:
-        self.stepped = False
+        self.is_settled = False  # by an optimizer's step, or by the job's end
         self._versions = [(p, p._version) for p in parameters if p.grad is not None]
 
-    def judge(self, counts: dict[str, int], number: int, total: int) -> None:
-        """At the end of that step. `counts` is part of the replicated state."""
-        dropped = self._was_dropped()
-        if counts.get("watched", 0) < _WATCHED_STEPS:
-            watched = counts["watched"] = counts.get("watched", 0) + 1
-            lost = counts["dropped"] = counts.get("dropped", 0) + dropped
-            is_over = watched == _WATCHED_STEPS or (number == total and 1 < lost < watched)
-            if is_over and 2 * lost >= watched:
-                raise refusal(
-                    f"optimizer.step() was not called for {lost} of {watched} committed steps, "
-                    "whose gradients are lost. Remove the script's own gradient accumulation, also "
-                    f"any division of the loss: {_NO_ACCUMULATION}. To skip an update on purpose, "
-                    "call optimizer.zero_grad() in its place."
-                )
-        if dropped:
-            warnings.warn(
-                "a committed gradient was not applied, and is not carried into the next step; to "
-                "skip an update on purpose, call optimizer.zero_grad() in its place",
-                stacklevel=1,
+    def check(self, number: int) -> None:
+        """At the end of that step."""
+        if self._was_dropped():
+            raise refusal(
+                f"optimizer.step() was not called for step {number}, whose gradient would be lost. "
+                "Remove the script's own gradient accumulation, also any division of the loss: "
+                f"{_NO_ACCUMULATION}. To skip an update on purpose, or after one by hand, call "
+                "optimizer.zero_grad()."
             )
 
     def _was_dropped(self) -> bool:
-        if self.stepped or any(p._version != version for p, version in self._versions):
+        if self.is_settled or any(p._version != version for p, version in self._versions):
             return False
         return any(p.grad is not None and p.grad.to_dense().any() for p, _ in self._versions)

@@ -199,20 +199,22 @@ class Job:
             loader = stack.enter_context(contextlib.closing(Loader(self._source, self._loaders)))
             sums = Sums(self._model, parameters.all(), self._metrics)
             evaluation = self._try_evaluation(sums, loader)
-            replica, session = self._open(parameters, sums, evaluation, loader.fingerprints())
+            session = self._open(parameters, sums, evaluation, loader.fingerprints())
             self._session, self._sums = session, sums
             stack.callback(setattr, self, "_sums", None)
             stack.callback(session.close)
             stack.callback(sums.clear_gradients)
+            stack.callback(sums.passes.undo)
             feed = Feed(session, loader, self._device, self._batch_device)
             stack.enter_context(leave_on_signal(feed.leave))
             for optimizer in self._optimizers.values():
                 stack.enter_context(optimizer.register_step_pre_hook(self._check_update))
-            while (task := self._next(session)).kind in (c.TRAIN, c.EVALUATE):
+            while (task := self._next(session, sums)).kind in (c.TRAIN, c.EVALUATE):
                 sums.clear_gradients()
                 if task.kind == c.TRAIN:
-                    yield from self._train(task, session, sums, feed, replica)
+                    yield from self._train(task, session, sums, feed)
                 elif evaluation and (scores := evaluation.run(session, feed.batches(False))):
+                    sums.watch_passes()
                     self._conclude_evaluation(task, session, scores)
         if task.kind == c.LEFT:
             raise SystemExit(c.EXIT_LEFT)
@@ -222,6 +224,8 @@ class Job:
         if self._session is None or not self._may_update:
             raise RuntimeError("finish() must follow a commit, or be called in after_evaluation")
         self._session.finish()
+        if self._update:
+            self._update.is_settled = True
 
     @contextlib.contextmanager
     def busy(self) -> Iterator[None]:
@@ -233,12 +237,8 @@ class Job:
         if self._session is None or self._sums is None:
             yield
             return
-        scratch = self._sums.copy_scratch()
-        try:
-            with self._session.busy():
-                yield
-        finally:
-            scratch.restore()
+        with self._sums.passes.aside(), self._session.busy():
+            yield
 
     def _name_parameters(self) -> Parameters:
         return name_parameters(self._model, self._optimizers.values(), self._parts.values())
@@ -266,7 +266,7 @@ class Job:
         sums: Sums,
         evaluation: Evaluation | None,
         fingerprints: Mapping[str, str],
-    ) -> tuple[Replica, Session]:
+    ) -> Session:
         recipe = Recipe(self._optimizers, self._schedulers, parameters.names())
         replica = Replica(self._model, parameters, self._parts, recipe, self._consent)
         settings = self._settings | recipe.settings | fingerprints
@@ -280,16 +280,15 @@ class Job:
             fields |= self._best_fields(evaluation.names)
         test_sums = evaluation.declared if evaluation else []
         memory = choose_memory(self._device)
-        return replica, Session(replica, memory, sums.declared, test_sums, fields)
+        return Session(replica, memory, sums.declared, test_sums, fields)
 
-    def _next(self, session: Session) -> c.Task:
+    def _next(self, session: Session, sums: Sums) -> c.Task:
+        sums.passes.undo()
         self._may_update, self._update = False, None
         self._task = session.next()
         return self._task
 
-    def _train(
-        self, task: c.Task, session: Session, sums: Sums, feed: Feed, replica: Replica
-    ) -> Iterator[Step]:
+    def _train(self, task: c.Task, session: Session, sums: Sums, feed: Feed) -> Iterator[Step]:
         layouts: list[object] = []
 
         def on_commit(step: Step) -> None:
@@ -299,11 +298,13 @@ class Job:
             self._allow_update("step", step.number)
             self._update = _guards.Update(p for group in groups for p in group["params"])
             layouts.append(self._layout())
+            sums.watch_passes()
 
         if not self._has_trained:
             _guards.check_schedule_pace(self._checked_schedulers, task.step - 1, task.total_steps)
         step = Step(task, session, sums, self._batches(feed), on_commit)
         _numerics.seed("before", self._fields["seed"], task.step, device=self._device)
+        sums.watch_passes()
         yield step
         if step.committed is None:
             raise RuntimeError(f"step {step.number} ended without commit()")
@@ -314,7 +315,7 @@ class Job:
                 "an update has changed requires_grad or the optimizer's groups, and a newcomer "
                 "would not know; set requires_grad from step.number at the top of every step"
             )
-        self._update.judge(replica.updates, step.number, step.total)
+        self._update.check(step.number)
         session.release_results(self._parts.values())
         if not self._has_trained:
             _guards.check_schedule_pace(self._checked_schedulers, step.number, step.total)
@@ -354,7 +355,7 @@ class Job:
                 "accumulates the micro-batches' gradients by itself"
             )
         if self._update:
-            self._update.stepped = True
+            self._update.is_settled = True
 
 
 def _numbered(name: str, given: Any) -> dict[str, Any]:

@@ -54,8 +54,12 @@ def consent(accept_changes: bool, allow_mismatch: Sequence[str]) -> Consent:
 
 
 def arguments() -> list[str]:
-    """A notebook's are its kernel's, and say nothing about the job."""
-    return [] if "ipykernel" in sys.modules else sys.argv[1:]
+    """Those of a notebook's kernel, or of pytest, say nothing about the job."""
+    is_kernel = "ipykernel" in sys.modules and (
+        "kernel" in sys.argv[0] or sys.argv[1:2] == ["kernel"]
+    )
+    is_pytest = re.search(r"(^|/)(py\.?test|pytest/__main__\.py)$", sys.argv[0])
+    return [] if is_kernel or is_pytest else sys.argv[1:]
 
 
 def claim_work_dir(given: str | os.PathLike[str] | None) -> str | os.PathLike[str] | None:

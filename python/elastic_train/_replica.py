@@ -27,9 +27,6 @@ class State(NamedTuple):
 
 
 class Replica:
-    updates: dict[str, int]
-    """The package's own counts, which every rank keeps alike."""
-
     def __init__(
         self,
         model: nn.Module,
@@ -42,7 +39,6 @@ class Replica:
         self._model, self._parameters, self._parts = model, parameters, parts
         self._recipe, self._consent = recipe, consent
         self._names = parameters.names()
-        self.updates = {}
         for name, part in parts.items():
             # Loading fills in defaults, so ranks that have loaded would differ from the rest.
             if isinstance(part, Optimizer):
@@ -65,7 +61,6 @@ class Replica:
             "model": packer.pack({k: v for k, v in entries.items() if k not in model}, "model"),
             "loose": packer.pack(self._parameters.loose, "loose"),
             "parts": {n: packer.pack(self._state_of(part), n) for n, part in self._parts.items()},
-            "updates": self.updates,
         }
         return State(model, packer.tensors, json.dumps(tree).encode())
 
@@ -101,7 +96,6 @@ class Replica:
                 self._load(name, part, saved[name])
         with _fitting("scheduler"):
             _schedule.wind(targets)
-        self.updates = tree.get("updates", {})
 
     def _refuse_extra_state(self) -> None:
         """The library reads only tensors from a starting point."""

@@ -5,12 +5,17 @@ No peer or checkpoint gets these. So they are put back after each micro-batch, o
 result would depend on which rank computed which.
 """
 
+import contextlib
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeGuard
 
 import torch
 from torch import nn
+from torch.nn.modules.module import _global_forward_hooks, _global_forward_pre_hooks
 
 _SMALL_BYTES = 1 << 16
+_HOOK_ID = -1  # a registered hook gets a new one each time, for which torch.compile would recompile
 _TORCHS_OWN = frozenset(vars(nn.Module()))
 
 
@@ -65,13 +70,13 @@ class Scratch:
         # Any module may yet register its first such buffer in a forward pass.
         self._modules = [(m, dict(vars(m)), _unsaved_buffers(m)) for m in model.modules()]
         self._values: dict[int, _Values] = {}
-        self._containers: list[tuple[Any, Any]] = []
+        self._contents: dict[int, tuple[Any, Any]] = {}
         lent = earlier._values if earlier else {}
         for _, attributes, buffers in self._modules:
             plain = [v for name, v in attributes.items() if _is_plain(name)] if buffers else []
             for value in (*buffers.values(), *plain):
-                if isinstance(value, list | dict | set) and type(value) in (list, dict, set):
-                    self._containers.append((value, value.copy()))
+                if _is_container(value):
+                    self._contents[id(value)] = value, value.copy()
                 elif _has_values(value):
                     known = lent.get(id(value))
                     is_current = known is not None and known.is_current()
@@ -81,11 +86,120 @@ class Scratch:
         for module, attributes, buffers in self._modules:
             if buffers or module._non_persistent_buffers_set:
                 _rebind(module, attributes, buffers)
-        for container, contents in self._containers:
+        for key in self._contents.keys() | self._values.keys():
+            self._refill(key)
+
+    def owners(self) -> list[nn.Module]:
+        return [module for module, _, buffers in self._modules if buffers]
+
+    def restore_entries(self, module: nn.Module, names: Iterable[str]) -> None:
+        attributes, buffers = next(entry[1:] for entry in self._modules if entry[0] is module)
+        for name in names:
+            if name in buffers:
+                module._buffers[name] = buffers[name]
+                self._refill(id(buffers[name]))
+            elif name in attributes:
+                vars(module)[name] = attributes[name]
+                self._refill(id(attributes[name]))
+            else:
+                delattr(module, name)
+
+    def _refill(self, key: int) -> None:
+        if key in self._values:
+            self._values[key].restore()
+        elif key in self._contents:
+            container, contents = self._contents[key]
             container.clear()
             (container.extend if isinstance(container, list) else container.update)(contents)
-        for values in self._values.values():
-            values.restore()
+
+
+class Passes:
+    """Undoes what forward passes between the micro-batches change, as when one rank generates text.
+
+    What the script itself sets there, such as a temperature, stays.
+    """
+
+    def __init__(self, copy: Callable[[], Scratch]) -> None:
+        self._copy = copy
+        # A module's own hooks would go into each copy and pickle that the script makes of it.
+        self._hooks = (_global_forward_pre_hooks, self._enter), (_global_forward_hooks, self._leave)
+        warnings.filterwarnings(
+            "ignore", "Using `torch.compile.module.` when there are global hooks"
+        )
+        self._owners: dict[int, nn.Module] = {}  # by id, as not every module has a hash
+        self._first: Scratch | None = None  # from before the first pass
+        self._before: dict[nn.Module, dict[str, _Mark]] = {}
+        self._left: dict[nn.Module, dict[str, _Mark]] = {}  # of the entries that passes changed
+
+    def watch(self, owners: Iterable[nn.Module]) -> None:
+        self.undo()
+        self._owners = {id(module): module for module in owners}
+        if self._owners:
+            for hooks, hook in self._hooks:
+                hooks[_HOOK_ID] = hook
+
+    def undo(self) -> None:
+        """Also ends the watch."""
+        for hooks, _ in self._hooks:
+            hooks.pop(_HOOK_ID, None)
+        for module, left in self._left.items():
+            now = _marks(module)
+            assert self._first is not None
+            self._first.restore_entries(module, [n for n in left if left[n] == now.get(n)])
+        self._owners, self._first, self._before, self._left = {}, None, {}, {}
+
+    @contextlib.contextmanager
+    def aside(self) -> Iterator[None]:
+        """All that changes within this is undone, also by the script itself."""
+        owners = self._owners.values()
+        self.undo()
+        scratch = self._copy()
+        try:
+            yield
+        finally:
+            scratch.restore()
+            self.watch(owners)
+
+    def _watched(self, called: nn.Module) -> list[nn.Module]:
+        """Compiled code is seen only from its wrapper."""
+        if torch.compiler.is_compiling():
+            return []
+        modules = called.modules() if "_orig_mod" in called._modules else [called]
+        return [module for module in modules if id(module) in self._owners]
+
+    def _enter(self, called: nn.Module, *_: object) -> None:
+        for module in self._watched(called):
+            self._first = self._first or self._copy()
+            self._before[module] = _marks(module)
+
+    def _leave(self, called: nn.Module, *_: object) -> None:
+        for module in self._watched(called):
+            before, left = self._before[module], self._left.setdefault(module, {})
+            left |= {name: m for name, m in _marks(module).items() if m != before.get(name)}
+
+
+class _Mark:
+    """Equal to a later one if nothing shows that the entry has changed."""
+
+    def __init__(self, value: Any) -> None:
+        self._value = value
+        self._state: object = len(value) if _is_container(value) else None
+        if _has_values(value):
+            self._state = _version(value), _form(value)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, _Mark):
+            return False
+        return self._value is other._value and self._state == other._state
+
+
+def _marks(module: nn.Module) -> dict[str, _Mark]:
+    plain = {name: value for name, value in vars(module).items() if _is_plain(name)}
+    return {name: _Mark(value) for name, value in (plain | _unsaved_buffers(module)).items()}
+
+
+def _is_container(value: object) -> TypeGuard[list[Any] | dict[Any, Any] | set[Any]]:
+    return type(value) in (list, dict, set)
 
 
 def _has_values(value: object) -> TypeGuard[torch.Tensor]:

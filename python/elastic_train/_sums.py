@@ -11,7 +11,7 @@ from torch import nn
 
 from . import _library as c
 from ._buffers import group_buffers
-from ._scratch import Scratch
+from ._scratch import Passes, Scratch
 from ._session import Session, Sum
 
 Number = float | torch.Tensor
@@ -55,6 +55,7 @@ class Sums:
         self._trained = {name: p for name, p in parameters.items() if p.requires_grad}
         self._buffers = list(group_buffers(model))
         self._model, self._scratch = model, Scratch(model)
+        self.passes = Passes(self._copy_scratch)
         self.declared = [Sum(name, _length(p)) for name, p in self._trained.items()]
         for group in self._buffers:
             self.declared += map(Sum, group.names, group.lengths)
@@ -63,12 +64,17 @@ class Sums:
 
     def begin(self) -> None:
         """Before a task's micro-batches, each of which starts from the buffers as they are now."""
+        self.passes.undo()
         for group in self._buffers:
             group.remember()
-        self._scratch = self.copy_scratch()
+        self._scratch = self._copy_scratch()
 
-    def copy_scratch(self) -> Scratch:
+    def _copy_scratch(self) -> Scratch:
         return Scratch(self._model, self._scratch)
+
+    def watch_passes(self) -> None:
+        """Until the next `begin`."""
+        self.passes.watch(self._scratch.owners())
 
     def clear_gradients(self) -> None:
         for parameter in self._all.values():

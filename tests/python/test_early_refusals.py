@@ -78,6 +78,12 @@ def test_a_scheduler_that_the_job_does_not_know():
     assert_refused_before_a_step_counts(job, "give the optimizer's StepLR to the Job", ValueError)
 
 
+def test_a_second_scheduler_that_the_job_does_not_know():
+    job = scheduled(lambda o: schedules.StepLR(o, 2))
+    job.parts = *job.parts[:2], [job.parts[2], schedules.LinearLR(job.parts[1])]
+    assert_refused_before_a_step_counts(job, "give the optimizer's LinearLR to the Job", ValueError)
+
+
 def test_a_state_that_cannot_be_saved_once_the_optimizer_has_made_it():
     job = job_of(network())
     optimizer, weight = job.parts[1], job.parts[0][0].weight
@@ -106,24 +112,27 @@ def train_with(update, **options):
     return model.state_dict()
 
 
-@pytest.mark.filterwarnings("ignore:a committed gradient")
-@pytest.mark.parametrize(("every", "epochs"), [(2, 4), (4, 4), (100, 4), (2, 2)])
-def test_leftover_accumulation(every, epochs):
+@pytest.mark.parametrize(("every", "after"), [(2, 0), (100, 0), (2, 10), (12, 10)])
+def test_leftover_accumulation(every, after):
     def update(number, optimizer):
-        if number % every == 0:
+        if number <= after or number % every == 0:
             optimizer.step()
             optimizer.zero_grad()
 
     for _ in range(2):  # a checkpoint from just before the refusal is no way around it
-        with pytest.raises(elastic_train.Error, match="own gradient accumulation"):
-            train_with(update, epochs=epochs, save_every_steps=1)
+        with pytest.raises(elastic_train.Error, match=f"step {after + 1}, .*own gradient accum"):
+            train_with(update, save_every_steps=1)
+    mended = train_with(lambda _, optimizer: optimizer.step())
+    assert_same_bits(mended, train_with(lambda _, optimizer: optimizer.step(), work_dir="whole"))
 
 
 def test_updates_that_are_skipped_on_purpose():
-    with pytest.warns(UserWarning, match="was not applied"):
-        left_out = train_with(lambda n, o: n in (1, 5, 9, 10, 11) or o.step(), work_dir="a")
-    marked = train_with(lambda n, o: o.zero_grad() if n in (1, 5, 9, 10, 11) else o.step())
-    assert_same_bits(left_out, marked)
+    job = job_of(network(), work_dir="a")
+    for step in job:
+        for batch in step:
+            squared_error(job.parts[0], batch).backward()
+        if step.commit():
+            job.finish()
     untouched = train_with(lambda _, o: o.zero_grad(set_to_none=False), work_dir="b")
     assert_same_bits(untouched, network().state_dict())
 

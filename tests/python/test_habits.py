@@ -8,7 +8,7 @@ import elastic_train
 import numpy
 import pytest
 import torch
-from elastic_train import _launch
+from elastic_train import _launch, _library
 from elastic_train._loader import to_device
 from torch import nn
 from toys import assert_same_bits, job_of, network, squared_error, train, train_until
@@ -96,6 +96,21 @@ def test_batches_that_know_how_to_move_do_so_themselves():
     assert moved.packed.data.is_meta
     assert moved.labels[0].is_meta
     assert not moved.packed.batch_sizes.is_meta
+
+
+def test_the_library_hears_of_busy_work_also_when_that_fails(monkeypatch):
+    heard = []
+    monkeypatch.setattr(_library.load(), "elastic_busy", lambda _, busy: heard.append(busy))
+
+    def fail(_step):
+        with job.busy():
+            assert heard == [True]
+            raise OSError
+
+    job = job_of(network())
+    with pytest.raises(OSError, match=r"^$"):
+        train(job, after=fail)
+    assert heard == [True, False]
 
 
 def test_there_is_no_rank_before_the_loop():

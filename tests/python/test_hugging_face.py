@@ -1,45 +1,68 @@
 """With transformers and Accelerate, which need a later PyTorch than the other tests do."""
 
-import json
-import os
-import subprocess
-from pathlib import Path
+import contextlib
+import random
 
 import accelerate
 import elastic_train
-import llama
 import pytest
 import torch
-from llama import llama_job, loss_of
 from toys import assert_same_bits, job_of, network, train, train_until
+from transformers import LlamaConfig, LlamaForCausalLM, get_linear_schedule_with_warmup
 
-AGENT = Path(os.environ["ELASTIC_LIBRARY"]).parents[1] / "bin/elastic-agent"
+
+def llama_job(epochs=2, order=0, **options):
+    """A stock Llama whose inputs outgrow max_position_embeddings, so its RoPE rescales itself."""
+    torch.manual_seed(0)
+    sizes = {"vocab_size": 32, "hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
+    config = LlamaConfig(
+        **sizes,
+        num_attention_heads=2,
+        max_position_embeddings=8,
+        rope_scaling={"rope_type": "dynamic", "factor": 2.0},
+        tie_word_embeddings=True,
+    )
+    model = LlamaForCausalLM(config)
+    texts = [torch.randint(32, (9 + index,)) for index in range(16)]
+    parameters = list(model.parameters())
+    random.Random(order).shuffle(parameters)
+    optimizer = torch.optim.AdamW(parameters, 0.01)
+    scheduler = get_linear_schedule_with_warmup(optimizer, 1, 4 * epochs)
+    job = elastic_train.Job(
+        model,
+        optimizer,
+        scheduler,
+        dataset=texts,
+        global_batch=4,
+        micro_batch=1,
+        epochs=epochs,
+        test_dataset=texts[-3:],
+        evaluate=lambda batch: {"loss": loss_of(model, batch)},
+        **options,
+    )
+    job.parts = model, optimizer, scheduler
+    return job
 
 
-def test_a_llama_with_dynamic_rope_has_the_same_bits_after_a_resume_and_on_two_workers():
-    whole, rest = llama_job(work_dir="whole"), llama_job(work_dir="cut")
-    rope, lengths = whole.parts[0].model.rotary_emb, set()
-    rope.register_forward_hook(lambda *_: lengths.add(int(rope.max_seq_len_cached)))
+def loss_of(model, tokens):
+    return model(tokens, labels=tokens).loss
+
+
+def test_a_llama_with_dynamic_rope_keeps_its_bits_whatever_its_process_computed_before():
+    whole, rest = llama_job(work_dir="whole"), llama_job(order=1, work_dir="cut")
+    rope, found, left = whole.parts[0].model.rotary_emb, set(), set()
+    rope.register_forward_pre_hook(lambda *_: found.add(int(rope.max_seq_len_cached)))
+    rope.register_forward_hook(lambda *_: left.add(int(rope.max_seq_len_cached)))
     train(whole, loss_of)
-    assert lengths == set(range(9, 25))
+    assert (found, left) == ({8}, set(range(9, 25)))
+
+    def generate(step):
+        with rest.busy() if step.number % 2 else contextlib.nullcontext():
+            rest.parts[0].generate(torch.ones(1, 30, dtype=torch.long), max_new_tokens=2)
 
     train_until(llama_job(work_dir="cut"), 2, loss_of)
-    train(rest, loss_of)
+    train(rest, loss_of, generate)
     assert_same_bits(rest.parts[0].state_dict(), whole.parts[0].state_dict())
-
-    options = f"--in-place --nproc-per-node 2 --work-dir two --hang-timeout {llama.HANG_SECONDS}"
-    subprocess.run([AGENT, *options.split(), llama.__file__], check=True)
-    lines = [
-        line for path in Path("two/events").iterdir() for line in path.read_text().splitlines()
-    ]
-    events = list(map(json.loads, lines))
-    assert [event["world"] for event in events if event["event"] == "step"] == 8 * [2]
-    assert not {"worker_exited", "corruption"} & {event["event"] for event in events}
-    finished = llama_job(work_dir="weights", load="two")
-    loop = iter(finished)
-    next(loop)
-    loop.close()
-    assert_same_bits(finished.parts[0].state_dict(), whole.parts[0].state_dict())
 
 
 def test_raising_the_epochs_does_not_silently_bend_a_schedule():

@@ -10,9 +10,10 @@ import elastic_train
 import numpy
 import pytest
 import torch
+from elastic_train import _launch
 from elastic_train._loader import Source
 from PIL import Image
-from torch.utils.data import Subset, TensorDataset
+from torch.utils.data import ConcatDataset, Subset, TensorDataset
 from toys import job_of, network, points, train
 
 
@@ -80,6 +81,33 @@ def test_one_corrected_label_among_many_is_noticed():
     assert fingerprint(part) != before
 
 
+def holding(**attributes):
+    dataset = Made(noise, 5000)
+    vars(dataset).update(attributes)
+    return dataset
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda labels: TensorDataset(labels.float()),
+        lambda labels: TensorDataset(torch.nn.functional.one_hot(labels)),
+        lambda labels: holding(y=list(labels.numpy())),
+        lambda labels: holding(labels=[f"class {label}" for label in labels.tolist()]),
+        lambda labels: holding(samples=[("a.jpg", label) for label in labels.tolist()]),
+        lambda labels: holding(subset=Subset(TensorDataset(labels), range(5000))),
+        lambda labels: Subset(ConcatDataset(2 * [TensorDataset(labels)]), range(5000, 9000)),
+        lambda labels: [("text", label) for label in labels.tolist()],
+    ],
+)
+def test_however_the_labels_are_kept(make):
+    labels = torch.arange(5000) % 10
+    before = fingerprint(make(labels))
+    assert fingerprint(make(labels.clone())) == before
+    labels[1234] += 1
+    assert fingerprint(make(labels)) != before
+
+
 def test_what_may_differ_between_nodes_leaves_it_alone():
     def on_a_node(root, rounding):
         own = numpy.random.default_rng()
@@ -123,3 +151,29 @@ def test_other_arguments_do_not_find_the_job_finished(monkeypatch):
     with pytest.raises(elastic_train.Error, match=r"dropout: 0\.5 here, 0\.1 there"):
         run("--dropout 0.5 --data-dir /a --tag x --epochs 2")
     assert run("--epochs 3 --tag y --data-dir /b --dropout=0.1", epochs=3) == [7, 8, 9]
+
+
+def test_a_raised_number_of_steps_trains_on_or_is_another_job(monkeypatch):
+    def run(steps, **options):
+        monkeypatch.setattr(sys, "argv", ["train.py", "--steps", str(steps)])
+        job = job_of(network(), **options)
+        return train(job, after=lambda step: step.number == steps and job.finish())
+
+    assert [run(2), run(2), run(4)] == [[1, 2], [], [3, 4]]
+    with pytest.raises(elastic_train.Error, match=r"arguments\.steps"):
+        run(3)
+    assert run(50) == [5, 6]
+    with pytest.raises(elastic_train.Error, match=r"arguments\.steps"):
+        run(100)
+    assert run(100, epochs=3) == [7, 8, 9]
+
+
+def test_only_the_scripts_own_arguments_count(monkeypatch):
+    def arguments(line):
+        monkeypatch.setattr(sys, "argv", line.split())
+        return _launch.arguments()
+
+    monkeypatch.setitem(sys.modules, "ipykernel", object())
+    assert arguments("/lib/ipykernel_launcher.py -f /run/kernel-1.json") == []
+    assert arguments("/bin/pytest -x") == arguments("/lib/pytest/__main__.py -v") == []
+    assert arguments("train.py --kernel 3") == ["--kernel", "3"]

@@ -60,6 +60,49 @@ def test_every_forward_pass_finds_the_module_as_the_script_left_it(device):
     assert model.traces() == model.clean
 
 
+def test_a_pass_between_the_steps_is_undone_but_not_what_the_script_sets():
+    model = Forgetful()
+    model.temperature = 0
+
+    def forward(inputs):
+        model.rebound, model.late = model.rebound + 1, inputs
+        model.large[5] += 1
+        model.lengths.append(len(inputs))
+        model.calls += 1
+        return nn.Linear.forward(model, inputs)
+
+    def stray():
+        model(torch.ones(1, 4))
+        model.temperature += 1
+        model(torch.ones(1, 4))
+        model.calls = 0
+
+    model.forward, clean = forward, model.traces()
+    scores = {"test_dataset": points(), "evaluate": lambda _: {"loss": 1}}
+    for step in job_of(model, **scores, after_evaluation=lambda _: stray()):
+        stray()
+        for batch in step:
+            assert model.traces() == clean
+            squared_error(model, batch).backward()
+        step.commit()
+        model.zero_grad()
+        stray()
+    assert (model.traces(), model.temperature) == (clean, 2 * 6 + 2)
+
+
+def test_a_compiled_pass_between_the_steps_is_undone_and_compiled_once():
+    class Counting(nn.Linear):
+        def forward(self, inputs):
+            self.count.add_(1)
+            return super().forward(inputs)
+
+    model, graphs = Counting(4, 1), []
+    model.register_buffer("count", torch.zeros(()), persistent=False)
+    compiled = torch.compile(nn.Sequential(model), backend=lambda g, _: graphs.append(g) or g)
+    train(job_of(model), after=lambda _: compiled(torch.ones(1, 4)))
+    assert (model.count, len(graphs)) == (0, 1)
+
+
 def test_a_large_constant_is_copied_once():
     class Count(torch.overrides.TorchFunctionMode):
         copies = 0

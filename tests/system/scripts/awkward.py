@@ -1,5 +1,6 @@
 """A model with all that is hard to keep equal between ranks, and steps of a few milliseconds."""
 
+import contextlib
 import os
 import random
 import sys
@@ -29,9 +30,11 @@ class Awkward(nn.Module):
         self.squeeze, self.head = nn.Linear(80, 4), nn.Linear(4, 4)
         self.again, self.rare, self.unused = nn.Linear(4, 4), nn.Linear(4, 4), nn.Linear(4, 4)
         self.again.weight = self.head.weight
+        self.register_buffer("peak", torch.ones(()), persistent=False)
 
     def forward(self, images):
-        hidden = self.again(self.squeeze(self.stem(images)))
+        self.peak = self.peak.maximum(images.max())  # as dynamic RoPE keeps its longest input
+        hidden = self.again(self.squeeze(self.stem(images))) / self.peak
         return self.head(self.rare(hidden) if self.training and random.random() < 0.02 else hidden)
 
 
@@ -43,7 +46,9 @@ def loss_of(batch):
 torch.manual_seed(0)
 model = Awkward().to(memory_format=torch.channels_last)
 average = torch.optim.swa_utils.AveragedModel(model)
-optimizer = torch.optim.AdamW(model.parameters(), lr=0.01)
+parameters = list(model.parameters())
+random.SystemRandom().shuffle(parameters)  # as a set does
+optimizer = torch.optim.AdamW(parameters, lr=0.01)
 plateau = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, factor=0.9, patience=0)
 last_step = Path(sys.argv[1])  # once this exists, it says after which step to finish
 job = elastic_train.Job(
@@ -71,6 +76,10 @@ for step in job:
         average.update_parameters(model)
         if step.number % 5 == 0:
             model.head.bias.data += 0.1 * average.module.head.bias.data * torch.rand(())
+        if step.number % 3 == 0 and job.rank == 1:
+            with torch.no_grad(), job.busy() if step.number % 2 else contextlib.nullcontext():
+                model.eval()(torch.full((1, 3, 6, 6), 99.0))
+            model.train()
         if last_step.exists() and step.number == int(last_step.read_text()):
             job.finish()
 torch.save(model.state_dict(), f"{last_step}.{job.rank}.pt")
