@@ -50,6 +50,7 @@ typedef struct {
 typedef struct {
     el_token id;
     int64_t saved_step; /* this step or a later one */
+    int64_t request;    /* of the --fresh that began it, or 0 */
 } el_run_record;
 
 typedef struct {

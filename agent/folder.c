@@ -2,6 +2,7 @@
  *
  * A lock shows that a folder is in use, but not through which etcd, and on some file systems it
  * does not reach other machines. So the folder also notes the id of the job's record in etcd. */
+#include <inttypes.h>
 #include <linux/magic.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
@@ -49,6 +50,24 @@ static bool has_outlasted_a_lease(el_agent *agent)
     return agent->now_ms >= folder->expired_ms;
 }
 
+/* If the folder's mark has gone with its checkpoints, only etcd shows that this is a restart. */
+static el_status judge_empty_folder(const el_agent *agent, const el_view *view, bool *out_fresh,
+                                    el_error *err)
+{
+    const el_agent_options *options = agent->options;
+    el_run_record record = el_record_of(view);
+    bool is_finished = !view->ending.failed && view->ending.step >= record.saved_step;
+    bool is_marked = el_fresh_is_marked(options->work_dir.text, options->command_hash);
+    if (is_marked || is_finished || el_is_interactive() ||
+        record.request != el_fresh_request(options->command_hash))
+        return el_fresh_judge(options->work_dir.text, is_marked, out_fresh, err);
+    return el_fail(err, EL_INVALID,
+                   "the same command with --fresh began job %s, which has saved step %" PRId64
+                   ", so this may be a restart. %s has no checkpoint.\nBring the checkpoints back; "
+                   "or to start over, run the command in a terminal or give another --job-id.",
+                   options->job_id, record.saved_step, options->work_dir.text);
+}
+
 /* Leaves `fresh` at EL_FRESH_ASKED while the other nodes may yet turn out to be dead. */
 static el_status judge_fresh(el_agent *agent, const el_view *view, el_error *err)
 {
@@ -65,9 +84,11 @@ static el_status judge_fresh(el_agent *agent, const el_view *view, el_error *err
     bool fresh = !owner.is_live && !(has_company && is_theirs);
     if (!fresh)
         el_log("--fresh moves nothing: the run in %s is still going", work_dir);
-    else if (el_workdir_has_checkpoint(work_dir) || (!has_company && record.saved_step > 0))
+    else if (el_workdir_has_checkpoint(work_dir))
         EL_TRY(el_fresh_judge(work_dir, el_fresh_is_marked(work_dir, agent->options->command_hash),
                               &fresh, err));
+    else if (!has_company && record.saved_step > 0)
+        EL_TRY(judge_empty_folder(agent, view, &fresh, err));
     folder->fresh = fresh ? EL_FRESH_GRANTED : EL_FRESH_NO;
     /* Beside live nodes this is a disk of our own with an older run on it, and theirs goes on. */
     if (fresh && !has_company) folder->ended_run = record.id;

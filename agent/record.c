@@ -3,6 +3,7 @@
  * stopped, in case etcd is. */
 #include "agent/agent.h"
 #include "common/clock.h"
+#include "common/fresh.h"
 #include "common/json.h"
 #include "common/log.h"
 #include "common/workdir.h"
@@ -13,7 +14,8 @@ enum { REFRESH_MS = 60000 };
 el_run_record el_record_of(const el_view *view)
 {
     const json_t *value = el_orders_value(view, EL_KEY_RUN);
-    return (el_run_record){el_json_integer(value, "id"), el_json_integer(value, "saved_step")};
+    return (el_run_record){el_json_integer(value, "id"), el_json_integer(value, "saved_step"),
+                           el_json_integer(value, "request")};
 }
 
 /* Releases `value`. If etcd is busy, or another node is quicker, the next view shows that. */
@@ -29,14 +31,15 @@ static el_status swap(el_agent *agent, const char *key, json_t *value, el_error 
 static el_status write_record(el_agent *agent, el_run_record record, el_error *err)
 {
     return swap(agent, EL_KEY_RUN,
-                json_pack("{s:I, s:I}", "id", (json_int_t)record.id, "saved_step",
-                          (json_int_t)record.saved_step),
+                json_pack("{s:I, s:I, s:I}", "id", (json_int_t)record.id, "saved_step",
+                          (json_int_t)record.saved_step, "request", (json_int_t)record.request),
                 err);
 }
 
 el_status el_record_start_over(el_agent *agent, el_error *err)
 {
-    return write_record(agent, (el_run_record){.id = el_token_create()}, err);
+    int64_t request = el_fresh_request(agent->options->command_hash);
+    return write_record(agent, (el_run_record){.id = el_token_create(), .request = request}, err);
 }
 
 /* That there is a checkpoint is urgent. Its step only goes into a message. */

@@ -18,10 +18,14 @@ static const char *variable(const char *name)
 }
 
 /* A Slurm job keeps its id when it is requeued, and a new sbatch is a new request. */
+int64_t el_fresh_request(uint64_t command)
+{
+    return (int64_t)(el_random_named(command, variable("SLURM_JOB_ID")) >> 11);
+}
+
 static el_status mark_path(el_path *out, const char *work_dir, uint64_t command, el_error *err)
 {
-    return el_path_format(out, err, "%s/" MARKS "/%" PRIx64, work_dir,
-                          el_random_named(command, variable("SLURM_JOB_ID")));
+    return el_path_format(out, err, "%s/" MARKS "/%" PRId64, work_dir, el_fresh_request(command));
 }
 
 el_status el_fresh_mark(const char *work_dir, uint64_t command, el_error *err)

@@ -10,7 +10,9 @@
 
 #include "common/error.h"
 
-/* For one who holds a claim. `command` is a hash of the words that a restart repeats. */
+/* `command` is a hash of the words that a restart repeats, and so the result is the same then. */
+int64_t el_fresh_request(uint64_t command);
+/* For one who holds a claim. */
 el_status el_fresh_mark(const char *work_dir, uint64_t command, el_error *err);
 /* Removes every mark. */
 el_status el_fresh_unmark(const char *work_dir, el_error *err);

@@ -123,6 +123,8 @@ def test_an_empty_disk_is_refused_while_etcd_remembers_a_checkpoint(toy, where, 
     assert train_a_little(toy, *where)[0] == last + 1
     shutil.rmtree(toy.work)
     assert train_a_little(toy, *where, "--fresh")[0] == 1
+    shutil.rmtree(toy.work)
+    assert "may be a restart" in refusal(toy, *where, "--fresh")
 
 
 def test_a_stop_outlasts_etcd(toy, etcd, where):
