@@ -31,7 +31,7 @@ _MOST_FLOATS = 1 << 16  # of one array; a longer one is thinned out
 _BUCKETS = 32
 _LEVELS = 32
 _LABELS = ("targets", "labels", "_labels", "target", "label", "y", "Y")
-_WIDEST_LABEL = 128  # numbers; a wider column is more likely the inputs, and slow to go through
+_MOST_WIDE_LABELS = 1 << 22  # numbers in a table; a larger one is slow, and more likely the inputs
 _PATH = re.compile(r"(/|\.\.?/|~/|\w+://)[^\n]*|\S*/\S*")
 
 Read = Callable[[Sequence[int]], Any]
@@ -168,11 +168,15 @@ def _as_column(values: Any) -> Any:
         return numpy.array([*map(zlib.crc32, texts)])
     if isinstance(values, list | tuple) and values and isinstance(values[0], Real):
         values = numpy.array(values, numpy.float64) if _are_real(values) else None
-    if isinstance(values, torch.Tensor) and values.shape[1:].numel() <= _WIDEST_LABEL:
-        values = _as_array(values)
+    if isinstance(values, torch.Tensor) and not values.is_nested and not values.is_meta:
+        values = _as_array(values) if _may_be_labels(values.shape) else None
     if not isinstance(values, numpy.ndarray) or values.dtype.kind not in "biuf":
         return None
-    return values if math.prod(values.shape[1:]) <= _WIDEST_LABEL else None
+    return numpy.asarray(values) if _may_be_labels(values.shape) else None
+
+
+def _may_be_labels(shape: Sequence[int]) -> bool:
+    return math.prod(shape[1:]) == 1 or math.prod(shape) <= _MOST_WIDE_LABELS
 
 
 def _are_real(values: Sequence[Any]) -> bool:
@@ -182,7 +186,7 @@ def _are_real(values: Sequence[Any]) -> bool:
 def _label_columns(dataset: Any) -> list[Any]:
     """A few corrected labels would slip through the samples, but many data sets list them all."""
     if isinstance(dataset, Subset):
-        indices = numpy.asarray(dataset.indices)
+        indices = numpy.asarray(dataset.indices, numpy.int64)
         return [column[indices] for column in _label_columns(dataset.dataset)]
     if isinstance(dataset, ConcatDataset):
         places = zip(*map(_label_columns, dataset.datasets), strict=False)
@@ -198,7 +202,7 @@ def _label_columns(dataset: Any) -> list[Any]:
     columns = [c for c in map(_as_column, candidates) if c is not None]
     columns = [column for column in columns if column.shape[:1] == (len(dataset),)]
     for inner in (known.get("dataset"), known.get("subset")):  # as a wrapper with a transform has
-        if isinstance(inner, Sized) and len(inner) == len(dataset):
+        if inner is not dataset and isinstance(inner, Sized) and len(inner) == len(dataset):
             columns += _label_columns(inner)
     return columns
 

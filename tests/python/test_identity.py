@@ -97,6 +97,7 @@ def holding(**attributes):
         lambda labels: holding(samples=[("a.jpg", label) for label in labels.tolist()]),
         lambda labels: holding(subset=Subset(TensorDataset(labels), range(5000))),
         lambda labels: Subset(ConcatDataset(2 * [TensorDataset(labels)]), range(5000, 9000)),
+        lambda labels: ConcatDataset([Subset(TensorDataset(labels), r) for r in ([], range(5000))]),
         lambda labels: [("text", label) for label in labels.tolist()],
     ],
 )
