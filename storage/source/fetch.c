@@ -119,7 +119,7 @@ static const char *advise(const el_answer *answer, bool tried_all_names)
     return "check its name, and run `hf auth login` or set HF_TOKEN if it is private or gated";
 }
 
-static el_status download(const char *address, const char *shown, const char *path, el_error *err)
+static el_status download(const char *address, const char *shown, el_fetched *out, el_error *err)
 {
     bool is_hub = el_is_hub_address(address);
     char token[EL_HUB_TOKEN_BYTES] = "";
@@ -130,17 +130,19 @@ static el_status download(const char *address, const char *shown, const char *pa
     for (;; tried++) {
         EL_TRY(el_address_url(address, tried, url, err));
         if (!*url) break;
-        if (download_url(&request, url, is_hub, path, err) == EL_OK) return EL_OK;
+        if (download_url(&request, url, is_hub, out->path.text, err) == EL_OK) return EL_OK;
         if (request.answer.http_status != EL_HTTP_NOT_FOUND) break;
     }
+    out->is_missing = request.answer.http_status == EL_HTTP_NOT_FOUND;
     if (err->status == EL_INVALID && is_hub && request.answer.http_status >= 400)
         el_append(err->message, sizeof err->message, "; %s", advise(&request.answer, tried > 1));
     return err->status;
 }
 
-static el_status download_once(const char *address, const char *folder, const char *path,
+static el_status download_once(const char *address, const char *folder, el_fetched *out,
                                el_error *err)
 {
+    const char *path = out->path.text;
     el_path shown;
     el_path lock_path;
     el_address_show(&shown, address);
@@ -157,7 +159,7 @@ static el_status download_once(const char *address, const char *folder, const ch
     int lock_fd = lock(lock_path.text, shown.text);
     if (!el_exists(path)) {
         el_log("downloading %s to %s", shown.text, path);
-        status = download(address, shown.text, path, err);
+        status = download(address, shown.text, out, err);
     }
     if (lock_fd >= 0) (void)unlink(lock_path.text);
     el_close(&lock_fd);
@@ -178,7 +180,6 @@ el_status el_fetch(const char *address, el_fetched *out, el_error *err)
     el_path folder;
     EL_TRY(find_cache(&folder, err));
     EL_TRY(name_file(address, folder.text, &out->path, err));
-    if (!el_exists(out->path.text))
-        EL_TRY(download_once(address, folder.text, out->path.text, err));
+    if (!el_exists(out->path.text)) EL_TRY(download_once(address, folder.text, out, err));
     return read_record(out, err);
 }

@@ -9,6 +9,7 @@ typedef struct {
     /* From the record beside a file of the hub; "" without one. */
     char file[256];
     char commit[41];
+    bool is_missing; /* after a failure: the server has no such file */
 } el_fetched;
 
 bool el_is_fetched(const char *address);

@@ -4,7 +4,10 @@
 
 #include "common/json.h"
 #include "common/text.h"
+#include "storage/source/address.h"
+#include "storage/source/fetch.h"
 
+#define CONFIG_FILE "config.json"
 #define TIE_KEY "tie_word_embeddings"
 
 static const struct {
@@ -51,7 +54,8 @@ static bool is_tied(const json_t *config)
 {
     const json_t *flag = setting(config, TIE_KEY);
     if (flag) return json_is_true(flag);
-    return is_one_of(el_json_text(config, "transformers_version"), "[2-4].*");
+    const char *version = el_json_text(config, "transformers_version"); /* the oldest have none */
+    return !*version || is_one_of(version, "[2-4].*");
 }
 
 static bool may_lack_ties(const el_weights *weights, const json_t *config, const char *architecture)
@@ -83,14 +87,40 @@ static el_status add_ties(el_weights *weights, const json_t *config, el_error *e
     return EL_OK;
 }
 
-el_status el_pretrained_tie(el_weights *weights, el_error *err)
+/* Only an embedding is ever tied, so other models need no second download. */
+static bool has_embedding(const el_weights *weights)
 {
-    /* A pytorch_model.bin has every name. */
-    if (!el_starts_with(el_path_name(weights->path.text), "model.safetensors")) return EL_OK;
-    el_path folder;
+    for (size_t i = 0; i < weights->layout.count; i++)
+        if (weights->layout.tensors[i].dims == 2 &&
+            is_one_of(weights->layout.tensors[i].name, "*[eE]mb*|*wte*|*shared*"))
+            return true;
+    return false;
+}
+
+/* Leaves `out` empty if the model has no config. */
+static el_status fetch_config(const el_weights *weights, const char *address, el_path *out,
+                              el_error *err)
+{
+    *out = (el_path){{0}};
+    if (!has_embedding(weights)) return EL_OK;
+    char beside[EL_URL_BYTES];
+    el_fetched fetched = {0};
+    EL_TRY(el_address_beside(address, weights->commit, CONFIG_FILE, beside, err));
+    if (el_fetch(beside, &fetched, err) == EL_OK) *out = fetched.path;
+    if (*out->text || fetched.is_missing) return EL_OK;
+    el_error_prefix(err, "its " CONFIG_FILE ", which says what is tied");
+    return err->status;
+}
+
+el_status el_pretrained_tie(el_weights *weights, const char *address, el_error *err)
+{
     el_path path;
-    el_path_parent(&folder, weights->path.text);
-    EL_TRY(el_path_join(&path, folder.text, "config.json", err));
+    if (address) {
+        EL_TRY(fetch_config(weights, address, &path, err));
+    } else {
+        el_path_parent(&path, weights->path.text);
+        EL_TRY(el_path_join(&path, path.text, CONFIG_FILE, err));
+    }
     if (!el_exists(path.text)) return EL_OK;
     json_t *config = json_load_file(path.text, 0, NULL);
     weights->may_lack_ties = !config;

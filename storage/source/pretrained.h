@@ -4,8 +4,9 @@
 
 #include "storage/weights/weights.h"
 
-/* For the weights of a folder. Adds the names that its config.json implies, or else sets
- * weights->may_lack_ties if it leaves room for any. */
-el_status el_pretrained_tie(el_weights *weights, el_error *err);
+/* For a folder's model.safetensors or its index, or the same of the model at `address` on the hub.
+ * Adds the names that its config.json implies, or else sets weights->may_lack_ties if it leaves
+ * room for any. */
+el_status el_pretrained_tie(el_weights *weights, const char *address, el_error *err);
 
 #endif

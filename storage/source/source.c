@@ -73,6 +73,8 @@ static el_status open_input(el_weights *weights, const char *address, const el_f
     }
     const char *name = *fetched.file ? fetched.file : el_path_name(weights->path.text);
     weights->is_adapter = el_starts_with(name, ADAPTER_NAME);
+    /* A pytorch_model.bin has every name. */
+    weights->is_from_save_pretrained = el_starts_with(name, "model.safetensors");
     if (weights->is_adapter && !address) note_base_model(weights);
     EL_TRY(el_input_open(fetched.path.text, &weights->input, err));
     EL_TRY(el_format_detect(weights->input, out, err));
@@ -191,7 +193,8 @@ static el_status open_file(el_weights *weights, const char *address,
     const char *key = options->key;
     el_status status =
         read_file(weights, address, &key, options->prefer_online || options->backbone, err);
-    if (status == EL_OK && options->with_ties) status = el_pretrained_tie(weights, err);
+    if (status == EL_OK && options->with_ties && weights->is_from_save_pretrained)
+        status = el_pretrained_tie(weights, address, err);
     if (status == EL_OK) status = select_tensors(weights, options, key, err);
     if (status == EL_DAMAGED) el_weights_evict(weights, err);
     return name_in_error(weights, status, err);
@@ -211,6 +214,14 @@ static el_status open_address(el_weights *weights, const char *address,
     return open_file(weights, address, options, err);
 }
 
+/* A file stands for just what it holds. */
+static bool names_a_model(const char *source)
+{
+    el_hub_address hub;
+    if (el_is_hub_address(source)) return el_hub_address_parse(source, &hub) && !hub.file;
+    return el_ends_with(source, ".index.json") ? !el_is_address(source) : el_is_folder(source);
+}
+
 static el_status open_any(el_weights *weights, const char *source, const el_source_options *options,
                           el_error *err)
 {
@@ -222,9 +233,8 @@ static el_status open_any(el_weights *weights, const char *source, const el_sour
         return el_fail_errno(err, EL_INVALID, "%s", source);
     if (options->has_step)
         return el_fail(err, EL_INVALID, "--step chooses among a work folder's checkpoints");
-    /* A file, and so an address, stands for just what it holds. */
     el_source_options chosen = *options;
-    chosen.with_ties &= !el_is_address(source) && el_is_folder(source);
+    chosen.with_ties &= names_a_model(source);
     if (el_is_address(source)) return open_address(weights, source, &chosen, err);
     if (!el_is_folder(source) || !find_model_file(source, &weights->path))
         EL_TRY(el_path_format(&weights->path, err, "%s", source));

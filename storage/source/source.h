@@ -12,7 +12,7 @@ typedef struct {
     const char *key;
     bool prefer_online; /* where a file has an online network and its target under two keys */
     bool backbone;
-    bool with_ties; /* add the names that save_pretrained left out of a folder */
+    bool with_ties; /* add the names that save_pretrained left out of a model */
     bool has_step;  /* of a work folder, take this step and not the newest */
     uint64_t step;
 } el_source_options;

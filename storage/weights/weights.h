@@ -73,6 +73,7 @@ struct el_weights {
     el_weights **shards;      /* the files that an index lists */
     size_t shard_count;
     bool is_adapter;                     /* PEFT's, which holds only what it adds to a model */
+    bool is_from_save_pretrained;        /* by its file's name */
     char base_model[EL_NAME_TEXT_BYTES]; /* that model, or "" */
     bool may_lack_ties; /* its folder may have left out names that we cannot tell */
 

@@ -93,6 +93,19 @@ def test_a_model_on_the_hub_is_downloaded_once(server):
     assert names == ["model.safetensors", "model.safetensors.index.json", "pytorch_model.bin"]
 
 
+def test_a_model_on_the_hub_is_exported_with_its_tied_names(server, tmp_path):
+    stored = {"transformer.wte.weight": floats(1, 2)._replace(shape=[2, 1])}
+    server.answers[f"{MAIN}/model.safetensors"] = write(tmp_path / "file", stored).read_bytes()
+    assert export("hf:me/net", **server.variables) == stored
+    server.answers[f"{MAIN}/config.json"] = 403
+    assert "config.json, which says what is tied" in server.inspect("hf:me/net", expect=2).stderr
+    config = {"architectures": ["GPT2LMHeadModel"]}
+    server.answers[f"{MAIN}/config.json"] = json.dumps(config).encode()
+    tied = {"lm_head.weight": stored["transformer.wte.weight"]}
+    assert export("hf:me/net", **server.variables) == stored | tied
+    assert export("hf:me/net/model.safetensors", **server.variables) == stored
+
+
 def test_the_token_goes_to_the_hub_alone(server):
     with Server(server.cache, "127.0.0.2") as store:
         store.answers["/blob"] = CONTENT

@@ -171,6 +171,29 @@ static el_status add_distinct(el_classes *self, const el_name_list *column, el_e
     return status;
 }
 
+/* Beside classes that are -1 and 1 it is a class. Beside outputs' indices it often means "none". */
+static el_status check_minus_one(const el_name_list *column, el_error *err)
+{
+    const el_name *unlabelled = NULL;
+    bool has_zero = false;
+    for (size_t i = 0; i < column->count; i++) {
+        const char *name = el_name_list_at(column, i);
+        double number;
+        size_t label;
+        if (is_label(name, &label))
+            has_zero |= label == 0;
+        else if (!el_parse_real(name, &number) || number != -1)
+            return EL_OK;
+        else if (!unlabelled)
+            unlabelled = &column->items[i];
+    }
+    if (!unlabelled || !has_zero) return EL_OK;
+    return el_fail(err, EL_INVALID,
+                   "line %" PRIu32 " has the class -1, which may mean that it has none; remove "
+                   "such rows, or number the classes from 0",
+                   unlabelled->tag);
+}
+
 el_status el_classes_from_column(el_classes *out, const el_name_list *column, el_error *err)
 {
     EL_ASSERT(column->count > 0);
@@ -181,6 +204,7 @@ el_status el_classes_from_column(el_classes *out, const el_name_list *column, el
         out->numbered = is_label(el_name_list_at(column, i), &label);
         highest = EL_MAX(highest, label);
     }
+    if (!out->numbered) EL_TRY(check_minus_one(column, err));
     EL_TRY(out->numbered ? add_numbers(out, highest, err) : add_distinct(out, column, err));
     return finish(out, err);
 }

@@ -99,6 +99,7 @@ static void a_slip_does_not_become_a_class(void **state)
         {"a", "A", "C++", "classes: A C++ a "},
         {"má", "mà", "ma", "classes: ma mà má "},
         {"7", "other", "other", "classes: 7 other "},
+        {"0", "-1", "1", "line 2 has the class -1, which may mean"},
         {"-1", "1", "1", "classes: -1 1 "},
         {"2.000e+00", "0", "2", "classes: 0 1 2 "},
     };
