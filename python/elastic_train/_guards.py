@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import sys
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
@@ -122,28 +123,39 @@ def refuse_lone_sample(model: nn.Module, feed: Feed) -> Iterator[Any]:
 
 
 class Update:
-    """What a script does with a committed gradient.
-
-    Unlike PyTorch, the job clears `.grad` at each step, so a leftover `if (i + 1) % k == 0:` around
-    optimizer.step() would lose gradients. A step that is skipped for a loss spike looks the same,
-    and so has to be marked. Refusing the first loss keeps it out of every checkpoint.
-    """
+    """What a script does with a committed gradient."""
 
     def __init__(self, parameters: Iterable[torch.Tensor]) -> None:
         self.is_settled = False  # by an optimizer's step, or by the job's end
         self._versions = [(p, p._version) for p in parameters if p.grad is not None]
 
-    def check(self, number: int) -> None:
-        """At the end of that step."""
-        if self._was_dropped():
-            raise refusal(
-                f"optimizer.step() was not called for step {number}, whose gradient would be lost. "
-                "Remove the script's own gradient accumulation, also any division of the loss: "
-                f"{_NO_ACCUMULATION}. To skip an update on purpose, or after one by hand, call "
-                "optimizer.zero_grad()."
-            )
-
-    def _was_dropped(self) -> bool:
+    def was_dropped(self) -> bool:
         if self.is_settled or any(p._version != version for p, version in self._versions):
             return False
         return any(p.grad is not None and p.grad.to_dense().any() for p, _ in self._versions)
+
+
+class DroppedUpdates:
+    """Tells a leftover `if (i + 1) % k == 0:` around optimizer.step() from a rare skip.
+
+    Unlike PyTorch, the job clears `.grad` at each step, so such a wrapper loses gradients. It drops
+    one of the first two, and at least every other one from wherever it starts.
+    """
+
+    _FIRST_STEPS = 2
+    _WINDOW = 8
+
+    def __init__(self) -> None:
+        self._recent: list[int] = []
+
+    def note(self, number: int) -> None:
+        """At the end of that step, and so before it is saved."""
+        self._recent = [*(n for n in self._recent if n > number - self._WINDOW), number]
+        cause = f"optimizer.step() was not called for step {number}, whose gradient"
+        mark = "To skip an update on purpose, or after one by hand, call optimizer.zero_grad()."
+        if number <= self._FIRST_STEPS or 2 * len(self._recent) >= self._WINDOW:
+            raise refusal(
+                f"{cause} would be lost. Remove the script's own gradient accumulation, also any "
+                f"division of the loss: {_NO_ACCUMULATION}. {mark}"
+            )
+        warnings.warn(f"{cause} is dropped. {mark}", stacklevel=1)

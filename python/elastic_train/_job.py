@@ -172,6 +172,7 @@ class Job:
         self._session: Session | None = None
         self._sums: Sums | None = None  # while the loop runs
         self._update: _guards.Update | None = None  # of the committed step
+        self._dropped = _guards.DroppedUpdates()
         self._may_update = self._has_trained = False
 
     @property
@@ -315,7 +316,8 @@ class Job:
                 "an update has changed requires_grad or the optimizer's groups, and a newcomer "
                 "would not know; set requires_grad from step.number at the top of every step"
             )
-        self._update.check(step.number)
+        if self._update.was_dropped():
+            self._dropped.note(step.number)
         session.release_results(self._parts.values())
         if not self._has_trained:
             _guards.check_schedule_pace(self._checked_schedulers, step.number, step.total)

@@ -112,18 +112,38 @@ def train_with(update, **options):
     return model.state_dict()
 
 
-@pytest.mark.parametrize(("every", "after"), [(2, 0), (100, 0), (2, 10), (12, 10)])
-def test_leftover_accumulation(every, after):
+@pytest.mark.parametrize(("every", "phase", "refused"), [(2, 0, 1), (100, 0, 1), (2, 1, 2)])
+def test_leftover_accumulation(every, phase, refused):
     def update(number, optimizer):
-        if number <= after or number % every == 0:
+        if number % every == phase:
             optimizer.step()
             optimizer.zero_grad()
 
     for _ in range(2):  # a checkpoint from just before the refusal is no way around it
-        with pytest.raises(elastic_train.Error, match=f"step {after + 1}, .*own gradient accum"):
+        with pytest.raises(elastic_train.Error, match=f"step {refused}, .*own gradient accum"):
             train_with(update, save_every_steps=1)
     mended = train_with(lambda _, optimizer: optimizer.step())
     assert_same_bits(mended, train_with(lambda _, optimizer: optimizer.step(), work_dir="whole"))
+
+
+@pytest.mark.parametrize(("every", "refused"), [(2, 11), (12, 8)])
+def test_accumulation_that_begins_late(every, refused):
+    def update(number, optimizer):
+        if number <= 4 or number % every == 0:
+            optimizer.step()
+
+    with (
+        pytest.warns(UserWarning, match="step 5, whose gradient is dropped"),
+        pytest.raises(elastic_train.Error, match=f"step {refused}, .*own gradient accum"),
+    ):
+        train_with(update)
+
+
+def test_a_rare_skip_needs_no_mark():
+    with pytest.warns(UserWarning, match="step 5, whose gradient is dropped"):
+        unmarked = train_with(lambda n, o: n % 5 and o.step())
+    marked = train_with(lambda n, o: o.step() if n % 5 else o.zero_grad(), work_dir="marked")
+    assert_same_bits(unmarked, marked)
 
 
 def test_updates_that_are_skipped_on_purpose():
