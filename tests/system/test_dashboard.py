@@ -52,11 +52,12 @@ def test_a_newcomer_shows_the_whole_run_and_follows_its_kills(cluster, browser):
     late.wait_training(2)
     second.kill_worker()
     wait_text(browser, "#events", f"worker 0 of node {second.name} was killed")
+    # The kill shows before the new worker does, and meanwhile the speeds may be the old group's.
+    wait_for(lambda: len(texts(browser, "#timeline .span")) >= 4, "the new worker's span")
+    wait_text(browser, "#figures", "2 recoveries")
     wait_for(lambda: len(list(filter(str.strip, speeds(browser)))) == 2, "both ranks' speeds")
     assert sorted(texts(browser, "#ranks .name")) == [second.name, late.name]
-    assert len(texts(browser, "#timeline .span")) >= 4
     assert texts(browser, "#timeline .wash")
-    assert "2 recoveries" in texts(browser, "#figures")[0]
     assert_sound(browser)
     asked = browser.execute_script("return performance.getEntriesByType('resource')")
     assert {entry["name"] for entry in asked} == {url_of(late) + "dashboard.json"}
