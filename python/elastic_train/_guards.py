@@ -148,12 +148,13 @@ class DroppedUpdates:
     def __init__(self) -> None:
         self._recent: list[int] = []
 
-    def note(self, number: int) -> None:
+    def note(self, number: int, total: int) -> None:
         """At the end of that step, and so before it is saved."""
         self._recent = [*(n for n in self._recent if n > number - self._WINDOW), number]
         cause = f"optimizer.step() was not called for step {number}, whose gradient"
         mark = "To skip an update on purpose, or after one by hand, call optimizer.zero_grad()."
-        if number <= self._FIRST_STEPS or 2 * len(self._recent) >= self._WINDOW:
+        is_early = number <= self._FIRST_STEPS and total > 1  # one step accumulates nothing
+        if is_early or 2 * len(self._recent) >= self._WINDOW:
             raise refusal(
                 f"{cause} would be lost. Remove the script's own gradient accumulation, also any "
                 f"division of the loss: {_NO_ACCUMULATION}. {mark}"

@@ -317,7 +317,7 @@ class Job:
                 "would not know; set requires_grad from step.number at the top of every step"
             )
         if self._update.was_dropped():
-            self._dropped.note(step.number)
+            self._dropped.note(step.number, step.total)
         session.release_results(self._parts.values())
         if not self._has_trained:
             _guards.check_schedule_pace(self._checked_schedulers, step.number, step.total)

@@ -139,6 +139,19 @@ def test_accumulation_that_begins_late(every, refused):
         train_with(update)
 
 
+def test_a_job_of_one_step_may_only_look_at_its_gradient():
+    model = nn.Linear(1, 1)
+    optimizer = optim.SGD(model.parameters(), 0.1)
+    job = elastic_train.Job(model, optimizer, dataset=torch.ones(4, 1), global_batch=4)
+    steps = iter(job)
+    step = next(steps)
+    for batch in step:
+        model(batch).mean().backward()
+    assert step.commit()
+    with pytest.warns(UserWarning, match="step 1, whose gradient is dropped"):
+        assert not list(steps)
+
+
 def test_a_rare_skip_needs_no_mark():
     with pytest.warns(UserWarning, match="step 5, whose gradient is dropped"):
         unmarked = train_with(lambda n, o: n % 5 and o.step())
