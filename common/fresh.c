@@ -69,6 +69,20 @@ bool el_is_requeued(void)
     return el_parse_integer(variable("SLURM_RESTART_COUNT"), &count) && count > 0;
 }
 
+/* Nothing within a container shows its restart policy, or whether it has been restarted. */
+static bool is_command_of_container(void)
+{
+    if (getpid() == 1) return true;
+    char *name;
+    size_t bytes;
+    el_error ignored;
+    if (getppid() != 1 || el_read_file("/proc/1/comm", 64, EL_IO, &name, &bytes, &ignored) != EL_OK)
+        return false;
+    bool is_init = el_same(name, "elastic-init\n") || el_same(name, "docker-init\n");
+    free(name);
+    return is_init;
+}
+
 /* Who may have started this process again, or NULL. Desktops and notebook servers pass on the
  * variables of systemd and Kubernetes too. */
 static const char *find_supervisor(void)
@@ -76,6 +90,7 @@ static const char *find_supervisor(void)
     if (el_is_requeued()) return "Slurm";
     if (*variable("SLURM_JOB_ID") || el_is_interactive()) return NULL;
     if (*variable("KUBERNETES_SERVICE_HOST")) return "Kubernetes";
+    if (is_command_of_container()) return "a container engine";
     return *variable("INVOCATION_ID") ? "systemd" : NULL;
 }
 

@@ -49,6 +49,14 @@ def test_a_supervised_fresh_leaves_other_runs_alone(toy, where):
     assert train_a_little(toy, *where, "--fresh", SLURM_JOB_ID=8, INVOCATION_ID="1f")[0] == 1
 
 
+def test_a_containers_restart_does_not_start_a_finished_run_over(toy, where):
+    toy.configure(epochs=1)
+    container = ["unshare", "--map-root-user", "--pid", "--kill-child", "--mount-proc"]
+    toy.start(*where, "--fresh", prefix=container).wait_exit()
+    assert "under a container engine" in refusal(toy, *where, "--fresh", prefix=container)
+    assert not (toy.work / "earlier").exists()
+
+
 def test_fresh_after_a_preemption_is_refused_but_not_after_ctrl_c(toy, where):
     train_a_little(toy, *where, "--fresh", until=signal.SIGINT)
     assert train_a_little(toy, *where, "--fresh")[0] == 1
