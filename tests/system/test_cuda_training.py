@@ -98,7 +98,7 @@ def test_only_gpu_workers_load_cuda(cluster):
         return "cuda" in Path(f"/proc/{pid}/maps").read_text().replace(str(cluster.folder), "")
 
     for options, expected in ((["--device", "cpu"], False), ([], True)):
-        node = cluster.start("--nodes", 3, *options, ELASTIC_JOIN_TIMEOUT=0)
+        node = cluster.start("--nodes", 3, "--allow-unlike", *options, ELASTIC_JOIN_TIMEOUT=0)
         node.wait_output("waiting")
         assert not loads_cuda(node.process.pid)
         assert loads_cuda(node.worker_pids[0]) == expected
