@@ -96,7 +96,7 @@ def test_a_pretrained_resnet_gives_pytorchs_logits_and_learns_a_new_task(tmp_pat
     fetched = run("elastic-ckpt", "inspect", PRETRAINED, expect=None, **cache)
     if fetched.returncode == 1 or "the server answered" in fetched.stderr:
         pytest.skip(f"needs the network: {fetched.stderr}")
-    (weights,) = (path for path in (tmp_path / "cache").rglob("*") if path.is_file())
+    (weights,) = (path for path in (tmp_path / "cache").iterdir() if path.suffix != ".origin")
     job = ROOT / "examples/linear-probe.json"
     imagenet = {"data.path": str(SAMPLE), "data.test_limit": 4, "model.classes": 1000}
     ours = run(BIN.parent / "tests/logits", job, "--load", weights, "--set", json.dumps(imagenet))
