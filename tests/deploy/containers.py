@@ -8,7 +8,7 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness import BIN, PATIENCE_S, wait_for
+from harness import BIN, PATIENCE_S, is_running, wait_for
 
 USER = (10001, 10001)
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -38,6 +38,7 @@ def stand_in_image():
     words += ["--dir", "/etc"]
     for name in ("ld.so.cache", "alternatives", "nsswitch.conf"):
         words += ["--ro-bind", f"/etc/{name}", f"/etc/{name}"]
+    words += ["--dir", "/etc/ssl", "--ro-bind", "/etc/ssl/openssl.cnf", "/etc/ssl/openssl.cnf"]
     return words
 
 
@@ -160,4 +161,6 @@ class Container:
     def close(self):
         self.signal(signal.SIGKILL)
         self.process.wait()
+        # bubblewrap may have gone first, with the thread that started it.
+        wait_for(lambda: not is_running(self.pid), "the container's processes to end")
         print(f"--- {self.log.name}\n{self.output[-5000:]}")
