@@ -16,7 +16,8 @@ if(ELASTIC_WERROR)
   list(APPEND c_options -Werror)
 endif()
 if(ELASTIC_SANITIZE)
-  list(APPEND c_options -O1 -fsanitize=${ELASTIC_SANITIZE} -fno-sanitize-recover=all
+  # Tracking variables for a debugger takes GCC many minutes in the instrumented Winograd tiles.
+  list(APPEND c_options -O1 -g1 -fsanitize=${ELASTIC_SANITIZE} -fno-sanitize-recover=all
                         -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${ELASTIC_SANITIZE})
 endif()
