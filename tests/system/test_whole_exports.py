@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import shutil
 import subprocess
 
@@ -16,12 +17,14 @@ WHERE = {"module.weight": "one", "b.weight": "two", "b.bias": "two"}
 
 @needs_pytorch
 def test_whatever_pytorch_transformers_and_peft_save_is_exported_whole(tmp_path):
+    # Python loads a sanitized libelastic late. The exporter, which is under test, starts with ASan.
+    asan = os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0"
     result = subprocess.run(
         [PYTHON, ROOT / "tests/oracle/whole_models.py", BIN / "elastic-ckpt"],
         capture_output=True,
         text=True,
         cwd=tmp_path,
-        env=environment(**WITH_PYTORCH, HF_HUB_OFFLINE=1),
+        env=environment(**WITH_PYTORCH, HF_HUB_OFFLINE=1, ASAN_OPTIONS=asan),
         timeout=5 * PATIENCE_S,
     )
     assert "every export is whole" in result.stdout, result.stderr
