@@ -3,12 +3,13 @@
 import contextlib
 import json
 import os
+import select
 import signal
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness import BIN, PATIENCE_S, is_running, wait_for
+from harness import BIN, PATIENCE_S, wait_for
 
 USER = (10001, 10001)
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -124,6 +125,9 @@ class Container:
             info = pipe.read()
         assert info, self.output
         self.pid = json.loads(info)["child-pid"]
+        self.pidfd = None
+        with contextlib.suppress(ProcessLookupError):
+            self.pidfd = os.pidfd_open(self.pid)
 
     @property
     def output(self):
@@ -159,8 +163,12 @@ class Container:
         return self.output
 
     def close(self):
-        self.signal(signal.SIGKILL)
+        # Process 1 can outlive bubblewrap, which goes with the thread that started it.
+        if self.pidfd is not None:
+            with contextlib.suppress(ProcessLookupError):
+                signal.pidfd_send_signal(self.pidfd, signal.SIGKILL)
+            assert select.select([self.pidfd], [], [], PATIENCE_S)[0], "the container lives on"
+            os.close(self.pidfd)
+            self.pidfd = None
         self.process.wait()
-        # bubblewrap may have gone first, with the thread that started it.
-        wait_for(lambda: not is_running(self.pid), "the container's processes to end")
         print(f"--- {self.log.name}\n{self.output[-5000:]}")
