@@ -8,11 +8,11 @@
 
 #include "agent/hosted_etcd.h"
 #include "agent/janitor.h"
-#include "common/clock.h"
-#include "common/json.h"
-#include "common/log.h"
-#include "common/process.h"
-#include "common/text.h"
+#include "common/base/clock.h"
+#include "common/base/json.h"
+#include "common/base/log.h"
+#include "common/base/process.h"
+#include "common/base/text.h"
 #include "rendezvous/orders.h"
 #include "rendezvous/seating.h"
 

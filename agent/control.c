@@ -2,10 +2,10 @@
 #include "agent/agent.h"
 #include "agent/monitor/status.h"
 #include "agent/signpost.h"
-#include "common/clock.h"
-#include "common/json.h"
-#include "common/log.h"
-#include "common/text.h"
+#include "common/base/clock.h"
+#include "common/base/json.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
 #include "rendezvous/orders.h"
 
 enum {

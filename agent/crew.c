@@ -3,10 +3,10 @@
 #include <signal.h>
 
 #include "agent/agent.h"
-#include "common/json.h"
-#include "common/log.h"
-#include "common/process.h"
-#include "common/text.h"
+#include "common/base/json.h"
+#include "common/base/log.h"
+#include "common/base/process.h"
+#include "common/base/text.h"
 
 enum {
     /* The survivors regroup first, before a new worker's start-up competes with them. */

@@ -9,11 +9,11 @@
 #include <unistd.h>
 
 #include "agent/agent.h"
-#include "common/clock.h"
-#include "common/fresh.h"
-#include "common/log.h"
-#include "common/text.h"
-#include "common/workdir.h"
+#include "common/base/clock.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
+#include "common/workdir/fresh.h"
+#include "common/workdir/workdir.h"
 
 enum {
     CHECK_MS = 1000,

@@ -3,8 +3,8 @@
 #include <signal.h>
 
 #include "agent/agent.h"
-#include "common/log.h"
-#include "common/text.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
 
 enum {
     SHORTEST_LIMIT_MS = 60000,

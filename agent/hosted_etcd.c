@@ -1,7 +1,7 @@
 #include "agent/hosted_etcd.h"
 
-#include "common/log.h"
-#include "common/workdir.h"
+#include "common/base/log.h"
+#include "common/workdir/workdir.h"
 
 static el_status take_secret(el_private_etcd *server, const el_agent_options *options,
                              el_error *err)

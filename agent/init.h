@@ -5,7 +5,7 @@
 #ifndef EL_AGENT_INIT_H
 #define EL_AGENT_INIT_H
 
-#include "common/error.h"
+#include "common/base/error.h"
 
 /* Does nothing unless this is process 1. Then it returns in a child only, while process 1 passes on
  * signals, collects orphans, and exits with the child's code, or with 128 + its fatal signal. */

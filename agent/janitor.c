@@ -10,9 +10,9 @@
 #include <unistd.h>
 
 #include "agent/sweep.h"
-#include "common/log.h"
-#include "common/process.h"
-#include "common/text.h"
+#include "common/base/log.h"
+#include "common/base/process.h"
+#include "common/base/text.h"
 
 #define TITLE "elastic-janitor"
 

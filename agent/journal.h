@@ -6,9 +6,9 @@
 #include <sys/types.h>
 
 #include "agent/monitor/tally.h"
-#include "common/events.h"
-#include "common/generation.h"
-#include "common/options.h"
+#include "common/cli/options.h"
+#include "common/protocol/generation.h"
+#include "common/workdir/events.h"
 
 typedef struct {
     el_events events;

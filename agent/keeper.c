@@ -8,13 +8,13 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-#include "common/clock.h"
-#include "common/etcd_process.h"
-#include "common/json.h"
-#include "common/process.h"
-#include "common/random.h"
-#include "common/text.h"
-#include "common/workdir.h"
+#include "common/base/clock.h"
+#include "common/base/etcd_process.h"
+#include "common/base/json.h"
+#include "common/base/process.h"
+#include "common/base/random.h"
+#include "common/base/text.h"
+#include "common/workdir/workdir.h"
 #include "rendezvous/base64.h"
 #include "rendezvous/etcd.h"
 #include "rendezvous/view.h"

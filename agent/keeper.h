@@ -3,8 +3,8 @@
 #ifndef EL_AGENT_KEEPER_H
 #define EL_AGENT_KEEPER_H
 
-#include "common/files.h"
-#include "common/machine.h"
+#include "common/base/files.h"
+#include "common/base/machine.h"
 
 #define EL_KEEPER_FLAG "--keep-etcd"
 #define EL_KEEPER_FOLDER_PREFIX "elastic-etcd-"

@@ -6,9 +6,9 @@
 #include "agent/agent.h"
 #include "agent/init.h"
 #include "agent/keeper.h"
-#include "common/log.h"
-#include "common/process.h"
-#include "common/text.h"
+#include "common/base/log.h"
+#include "common/base/process.h"
+#include "common/base/text.h"
 
 /* For when the trainer speaks to the user directly: it then does so under the agent's name. */
 static el_words trainer_as_agent(const el_agent_options *options)

@@ -4,10 +4,10 @@
 
 #include "agent/agent.h"
 #include "agent/hosted_etcd.h"
-#include "common/json.h"
-#include "common/log.h"
-#include "common/text.h"
-#include "common/workdir.h"
+#include "common/base/json.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
+#include "common/workdir/workdir.h"
 #include "rendezvous/relaunch.h"
 #include "rendezvous/seating.h"
 

@@ -5,11 +5,11 @@
 #include <string.h>
 
 #include "agent/torchrun/torchrun.h"
-#include "common/json.h"
-#include "common/machine.h"
-#include "common/process.h"
-#include "common/text.h"
-#include "common/workdir.h"
+#include "common/base/json.h"
+#include "common/base/machine.h"
+#include "common/base/process.h"
+#include "common/base/text.h"
+#include "common/workdir/workdir.h"
 
 enum { START_OPTIONS = 11 };
 static const double year_s = 365 * 86400.0;

@@ -2,10 +2,10 @@
 #ifndef EL_AGENT_OPTIONS_H
 #define EL_AGENT_OPTIONS_H
 
-#include "common/files.h"
-#include "common/generation.h"
-#include "common/program.h"
-#include "common/secret.h"
+#include "common/base/files.h"
+#include "common/cli/program.h"
+#include "common/protocol/generation.h"
+#include "common/protocol/secret.h"
 #include "rendezvous/etcd.h"
 
 enum { EL_WORKER_LIMIT = 64, EL_SIGNAL_LIMIT = 16, EL_HOST_TEXT_BYTES = 256 };

@@ -2,9 +2,9 @@
 #include <inttypes.h>
 
 #include "agent/agent.h"
-#include "common/json.h"
-#include "common/log.h"
-#include "common/text.h"
+#include "common/base/json.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
 #include "rendezvous/seating.h"
 
 /* A wait that ends sooner than the first of these is not worth a message. */

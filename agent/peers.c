@@ -3,8 +3,8 @@
 #include <errno.h>
 #include <string.h>
 
-#include "common/files.h"
-#include "common/text.h"
+#include "common/base/files.h"
+#include "common/base/text.h"
 
 /* The pace is fixed, and suits the shortest timeout, because nodes may be given different ones. */
 enum { BEAT_MS = 100, REDIAL_MS = 500 };

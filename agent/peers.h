@@ -10,7 +10,7 @@
 
 #include <poll.h>
 
-#include "common/handshake.h"
+#include "common/protocol/handshake.h"
 #include "rendezvous/membership.h"
 
 enum { EL_WATCHER_LIMIT = 256, EL_PEERS_FD_COUNT = 1 + EL_WATCH_LIMIT + EL_LOBBY_SEATS };

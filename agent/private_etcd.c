@@ -10,10 +10,10 @@
 
 #include "agent/janitor.h"
 #include "agent/keeper.h"
-#include "common/log.h"
-#include "common/process.h"
-#include "common/text.h"
-#include "common/workdir.h"
+#include "common/base/log.h"
+#include "common/base/process.h"
+#include "common/base/text.h"
+#include "common/workdir/workdir.h"
 #include "rendezvous/etcd.h"
 #include "rendezvous/etcd_certificates.h"
 

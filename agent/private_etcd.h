@@ -9,9 +9,9 @@
 #ifndef EL_AGENT_PRIVATE_ETCD_H
 #define EL_AGENT_PRIVATE_ETCD_H
 
-#include "common/etcd_process.h"
-#include "common/net.h"
-#include "common/secret.h"
+#include "common/base/etcd_process.h"
+#include "common/base/net.h"
+#include "common/protocol/secret.h"
 
 typedef struct {
     const char *work_dir; /* NULL if this agent is to start none */

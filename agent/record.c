@@ -2,11 +2,11 @@
  * etcd that the job has checkpoints, in case the disks are empty, and the folder that the job is
  * stopped, in case etcd is. */
 #include "agent/agent.h"
-#include "common/clock.h"
-#include "common/fresh.h"
-#include "common/json.h"
-#include "common/log.h"
-#include "common/workdir.h"
+#include "common/base/clock.h"
+#include "common/base/json.h"
+#include "common/base/log.h"
+#include "common/workdir/fresh.h"
+#include "common/workdir/workdir.h"
 #include "rendezvous/orders.h"
 
 enum { REFRESH_MS = 60000 };

@@ -5,9 +5,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "common/json.h"
-#include "common/text.h"
-#include "common/workdir.h"
+#include "common/base/json.h"
+#include "common/base/text.h"
+#include "common/workdir/workdir.h"
 
 #define NAME "signpost.json"
 

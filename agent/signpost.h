@@ -2,8 +2,8 @@
 #ifndef EL_AGENT_SIGNPOST_H
 #define EL_AGENT_SIGNPOST_H
 
-#include "common/generation.h"
-#include "common/machine.h"
+#include "common/base/machine.h"
+#include "common/protocol/generation.h"
 
 typedef struct {
     char job_id[EL_NAME_BYTES]; /* "" if there is no signpost */

@@ -8,8 +8,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "common/clock.h"
-#include "common/text.h"
+#include "common/base/clock.h"
+#include "common/base/text.h"
 
 /* A process that is stuck in the kernel dies when it comes out, so we need not see it go. */
 enum { ROUND_LIMIT = 50, ROUND_MS = 10 };

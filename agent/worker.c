@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "agent/janitor.h"
-#include "common/process.h"
-#include "common/text.h"
+#include "common/base/process.h"
+#include "common/base/text.h"
 
 el_status el_worker_start(el_worker *worker, const el_spawn_options *command, const char *host,
                           size_t local_rank, el_error *err)

@@ -5,9 +5,9 @@
 
 #include <sys/types.h>
 
-#include "common/channel.h"
-#include "common/generation.h"
-#include "common/process.h"
+#include "common/base/channel.h"
+#include "common/base/process.h"
+#include "common/protocol/generation.h"
 
 /* Zero, with an `fd` of -1, is a worker that is not running. */
 typedef struct {

@@ -6,9 +6,9 @@
 #include <stdlib.h>
 #include <time.h>
 
-#include "common/log.h"
-#include "common/random.h"
-#include "common/text.h"
+#include "common/base/log.h"
+#include "common/base/random.h"
+#include "common/base/text.h"
 #include "trainer/job/job.h"
 
 typedef struct {

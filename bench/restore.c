@@ -6,8 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/clock.h"
-#include "common/log.h"
+#include "common/base/clock.h"
+#include "common/base/log.h"
 #include "storage/catalog.h"
 
 static el_status load(const char *work_dir, el_snapshot *out, el_error *err)

@@ -8,7 +8,7 @@
 #include "chaos/signs.h"
 #include "chaos/strike.h"
 #include "chaos/watchdog.h"
-#include "common/clock.h"
+#include "common/base/clock.h"
 
 /* The agents' own figures. A lease is renewed after a quarter of its time. */
 static const double DEFAULT_HEARTBEAT_SECONDS = 3;

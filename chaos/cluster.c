@@ -7,8 +7,8 @@
 
 #include "chaos/folder.h"
 #include "chaos/watchdog.h"
-#include "common/log.h"
-#include "common/text.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
 
 static el_status start_etcd(el_cluster *cluster, el_family *family, el_error *err)
 {

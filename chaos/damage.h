@@ -2,7 +2,7 @@
 #ifndef EL_CHAOS_DAMAGE_H
 #define EL_CHAOS_DAMAGE_H
 
-#include "common/files.h"
+#include "common/base/files.h"
 
 /* Whether the work folder has a good checkpoint to fall back on, besides its newest. */
 bool el_damage_is_survivable(const char *work_dir);

@@ -11,9 +11,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "common/clock.h"
-#include "common/process.h"
-#include "common/text.h"
+#include "common/base/clock.h"
+#include "common/base/process.h"
+#include "common/base/text.h"
 
 /* Pauses are measured by the events' own times, so this limits only how well a fault is aimed. */
 static const double LOOK_SECONDS = 0.003;

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 enum {
     CRASH = EL_AT_WORKER | EL_LETHAL | EL_STOPS_STEPS,

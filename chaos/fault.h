@@ -6,8 +6,8 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-#include "common/error.h"
-#include "common/fault_point.h"
+#include "common/base/error.h"
+#include "common/base/fault_point.h"
 
 typedef enum {
     EL_KILL_WORKER,

@@ -6,9 +6,9 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "common/process.h"
-#include "common/text.h"
-#include "common/workdir.h"
+#include "common/base/process.h"
+#include "common/base/text.h"
+#include "common/workdir/workdir.h"
 
 enum { QUOTED_LOG_LIMIT_BYTES = 64 << 20 };
 

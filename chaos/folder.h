@@ -6,7 +6,7 @@
 #ifndef EL_CHAOS_FOLDER_H
 #define EL_CHAOS_FOLDER_H
 
-#include "common/files.h"
+#include "common/base/files.h"
 
 /* Makes `wanted`, which must be missing or empty; if it is NULL, a new folder under runs/. */
 el_status el_chaos_folder_make(const char *wanted, const char *job_path, el_path *out,

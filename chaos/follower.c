@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 
-#include "common/files.h"
+#include "common/base/files.h"
 
 void el_follower_deinit(el_follower *follower)
 {

@@ -3,7 +3,7 @@
 #define EL_CHAOS_FOLLOWER_H
 
 #include "chaos/history.h"
-#include "common/channel.h"
+#include "common/base/channel.h"
 
 /* Start with {.fd = -1}. */
 typedef struct {

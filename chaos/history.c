@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/json.h"
-#include "common/process.h"
-#include "common/text.h"
+#include "common/base/json.h"
+#include "common/base/process.h"
+#include "common/base/text.h"
 
 void el_history_deinit(el_history *history)
 {

@@ -6,8 +6,8 @@
 #include "chaos/chart.h"
 #include "chaos/pause.h"
 #include "chaos/signs.h"
-#include "common/files.h"
-#include "common/text.h"
+#include "common/base/files.h"
+#include "common/base/text.h"
 
 enum { UNFOLDED_FAULTS = 40 };
 

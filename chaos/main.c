@@ -9,10 +9,10 @@
 #include "chaos/report.h"
 #include "chaos/scope.h"
 #include "chaos/tools.h"
-#include "common/clock.h"
-#include "common/etcd_process.h"
-#include "common/log.h"
-#include "common/text.h"
+#include "common/base/clock.h"
+#include "common/base/etcd_process.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
 
 /* The workers of a killed agent need a moment to die. */
 static const double ORPHAN_GRACE_SECONDS = 5;

@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "chaos/history.h"
-#include "common/text.h"
+#include "common/base/text.h"
 
 /* All nodes can be replaced while the old ones have yet to be collected. */
 enum { HOST_LIMIT = 2 * EL_NODE_LIMIT, HOSTS_PER_BYTE = 250, ADDRESS_BYTES = 24 };

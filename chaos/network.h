@@ -4,7 +4,7 @@
 #define EL_CHAOS_NETWORK_H
 
 #include "chaos/fault.h"
-#include "common/process.h"
+#include "common/base/process.h"
 
 #define EL_BRIDGE_ADDRESS "10.77.0.1"
 

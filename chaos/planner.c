@@ -1,6 +1,6 @@
 #include "chaos/planner.h"
 
-#include "common/random.h"
+#include "common/base/random.h"
 
 static size_t draw_below(el_planner *planner, size_t bound)
 {

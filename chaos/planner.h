@@ -6,7 +6,7 @@
 #define EL_CHAOS_PLANNER_H
 
 #include "chaos/fault.h"
-#include "common/options.h"
+#include "common/cli/options.h"
 
 typedef struct {
     el_fault_kind kind;

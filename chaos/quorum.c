@@ -5,9 +5,9 @@
 #include <string.h>
 
 #include "chaos/folder.h"
-#include "common/etcd_process.h"
-#include "common/process.h"
-#include "common/text.h"
+#include "common/base/etcd_process.h"
+#include "common/base/process.h"
+#include "common/base/text.h"
 
 enum { ANSWER_TIMEOUT_MS = 1000, METRICS_LIMIT_BYTES = 1 << 20, URL_BYTES = 48 };
 

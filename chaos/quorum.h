@@ -4,7 +4,7 @@
 
 #include <sys/types.h>
 
-#include "common/net.h"
+#include "common/base/net.h"
 
 enum { EL_MEMBER_LIMIT = 5, EL_URLS_BYTES = 256 };
 

@@ -6,9 +6,9 @@
 
 #include "chaos/pause.h"
 #include "chaos/signs.h"
-#include "common/files.h"
-#include "common/json.h"
-#include "common/text.h"
+#include "common/base/files.h"
+#include "common/base/json.h"
+#include "common/base/text.h"
 
 /* A failure stays on the stream, where el_print_summary finds it. */
 static EL_PRINTF(2) void print(FILE *out, const char *format, ...)

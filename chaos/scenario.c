@@ -5,9 +5,9 @@
 #include <string.h>
 
 #include "chaos/history.h"
-#include "common/json.h"
-#include "common/random.h"
-#include "common/text.h"
+#include "common/base/json.h"
+#include "common/base/random.h"
+#include "common/base/text.h"
 #include "trainer/job/document.h"
 
 enum { FAULT_LIMIT = 10000, SHOWN_BYTES = 80 };

@@ -2,8 +2,8 @@
 
 #include "chaos/damage.h"
 #include "chaos/network.h"
-#include "common/log.h"
-#include "common/text.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
 
 /* A job saves at its end anyway. */
 enum { LEAST_SAVES = 3 };

@@ -5,7 +5,7 @@
 
 #include "chaos/history.h"
 #include "chaos/quorum.h"
-#include "common/text.h"
+#include "common/base/text.h"
 
 static const double LEAST_HEARTBEAT_SECONDS = 0.5;
 static const double LEAST_HANG_SECONDS = 1;

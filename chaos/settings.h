@@ -3,7 +3,7 @@
 #define EL_CHAOS_SETTINGS_H
 
 #include "chaos/scenario.h"
-#include "common/program.h"
+#include "common/cli/program.h"
 
 /* Strings are borrowed from the command line. */
 typedef struct {

@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "chaos/damage.h"
-#include "common/clock.h"
-#include "common/text.h"
+#include "common/base/clock.h"
+#include "common/base/text.h"
 
 enum { SAVES_PER_VICTIM = 2, TURNS_PER_VICTIM = 2 };
 static const double DEATH_SECONDS = 30;

@@ -6,8 +6,8 @@
 #include "chaos/folder.h"
 #include "chaos/follower.h"
 #include "chaos/watchdog.h"
-#include "common/process.h"
-#include "common/text.h"
+#include "common/base/process.h"
+#include "common/base/text.h"
 
 static const char REFERENCE[] = "reference";
 

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/files.h"
-#include "common/text.h"
+#include "common/base/files.h"
+#include "common/base/text.h"
 
 enum { STATUS_LIMIT_BYTES = 1 << 16, SLACK_KIB = 1024, SLACK_DESCRIPTORS = 6, SLACK_THREADS = 1 };
 /* A median of many samples is not moved by those that were taken during a save. */

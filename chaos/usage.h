@@ -6,7 +6,7 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-#include "common/error.h"
+#include "common/base/error.h"
 
 typedef enum { EL_USED_MEMORY_KIB, EL_USED_DESCRIPTORS, EL_USED_THREADS, EL_MEASURES } el_measure;
 typedef enum { EL_OF_AGENT, EL_OF_WORKER, EL_PROCESSES } el_process_role;

@@ -6,8 +6,8 @@
 #include "chaos/pacer.h"
 #include "chaos/pause.h"
 #include "chaos/signs.h"
-#include "common/process.h"
-#include "common/text.h"
+#include "common/base/process.h"
+#include "common/base/text.h"
 
 /* Time enough for a node to come back, once a fault is healed. */
 static const double LAST_SECONDS = 10;

@@ -11,7 +11,7 @@ set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 
 # elastic_module(NAME SOURCES ... [PUBLIC ...] [PRIVATE ...]): the current folder as a library.
 #
-# Headers are included by their path from the top, as in "common/error.h", yet the top is never an
+# Headers are included by their path from the top, as in "common/base/error.h", yet the top is never an
 # include directory. Each module exports a tree that holds only a link to its own folder, so
 # including a module that you do not depend on fails to compile.
 function(elastic_module name)
@@ -46,7 +46,7 @@ function(elastic_program name module)
                   "${CMAKE_INSTALL_DATADIR}/bash-completion/completions")
 endfunction()
 
-# elastic_loadable(NAME FOLDER LIBRARY [DEPENDENCY...]): FOLDER/NAME.so, for common/module.h to
+# elastic_loadable(NAME FOLDER LIBRARY [DEPENDENCY...]): FOLDER/NAME.so, for common/base/module.h to
 # load. LIBRARY holds its EL_EXPORT_MODULE. The target is called NAME in the library folder, and
 # otherwise has its folder's name in front.
 set(ELASTIC_MODULE_FOLDER "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/elastic-train")

@@ -1,8 +1,9 @@
 elastic_module(el_common
-  SOURCES arguments.c channel.c clock.c completion.c connection.c error.c etcd_process.c events.c
-          fault_point.c files.c
-          generation.c handshake.c help.c json.c log.c machine.c module.c net.c options.c process.c
-          program.c random.c secret.c sort.c text.c thread.c workdir.c
-          fresh.c workdir_claim.c
+  SOURCES base/channel.c base/clock.c base/error.c base/etcd_process.c base/fault_point.c
+          base/files.c base/json.c base/log.c base/machine.c base/module.c base/net.c base/process.c
+          base/random.c base/sort.c base/text.c base/thread.c
+          cli/arguments.c cli/completion.c cli/help.c cli/options.c cli/program.c
+          protocol/connection.c protocol/generation.c protocol/handshake.c protocol/secret.c
+          workdir/events.c workdir/fresh.c workdir/workdir.c workdir/workdir_claim.c
   PUBLIC PkgConfig::JANSSON Threads::Threads m ${CMAKE_DL_LIBS}
   PRIVATE PkgConfig::OPENSSL PkgConfig::SODIUM)

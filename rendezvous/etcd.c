@@ -5,10 +5,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/channel.h"
-#include "common/json.h"
-#include "common/net.h"
-#include "common/text.h"
+#include "common/base/channel.h"
+#include "common/base/json.h"
+#include "common/base/net.h"
+#include "common/base/text.h"
 #include "rendezvous/etcd_access.h"
 #include "rendezvous/etcd_certificates.h"
 #include "rendezvous/etcd_endpoints.h"

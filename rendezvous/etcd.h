@@ -12,8 +12,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "common/options.h"
-#include "common/secret.h"
+#include "common/cli/options.h"
+#include "common/protocol/secret.h"
 
 #define EL_ETCD_PASSWORD_VARIABLE "ELASTIC_ETCD_PASSWORD"
 /* With a path, the one endpoint of an etcd on this machine. */

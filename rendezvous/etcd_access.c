@@ -5,8 +5,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "common/files.h"
-#include "common/text.h"
+#include "common/base/files.h"
+#include "common/base/text.h"
 
 void el_etcd_access_list(el_option out[EL_ETCD_ACCESS_OPTIONS], el_etcd_access *access)
 {

@@ -8,8 +8,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "common/files.h"
-#include "common/text.h"
+#include "common/base/files.h"
+#include "common/base/text.h"
 
 /* P-256 and not Ed25519, which Go's TLS lacks before 1.13, and so do some builds of etcd 3.4. */
 static EVP_PKEY *derive_authority_key(const el_secret *secret)

@@ -5,7 +5,7 @@
 #ifndef EL_RENDEZVOUS_ETCD_CERTIFICATES_H
 #define EL_RENDEZVOUS_ETCD_CERTIFICATES_H
 
-#include "common/secret.h"
+#include "common/protocol/secret.h"
 
 enum { EL_PEM_BYTES = 2048 };
 

@@ -8,9 +8,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "common/files.h"
-#include "common/net.h"
-#include "common/text.h"
+#include "common/base/files.h"
+#include "common/base/net.h"
+#include "common/base/text.h"
 
 static bool is_endpoint(const char *url)
 {

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "common/json.h"
-#include "common/text.h"
+#include "common/base/json.h"
+#include "common/base/text.h"
 
 #define NO_GATEWAY                                                                                 \
     "no v3 JSON gateway is there; it needs etcd 3.4 or later, with enable-grpc-gateway: true"

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "common/json.h"
-#include "common/text.h"
+#include "common/base/json.h"
+#include "common/base/text.h"
 #include "rendezvous/blame.h"
 #include "rendezvous/seating.h"
 

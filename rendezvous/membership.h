@@ -10,7 +10,7 @@
 #ifndef EL_RENDEZVOUS_MEMBERSHIP_H
 #define EL_RENDEZVOUS_MEMBERSHIP_H
 
-#include "common/options.h"
+#include "common/cli/options.h"
 #include "rendezvous/view.h"
 
 /* What this agent has found out about a node by watching it directly. */

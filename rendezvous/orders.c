@@ -1,7 +1,7 @@
 #include "rendezvous/orders.h"
 
-#include "common/json.h"
-#include "common/text.h"
+#include "common/base/json.h"
+#include "common/base/text.h"
 
 json_t *el_order_to_json(el_order order)
 {

@@ -1,6 +1,6 @@
 #include "rendezvous/relaunch.h"
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 bool el_relaunch_is_needless(const el_view *view)
 {

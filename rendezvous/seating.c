@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/json.h"
-#include "common/sort.h"
-#include "common/text.h"
+#include "common/base/json.h"
+#include "common/base/sort.h"
+#include "common/base/text.h"
 #include "rendezvous/blame.h"
 #include "rendezvous/relaunch.h"
 

@@ -6,7 +6,7 @@
 #ifndef EL_RENDEZVOUS_SEATING_H
 #define EL_RENDEZVOUS_SEATING_H
 
-#include "common/options.h"
+#include "common/cli/options.h"
 #include "rendezvous/view.h"
 
 /* The node whose settings are the job's: the oldest member, else the oldest holder of state, else

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "rendezvous/base64.h"
 
 static json_t *key(const el_prefix *prefix, const char *kind, const char *name)

@@ -12,7 +12,7 @@
 #ifndef EL_RENDEZVOUS_VIEW_H
 #define EL_RENDEZVOUS_VIEW_H
 
-#include "common/generation.h"
+#include "common/protocol/generation.h"
 
 #define EL_KEY_NODES "nodes/"
 #define EL_KEY_GENERATION "generation"

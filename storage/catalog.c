@@ -9,9 +9,9 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "common/fault_point.h"
-#include "common/json.h"
-#include "common/text.h"
+#include "common/base/fault_point.h"
+#include "common/base/json.h"
+#include "common/base/text.h"
 #include "storage/partial.h"
 
 #define NAME_START "step-"

@@ -6,8 +6,8 @@
 #ifndef EL_STORAGE_CATALOG_H
 #define EL_STORAGE_CATALOG_H
 
-#include "common/files.h"
-#include "common/random.h"
+#include "common/base/files.h"
+#include "common/base/random.h"
 #include "storage/checkpoint.h"
 #include "storage/layout.h"
 

@@ -4,8 +4,8 @@
 
 #include <inttypes.h>
 
-#include "common/json.h"
-#include "common/log.h"
+#include "common/base/json.h"
+#include "common/base/log.h"
 
 /* The run's best evaluation as this checkpoint knows it, or NULL. Release it. */
 static json_t *read_best(const char *folder, const el_catalog_entry *entry)

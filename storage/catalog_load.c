@@ -4,8 +4,8 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "common/log.h"
-#include "common/text.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
 #include "storage/part.h"
 
 /* Each further listing means that a whole checkpoint was saved and pruned while we read. */

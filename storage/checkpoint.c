@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "common/machine.h"
-#include "common/text.h"
+#include "common/base/machine.h"
+#include "common/base/text.h"
 #include "storage/part.h"
 
 void el_checkpoint_deinit(el_checkpoint *checkpoint)

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <xxhash.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 static el_digest spell(XXH128_hash_t hash)
 {

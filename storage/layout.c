@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/json.h"
-#include "common/net.h"
-#include "common/text.h"
+#include "common/base/json.h"
+#include "common/base/net.h"
+#include "common/base/text.h"
 
 /* 256 TiB: more than any memory, and small enough that no sum or share can overflow. */
 #define SIZE_LIMIT_BYTES (UINT64_C(1) << 48)

@@ -7,7 +7,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "common/error.h"
+#include "common/base/error.h"
 #include "storage/hash.h"
 
 enum { EL_MAX_DIMS = 8, EL_TENSOR_NAME_LIMIT = 400, EL_TENSOR_ALIGNMENT = 64 };

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/files.h"
-#include "common/json.h"
-#include "common/text.h"
+#include "common/base/files.h"
+#include "common/base/json.h"
+#include "common/base/text.h"
 
 #define FORMAT_NAME "elastic-train-checkpoint"
 /* The checksum stands between these two, and covers every byte before its first digit. */

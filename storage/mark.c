@@ -5,8 +5,8 @@
 #include <inttypes.h>
 #include <unistd.h>
 
-#include "common/text.h"
-#include "common/workdir.h"
+#include "common/base/text.h"
+#include "common/workdir/workdir.h"
 
 static bool find_path(el_path *out, const char *work_dir, el_token mark)
 {

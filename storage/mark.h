@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-#include "common/random.h"
+#include "common/base/random.h"
 
 /* The mark's name, or 0 if it cannot be made. */
 el_token el_mark_leave(const char *work_dir);

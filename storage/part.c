@@ -1,6 +1,6 @@
 #include "storage/part.h"
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "storage/partial.h"
 
 enum { LISTED_SHARDS = 16 };

@@ -5,7 +5,7 @@
 #ifndef EL_STORAGE_PART_H
 #define EL_STORAGE_PART_H
 
-#include "common/files.h"
+#include "common/base/files.h"
 #include "storage/manifest.h"
 
 typedef struct {

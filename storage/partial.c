@@ -7,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "common/fault_point.h"
+#include "common/base/fault_point.h"
 
 enum { RECEIPT_LIMIT_BYTES = 256 };
 

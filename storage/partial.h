@@ -5,7 +5,7 @@
 #ifndef EL_STORAGE_PARTIAL_H
 #define EL_STORAGE_PARTIAL_H
 
-#include "common/files.h"
+#include "common/base/files.h"
 #include "storage/manifest.h"
 
 #define EL_PARTIAL_PREFIX ".partial-"

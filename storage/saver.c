@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "common/clock.h"
-#include "common/thread.h"
+#include "common/base/clock.h"
+#include "common/base/thread.h"
 #include "storage/partial.h"
 
 enum { LONGEST_POLL_MS = 50, PUBLISH_RETRY_MS = 1000 };

@@ -9,7 +9,7 @@
 #ifndef EL_STORAGE_SAVER_H
 #define EL_STORAGE_SAVER_H
 
-#include "common/files.h"
+#include "common/base/files.h"
 #include "storage/shard.h"
 
 typedef enum {

@@ -8,11 +8,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "common/clock.h"
-#include "common/fault_point.h"
-#include "common/files.h"
-#include "common/json.h"
-#include "common/text.h"
+#include "common/base/clock.h"
+#include "common/base/fault_point.h"
+#include "common/base/files.h"
+#include "common/base/json.h"
+#include "common/base/text.h"
 #include "storage/staging.h"
 
 enum {

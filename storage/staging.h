@@ -6,7 +6,7 @@
 
 #include <stdatomic.h>
 
-#include "common/files.h"
+#include "common/base/files.h"
 
 typedef struct {
     int fd;       /* the file in memory; -1 on a local disk */

@@ -8,11 +8,11 @@
 #include "agent/monitor/chronicle.h"
 #include "agent/monitor/page.h"
 #include "agent/monitor/status.h"
-#include "common/clock.h"
-#include "common/files.h"
-#include "common/json.h"
-#include "common/log.h"
-#include "common/text.h"
+#include "common/base/clock.h"
+#include "common/base/files.h"
+#include "common/base/json.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
 
 typedef struct {
     const el_target *target;

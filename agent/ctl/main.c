@@ -4,11 +4,11 @@
 #include <string.h>
 
 #include "agent/ctl/commands.h"
-#include "common/clock.h"
-#include "common/files.h"
-#include "common/log.h"
-#include "common/text.h"
-#include "common/workdir.h"
+#include "common/base/clock.h"
+#include "common/base/files.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
+#include "common/workdir/workdir.h"
 
 typedef enum { STATUS, DRAIN, CHECKPOINT, STOP, RESUME, REPORT } verb;
 

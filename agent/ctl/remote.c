@@ -5,9 +5,9 @@
 #include <unistd.h>
 
 #include "agent/private_etcd.h"
-#include "common/clock.h"
-#include "common/text.h"
-#include "common/workdir.h"
+#include "common/base/clock.h"
+#include "common/base/text.h"
+#include "common/workdir/workdir.h"
 
 enum {
     LEASE_S = 10,

@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "agent/ctl/commands.h"
-#include "common/json.h"
-#include "common/text.h"
+#include "common/base/json.h"
+#include "common/base/text.h"
 
 enum { LINE_BYTES = 8192, CHANGES_SHOWN = 8 };
 

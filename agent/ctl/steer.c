@@ -3,11 +3,11 @@
 #include <string.h>
 
 #include "agent/ctl/commands.h"
-#include "common/clock.h"
-#include "common/json.h"
-#include "common/log.h"
-#include "common/text.h"
-#include "common/workdir.h"
+#include "common/base/clock.h"
+#include "common/base/json.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
+#include "common/workdir/workdir.h"
 #include "rendezvous/seating.h"
 
 enum {

@@ -6,10 +6,10 @@
 #include <string.h>
 #include <strings.h>
 
-#include "common/log.h"
-#include "common/net.h"
-#include "common/text.h"
-#include "common/workdir.h"
+#include "common/base/log.h"
+#include "common/base/net.h"
+#include "common/base/text.h"
+#include "common/workdir/workdir.h"
 #include "rendezvous/base64.h"
 #include "rendezvous/etcd_endpoints.h"
 

@@ -3,8 +3,8 @@
 #ifndef EL_MONITOR_ACCESS_H
 #define EL_MONITOR_ACCESS_H
 
-#include "common/files.h"
-#include "common/secret.h"
+#include "common/base/files.h"
+#include "common/protocol/secret.h"
 
 struct MHD_Connection;
 

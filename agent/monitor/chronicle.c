@@ -9,9 +9,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "common/clock.h"
-#include "common/files.h"
-#include "common/text.h"
+#include "common/base/clock.h"
+#include "common/base/files.h"
+#include "common/base/text.h"
 
 #define SUFFIX ".jsonl"
 #define OPENING "{\"time\": "

@@ -6,8 +6,8 @@
 #include <string.h>
 
 #include "agent/monitor/tally.h"
-#include "common/json.h"
-#include "common/text.h"
+#include "common/base/json.h"
+#include "common/base/text.h"
 
 #define PREFIX "elastic_train_"
 

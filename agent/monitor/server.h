@@ -8,7 +8,7 @@
 #include <jansson.h>
 
 #include "agent/monitor/access.h"
-#include "common/net.h"
+#include "common/base/net.h"
 
 typedef struct el_server el_server;
 

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/json.h"
+#include "common/base/json.h"
 #include "rendezvous/blame.h"
 #include "rendezvous/orders.h"
 #include "rendezvous/seating.h"

@@ -1,7 +1,7 @@
 #include "agent/monitor/tally.h"
 
-#include "common/json.h"
-#include "common/text.h"
+#include "common/base/json.h"
+#include "common/base/text.h"
 
 enum { FADING_S = 10, FADING_STEPS = 8 }; /* the speed is over about the longer of these */
 

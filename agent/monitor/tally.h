@@ -7,7 +7,7 @@
 #ifndef EL_MONITOR_TALLY_H
 #define EL_MONITOR_TALLY_H
 
-#include "common/generation.h"
+#include "common/protocol/generation.h"
 
 /* The node id under which a process with no agent logs. */
 #define EL_LONE_NODE "local"

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 /* The length of $NAME or ${NAME} at the start of the text, or 0. */
 static size_t match_name(const char *text, const char *name)

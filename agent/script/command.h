@@ -3,7 +3,7 @@
 #define EL_AGENT_COMMAND_H
 
 #include "agent/options.h"
-#include "common/process.h"
+#include "common/base/process.h"
 
 /* A plain worker's place in its generation. */
 typedef struct {

@@ -4,8 +4,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "common/clock.h"
-#include "common/files.h"
+#include "common/base/clock.h"
+#include "common/base/files.h"
 
 /* A pipe that polls as writable takes PIPE_BUF bytes without blocking, prefix and all. */
 enum { PIECE_BYTES = PIPE_BUF - sizeof((el_echo *)0)->prefix - 1 };

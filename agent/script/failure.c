@@ -4,9 +4,9 @@
 #include <sys/wait.h>
 
 #include "agent/agent.h"
-#include "common/clock.h"
-#include "common/log.h"
-#include "common/text.h"
+#include "common/base/clock.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
 #include "rendezvous/relaunch.h"
 
 enum { HEALTHY_MS = 600000 };

@@ -8,10 +8,10 @@
 #include <unistd.h>
 
 #include "agent/script/command.h"
-#include "common/clock.h"
-#include "common/json.h"
-#include "common/log.h"
-#include "common/text.h"
+#include "common/base/clock.h"
+#include "common/base/json.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
 
 enum { ERROR_FILE_LIMIT_BYTES = 1 << 20, TURN_MS = 20 };
 

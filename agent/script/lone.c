@@ -2,8 +2,8 @@
  * etcd must remember checkpoints and a stop under the id that later runs will have, so a script
  * that turns out to use libelastic moves to that. */
 #include "agent/agent.h"
-#include "common/log.h"
-#include "common/text.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
 
 el_status el_lone_init(el_agent *agent, el_error *err)
 {

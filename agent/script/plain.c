@@ -5,11 +5,11 @@
 
 #include "agent/agent.h"
 #include "agent/sweep.h"
-#include "common/arguments.h"
-#include "common/clock.h"
-#include "common/json.h"
-#include "common/log.h"
-#include "common/text.h"
+#include "common/base/clock.h"
+#include "common/base/json.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
+#include "common/cli/arguments.h"
 #include "rendezvous/relaunch.h"
 
 enum {

@@ -3,10 +3,10 @@
 #include <unistd.h>
 
 #include "agent/agent.h"
-#include "common/clock.h"
-#include "common/log.h"
-#include "common/text.h"
-#include "common/workdir.h"
+#include "common/base/clock.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
+#include "common/workdir/workdir.h"
 
 enum { LAST_LINES_MS = 200 };
 

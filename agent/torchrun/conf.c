@@ -4,7 +4,7 @@
 #include <strings.h>
 
 #include "agent/torchrun/torchrun.h"
-#include "common/text.h"
+#include "common/base/text.h"
 
 static const double GATHER_S = 2;
 static const double LONGEST_S = 365 * 86400.0;

@@ -8,7 +8,7 @@
 #include <strings.h>
 #include <unistd.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 static bool to_text(const struct sockaddr *address, socklen_t length, char out[EL_HOST_BYTES])
 {

@@ -2,7 +2,7 @@
 #ifndef EL_AGENT_HOST_H
 #define EL_AGENT_HOST_H
 
-#include "common/net.h"
+#include "common/base/net.h"
 
 /* The name's first address that belongs to this machine, IPv4 before IPv6. */
 bool el_host_local_address(const char *name, char out[EL_HOST_BYTES]);

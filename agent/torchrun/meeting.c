@@ -5,8 +5,8 @@
 
 #include "agent/torchrun/host.h"
 #include "agent/torchrun/torchrun.h"
-#include "common/log.h"
-#include "common/text.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
 #include "rendezvous/etcd_endpoints.h"
 
 typedef enum { STATIC, C10D, ETCD } backend;

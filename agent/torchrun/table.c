@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "agent/torchrun/torchrun.h"
-#include "common/text.h"
+#include "common/base/text.h"
 
 static const double YEAR_S = 365 * 86400.0;
 

@@ -5,9 +5,9 @@
 #include <string.h>
 
 #include "agent/torchrun/torchrun.h"
-#include "common/machine.h"
-#include "common/process.h"
-#include "common/text.h"
+#include "common/base/machine.h"
+#include "common/base/process.h"
+#include "common/base/text.h"
 
 /* The script's own PyTorch knows which devices it can use, and the agent never touches CUDA. The
  * count comes back in the exit code, above those with which Python fails. */

@@ -5,8 +5,8 @@
 #include <string.h>
 #include <time.h>
 
-#include "common/files.h"
-#include "common/text.h"
+#include "common/base/files.h"
+#include "common/base/text.h"
 
 el_cell el_show_size(uint64_t bytes)
 {

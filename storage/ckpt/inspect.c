@@ -2,8 +2,8 @@
 
 #include <inttypes.h>
 
-#include "common/json.h"
-#include "common/text.h"
+#include "common/base/json.h"
+#include "common/base/text.h"
 #include "storage/catalog.h"
 #include "storage/ckpt/display.h"
 #include "storage/part.h"

@@ -2,8 +2,8 @@
 
 #include <inttypes.h>
 
-#include "common/json.h"
-#include "common/text.h"
+#include "common/base/json.h"
+#include "common/base/text.h"
 #include "storage/ckpt/display.h"
 
 static json_t *count_or_null(int64_t count)

@@ -1,9 +1,9 @@
 /* elastic-ckpt */
 #include <stdio.h>
 
-#include "common/log.h"
-#include "common/options.h"
-#include "common/text.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
+#include "common/cli/options.h"
 #include "storage/catalog.h"
 #include "storage/ckpt/commands.h"
 

@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "common/log.h"
-#include "common/text.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
 #include "storage/catalog.h"
 #include "storage/ckpt/display.h"
 #include "storage/part.h"

@@ -2,7 +2,7 @@
 #ifndef EL_SOURCE_ADDRESS_H
 #define EL_SOURCE_ADDRESS_H
 
-#include "common/files.h"
+#include "common/base/files.h"
 
 enum { EL_URL_BYTES = 8192 };
 

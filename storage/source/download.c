@@ -11,9 +11,9 @@
 #include <string.h>
 #include <strings.h>
 
-#include "common/clock.h"
-#include "common/log.h"
-#include "common/text.h"
+#include "common/base/clock.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
 #include "storage/source/address.h"
 
 enum { REDIRECT_LIMIT = 10, CONNECT_TIMEOUT_S = 30, STALL_TIMEOUT_S = 60 };

@@ -3,7 +3,7 @@
 #ifndef EL_SOURCE_DOWNLOAD_H
 #define EL_SOURCE_DOWNLOAD_H
 
-#include "common/files.h"
+#include "common/base/files.h"
 
 enum { EL_HTTP_NOT_FOUND = 404 };
 

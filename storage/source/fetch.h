@@ -2,7 +2,7 @@
 #ifndef EL_SOURCE_FETCH_H
 #define EL_SOURCE_FETCH_H
 
-#include "common/files.h"
+#include "common/base/files.h"
 
 typedef struct {
     el_path path;

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 enum { HEAD_BYTES = 512, TAR_MAGIC_OFFSET = 257, LEGACY_MAGIC_REACH = 48 };
 

@@ -8,7 +8,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "storage/source/address.h"
 #include "storage/weights/input.h"
 

@@ -3,7 +3,7 @@
 #ifndef EL_SOURCE_HUB_H
 #define EL_SOURCE_HUB_H
 
-#include "common/files.h"
+#include "common/base/files.h"
 
 enum { EL_HUB_TOKEN_BYTES = 4096 };
 

@@ -1,7 +1,7 @@
 #include "storage/source/own.h"
 
-#include "common/json.h"
-#include "common/text.h"
+#include "common/base/json.h"
+#include "common/base/text.h"
 #include "storage/catalog.h"
 #include "storage/source/python_state.h"
 #include "storage/weights/kinds.h"

@@ -2,8 +2,8 @@
 
 #include <fnmatch.h>
 
-#include "common/json.h"
-#include "common/text.h"
+#include "common/base/json.h"
+#include "common/base/text.h"
 #include "storage/source/address.h"
 #include "storage/source/fetch.h"
 

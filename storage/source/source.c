@@ -2,9 +2,9 @@
 
 #include <string.h>
 
-#include "common/json.h"
-#include "common/log.h"
-#include "common/text.h"
+#include "common/base/json.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
 #include "storage/catalog.h"
 #include "storage/source/address.h"
 #include "storage/source/fetch.h"

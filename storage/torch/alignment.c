@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "common/json.h"
-#include "common/text.h"
+#include "common/base/json.h"
+#include "common/base/text.h"
 #include "storage/weights/names.h"
 
 enum { PASS_LIMIT = 3 };

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/net.h"
+#include "common/base/net.h"
 
 void el_buffer_put(el_buffer *buffer, const void *bytes, size_t count)
 {

@@ -3,7 +3,7 @@
 #ifndef EL_TORCH_CHUNKS_H
 #define EL_TORCH_CHUNKS_H
 
-#include "common/files.h"
+#include "common/base/files.h"
 #include "storage/layout.h"
 #include "storage/torch/file.h"
 

@@ -4,8 +4,8 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "common/json.h"
-#include "common/text.h"
+#include "common/base/json.h"
+#include "common/base/text.h"
 #include "storage/torch/chunks.h"
 #include "storage/torch/opcodes.h"
 #include "storage/torch/survey.h"

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "storage/torch/types.h"
 
 void el_emit_op(el_buffer *out, uint8_t opcode)

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "storage/torch/opcodes.h"
 
 static const el_py unknown = {.kind = EL_PY_UNKNOWN};

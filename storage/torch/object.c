@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "storage/hash.h"
 #include "storage/torch/emit.h"
 #include "storage/torch/tensor.h"

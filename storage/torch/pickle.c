@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "storage/torch/literal.h"
 #include "storage/torch/opcodes.h"
 

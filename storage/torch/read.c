@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "storage/torch/optimizer.h"
 #include "storage/torch/state_dict.h"
 #include "storage/torch/survey.h"

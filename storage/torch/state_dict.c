@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "storage/torch/object.h"
 #include "storage/torch/script.h"
 #include "storage/torch/survey.h"

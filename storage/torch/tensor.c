@@ -1,6 +1,6 @@
 #include "storage/torch/tensor.h"
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "storage/torch/types.h"
 #include "storage/weights/elements.h"
 

@@ -1,6 +1,6 @@
 #include "storage/torch/types.h"
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "storage/layout.h"
 
 static const el_torch_type types[] = {

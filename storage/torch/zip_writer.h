@@ -5,7 +5,7 @@
 #ifndef EL_TORCH_ZIP_WRITER_H
 #define EL_TORCH_ZIP_WRITER_H
 
-#include "common/files.h"
+#include "common/base/files.h"
 #include "storage/torch/buffer.h"
 
 /* Set `draft`, and zero the rest. Free directory.bytes in the end. */

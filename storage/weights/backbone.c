@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "storage/weights/names.h"
 
 #define FIRST_BLOCK ".0.conv1.weight"

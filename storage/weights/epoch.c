@@ -1,6 +1,6 @@
 #include "storage/weights/epoch.h"
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 static bool is_after(int64_t count, uint64_t epochs, uint64_t per_epoch)
 {

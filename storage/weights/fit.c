@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "storage/weights/adapter.h"
 #include "storage/weights/backbone.h"
 #include "storage/weights/elements.h"

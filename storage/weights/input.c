@@ -11,9 +11,9 @@
 #include <zip.h>
 #include <zlib.h>
 
-#include "common/files.h"
-#include "common/net.h"
-#include "common/text.h"
+#include "common/base/files.h"
+#include "common/base/net.h"
+#include "common/base/text.h"
 
 enum { UNPACKED_ALLOWANCE_BYTES = 256 << 20, UNPACKED_RATIO = 100, PIECE_BYTES = 1 << 16 };
 /* Views can make us read one storage over and over. Effort is counted in bytes that are copied, and

@@ -1,7 +1,7 @@
 #include "storage/weights/kinds.h"
 
-#include "common/json.h"
-#include "common/text.h"
+#include "common/base/json.h"
+#include "common/base/text.h"
 
 /* A state dict does not name its class, but its settings give it away. The first that applies
  * decides, as the variants have the settings of SGD or Adam besides their own. */

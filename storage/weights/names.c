@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "storage/weights/elements.h"
 
 /* In these lists, a final '*' stands for any ending. */

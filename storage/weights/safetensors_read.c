@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/json.h"
-#include "common/text.h"
+#include "common/base/json.h"
+#include "common/base/text.h"
 #include "storage/weights/names.h"
 
 /* A parsed value takes up to 100 times the bytes of its text, so they are counted first. */

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/net.h"
-#include "common/text.h"
+#include "common/base/net.h"
+#include "common/base/text.h"
 
 enum { WIDEST_ELEMENT_BYTES = 8 };
 

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 enum { LISTED_NAMES = 6, OVERLAP_LIMIT_BYTES = 256 << 20 };
 

@@ -3,7 +3,7 @@
 #ifndef EL_WEIGHTS_WEIGHTS_H
 #define EL_WEIGHTS_WEIGHTS_H
 
-#include "common/files.h"
+#include "common/base/files.h"
 #include "storage/checkpoint.h"
 #include "storage/weights/placement.h"
 

@@ -4,7 +4,7 @@
 #include <stdint.h>
 #include <string.h>
 
-#include "common/machine.h"
+#include "common/base/machine.h"
 
 EL_VECTOR_LOOP static void add_rows(float *restrict sums, const float *factors, size_t factor_step,
                                     const float *restrict b, size_t depth, size_t columns)

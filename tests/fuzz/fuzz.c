@@ -5,8 +5,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "common/files.h"
-#include "common/net.h"
+#include "common/base/files.h"
+#include "common/base/net.h"
 
 static el_path folder;
 

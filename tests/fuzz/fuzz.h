@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "common/error.h"
+#include "common/base/error.h"
 
 /* Returns whether the input got all the way through the decoder. */
 bool fuzz_one(const uint8_t *data, size_t size);

@@ -1,5 +1,5 @@
 /* ImageNet's devkit: its meta.mat if the input starts like one, and otherwise its archive. */
-#include "common/files.h"
+#include "common/base/files.h"
 #include "fuzz.h"
 #include "trainer/data/labels.h"
 #include "trainer/data/mat_file.h"

@@ -6,8 +6,8 @@
 #include "agent/monitor/metrics.h"
 #include "agent/monitor/page.h"
 #include "agent/monitor/status.h"
-#include "common/clock.h"
-#include "common/files.h"
+#include "common/base/clock.h"
+#include "common/base/files.h"
 #include "fuzz.h"
 
 bool fuzz_one(const uint8_t *data, size_t size)

@@ -2,7 +2,7 @@
  * is opened: the index of a split model, or the .metadata of a torch.distributed.checkpoint. */
 #include <string.h>
 
-#include "common/files.h"
+#include "common/base/files.h"
 #include "reading.h"
 
 #define SEPARATOR "\n-- next file --\n"

@@ -1,4 +1,4 @@
-#include "common/generation.h"
+#include "common/protocol/generation.h"
 #include "fuzz.h"
 
 bool fuzz_one(const uint8_t *data, size_t size)

@@ -4,8 +4,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "common/handshake.h"
-#include "common/net.h"
+#include "common/base/net.h"
+#include "common/protocol/handshake.h"
 #include "fuzz.h"
 
 enum { CALLERS = EL_LOBBY_SEATS + 4, STEP_LIMIT = 64, RAW_BYTES = 16 };

@@ -1,6 +1,6 @@
 #include <string.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "fuzz.h"
 #include "storage/partial.h"
 

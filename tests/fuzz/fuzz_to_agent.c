@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "agent/agent.h"
-#include "common/clock.h"
+#include "common/base/clock.h"
 #include "fuzz.h"
 #include "scripted_etcd.h"
 

@@ -2,7 +2,7 @@
 #include <ctype.h>
 #include <string.h>
 
-#include "common/random.h"
+#include "common/base/random.h"
 #include "fuzz.h"
 
 size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t limit);

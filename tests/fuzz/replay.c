@@ -2,9 +2,9 @@
  * through and those called bad-* must not, so that a corpus cannot go stale unnoticed. */
 #include <stdlib.h>
 
-#include "common/files.h"
-#include "common/log.h"
-#include "common/text.h"
+#include "common/base/files.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
 #include "fuzz.h"
 
 int main(int argc, char **argv)

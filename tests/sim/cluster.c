@@ -2,7 +2,7 @@
 #include <inttypes.h>
 
 #include "agent/agent.h"
-#include "common/text.h"
+#include "common/base/text.h"
 #include "sim.h"
 
 /* From the end of the last fault. It allows for a lease, a re-read and the longest back-off. */

@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "rendezvous/membership.h"
 #include "sim.h"
 

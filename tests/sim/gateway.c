@@ -1,7 +1,7 @@
 /* Takes the place of rendezvous/etcd.c: calls on their way to the store and back, and all that can
  * happen to them there. */
-#include "common/json.h"
-#include "common/text.h"
+#include "common/base/json.h"
+#include "common/base/text.h"
 #include "rendezvous/etcd.h"
 #include "sim.h"
 

@@ -7,7 +7,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "sim.h"
 
 enum { FIRST_FD = 1000, PORT_LIMIT = 4096, POLLS_IN_A_MS = 1000 };

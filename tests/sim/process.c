@@ -5,9 +5,9 @@
 #include <sys/stat.h>
 
 #include "agent/janitor.h"
-#include "common/process.h"
-#include "common/text.h"
-#include "common/thread.h"
+#include "common/base/process.h"
+#include "common/base/text.h"
+#include "common/base/thread.h"
 #include "sim.h"
 
 REAL(getenv);

@@ -9,12 +9,12 @@
 #include <unistd.h>
 
 #include "agent/signpost.h"
-#include "common/clock.h"
-#include "common/json.h"
-#include "common/log.h"
-#include "common/machine.h"
-#include "common/text.h"
-#include "common/workdir.h"
+#include "common/base/clock.h"
+#include "common/base/json.h"
+#include "common/base/log.h"
+#include "common/base/machine.h"
+#include "common/base/text.h"
+#include "common/workdir/workdir.h"
 #include "sim.h"
 
 REAL(json_loads);

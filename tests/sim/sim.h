@@ -12,8 +12,8 @@
 #ifndef EL_SIM_H
 #define EL_SIM_H
 
-#include "common/fault_point.h"
-#include "common/options.h"
+#include "common/base/fault_point.h"
+#include "common/cli/options.h"
 #include "trainer/core/job.h"
 
 /* Defines what the linker puts in place of `name`, and has the compiler check its type. The build

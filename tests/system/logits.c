@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "common/log.h"
+#include "common/base/log.h"
 #include "storage/source/source.h"
 #include "trainer/app/recipe.h"
 #include "trainer/backend/cpu/cpu.h"

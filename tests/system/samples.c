@@ -6,8 +6,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "common/log.h"
-#include "common/text.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
 #include "trainer/job/job.h"
 
 static el_status print_samples(const el_dataset *dataset, el_split split, size_t draws,

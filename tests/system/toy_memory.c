@@ -4,8 +4,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "common/log.h"
-#include "common/module.h"
+#include "common/base/log.h"
+#include "common/base/module.h"
 #include "trainer/backend/cuda.h"
 
 static void require(el_status status, const el_error *err)

@@ -15,11 +15,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/clock.h"
-#include "common/files.h"
-#include "common/json.h"
-#include "common/random.h"
-#include "common/text.h"
+#include "common/base/clock.h"
+#include "common/base/files.h"
+#include "common/base/json.h"
+#include "common/base/random.h"
+#include "common/base/text.h"
 #include "elastic.h"
 #include "toy_memory.h"
 

@@ -6,8 +6,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "common/module.h"
-#include "common/text.h"
+#include "common/base/module.h"
+#include "common/base/text.h"
 #include "trainer/backend/cuda.h"
 
 static el_status probe(el_gpus *out, el_error *err)

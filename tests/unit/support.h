@@ -11,7 +11,7 @@
 
 #include <cmocka.h>
 
-#include "common/files.h"
+#include "common/base/files.h"
 
 /* Ends the test unless `call` gives EL_OK; shows the message of the el_error named `err`. */
 #define assert_ok(call) ((call) == EL_OK ? (void)0 : stop_test(__FILE__, __LINE__, err.message, ""))

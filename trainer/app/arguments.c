@@ -1,7 +1,7 @@
 #include "trainer/app/arguments.h"
 
-#include "common/machine.h"
-#include "common/workdir.h"
+#include "common/base/machine.h"
+#include "common/workdir/workdir.h"
 
 enum { THREAD_LIMIT = 4096 };
 

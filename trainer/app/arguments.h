@@ -2,8 +2,8 @@
 #ifndef EL_TRAINER_APP_ARGUMENTS_H
 #define EL_TRAINER_APP_ARGUMENTS_H
 
-#include "common/files.h"
-#include "common/options.h"
+#include "common/base/files.h"
+#include "common/cli/options.h"
 #include "trainer/app/backends.h"
 
 /* The strings point into argv. */

@@ -2,10 +2,10 @@
 
 #include <stdlib.h>
 
-#include "common/generation.h"
-#include "common/log.h"
-#include "common/module.h"
-#include "common/text.h"
+#include "common/base/log.h"
+#include "common/base/module.h"
+#include "common/base/text.h"
+#include "common/protocol/generation.h"
 #include "trainer/backend/cpu/cpu.h"
 
 static const char *const device_names[] = {

@@ -1,6 +1,6 @@
 #include "trainer/app/bridge.h"
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 static elastic_status public_status(el_status status)
 {

@@ -2,7 +2,7 @@
 #ifndef EL_TRAINER_APP_BRIDGE_H
 #define EL_TRAINER_APP_BRIDGE_H
 
-#include "common/error.h"
+#include "common/base/error.h"
 #include "elastic.h"
 #include "trainer/backend/backend.h"
 

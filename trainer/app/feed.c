@@ -6,9 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/machine.h"
-#include "common/random.h"
-#include "common/thread.h"
+#include "common/base/machine.h"
+#include "common/base/random.h"
+#include "common/base/thread.h"
 
 enum {
     AHEAD_BYTES = 256 << 20,

@@ -2,10 +2,10 @@
 
 #include <inttypes.h>
 
-#include "common/log.h"
-#include "common/random.h"
-#include "common/text.h"
-#include "common/workdir.h"
+#include "common/base/log.h"
+#include "common/base/random.h"
+#include "common/base/text.h"
+#include "common/workdir/workdir.h"
 #include "trainer/app/bridge.h"
 
 /* Opens the job in an empty folder, so that it meets every check that the real start will. */

@@ -2,7 +2,7 @@
 #ifndef EL_TRAINER_APP_FRESH_H
 #define EL_TRAINER_APP_FRESH_H
 
-#include "common/error.h"
+#include "common/base/error.h"
 #include "elastic.h"
 
 /* Fails unless the starting point, if there is one, lies outside the earlier run and loads. It is

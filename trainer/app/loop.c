@@ -1,6 +1,6 @@
 #include "trainer/app/loop.h"
 
-#include "common/clock.h"
+#include "common/base/clock.h"
 #include "trainer/app/bridge.h"
 #include "trainer/job/schedule.h"
 

@@ -2,7 +2,7 @@
 #ifndef EL_TRAINER_APP_POOL_H
 #define EL_TRAINER_APP_POOL_H
 
-#include "common/error.h"
+#include "common/base/error.h"
 
 typedef struct el_pool el_pool;
 typedef el_status el_pool_work(void *user, size_t thread, el_error *err);

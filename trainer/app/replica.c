@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/log.h"
-#include "common/text.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
 #include "trainer/app/bridge.h"
 
 enum { LISTED_DIFFERENCES = 8, SLOT_NAME_BYTES = EL_TENSOR_NAME_BYTES + 32 };

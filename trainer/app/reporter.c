@@ -5,10 +5,10 @@
 #include <stdlib.h>
 #include <time.h>
 
-#include "common/clock.h"
-#include "common/log.h"
-#include "common/text.h"
-#include "common/workdir.h"
+#include "common/base/clock.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
+#include "common/workdir/workdir.h"
 #include "trainer/metrics/curve.h"
 #include "trainer/metrics/gauges.h"
 #include "trainer/metrics/meter.h"

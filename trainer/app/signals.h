@@ -6,7 +6,7 @@
 #include <pthread.h>
 #include <signal.h>
 
-#include "common/error.h"
+#include "common/base/error.h"
 #include "elastic.h"
 
 typedef struct {

@@ -1,7 +1,7 @@
 #include "trainer/app/start.h"
 
-#include "common/log.h"
-#include "common/workdir.h"
+#include "common/base/log.h"
+#include "common/workdir/workdir.h"
 
 /* They are where a run begins. Once it has, an evaluation is of what it has learnt. */
 static bool uses_jobs_weights(const el_arguments *arguments, const el_job *job)

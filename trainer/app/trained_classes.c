@@ -1,6 +1,6 @@
 #include "trainer/app/trained_classes.h"
 
-#include "common/workdir.h"
+#include "common/workdir/workdir.h"
 #include "storage/catalog.h"
 #include "storage/source/own.h"
 #include "storage/source/source.h"

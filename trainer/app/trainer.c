@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "trainer/app/arguments.h"
 #include "trainer/app/bridge.h"
 #include "trainer/app/dry_run.h"

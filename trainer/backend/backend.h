@@ -14,7 +14,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "common/error.h"
+#include "common/base/error.h"
 #include "trainer/backend/loss.h"
 #include "trainer/backend/update.h"
 #include "trainer/backend/window.h"

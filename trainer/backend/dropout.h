@@ -3,7 +3,7 @@
 #ifndef EL_BACKEND_DROPOUT_H
 #define EL_BACKEND_DROPOUT_H
 
-#include "common/random.h"
+#include "common/base/random.h"
 
 /* `chance` is below 1. A dropped NaN stays a NaN, as in PyTorch. */
 EL_DEVICE_FUNCTION float el_drop_out(float value, float chance, uint64_t key, size_t plain_index)

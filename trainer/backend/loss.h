@@ -5,7 +5,7 @@
 #include <math.h>
 #include <stdbool.h>
 
-#include "common/machine.h"
+#include "common/base/machine.h"
 
 /* What the loss reports, as indices into an array of floats. */
 typedef enum {

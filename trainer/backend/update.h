@@ -7,7 +7,7 @@
 #include <math.h>
 #include <stdbool.h>
 
-#include "common/machine.h"
+#include "common/base/machine.h"
 
 /* PyTorch's rule, without dampening. */
 typedef struct {

@@ -2,7 +2,7 @@
 #ifndef EL_BACKEND_WINDOW_H
 #define EL_BACKEND_WINDOW_H
 
-#include "common/machine.h"
+#include "common/base/machine.h"
 
 /* Sizes of outputs round down. The padding is less than the size. */
 typedef struct {

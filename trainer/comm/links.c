@@ -2,9 +2,9 @@
 
 #include <errno.h>
 
-#include "common/clock.h"
-#include "common/handshake.h"
-#include "common/log.h"
+#include "common/base/clock.h"
+#include "common/base/log.h"
+#include "common/protocol/handshake.h"
 
 /* A rank that is still in another generation hangs up, and the caller tries again; so no rank
  * stores connections for generations that it has not heard of, and a reused port is never taken for

@@ -3,8 +3,8 @@
 #ifndef EL_COMM_LINKS_H
 #define EL_COMM_LINKS_H
 
-#include "common/connection.h"
-#include "common/generation.h"
+#include "common/protocol/connection.h"
+#include "common/protocol/generation.h"
 #include "trainer/comm/wait.h"
 
 typedef enum {

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/clock.h"
-#include "common/fault_point.h"
+#include "common/base/clock.h"
+#include "common/base/fault_point.h"
 
 /* Values travel in blocks, each behind a tag that exposes ranks which disagree about the call. */
 enum { BLOCK_VALUES = 1024, TEXT_LIMIT_BYTES = 64 << 20 };

@@ -7,7 +7,7 @@
 #include <stdatomic.h>
 #include <stdint.h>
 
-#include "common/error.h"
+#include "common/base/error.h"
 
 typedef struct {
     const char *what;         /* completes "waiting for ..." */

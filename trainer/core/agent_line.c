@@ -8,11 +8,11 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
-#include "common/clock.h"
-#include "common/files.h"
-#include "common/json.h"
-#include "common/text.h"
-#include "common/thread.h"
+#include "common/base/clock.h"
+#include "common/base/files.h"
+#include "common/base/json.h"
+#include "common/base/text.h"
+#include "common/base/thread.h"
 
 enum { CONFIRM_TIMEOUT_MS = 3000, PULSE_MS = 200 };
 

@@ -8,9 +8,9 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "common/channel.h"
-#include "common/generation.h"
-#include "common/secret.h"
+#include "common/base/channel.h"
+#include "common/protocol/generation.h"
+#include "common/protocol/secret.h"
 
 typedef struct {
     int fd;       /* -1 if this process has no agent */

@@ -2,9 +2,9 @@
 #include <math.h>
 #include <string.h>
 
-#include "common/json.h"
-#include "common/log.h"
-#include "common/module.h"
+#include "common/base/json.h"
+#include "common/base/log.h"
+#include "common/base/module.h"
 #include "trainer/core/job.h"
 
 bool elastic_has_cuda(elastic_error *err)

@@ -5,10 +5,10 @@
  * may still come and go meanwhile. */
 #include <inttypes.h>
 
-#include "common/clock.h"
-#include "common/json.h"
-#include "common/log.h"
-#include "common/text.h"
+#include "common/base/clock.h"
+#include "common/base/json.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
 #include "trainer/core/job.h"
 
 enum { PATIENCE_MS = 600000, POLL_MS = 100 };

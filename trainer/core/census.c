@@ -1,6 +1,6 @@
 #include "trainer/core/census.h"
 
-#include "common/error.h"
+#include "common/base/error.h"
 
 bool el_holding_equal(el_holding a, el_holding b)
 {

@@ -5,7 +5,7 @@
 
 #include <stdint.h>
 
-#include "common/machine.h"
+#include "common/base/machine.h"
 
 EL_DEVICE_FUNCTION uint32_t el_checksum_weight(uint32_t key, size_t word)
 {

@@ -3,10 +3,10 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "common/json.h"
-#include "common/log.h"
-#include "common/machine.h"
-#include "common/text.h"
+#include "common/base/json.h"
+#include "common/base/log.h"
+#include "common/base/machine.h"
+#include "common/base/text.h"
 #include "storage/part.h"
 #include "trainer/comm/tree.h"
 #include "trainer/core/job.h"

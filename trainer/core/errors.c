@@ -1,5 +1,5 @@
 /* Translates between the public error type and the internal one. */
-#include "common/text.h"
+#include "common/base/text.h"
 #include "trainer/core/job.h"
 
 static const struct {

@@ -1,7 +1,7 @@
 /* The ranks of one generation: connecting them, their vote, and parting. */
-#include "common/clock.h"
-#include "common/fault_point.h"
-#include "common/json.h"
+#include "common/base/clock.h"
+#include "common/base/fault_point.h"
+#include "common/base/json.h"
 #include "trainer/comm/tree.h"
 #include "trainer/core/job.h"
 #include "trainer/core/transport.h"

@@ -4,10 +4,10 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "common/clock.h"
-#include "common/fault_point.h"
-#include "common/json.h"
-#include "common/log.h"
+#include "common/base/clock.h"
+#include "common/base/fault_point.h"
+#include "common/base/json.h"
+#include "common/base/log.h"
 #include "trainer/comm/tree.h"
 #include "trainer/core/census.h"
 #include "trainer/core/job.h"

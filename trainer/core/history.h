@@ -2,7 +2,7 @@
 #ifndef EL_CORE_HISTORY_H
 #define EL_CORE_HISTORY_H
 
-#include "common/error.h"
+#include "common/base/error.h"
 #include "elastic.h"
 
 /* Its name among a checkpoint's tensors. */

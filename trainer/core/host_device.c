@@ -1,7 +1,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/machine.h"
+#include "common/base/machine.h"
 #include "trainer/core/checksum.h"
 #include "trainer/core/device.h"
 

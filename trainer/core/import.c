@@ -2,9 +2,9 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "common/json.h"
-#include "common/log.h"
-#include "common/text.h"
+#include "common/base/json.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
 #include "storage/weights/epoch.h"
 #include "storage/weights/fit.h"
 #include "trainer/core/job.h"

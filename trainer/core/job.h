@@ -17,7 +17,7 @@
 #ifndef EL_CORE_JOB_H
 #define EL_CORE_JOB_H
 
-#include "common/events.h"
+#include "common/workdir/events.h"
 #include "storage/weights/weights.h"
 #include "trainer/core/agent_line.h"
 #include "trainer/core/history.h"

@@ -2,9 +2,9 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "common/program.h"
-#include "common/text.h"
-#include "common/workdir.h"
+#include "common/base/text.h"
+#include "common/cli/program.h"
+#include "common/workdir/workdir.h"
 #include "trainer/core/job.h"
 
 static const char *given(const char *variable, const char *otherwise)

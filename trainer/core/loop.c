@@ -1,6 +1,6 @@
 /* What happens between two tasks: finding a group, saving, leaving, waiting and finishing. */
-#include "common/clock.h"
-#include "common/json.h"
+#include "common/base/clock.h"
+#include "common/base/json.h"
 #include "trainer/core/job.h"
 
 enum {

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/sort.h"
+#include "common/base/sort.h"
 
 enum {
     EVEN_STEPS = 2,       /* at the start of each window */

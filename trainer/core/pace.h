@@ -9,7 +9,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "common/error.h"
+#include "common/base/error.h"
 
 enum {
     EL_PACE_WINDOW = 16, /* steps between two comparisons */

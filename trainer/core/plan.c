@@ -1,7 +1,7 @@
 #include "trainer/core/plan.h"
 
-#include "common/error.h"
-#include "common/random.h"
+#include "common/base/error.h"
+#include "common/base/random.h"
 
 uint64_t el_progress_version(const el_progress *progress)
 {

@@ -2,8 +2,8 @@
  * several workers says each thing once. */
 #include <inttypes.h>
 
-#include "common/json.h"
-#include "common/log.h"
+#include "common/base/json.h"
+#include "common/base/log.h"
 #include "trainer/core/job.h"
 
 void el_report_event(elastic_job *job, json_t *event)

@@ -2,10 +2,10 @@
  * shows that no rank is still busy with the last one, so memory stays bounded on a slow disk. */
 #include <inttypes.h>
 
-#include "common/clock.h"
-#include "common/json.h"
-#include "common/log.h"
-#include "common/text.h"
+#include "common/base/clock.h"
+#include "common/base/json.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
 #include "trainer/core/job.h"
 #include "trainer/core/spread.h"
 

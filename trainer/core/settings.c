@@ -2,9 +2,9 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "common/arguments.h"
-#include "common/json.h"
-#include "common/text.h"
+#include "common/base/json.h"
+#include "common/base/text.h"
+#include "common/cli/arguments.h"
 #include "trainer/core/job.h"
 
 /* The keys that runs began to record with version 2, by how they start. */

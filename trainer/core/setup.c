@@ -3,10 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/json.h"
-#include "common/module.h"
-#include "common/text.h"
-#include "common/workdir.h"
+#include "common/base/json.h"
+#include "common/base/module.h"
+#include "common/base/text.h"
+#include "common/workdir/workdir.h"
 #include "trainer/core/job.h"
 
 enum { BATCH_LIMIT = 1 << 24, EPOCH_LIMIT = 1 << 22 };

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/generation.h"
+#include "common/protocol/generation.h"
 
 el_status el_share_init(el_share *share, size_t max_micro_count, el_error *err)
 {

@@ -6,7 +6,7 @@
 
 #include <stdatomic.h>
 
-#include "common/error.h"
+#include "common/base/error.h"
 #include "trainer/core/plan.h"
 
 typedef struct {

@@ -1,8 +1,8 @@
 /* Finds out whether newcomers share the run's work folder, before a checkpoint depends on it. One
  * rank leaves a mark, and they look for it. Trouble with the disk proves nothing either way. */
-#include "common/clock.h"
-#include "common/log.h"
-#include "common/text.h"
+#include "common/base/clock.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
 #include "storage/mark.h"
 #include "trainer/comm/tree.h"
 #include "trainer/core/job.h"

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "trainer/comm/tree.h"
 #include "trainer/core/job.h"
 

@@ -8,8 +8,8 @@
 #ifndef EL_CORE_SPREAD_H
 #define EL_CORE_SPREAD_H
 
-#include "common/files.h"
-#include "common/generation.h"
+#include "common/base/files.h"
+#include "common/protocol/generation.h"
 #include "elastic.h"
 #include "storage/manifest.h"
 

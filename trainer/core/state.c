@@ -2,9 +2,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/json.h"
-#include "common/machine.h"
-#include "common/text.h"
+#include "common/base/json.h"
+#include "common/base/machine.h"
+#include "common/base/text.h"
 #include "trainer/core/job.h"
 
 _Static_assert((int)EL_MAX_DIMS == (int)ELASTIC_MAX_DIMS, "shapes are copied whole");

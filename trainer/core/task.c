@@ -1,8 +1,8 @@
 /* One task: deal out its micro-batches, sum, vote, and only then commit. */
 #include <inttypes.h>
 
-#include "common/clock.h"
-#include "common/fault_point.h"
+#include "common/base/clock.h"
+#include "common/base/fault_point.h"
 #include "trainer/comm/tree.h"
 #include "trainer/core/job.h"
 

@@ -5,8 +5,8 @@
  * rank takes it on only when it is whole, and so keeps what it had if the sender dies. */
 #include <stdlib.h>
 
-#include "common/fault_point.h"
-#include "common/machine.h"
+#include "common/base/fault_point.h"
+#include "common/base/machine.h"
 #include "trainer/comm/tree.h"
 #include "trainer/core/job.h"
 

@@ -1,6 +1,6 @@
 #include "trainer/core/transport.h"
 
-#include "common/sort.h"
+#include "common/base/sort.h"
 #include "trainer/comm/tree.h"
 
 static el_status find_shared_place(const el_device *device, el_links *links, el_wait *wait,

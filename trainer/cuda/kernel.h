@@ -12,7 +12,7 @@
 #include <stdint.h>
 #include <string.h>
 
-#include "common/machine.h"
+#include "common/base/machine.h"
 
 #ifdef __cplusplus
 #define EL_C_LINKAGE extern "C"

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/machine.h"
+#include "common/base/machine.h"
 #include "trainer/data/resample.h"
 
 static size_t pixel_bytes(const el_canvas *canvas)

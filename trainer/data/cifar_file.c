@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "storage/torch/pickle.h"
 
 enum { AREA = EL_CIFAR_SIDE * EL_CIFAR_SIDE, CHANNELS = 3 };

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "trainer/data/cifar_file.h"
 #include "trainer/data/resident.h"
 

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 enum { TEXT_BYTES = 3 * NAME_MAX + 1, ACCENTED = 1 };
 

@@ -2,7 +2,7 @@
 #ifndef EL_TRAINER_DATA_CONFIG_H
 #define EL_TRAINER_DATA_CONFIG_H
 
-#include "common/files.h"
+#include "common/base/files.h"
 #include "trainer/data/name_list.h"
 #include "trainer/data/transform.h"
 

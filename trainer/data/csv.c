@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 static const char BYTE_ORDER_MARK[] = "\xEF\xBB\xBF";
 static const char NO_BREAK_SPACE[] = "\xC2\xA0";

@@ -9,7 +9,7 @@
 #include <string.h>
 #include <tiffio.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "trainer/data/decode.h"
 
 enum { CMYK = 4, SAMPLE_LIMIT = 6, SPARE_BLOCK_PIXELS = 1 << 22 };

@@ -5,8 +5,8 @@
 #include <string.h>
 #include <zlib.h>
 
-#include "common/files.h"
-#include "common/text.h"
+#include "common/base/files.h"
+#include "common/base/text.h"
 #include "storage/torch/tar_header.h"
 #include "trainer/data/csv.h"
 #include "trainer/data/mat_file.h"

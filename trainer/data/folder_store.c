@@ -7,9 +7,9 @@
 #include <unistd.h>
 #include <xxhash.h>
 
-#include "common/log.h"
-#include "common/random.h"
-#include "common/text.h"
+#include "common/base/log.h"
+#include "common/base/random.h"
+#include "common/base/text.h"
 #include "trainer/data/decode.h"
 #include "trainer/data/image_sets.h"
 #include "trainer/data/store.h"

@@ -8,7 +8,7 @@
 #include <unistd.h>
 #include <zlib.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "trainer/data/transform.h"
 
 enum {

@@ -5,7 +5,7 @@
 
 #include <stdint.h>
 
-#include "common/files.h"
+#include "common/base/files.h"
 
 typedef enum { EL_IDX_IMAGES, EL_IDX_LABELS } el_idx_kind;
 

@@ -1,7 +1,7 @@
 /* A folder of four IDX files, as MNIST has them. */
 #include <stdlib.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "trainer/data/idx.h"
 #include "trainer/data/resident.h"
 

@@ -5,7 +5,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "common/error.h"
+#include "common/base/error.h"
 
 enum { EL_PIXEL_LIMIT = 100000000, EL_CHANNEL_LIMIT = 4, EL_RGB = 3 };
 

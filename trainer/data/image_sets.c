@@ -2,9 +2,9 @@
 
 #include <inttypes.h>
 
-#include "common/fault_point.h"
-#include "common/log.h"
-#include "common/text.h"
+#include "common/base/fault_point.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
 #include "trainer/data/labelled.h"
 
 /* A data set may come with a few pictures about itself. */

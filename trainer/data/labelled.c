@@ -7,7 +7,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 enum { ENDING_BYTES = 8 };
 

@@ -8,7 +8,7 @@
 #include <strings.h>
 #include <sys/stat.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 enum { DEPTH_LIMIT = 32, FOLDER_LIMIT = 1 << 24 };
 

@@ -3,7 +3,7 @@
 #ifndef EL_TRAINER_DATA_LISTING_H
 #define EL_TRAINER_DATA_LISTING_H
 
-#include "common/files.h"
+#include "common/base/files.h"
 #include "trainer/data/name_list.h"
 
 /* Set the root and zero the rest. */

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <zlib.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 enum { HEADER_BYTES = 128, TAG_BYTES = 8, TEXT_BYTES = 256 };
 enum { UINT8 = 2, INT16, UINT16, INT32, UINT32, DOUBLE = 9, MATRIX = 14, COMPRESSED, UTF8, UTF16 };

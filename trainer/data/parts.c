@@ -3,7 +3,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "trainer/data/devkit.h"
 #include "trainer/data/listing.h"
 

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/machine.h"
+#include "common/base/machine.h"
 
 /* A byte times weights that add up to about 1 must fit in 31 bits. */
 enum { FRACTION_BITS = 22, HALF = 1 << (FRACTION_BITS - 1) };

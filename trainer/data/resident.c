@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <xxhash.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 bool el_labels_vary(const uint8_t *labels, size_t count, uint8_t first)
 {

@@ -1,6 +1,6 @@
 #include "trainer/data/sweep.h"
 
-#include "common/thread.h"
+#include "common/base/thread.h"
 
 enum { THREADS = 16 };
 

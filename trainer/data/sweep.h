@@ -4,7 +4,7 @@
 
 #include <stdint.h>
 
-#include "common/error.h"
+#include "common/base/error.h"
 
 /* Called on several threads. It may add to *sum. */
 typedef el_status el_visitor(const void *user, size_t index, uint64_t *sum, el_error *err);

@@ -2,8 +2,8 @@
 
 #include <math.h>
 
-#include "common/random.h"
-#include "common/text.h"
+#include "common/base/random.h"
+#include "common/base/text.h"
 #include "trainer/data/canvas.h"
 #include "trainer/data/resample.h"
 

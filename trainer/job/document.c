@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/files.h"
-#include "common/text.h"
+#include "common/base/files.h"
+#include "common/base/text.h"
 
 static const char BYTE_ORDER_MARK[] = "\xEF\xBB\xBF";
 static const char SPACE[] = " \t\r\n";

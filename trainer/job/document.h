@@ -5,7 +5,7 @@
 
 #include <jansson.h>
 
-#include "common/error.h"
+#include "common/base/error.h"
 
 /* The file must hold one value, without duplicate keys. Errors name the file, and the line and
  * column where there is one. `copy`, unless NULL, is read in the file's place. */

@@ -3,8 +3,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "common/json.h"
-#include "common/text.h"
+#include "common/base/json.h"
+#include "common/base/text.h"
 
 el_status el_field_expected(const char *what, const json_t *value, el_error *err)
 {

@@ -5,7 +5,7 @@
 
 #include <jansson.h>
 
-#include "common/options.h"
+#include "common/cli/options.h"
 #include "trainer/data/dataset.h"
 #include "trainer/model/optimizer.h"
 

@@ -1,6 +1,6 @@
 #include "trainer/job/keys.h"
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "trainer/job/transform_list.h"
 
 static el_status read_betas(const el_field *field, json_t *value, void *member, el_error *err)

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "trainer/job/field.h"
 
 /* An item's numbers, before they become a layer's. */

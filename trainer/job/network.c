@@ -1,6 +1,6 @@
 #include "trainer/job/network.h"
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "trainer/job/field.h"
 #include "trainer/job/layer_list.h"
 #include "trainer/model/networks.h"

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 /* A constant schedule has no drops. */
 static double decay(const el_job *job, uint64_t epochs_done)

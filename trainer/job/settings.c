@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/random.h"
-#include "common/text.h"
+#include "common/base/random.h"
+#include "common/base/text.h"
 #include "trainer/job/schedule.h"
 
 /* Releases `value`. This and the functions below return false if memory ran out. */

@@ -1,6 +1,6 @@
 #include "trainer/job/transform_list.h"
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "trainer/data/transform.h"
 
 static el_status read_per_channel(const el_field *field, json_t *value, void *member, el_error *err)

@@ -9,10 +9,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "common/clock.h"
-#include "common/files.h"
-#include "common/text.h"
-#include "common/workdir.h"
+#include "common/base/clock.h"
+#include "common/base/files.h"
+#include "common/base/text.h"
+#include "common/workdir/workdir.h"
 #include "trainer/metrics/tfevents.h"
 
 enum { BLOCK_BYTES = 32 << 10, ATTEMPT_LIMIT = 16 };

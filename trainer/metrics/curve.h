@@ -10,7 +10,7 @@
 #ifndef EL_TRAINER_METRICS_CURVE_H
 #define EL_TRAINER_METRICS_CURVE_H
 
-#include "common/error.h"
+#include "common/base/error.h"
 #include "elastic.h"
 
 /* What a point's values are. The last is the rate of a step, or the top-5 of an evaluation. */

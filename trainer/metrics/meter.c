@@ -7,9 +7,9 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "common/files.h"
-#include "common/log.h"
-#include "common/text.h"
+#include "common/base/files.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
 
 enum { LINE_BYTES = 200, USUAL_COLUMNS = 80, BAR_CELLS = 10, MAX_BAR_CELLS = 40 };
 

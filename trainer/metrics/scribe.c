@@ -7,10 +7,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "common/clock.h"
-#include "common/files.h"
-#include "common/log.h"
-#include "common/thread.h"
+#include "common/base/clock.h"
+#include "common/base/files.h"
+#include "common/base/log.h"
+#include "common/base/thread.h"
 #include "trainer/metrics/curve.h"
 
 enum { QUEUE_LIMIT_BYTES = 16 << 20, WARN_EVERY_MS = 600000 };

@@ -3,7 +3,7 @@
 #ifndef EL_TRAINER_METRICS_SCRIBE_H
 #define EL_TRAINER_METRICS_SCRIBE_H
 
-#include "common/error.h"
+#include "common/base/error.h"
 #include "elastic.h"
 
 typedef struct el_scribe el_scribe;

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 void el_build_enter(el_builder *b, const char *format, ...)
 {

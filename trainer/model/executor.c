@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "common/random.h"
+#include "common/base/random.h"
 
 /* Every layer's operation, for one batch size. Junctions have none. */
 typedef struct {

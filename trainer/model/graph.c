@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "trainer/model/shapes.h"
 
 el_status el_graph_create(el_shape input, el_graph **out, el_error *err)

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "common/random.h"
+#include "common/base/random.h"
 
 /* By the Box-Muller transform, which gives two values at a time. */
 static void draw_normal(float *values, size_t count, double deviation, uint64_t key)

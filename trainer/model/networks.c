@@ -1,6 +1,6 @@
 #include "trainer/model/networks.h"
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "trainer/model/builder.h"
 
 /* Of a ResNet. Its stem for 32x32 images has a 3x3 convolution, and neither a stride nor a pool. */

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 typedef struct {
     float *first, *second; /* as in el_update */

@@ -4,7 +4,7 @@
 #include <signal.h>
 #include <stdlib.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 /* One for the process, as in NCCL. */
 static char last_error[256];

@@ -7,7 +7,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "common/error.h"
+#include "common/base/error.h"
 
 static contribution *contribution_of(ncclComm_t comm, int rank)
 {

@@ -3,7 +3,7 @@
 #ifndef EL_TESTS_NCCL_LISTENER_H
 #define EL_TESTS_NCCL_LISTENER_H
 
-#include "common/random.h"
+#include "common/base/random.h"
 
 #pragma GCC visibility push(hidden)
 

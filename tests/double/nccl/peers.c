@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 /* Only a rank that was welcomed greets, so no init completes while the listener is still needed. */
 static void greet(ncclComm_t comm)

@@ -9,8 +9,8 @@
 #include <unistd.h>
 
 #include "../double.h"
-#include "common/clock.h"
-#include "common/text.h"
+#include "common/base/clock.h"
+#include "common/base/text.h"
 
 enum { DEADLINE_SECONDS = 60, STUCK_POLLS = 200 };
 

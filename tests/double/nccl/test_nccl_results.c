@@ -1,7 +1,7 @@
 /* What the NCCL double gives a caller who keeps the rules, when nothing fails. */
 #include "ranks.h"
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 /* Not a multiple of any block that the double works in. */
 enum { COUNT = 5003 };

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "../double.h"
-#include "common/text.h"
+#include "common/base/text.h"
 
 enum { SOCKET_TYPE = SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC };
 

@@ -6,7 +6,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "common/random.h"
+#include "common/base/random.h"
 
 #pragma GCC visibility push(hidden)
 

@@ -1,7 +1,7 @@
 #include <stdlib.h>
 
 #include "agent/peers.h"
-#include "common/clock.h"
+#include "common/base/clock.h"
 #include "support.h"
 
 enum { TIMEOUT_MS = 600000 };

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "agent/monitor/timeline.h"
-#include "common/json.h"
+#include "common/base/json.h"
 #include "support.h"
 
 typedef struct {

@@ -3,9 +3,9 @@
  * and its reference run take only moments. A straggler, too, needs steps that take some time. */
 #include <stdlib.h>
 
-#include "common/clock.h"
-#include "common/fault_point.h"
-#include "common/files.h"
+#include "common/base/clock.h"
+#include "common/base/fault_point.h"
+#include "common/base/files.h"
 #include "elastic.h"
 
 static const double MICRO_BATCH_SECONDS = 0.003;

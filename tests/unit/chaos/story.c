@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 static void add_event(el_history *history, size_t node, double time, const char *name,
                       const char *fields)

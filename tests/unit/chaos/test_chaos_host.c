@@ -9,7 +9,7 @@
 #include "chaos/follower.h"
 #include "chaos/tools.h"
 #include "chaos/watchdog.h"
-#include "common/process.h"
+#include "common/base/process.h"
 #include "support.h"
 
 static el_path append(const char *folder, const char *name, const char *text)

@@ -1,7 +1,7 @@
 #include "chaos/html.h"
 #include "chaos/report.h"
-#include "common/json.h"
-#include "common/text.h"
+#include "common/base/json.h"
+#include "common/base/text.h"
 #include "story.h"
 
 static void tell(story *tale, el_verdict *verdict)

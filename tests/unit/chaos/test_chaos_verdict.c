@@ -2,7 +2,7 @@
 #include <sys/wait.h>
 
 #include "chaos/signs.h"
-#include "common/text.h"
+#include "common/base/text.h"
 #include "story.h"
 
 static void assert_passes(const story *tale)

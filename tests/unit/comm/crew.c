@@ -8,9 +8,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "common/clock.h"
-#include "common/process.h"
-#include "common/text.h"
+#include "common/base/clock.h"
+#include "common/base/process.h"
+#include "common/base/text.h"
 
 /* Longer than any rank's deadline, so only a call that hangs runs into it. */
 enum { HANG_MS = PATIENCE_MS + 30000 };

@@ -7,7 +7,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "common/clock.h"
+#include "common/base/clock.h"
 #include "suite.h"
 
 /* The warm-up gives each rank each role. Threads that nobody joins have SETTLE_MS to end. */

@@ -7,7 +7,7 @@
 #include <sys/eventfd.h>
 #include <time.h>
 
-#include "common/clock.h"
+#include "common/base/clock.h"
 #include "trainer/core/transport.h"
 
 el_status job_connect(test_rank *rank, el_error *err)

@@ -4,9 +4,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "common/clock.h"
-#include "common/files.h"
-#include "common/text.h"
+#include "common/base/clock.h"
+#include "common/base/files.h"
+#include "common/base/text.h"
 #include "trainer/comm/tree.h"
 
 enum { STATE_BYTES = 1 << 20, STATE_KEY = 0 };

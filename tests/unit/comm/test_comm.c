@@ -2,8 +2,8 @@
  * buffers, and is the same for every implementation, over the double and on a GPU. */
 #include <math.h>
 
-#include "common/options.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/cli/options.h"
 #include "suite.h"
 
 static const char *const names[] = {

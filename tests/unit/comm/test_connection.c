@@ -7,9 +7,9 @@
 #include <signal.h>
 #include <sys/socket.h>
 
-#include "common/handshake.h"
-#include "common/net.h"
-#include "common/random.h"
+#include "common/base/net.h"
+#include "common/base/random.h"
+#include "common/protocol/handshake.h"
 #include "support.h"
 
 enum { CALLER, CALLEE, ENDS };

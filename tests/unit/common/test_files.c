@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 static void paths_join_and_split(void **unused)
 {

@@ -2,8 +2,8 @@
 
 #include <sys/socket.h>
 
-#include "common/channel.h"
-#include "common/json.h"
+#include "common/base/channel.h"
+#include "common/base/json.h"
 
 static void add(el_lines *lines, const char *text)
 {

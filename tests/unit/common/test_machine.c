@@ -1,7 +1,7 @@
 #include "support.h"
 
-#include "common/machine.h"
-#include "common/random.h"
+#include "common/base/machine.h"
+#include "common/base/random.h"
 
 static void a_copy_past_the_cache_moves_just_its_bytes_at_any_alignment(void **unused)
 {

@@ -1,6 +1,6 @@
 #include "support.h"
 
-#include "common/options.h"
+#include "common/cli/options.h"
 
 typedef struct {
     bool fresh;

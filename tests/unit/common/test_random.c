@@ -1,6 +1,6 @@
 #include "support.h"
 
-#include "common/random.h"
+#include "common/base/random.h"
 
 static void a_permutation_takes_every_value_once(void **unused)
 {

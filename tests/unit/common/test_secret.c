@@ -5,8 +5,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "common/secret.h"
-#include "common/workdir.h"
+#include "common/protocol/secret.h"
+#include "common/workdir/workdir.h"
 
 /* Every test runs as on a mount of an object store, which has no hard links. Some mounts also have
  * one mode for all files. */

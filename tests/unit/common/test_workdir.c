@@ -4,7 +4,7 @@
 #include <glob.h>
 #include <unistd.h>
 
-#include "common/workdir.h"
+#include "common/workdir/workdir.h"
 
 static const el_workdir_user agent = {"job", "first", 1};
 static const el_workdir_user lone_trainer = {0};

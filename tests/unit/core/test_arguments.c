@@ -3,9 +3,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "common/arguments.h"
-#include "common/json.h"
-#include "common/text.h"
+#include "common/base/json.h"
+#include "common/base/text.h"
+#include "common/cli/arguments.h"
 
 /* Splits `line` at its spaces. */
 static json_t *describe(el_argv_kind kind, const char *line)

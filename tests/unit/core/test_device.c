@@ -3,7 +3,7 @@
 #include <math.h>
 #include <pthread.h>
 
-#include "common/log.h"
+#include "common/base/log.h"
 #include "gpu.h"
 #include "support.h"
 #include "trainer/core/checksum.h"

@@ -8,11 +8,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "common/channel.h"
-#include "common/generation.h"
-#include "common/json.h"
-#include "common/secret.h"
-#include "common/text.h"
+#include "common/base/channel.h"
+#include "common/base/json.h"
+#include "common/base/text.h"
+#include "common/protocol/generation.h"
+#include "common/protocol/secret.h"
 #include "elastic.h"
 #include "storage/checkpoint.h"
 

@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "bench.h"
-#include "common/random.h"
+#include "common/base/random.h"
 #include "reference.h"
 #include "support.h"
 

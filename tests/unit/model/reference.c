@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "common/random.h"
+#include "common/base/random.h"
 #include "support.h"
 
 /* One value of the output. */

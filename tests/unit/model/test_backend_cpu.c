@@ -1,7 +1,7 @@
 #include <float.h>
 
-#include "common/log.h"
-#include "common/text.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
 #include "conformance.h"
 #include "support.h"
 #include "trainer/backend/cpu/cpu.h"

@@ -1,5 +1,5 @@
 /* The conformance suite on the CUDA back end, at each precision. */
-#include "common/log.h"
+#include "common/base/log.h"
 #include "conformance.h"
 #include "gpu.h"
 

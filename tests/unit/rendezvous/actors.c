@@ -1,6 +1,6 @@
 #include "actors.h"
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 void actor_init(actor *a, const char *name, el_range nodes)
 {

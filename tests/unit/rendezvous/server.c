@@ -3,9 +3,9 @@
 #include <netinet/in.h>
 #include <sys/socket.h>
 
-#include "common/clock.h"
-#include "common/process.h"
-#include "common/text.h"
+#include "common/base/clock.h"
+#include "common/base/process.h"
+#include "common/base/text.h"
 #include "rendezvous/base64.h"
 
 static void hold_dead_port(server *s)

@@ -2,7 +2,7 @@
 #ifndef EL_TESTS_SERVER_H
 #define EL_TESTS_SERVER_H
 
-#include "common/etcd_process.h"
+#include "common/base/etcd_process.h"
 #include "rendezvous/etcd.h"
 #include "support.h"
 

@@ -1,7 +1,7 @@
 /* The client, and the transactions that a job sends through it, against a real etcd. */
 #include "actors.h"
-#include "common/json.h"
-#include "common/text.h"
+#include "common/base/json.h"
+#include "common/base/text.h"
 #include "rendezvous/base64.h"
 #include "rendezvous/transaction.h"
 #include "server.h"

@@ -1,7 +1,7 @@
 /* Drivers that find each other through a real etcd. */
 #include "actors.h"
-#include "common/clock.h"
-#include "common/text.h"
+#include "common/base/clock.h"
+#include "common/base/text.h"
 #include "rendezvous/rendezvous.h"
 #include "server.h"
 

@@ -5,8 +5,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "common/json.h"
-#include "common/machine.h"
+#include "common/base/json.h"
+#include "common/base/machine.h"
 
 el_snapshot make_state(uint64_t step, uint64_t weight_count)
 {

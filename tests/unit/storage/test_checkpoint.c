@@ -4,8 +4,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "common/machine.h"
-#include "common/text.h"
+#include "common/base/machine.h"
+#include "common/base/text.h"
 
 #define SHARD "shard-00001-of-00002.lmdb"
 

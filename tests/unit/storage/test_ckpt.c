@@ -1,10 +1,10 @@
 /* Runs the elastic-ckpt program. */
 #include "fixture.h"
 
-#include "common/json.h"
-#include "common/net.h"
-#include "common/process.h"
-#include "common/text.h"
+#include "common/base/json.h"
+#include "common/base/net.h"
+#include "common/base/process.h"
+#include "common/base/text.h"
 
 typedef struct {
     int exit_code;

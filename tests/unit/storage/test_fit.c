@@ -2,8 +2,8 @@
 
 #include <math.h>
 
-#include "common/json.h"
-#include "common/text.h"
+#include "common/base/json.h"
+#include "common/base/text.h"
 #include "storage/source/source.h"
 #include "storage/weights/elements.h"
 #include "storage/weights/epoch.h"

@@ -1,6 +1,6 @@
 #include "pictures.h"
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 enum { VALUES = 48, FIRST_BYTE_AT = 44 }; /* a BMP starts with the blue of its bottom left pixel */
 

@@ -3,7 +3,7 @@
 
 #include <unistd.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 enum { VALUES = 3072, RECORD = VALUES + 1 };
 

@@ -4,8 +4,8 @@
 #include <unistd.h>
 #include <zlib.h>
 
-#include "common/random.h"
-#include "common/text.h"
+#include "common/base/random.h"
+#include "common/base/text.h"
 #include "trainer/data/dataset.h"
 
 enum { TRAIN = 12, TEST = 5, HEIGHT = 4, WIDTH = 6, AREA = HEIGHT * WIDTH, CLASSES = 7 };

@@ -6,7 +6,7 @@
 
 #include <jpeglib.h>
 
-#include "common/random.h"
+#include "common/base/random.h"
 #include "trainer/data/decode.h"
 
 static size_t allocations_left = SIZE_MAX;

@@ -3,9 +3,9 @@
 
 #include <stdatomic.h>
 
-#include "common/clock.h"
-#include "common/random.h"
-#include "common/text.h"
+#include "common/base/clock.h"
+#include "common/base/random.h"
+#include "common/base/text.h"
 #include "trainer/app/feed.h"
 #include "trainer/app/pool.h"
 

@@ -2,8 +2,8 @@
 
 #include <jansson.h>
 
-#include "common/json.h"
-#include "common/text.h"
+#include "common/base/json.h"
+#include "common/base/text.h"
 #include "trainer/job/job.h"
 #include "trainer/job/settings.h"
 

@@ -2,7 +2,7 @@
  * fields of ImageNet's, and were written by SciPy and Python's tarfile. */
 #include "pictures.h"
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "trainer/data/devkit.h"
 
 static void write_text(const char *folder, const char *name, const char *text)

@@ -1,7 +1,7 @@
 /* Labels files as people and spreadsheets write them. */
 #include "support.h"
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "trainer/data/classes.h"
 #include "trainer/data/csv.h"
 #include "trainer/data/labels.h"

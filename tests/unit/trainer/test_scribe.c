@@ -4,8 +4,8 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "common/text.h"
-#include "common/workdir.h"
+#include "common/base/text.h"
+#include "common/workdir/workdir.h"
 #include "trainer/metrics/scribe.h"
 
 enum { POINTS = 1000, PATIENCE_MS = 60000 };

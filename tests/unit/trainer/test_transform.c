@@ -1,6 +1,6 @@
 #include "support.h"
 
-#include "common/random.h"
+#include "common/base/random.h"
 #include "trainer/data/transform.h"
 
 static const uint8_t grey[] = {0, 51, 102, 153, 204, 255};

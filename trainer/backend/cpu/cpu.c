@@ -3,8 +3,8 @@
 #include <string.h>
 #include <sys/auxv.h>
 
-#include "common/machine.h"
-#include "common/text.h"
+#include "common/base/machine.h"
+#include "common/base/text.h"
 #include "trainer/backend/cpu/ops.h"
 #include "trainer/backend/cpu/packing.h"
 #include "trainer/backend/cpu/product.h"

@@ -1,7 +1,7 @@
 /* Convolution by oneDNN's own kernels. They take activations as they are, but want weights in
  * layouts of their own, which may differ between the three passes. */
-#include "common/machine.h"
-#include "common/text.h"
+#include "common/base/machine.h"
+#include "common/base/text.h"
 #include "trainer/backend/cpu/ops.h"
 #include "trainer/backend/cpu/packing.h"
 

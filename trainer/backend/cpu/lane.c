@@ -4,7 +4,7 @@
 #include <pmmintrin.h>
 #endif
 
-#include "common/machine.h"
+#include "common/base/machine.h"
 
 /* From omp.h, which belongs to one compiler and cannot be read by the tools of another. */
 int omp_get_max_threads(void);

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "common/machine.h"
+#include "common/base/machine.h"
 #include "trainer/backend/cpu/ops.h"
 
 static inline void challenge(float *restrict best, uint32_t *restrict winners,

@@ -1,5 +1,5 @@
 /* ReLU. Its comparisons are written so that a NaN passes, where oneDNN's would make it a zero. */
-#include "common/machine.h"
+#include "common/base/machine.h"
 #include "trainer/backend/cpu/ops.h"
 
 /* Copies the values whose gates are not zero or below, and clears the others. */

@@ -2,8 +2,8 @@
  * nothing within a step has to wait for anything else on the host. */
 #include <stdlib.h>
 
-#include "common/module.h"
-#include "common/text.h"
+#include "common/base/module.h"
+#include "common/base/text.h"
 #include "trainer/backend/cuda.h"
 #include "trainer/backend/cuda/kernels.h"
 #include "trainer/backend/cuda/ops.h"

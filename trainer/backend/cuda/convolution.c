@@ -2,7 +2,7 @@
  *
  * Each pass takes the first algorithm that supports its shape from a fixed list of deterministic
  * ones. Neither timing nor free memory enters the choice, so like GPUs choose alike. */
-#include "common/text.h"
+#include "common/base/text.h"
 #include "trainer/backend/cuda/ops.h"
 
 typedef enum { FORWARD, TO_INPUT, TO_WEIGHT, PASS_COUNT } pass;

@@ -2,8 +2,8 @@
 #include <dlfcn.h>
 #include <limits.h>
 
-#include "common/files.h"
-#include "common/text.h"
+#include "common/base/files.h"
+#include "common/base/text.h"
 #include "trainer/backend/cuda/ops.h"
 
 /* libcudnn.so.9 only loads the other parts, at first use, and aborts if one is missing. */

@@ -1,6 +1,6 @@
 /* A linear layer on cuBLAS. Its matrices are column-major, so it sees each of ours transposed: for
  * Y = X W', with X [n, i], W [o, i] and Y [n, o], we ask for Y' = W X'. */
-#include "common/text.h"
+#include "common/base/text.h"
 #include "trainer/backend/cuda/kernels.h"
 #include "trainer/backend/cuda/ops.h"
 

@@ -2,8 +2,8 @@
 #include <cuda_runtime_api.h>
 #include <stdlib.h>
 
-#include "common/module.h"
-#include "common/text.h"
+#include "common/base/module.h"
+#include "common/base/text.h"
 #include "trainer/backend/cuda.h"
 
 /* The oldest compute capability that CUDA 13 compiles for, times ten. */

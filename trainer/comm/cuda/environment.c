@@ -3,10 +3,10 @@
 #include <nccl.h>
 #include <stdlib.h>
 
-#include "common/files.h"
-#include "common/machine.h"
-#include "common/random.h"
-#include "common/text.h"
+#include "common/base/files.h"
+#include "common/base/machine.h"
+#include "common/base/random.h"
+#include "common/base/text.h"
 #include "trainer/cuda/runtime.h"
 
 /* Before this, an abort was too likely to hang. */

@@ -4,7 +4,7 @@
 
 #include <stdint.h>
 
-#include "common/error.h"
+#include "common/base/error.h"
 
 #define EL_NCCL_TIMEOUT_VARIABLE "ELASTIC_NCCL_TIMEOUT"
 #define EL_NCCL_ABORT_TIMEOUT_VARIABLE "ELASTIC_NCCL_ABORT_TIMEOUT"

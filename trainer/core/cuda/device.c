@@ -2,8 +2,8 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-#include "common/clock.h"
-#include "common/module.h"
+#include "common/base/clock.h"
+#include "common/base/module.h"
 #include "trainer/comm/cuda/communicator.h"
 #include "trainer/core/cuda/kernels.h"
 #include "trainer/core/device.h"

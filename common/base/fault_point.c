@@ -1,0 +1,46 @@
+#include "common/base/fault_point.h"
+
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "common/base/files.h"
+#include "common/base/text.h"
+
+#define POINT_NAME(name, text) text,
+
+const char *el_point_name(el_point point)
+{
+    static const char *const names[] = {EL_FAULT_POINTS(POINT_NAME)};
+    return names[point];
+}
+
+static el_mischief strike(const char *action, const char *path)
+{
+    if (el_starts_with(action, "slow")) return EL_SLOW_DOWN;
+    /* Whoever armed it may have just taken it back. */
+    if (unlink(path) != 0) return EL_BEHAVE;
+    if (el_starts_with(action, "kill")) (void)raise(SIGKILL);
+    while (el_starts_with(action, "hang"))
+        pause();
+    return el_starts_with(action, "flip") ? EL_FLIP_BIT : EL_BEHAVE;
+}
+
+el_mischief el_fault_point(el_point point)
+{
+    const char *folder = getenv(EL_FAULT_DIR_VARIABLE);
+    el_path path;
+    el_error unarmed;
+    char *order;
+    size_t bytes;
+    if (!folder || el_path_format(&path, &unarmed, "%s/%d", folder, (int)getpid()) != EL_OK ||
+        el_read_file(path.text, 256, EL_IO, &order, &bytes, &unarmed) != EL_OK)
+        return EL_BEHAVE;
+    const char *name = el_point_name(point);
+    size_t length = strlen(name);
+    bool here = el_starts_with(order, name) && order[length] == ' ';
+    el_mischief mischief = here ? strike(order + length + 1, path.text) : EL_BEHAVE;
+    free(order);
+    return mischief;
+}

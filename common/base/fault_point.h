@@ -1,0 +1,40 @@
+/* Places in the code at which elastic-chaos and the tests can make a process misbehave.
+ *
+ * They do nothing unless ELASTIC_FAULT_DIR is set. Then a file in that folder, named by the process
+ * id and holding "POINT ACTION", arms one. The process removes the file as the fault strikes,
+ * except for `slow`, which lasts as long as its file. */
+#ifndef EL_COMMON_BASE_FAULT_POINT_H
+#define EL_COMMON_BASE_FAULT_POINT_H
+
+#define EL_FAULT_DIR_VARIABLE "ELASTIC_FAULT_DIR"
+
+#define EL_FAULT_POINTS(X)                                                                         \
+    X(STEP_BEGUN, "step-begun")         /* before the first micro-batch; takes `flip` too */       \
+    X(STEP_COMPUTED, "step-computed")   /* after the last; takes `slow` too */                     \
+    X(STEP_SUMMED, "step-summed")       /* between the sum and the vote */                         \
+    X(VOTE_HALF_TOLD, "vote-half-told") /* one child has a vote's result, and the other not */     \
+    X(STEP_VOTED, "step-voted")         /* between the vote and the update */                      \
+    X(RECOVERY_CONNECTED, "recovery-connected")                                                    \
+    X(RECOVERY_COMPARED, "recovery-compared") /* the ranks know who holds what */                  \
+    X(RECOVERY_COPYING, "recovery-copying")   /* a piece of a state has been sent or received */   \
+    X(SAVE_WRITING, "save-writing")           /* in the middle of a shard; takes `slow` too */     \
+    X(SAVE_WRITTEN, "save-written")           /* between a shard and the manifest */               \
+    X(SAVE_PUBLISHING, "save-publishing")     /* between the manifest and the final name */        \
+    X(SAVE_PRUNING, "save-pruning")           /* in the middle of removing an old checkpoint */    \
+    X(DATA_LISTING, "data-listing") /* an image folder's classes are known, no files yet */
+
+#define EL_POINT_ENUMERATOR(name, text) EL_POINT_##name,
+typedef enum { EL_FAULT_POINTS(EL_POINT_ENUMERATOR) EL_POINT_COUNT } el_point;
+
+const char *el_point_name(el_point point);
+
+typedef enum {
+    EL_BEHAVE,
+    EL_FLIP_BIT, /* `flip`: change one bit of the weights */
+    EL_SLOW_DOWN /* `slow`: a step takes three times as long, and a shard far longer */
+} el_mischief;
+
+/* Carries out `kill` (SIGKILL) and `hang` (this thread sleeps for ever) itself. */
+el_mischief el_fault_point(el_point point);
+
+#endif

@@ -1,0 +1,171 @@
+#include "common/base/machine.h"
+
+#include <ctype.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
+#include "common/base/files.h"
+#include "common/base/text.h"
+
+enum { KERNEL_FILE_LIMIT_BYTES = 16 << 20 };
+
+void el_host_name(char out[EL_HOST_NAME_BYTES])
+{
+    if (gethostname(out, EL_HOST_NAME_BYTES) != 0 || !out[0])
+        el_copy(out, EL_HOST_NAME_BYTES, "node");
+    for (char *next = out; *next; next++)
+        if (!isalnum((unsigned char)*next) && *next != '.') *next = '-';
+}
+
+/* NULL if it cannot be read. Free the result. */
+static char *read_text(const char *folder, const char *name)
+{
+    el_path path;
+    el_error ignored;
+    char *text;
+    size_t bytes;
+    bool found =
+        el_path_join(&path, folder, name, &ignored) == EL_OK &&
+        el_read_file(path.text, KERNEL_FILE_LIMIT_BYTES, EL_IO, &text, &bytes, &ignored) == EL_OK;
+    return found ? text : NULL;
+}
+
+/* Version 2 has "QUOTA PERIOD" in one file, and version 1 a file for each. Without a limit, the
+ * quota is "max" or -1. */
+static size_t cores_of_group(const char *folder, bool is_v2)
+{
+    char *quota_text = read_text(folder, is_v2 ? "cpu.max" : "cpu.cfs_quota_us");
+    char *period_text = is_v2 ? NULL : read_text(folder, "cpu.cfs_period_us");
+    char *rest = NULL;
+    long long quota = quota_text ? strtoll(quota_text, &rest, 10) : 0;
+    long long period = quota > 0 ? strtoll(period_text ? period_text : rest, NULL, 10) : 0;
+    free(quota_text);
+    free(period_text);
+    return period > 0 ? (size_t)((quota - 1) / period + 1) : SIZE_MAX;
+}
+
+static bool lists_cpu(char *names)
+{
+    for (const char *name; (name = strsep(&names, ","));)
+        if (el_same(name, "cpu")) return true;
+    return false;
+}
+
+/* Finds our group among the lines "ID:CONTROLLERS:PATH". The CPU controller is in version 2, whose
+ * line names none, unless a version 1 hierarchy has it. */
+static const char *find_group(char *lines, bool *out_is_v2)
+{
+    const char *unified = NULL;
+    *out_is_v2 = false;
+    for (char *line; (line = strsep(&lines, "\n"));) {
+        (void)strsep(&line, ":");
+        char *controllers = strsep(&line, ":");
+        if (!line) continue;
+        if (!*controllers) unified = line;
+        if (lists_cpu(controllers)) return line;
+    }
+    *out_is_v2 = true;
+    return unified;
+}
+
+/* mountinfo writes a space or a backslash in a path as \040 or \134; systemd's names have both. */
+static char *unescape(char *path)
+{
+    char *out = path;
+    for (const char *in = path; *in; out++) {
+        bool escaped = in[0] == '\\' && strspn(in + 1, "01234567") >= 3;
+        *out = (char)(escaped ? (in[1] - '0') * 64 + (in[2] - '0') * 8 + (in[3] - '0') : *in);
+        in += escaped ? 4 : 1;
+    }
+    *out = '\0';
+    return path;
+}
+
+/* The lowest limit from `group` up, as far as this mount shows the hierarchy: a container may see
+ * only its own branch. The line is "ID PARENT DEVICE ROOT FOLDER ... - TYPE SOURCE OPTIONS". */
+static size_t cores_under_mount(char *line, const char *group, bool is_v2)
+{
+    enum { ROOT = 3, FOLDER = 4 };
+    char *type = strstr(line, is_v2 ? " - cgroup2 " : " - cgroup ");
+    if (!type || !(is_v2 || lists_cpu(strrchr(type, ' ') + 1))) return SIZE_MAX;
+    char *fields[FOLDER + 1];
+    for (size_t i = 0; i <= FOLDER; i++)
+        if (!(fields[i] = strsep(&line, " "))) return SIZE_MAX;
+    const char *root = el_same(fields[ROOT], "/") ? "" : unescape(fields[ROOT]);
+    if (!el_starts_with(group, root)) return SIZE_MAX;
+    const char *below = group + strlen(root);
+    const char *top = unescape(fields[FOLDER]);
+    el_path folder;
+    if ((*below && *below != '/') || el_starts_with(below, "/..") ||
+        !el_format(folder.text, sizeof folder.text, "%s%s/", top, below))
+        return SIZE_MAX;
+    size_t cores = SIZE_MAX;
+    for (char *slash; (slash = strrchr(folder.text + strlen(top), '/'));) {
+        *slash = '\0';
+        size_t here = cores_of_group(folder.text, is_v2);
+        cores = EL_MIN(cores, here);
+    }
+    return cores;
+}
+
+static size_t cgroup_cores(void)
+{
+    char *groups = read_text("/proc/self", "cgroup");
+    char *mounts = read_text("/proc/self", "mountinfo");
+    bool is_v2;
+    const char *group = find_group(groups, &is_v2);
+    size_t cores = SIZE_MAX;
+    for (char *rest = mounts, *line; group && (line = strsep(&rest, "\n"));) {
+        size_t here = cores_under_mount(line, group, is_v2);
+        cores = EL_MIN(cores, here);
+    }
+    free(groups);
+    free(mounts);
+    return cores;
+}
+
+size_t el_usable_cores(void)
+{
+    cpu_set_t allowed;
+    long cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0
+                     ? CPU_COUNT(&allowed)
+                     : sysconf(_SC_NPROCESSORS_ONLN);
+    size_t limit = cgroup_cores();
+    return EL_MIN((size_t)EL_MAX(cores, 1), limit);
+}
+
+void *el_allocate_aligned(size_t bytes)
+{
+    const size_t huge_page = (size_t)2 << 20;
+    bool is_large = bytes >= 2 * huge_page;
+    void *memory;
+    if (posix_memalign(&memory, is_large ? huge_page : 64, EL_MAX(bytes, 1)) != 0) return NULL;
+    /* Spares a model tens of thousands of page faults. It is only advice, so it may fail. */
+    if (is_large) (void)madvise(memory, bytes - bytes % huge_page, MADV_HUGEPAGE);
+    return memset(memory, 0, bytes);
+}
+
+void el_copy_past_cache(void *to, const void *from, size_t bytes)
+{
+    uint8_t *out = to;
+    const uint8_t *in = from;
+    size_t done = 0;
+#ifdef __SSE2__
+    enum { LINE_BYTES = 64, LEAST_BYTES = 4096 };
+    if (bytes >= LEAST_BYTES) {
+        done = (LINE_BYTES - (uintptr_t)out % LINE_BYTES) % LINE_BYTES;
+        memcpy(out, in, done);
+        for (; bytes - done >= LINE_BYTES; done += LINE_BYTES)
+            for (size_t i = done; i < done + LINE_BYTES; i += sizeof(__m128i))
+                _mm_stream_si128((void *)(out + i), _mm_loadu_si128((const void *)(in + i)));
+        _mm_sfence();
+    }
+#endif
+    if (done < bytes) memcpy(out + done, in + done, bytes - done);
+}

@@ -1,0 +1,177 @@
+#include "common/base/net.h"
+
+#include <errno.h>
+#include <netdb.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "common/base/files.h"
+#include "common/base/text.h"
+
+static struct addrinfo *parse_address(const char *host, int port)
+{
+    char service[16];
+    el_format(service, sizeof service, "%d", port);
+    struct addrinfo hints = {.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV,
+                             .ai_socktype = SOCK_STREAM};
+    struct addrinfo *found;
+    return getaddrinfo(host, service, &hints, &found) == 0 ? found : NULL;
+}
+
+static void close_keeping_errno(int *fd)
+{
+    int cause = errno;
+    el_close(fd);
+    errno = cause;
+}
+
+static int without_delay(int fd)
+{
+    const int on = 1;
+    if (fd >= 0 && setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) != 0)
+        close_keeping_errno(&fd);
+    return fd;
+}
+
+static int open_socket(const struct addrinfo *address)
+{
+    return without_delay(socket(address->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+}
+
+static bool reuse_address(int fd)
+{
+    const int on = 1;
+    return setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) == 0;
+}
+
+el_status el_listen(const char *host, int *out_fd, el_address *out_address, el_error *err)
+{
+    return el_listen_on_port(host, 0, out_fd, out_address, err);
+}
+
+el_status el_listen_on_port(const char *host, int port, int *out_fd, el_address *out_address,
+                            el_error *err)
+{
+    struct addrinfo *address = parse_address(host, port);
+    if (!address) return el_fail(err, EL_INVALID, "\"%s\" is not an IP address", host);
+    union {
+        struct sockaddr any;
+        struct sockaddr_in v4;
+        struct sockaddr_in6 v6;
+    } bound = {0};
+    socklen_t length = sizeof bound;
+    el_status status = EL_OK;
+    int fd = open_socket(address);
+    if (fd < 0 || (port != 0 && !reuse_address(fd)) ||
+        bind(fd, address->ai_addr, address->ai_addrlen) != 0 || listen(fd, SOMAXCONN) != 0 ||
+        getsockname(fd, &bound.any, &length) != 0) {
+        el_status blame = errno == EADDRNOTAVAIL || port != 0 ? EL_INVALID : EL_IO;
+        status = el_fail_errno(err, blame, "cannot listen on %s", host);
+        el_close(&fd);
+    } else {
+        *out_fd = fd;
+        el_copy(out_address->host, sizeof out_address->host, host);
+        out_address->port =
+            ntohs(address->ai_family == AF_INET ? bound.v4.sin_port : bound.v6.sin6_port);
+    }
+    freeaddrinfo(address);
+    return status;
+}
+
+bool el_port_is_free(const el_address *address)
+{
+    struct addrinfo *parsed = parse_address(address->host, address->port);
+    if (!parsed) return false;
+    int fd = open_socket(parsed);
+    bool is_free =
+        fd >= 0 && reuse_address(fd) && bind(fd, parsed->ai_addr, parsed->ai_addrlen) == 0;
+    el_close(&fd);
+    freeaddrinfo(parsed);
+    return is_free;
+}
+
+int el_accept(int listener)
+{
+    return without_delay(accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
+}
+
+int el_connect(const el_address *address)
+{
+    struct addrinfo *parsed = parse_address(address->host, address->port);
+    if (!parsed) {
+        errno = EINVAL;
+        return -1;
+    }
+    int fd = open_socket(parsed);
+    if (fd >= 0 && connect(fd, parsed->ai_addr, parsed->ai_addrlen) != 0 && errno != EINPROGRESS)
+        close_keeping_errno(&fd);
+    freeaddrinfo(parsed);
+    return fd;
+}
+
+void el_poll_lazily(int fd)
+{
+    const int bytes = 512;
+    (void)setsockopt(fd, SOL_SOCKET, SO_RCVLOWAT, &bytes, sizeof bytes);
+}
+
+static bool name_end(int fd, bool far, char host[EL_HOST_BYTES])
+{
+    union {
+        struct sockaddr any;
+        struct sockaddr_storage room;
+    } end = {0};
+    socklen_t length = sizeof end;
+    return (far ? getpeername(fd, &end.any, &length) : getsockname(fd, &end.any, &length)) == 0 &&
+           getnameinfo(&end.any, length, host, EL_HOST_BYTES, NULL, 0, NI_NUMERICHOST) == 0;
+}
+
+bool el_is_loopback(int fd)
+{
+    char near[EL_HOST_BYTES];
+    char far[EL_HOST_BYTES];
+    return name_end(fd, false, near) && name_end(fd, true, far) &&
+           (el_same(near, far) || el_same(far, "::1") || el_starts_with(far, "127.") ||
+            el_starts_with(far, "::ffff:127."));
+}
+
+void el_tune_for_bulk(int fd)
+{
+    const int bytes = 160 << 10;
+    if (el_is_loopback(fd)) (void)setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &bytes, sizeof bytes);
+}
+
+bool el_send_some(int fd, const void *bytes, size_t count, size_t *done)
+{
+    if (*done == count) return true;
+    ssize_t sent = send(fd, (const char *)bytes + *done, count - *done, MSG_NOSIGNAL);
+    if (sent < 0) return errno == EAGAIN || errno == EINTR;
+    *done += (size_t)sent;
+    return true;
+}
+
+bool el_receive_some(int fd, void *bytes, size_t count, size_t *done)
+{
+    if (*done == count) return true;
+    ssize_t got = recv(fd, (char *)bytes + *done, count - *done, 0);
+    if (got < 0) return errno == EAGAIN || errno == EINTR;
+    if (got == 0) errno = ECONNRESET;
+    *done += (size_t)got;
+    return got > 0;
+}
+
+void el_put_u64(uint8_t *bytes, uint64_t value)
+{
+    for (unsigned i = 0; i < 8; i++)
+        bytes[i] = (uint8_t)(value >> (8 * i));
+}
+
+uint64_t el_get_u64(const uint8_t *bytes)
+{
+    uint64_t value = 0;
+    for (unsigned i = 0; i < 8; i++)
+        value |= (uint64_t)bytes[i] << (8 * i);
+    return value;
+}

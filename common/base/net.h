@@ -1,0 +1,48 @@
+/* Non-blocking TCP over IPv4 and IPv6. Addresses are numeric, so nothing here waits for a name
+ * server. */
+#ifndef EL_COMMON_BASE_NET_H
+#define EL_COMMON_BASE_NET_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "common/base/error.h"
+
+enum { EL_HOST_BYTES = 64 };
+
+typedef struct {
+    char host[EL_HOST_BYTES];
+    int port;
+} el_address;
+
+/* Listens on a free port of `host`, and on no other address. */
+el_status el_listen(const char *host, int *out_fd, el_address *out_address, el_error *err);
+/* The same on that port, unless it is 0. */
+el_status el_listen_on_port(const char *host, int port, int *out_fd, el_address *out_address,
+                            el_error *err);
+/* Whether a server could listen there now. */
+bool el_port_is_free(const el_address *address);
+/* The next waiting connection, or -1. */
+int el_accept(int listener);
+/* Starts to connect; a failure shows here (-1 and errno) or on the first use of the socket. */
+int el_connect(const el_address *address);
+
+/* From now on poll reports the socket only once it closes, or has much to read. A mere economy. */
+void el_poll_lazily(int fd);
+/* Whether this end sees a connection that stays within the machine: one with 127.0.0.0/8, ::1 or
+ * its own address. */
+bool el_is_loopback(int fd);
+/* Within one machine, sends through a buffer that stays in the cache, which takes a third less time
+ * than the megabytes that the kernel would choose. A real network needs those, and keeps them. */
+void el_tune_for_bulk(int fd);
+
+/* Move what they can of bytes[*done..count) without blocking, and advance *done. They return false
+ * if the connection is lost, with errno set; ECONNRESET also stands for an orderly close. */
+bool el_send_some(int fd, const void *bytes, size_t count, size_t *done);
+bool el_receive_some(int fd, void *bytes, size_t count, size_t *done);
+
+/* Integers on the wire and on disk are little-endian. */
+void el_put_u64(uint8_t *bytes, uint64_t value);
+uint64_t el_get_u64(const uint8_t *bytes);
+
+#endif
