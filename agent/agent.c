@@ -6,8 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "agent/hosted_etcd.h"
-#include "agent/janitor.h"
+#include "agent/etcd/hosted_etcd.h"
+#include "agent/process/janitor.h"
 #include "common/base/clock.h"
 #include "common/base/json.h"
 #include "common/base/log.h"
@@ -68,7 +68,7 @@ void el_agent_stop(el_agent *agent, int exit_code, const char *farewell)
 {
     if (agent->phase >= EL_AGENT_STOPPING) return;
     begin_stopping(agent, exit_code, farewell);
-    el_crew_dismiss(agent, true);
+    el_workers_dismiss(agent, true);
 }
 
 static bool has_failed(const el_agent *agent)
@@ -82,11 +82,11 @@ void el_agent_fail(el_agent *agent, const el_error *err)
     char farewell[sizeof agent->farewell];
     el_format(farewell, sizeof farewell, EL_GAVE_UP ": %.*s", (int)strcspn(err->message, "\n"),
               err->message);
-    el_journal_write(&agent->journal,
-                     json_pack("{s:s, s:i, s:o}", "event", "error", "exit_code",
-                               el_exit_code(err->status), "message", el_json_string(err->message)));
+    el_event_log_write(&agent->journal, json_pack("{s:s, s:i, s:o}", "event", "error", "exit_code",
+                                                  el_exit_code(err->status), "message",
+                                                  el_json_string(err->message)));
     begin_stopping(agent, el_report(err), farewell);
-    el_crew_dismiss(agent, true);
+    el_workers_dismiss(agent, true);
 }
 
 void el_agent_end(el_agent *agent, const el_ending *ending, bool announce, bool already)
@@ -96,7 +96,7 @@ void el_agent_end(el_agent *agent, const el_ending *ending, bool announce, bool 
     if (ending->failed) {
         el_error err;
         el_error_set(&err, EL_DIVERGED, "the job has failed: %s", ending->detail);
-        el_crew_kill(agent);
+        el_workers_kill(agent);
         el_agent_fail(agent, &err);
         return;
     }
@@ -110,7 +110,7 @@ void el_agent_end(el_agent *agent, const el_ending *ending, bool announce, bool 
         return;
     }
     if (agent->self.relaunch.plain) {
-        el_journal_write(&agent->journal, json_pack("{s:s}", "event", "finished"));
+        el_event_log_write(&agent->journal, json_pack("{s:s}", "event", "finished"));
         el_log("the job has finished");
     } else {
         el_events_finished(&agent->journal.events, agent->options->work_dir.text, ending->step,
@@ -120,7 +120,7 @@ void el_agent_end(el_agent *agent, const el_ending *ending, bool announce, bool 
     begin_stopping(agent, EL_EXIT_FINISHED, "has finished");
     /* What a script does after its loop may take any time. */
     if (agent->self.in_place && !was_leaving) agent->deadline_ms = EL_NEVER;
-    el_crew_dismiss(agent, false);
+    el_workers_dismiss(agent, false);
 }
 
 static void take_signals(el_agent *agent)
@@ -167,9 +167,9 @@ static void say_left(el_agent *agent)
 
 static void note_stopped(el_agent *agent)
 {
-    el_journal_write(&agent->journal,
-                     json_pack("{s:s, s:I, s:b}", "event", "stopped", "step",
-                               (json_int_t)agent->left.step, "saved", agent->left.saved));
+    el_event_log_write(&agent->journal,
+                       json_pack("{s:s, s:I, s:b}", "event", "stopped", "step",
+                                 (json_int_t)agent->left.step, "saved", agent->left.saved));
     if (agent->left.saved)
         el_format(agent->farewell, sizeof agent->farewell, EL_STOPPED_AND_SAVED "%" PRId64,
                   agent->left.step);
@@ -188,14 +188,15 @@ static int conclude(const el_agent *agent)
 static void move_towards_exit(el_agent *agent)
 {
     bool overdue = agent->now_ms >= agent->deadline_ms;
-    bool is_idle = !el_crew_running(agent) && !(agent->stopped && el_control_awaits_save(agent));
+    bool is_idle = !el_workers_running(agent) && !(agent->stopped && el_control_awaits_save(agent));
     if (agent->phase == EL_AGENT_STOPPING && (overdue || is_idle)) {
-        if (el_crew_running(agent))
+        if (el_workers_running(agent))
             el_warn("the workers did not stop within the grace time of %g s, and are killed",
                     agent->allowed_s);
-        if (el_crew_running(agent) && agent->self.in_place && agent->exit_code == EL_EXIT_FINISHED)
+        if (el_workers_running(agent) && agent->self.in_place &&
+            agent->exit_code == EL_EXIT_FINISHED)
             agent->exit_code = EL_EXIT_GAVE_UP;
-        el_crew_kill(agent);
+        el_workers_kill(agent);
         if (agent->exit_code == EL_EXIT_LEFT) (agent->stopped ? note_stopped : say_left)(agent);
         agent->phase = EL_AGENT_PARTING;
         agent->deadline_ms =
@@ -209,8 +210,8 @@ static void move_towards_exit(el_agent *agent)
 
 static el_status wait_for_news(el_agent *agent, el_error *err)
 {
-    struct pollfd fds[1 + EL_PEERS_FD_COUNT + EL_WORKER_LIMIT] = {{.fd = agent->signals}};
-    size_t count = 1 + el_peers_fds(&agent->peers, fds + 1);
+    struct pollfd fds[1 + EL_HEARTBEATS_FD_COUNT + EL_WORKER_LIMIT] = {{.fd = agent->signals}};
+    size_t count = 1 + el_heartbeats_fds(&agent->peers, fds + 1);
     for (int64_t i = 0; i < agent->options->worker_count; i++)
         if (agent->slots[i].worker.fd >= 0) fds[count++].fd = agent->slots[i].worker.fd;
     return el_etcd_wait(agent->etcd, fds, count, TICK_MS, err);
@@ -239,7 +240,7 @@ static void turn(el_agent *agent, el_janitor *janitor)
     agent->now_ms += gap_ms;
     if (gap_ms > agent->peers.timeout_ms) agent->lost_ms = gap_ms;
     take_signals(agent);
-    el_crew_service(agent);
+    el_workers_service(agent);
     el_hangs_service(agent);
     move_towards_exit(agent);
     if (agent->phase != EL_AGENT_DONE && el_node_service(agent, &err) != EL_OK)
@@ -265,7 +266,8 @@ static el_status init(el_agent *agent, el_agent_options *options, el_error *err)
         (el_node){.instance = el_token_create(), .workers = agent->seats, .place = options->place};
     for (size_t i = 0; i < EL_WORKER_LIMIT; i++)
         agent->slots[i].worker.fd = -1;
-    el_peers_init(&agent->peers, agent->self.instance, milliseconds(options->heartbeat_timeout_s));
+    el_heartbeats_init(&agent->peers, agent->self.instance,
+                       milliseconds(options->heartbeat_timeout_s));
 
     EL_TRY(el_control_init(agent, err));
     EL_TRY(el_hosted_etcd_init(&agent->private_etcd, options, err));
@@ -282,13 +284,13 @@ static el_status init(el_agent *agent, el_agent_options *options, el_error *err)
 
 static void deinit(el_agent *agent)
 {
-    el_crew_kill(agent);
-    el_peers_deinit(&agent->peers);
+    el_workers_kill(agent);
+    el_heartbeats_deinit(&agent->peers);
     el_rendezvous_destroy(agent->rendezvous);
     el_lone_deinit(agent);
     el_etcd_destroy(agent->etcd);
     el_control_deinit(agent);
-    el_journal_deinit(&agent->journal);
+    el_event_log_deinit(&agent->journal);
     json_decref(agent->self.settings);
     el_close(&agent->name_claim);
     el_folder_release(agent);

@@ -8,13 +8,13 @@
 #ifndef EL_AGENT_AGENT_H
 #define EL_AGENT_AGENT_H
 
-#include "agent/journal.h"
+#include "agent/etcd/private_etcd.h"
+#include "agent/event_log.h"
+#include "agent/heartbeats.h"
 #include "agent/monitor/server.h"
 #include "agent/options.h"
-#include "agent/peers.h"
-#include "agent/private_etcd.h"
-#include "agent/script/script.h"
-#include "agent/worker.h"
+#include "agent/process/worker.h"
+#include "agent/supervise/script.h"
 #include "rendezvous/rendezvous.h"
 
 typedef enum {
@@ -36,7 +36,7 @@ typedef struct {
     int64_t failures;   /* in a row, with no new step in between */
     int64_t start_step; /* the node's highest step when the worker started */
     uint64_t restart_ms;
-} el_slot;
+} el_worker_slot;
 
 typedef struct {
     int64_t generation; /* of the last step */
@@ -70,7 +70,7 @@ struct el_agent {
     el_private_etcd private_etcd;
     el_etcd *etcd;
     el_rendezvous *rendezvous;
-    el_peers peers;
+    el_heartbeats peers;
     el_folder folder;
     struct {
         uint64_t refresh_ms;
@@ -78,13 +78,13 @@ struct el_agent {
     } record;
     int name_claim;
     int name_slot; /* the next to try */
-    el_journal journal;
+    el_event_log journal;
     el_hangs hangs;
     el_script script;
 
     el_node self; /* its workers point at `seats` */
     el_seat seats[EL_WORKER_LIMIT];
-    el_slot slots[EL_WORKER_LIMIT];
+    el_worker_slot slots[EL_WORKER_LIMIT];
     el_token generation; /* the last that was adopted */
     bool seated;         /* in that generation */
     bool regrouping;     /* seated, but the workers may still be in an earlier one */
@@ -177,20 +177,20 @@ el_status el_record_recall_stop(el_agent *agent, const el_view *view, bool *out_
                                 el_error *err);
 
 /* crew.c */
-void el_crew_service(el_agent *agent);
-el_status el_crew_start(el_agent *agent, size_t local_rank, const el_spawn_options *command,
-                        el_error *err);
+void el_workers_service(el_agent *agent);
+el_status el_workers_start(el_agent *agent, size_t local_rank, const el_spawn_options *command,
+                           el_error *err);
 /* What nodes must agree on, short of their workers' settings. NULL if out of memory. */
-json_t *el_crew_settings(const el_agent *agent, const el_secret *secret);
+json_t *el_workers_settings(const el_agent *agent, const el_secret *secret);
 /* Adds the ways out to a message that lists how two nodes' settings differ. */
-void el_crew_advise(el_error *err, const json_t *ours, const json_t *theirs);
-void el_crew_offer(el_agent *agent, const el_generation *generation);
+void el_workers_advise(el_error *err, const json_t *ours, const json_t *theirs);
+void el_workers_offer(el_agent *agent, const el_generation *generation);
 /* Kills the workers that have nothing to finish or to hand over, and may ask the rest to leave. */
-void el_crew_dismiss(el_agent *agent, bool ask_to_leave);
+void el_workers_dismiss(el_agent *agent, bool ask_to_leave);
 /* Gives up the seat of a worker that is no longer ready. `how` completes "it ...". */
-void el_crew_announce_loss(el_agent *agent, const char *how);
-void el_crew_kill(el_agent *agent);
-bool el_crew_running(const el_agent *agent);
+void el_workers_announce_loss(el_agent *agent, const char *how);
+void el_workers_kill(el_agent *agent);
+bool el_workers_running(const el_agent *agent);
 
 /* control.c */
 el_status el_control_init(el_agent *agent, el_error *err);

@@ -1,7 +1,7 @@
 /* What this node does for those who watch the job or steer it: --http, and elastic-ctl. */
 #include "agent/agent.h"
+#include "agent/etcd/endpoint_file.h"
 #include "agent/monitor/status.h"
-#include "agent/signpost.h"
 #include "common/base/clock.h"
 #include "common/base/json.h"
 #include "common/base/log.h"
@@ -33,7 +33,7 @@ static bool is_ready(const el_agent *agent)
 {
     if (agent->phase != EL_AGENT_WORKING) return false;
     if (!agent->seated) return agent->patience.spare;
-    return agent->self.relaunch.plain ? el_crew_running(agent) : agent->self.holds_state;
+    return agent->self.relaunch.plain ? el_workers_running(agent) : agent->self.holds_state;
 }
 
 /* The two times are known from the start, so that a job which never gets anywhere is noticed. */
@@ -154,8 +154,8 @@ static void signpost(el_agent *agent)
         return;
     agent->control.signposted = el_random_named(0, urls);
     el_error err;
-    if (el_signpost_write(options->work_dir.text, options->job_id, urls, !options->etcd, &err) !=
-        EL_OK)
+    if (el_endpoint_file_write(options->work_dir.text, options->job_id, urls, !options->etcd,
+                               &err) != EL_OK)
         el_warn("elastic-ctl will need --etcd and --job-id: %s", err.message);
 }
 

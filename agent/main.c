@@ -4,8 +4,8 @@
 #include <unistd.h>
 
 #include "agent/agent.h"
-#include "agent/init.h"
-#include "agent/keeper.h"
+#include "agent/etcd/etcd_daemon.h"
+#include "agent/process/init.h"
 #include "common/base/log.h"
 #include "common/base/process.h"
 #include "common/base/text.h"
@@ -101,8 +101,8 @@ static el_status check_job(el_agent_options *options, int *exit_code, el_error *
 
 static el_status run(int argc, char **argv, int *exit_code, el_error *err)
 {
-    if (argc == 5 && el_same(argv[1], EL_KEEPER_FLAG))
-        return el_keeper_run(&(el_keeper){argv[2], argv[3], argv[4]}, err);
+    if (argc == 5 && el_same(argv[1], EL_ETCD_DAEMON_FLAG))
+        return el_etcd_daemon_run(&(el_etcd_daemon){argv[2], argv[3], argv[4]}, err);
     EL_TRY(el_init_split_off(err));
     el_agent_options options;
     bool answered;

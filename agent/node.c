@@ -3,7 +3,7 @@
 #include <sys/file.h>
 
 #include "agent/agent.h"
-#include "agent/hosted_etcd.h"
+#include "agent/etcd/hosted_etcd.h"
 #include "common/base/json.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
@@ -71,7 +71,7 @@ static el_status enter(el_agent *agent, const el_view *view, el_error *err)
     EL_TRY(choose_name(agent, err));
     const char *address =
         options->advertise_addr ? options->advertise_addr : el_etcd_local_address(agent->etcd);
-    EL_TRY(el_peers_listen(&agent->peers, address, &secret, &agent->self.address, err));
+    EL_TRY(el_heartbeats_listen(&agent->peers, address, &secret, &agent->self.address, err));
     agent->phase = EL_AGENT_REGISTERING;
     return EL_OK;
 }
@@ -84,7 +84,7 @@ static el_status begin_work(el_agent *agent, el_error *err)
     el_log("joined job %s as node %s, in %s", options->job_id, agent->self.name,
            options->work_dir.text);
     agent->phase = EL_AGENT_WORKING;
-    el_crew_service(agent);
+    el_workers_service(agent);
     return EL_OK;
 }
 
@@ -146,8 +146,8 @@ void el_node_update(el_agent *agent, const char *news)
 static void report_eviction(el_agent *agent, const char *why, const char *outlook)
 {
     el_warn("this node %s; %s", why, outlook);
-    el_journal_write(&agent->journal,
-                     json_pack("{s:s, s:o}", "event", "evicted", "reason", el_json_string(why)));
+    el_event_log_write(&agent->journal,
+                       json_pack("{s:s, s:o}", "event", "evicted", "reason", el_json_string(why)));
 }
 
 /* A node that was frozen may wake to find the group gone and back again. */
@@ -179,13 +179,13 @@ static void adopt(el_agent *agent, const el_view *view)
     agent->lost_ms = 0;
     bool plain = agent->self.relaunch.plain;
     if (agent->seated)
-        el_journal_generation(&agent->journal, generation, agent->options->nodes, !plain);
+        el_event_log_generation(&agent->journal, generation, agent->options->nodes, !plain);
     else
-        el_journal_witness(&agent->journal, generation);
+        el_event_log_witness(&agent->journal, generation);
     if (plain)
         el_plain_adopt(agent, view);
     else
-        el_crew_offer(agent, generation);
+        el_workers_offer(agent, generation);
 }
 
 static void refuse(el_agent *agent, const el_action *action)
@@ -202,7 +202,7 @@ static void refuse(el_agent *agent, const el_action *action)
                      other->name);
         el_json_differences(err.message, sizeof err.message, agent->self.settings, other->settings,
                             "there");
-        el_crew_advise(&err, agent->self.settings, other->settings);
+        el_workers_advise(&err, agent->self.settings, other->settings);
         if (agent->self.relaunch.plain && !agent->options->job_id_given)
             el_append(
                 err.message, sizeof err.message,
@@ -334,10 +334,10 @@ el_status el_node_service(el_agent *agent, el_error *err)
     /* The watches change before a new generation is adopted. */
     if (agent->regrouping || view->generation.token != agent->generation)
         count = keep_watching(agent, view, watched, count);
-    el_peers_watch(&agent->peers, watched, count, agent->now_ms);
+    el_heartbeats_watch(&agent->peers, watched, count, agent->now_ms);
     if (agent->peers.outdated_count > 0 && !el_relaunch_is_in_use(view))
-        el_peers_drop_outdated(&agent->peers);
-    el_peers_service(&agent->peers, agent->now_ms);
+        el_heartbeats_drop_outdated(&agent->peers);
+    el_heartbeats_service(&agent->peers, agent->now_ms);
     report_broken_group(agent, view);
 
     el_action action;

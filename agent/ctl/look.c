@@ -32,14 +32,14 @@ static el_status read_folder(const char *work_dir, el_chronicle **chronicle, jso
                              el_error *err)
 {
     el_path resolved;
-    el_signpost signpost;
+    el_endpoint_file signpost;
     bool complete;
     if (!*chronicle) EL_TRY(el_chronicle_create(work_dir, chronicle, err));
     EL_TRY(el_chronicle_update(*chronicle, EL_NEVER, &complete, err));
     if (el_chronicle_timeline(*chronicle)->first_time == 0)
         return el_fail(err, EL_INVALID, "%s/events holds no events", work_dir);
     EL_TRY(el_path_resolve(&resolved, work_dir, err));
-    bool named = el_signpost_read(work_dir, &signpost, err) == EL_OK && *signpost.job_id;
+    bool named = el_endpoint_file_read(work_dir, &signpost, err) == EL_OK && *signpost.job_id;
     *out = el_status_of_folder(named ? signpost.job_id : el_path_name(resolved.text),
                                el_chronicle_tally(*chronicle), el_unix_seconds());
     return *out ? EL_OK : el_fail_nomem(err, "reading events");

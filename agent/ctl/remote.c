@@ -4,7 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "agent/private_etcd.h"
+#include "agent/etcd/private_etcd.h"
 #include "common/base/clock.h"
 #include "common/base/text.h"
 #include "common/workdir/workdir.h"
@@ -17,10 +17,10 @@ enum {
     RESTART_MS = 4000
 };
 
-static el_status locate(el_signpost *job, const el_target *target, el_error *err)
+static el_status locate(el_endpoint_file *job, const el_target *target, el_error *err)
 {
     if (target->work_dir && !(target->etcd && target->job_id))
-        EL_TRY(el_signpost_read(target->work_dir, job, err));
+        EL_TRY(el_endpoint_file_read(target->work_dir, job, err));
     if (target->job_id) el_copy(job->job_id, sizeof job->job_id, target->job_id);
     if (target->etcd) {
         el_copy(job->etcd, sizeof job->etcd, target->etcd);
@@ -132,13 +132,14 @@ bool el_remote_has_gone(const el_remote *remote)
 /* If a private etcd dies, the agents start another, in another folder. */
 static el_status follow_signpost(el_remote *remote, el_error *err)
 {
-    el_signpost now;
+    el_endpoint_file now;
     el_error ignored;
     if (!el_rendezvous_trouble(remote->rendezvous)) {
         remote->answered_ms = el_now_ms();
         return EL_OK;
     }
-    if (!*remote->job.private_host || el_signpost_read(remote->work_dir, &now, &ignored) != EL_OK ||
+    if (!*remote->job.private_host ||
+        el_endpoint_file_read(remote->work_dir, &now, &ignored) != EL_OK ||
         !el_same(now.job_id, remote->job.job_id) || el_same(now.etcd, remote->job.etcd))
         return EL_OK;
     remote->job = now;

@@ -2,7 +2,7 @@
 #ifndef EL_CTL_REMOTE_H
 #define EL_CTL_REMOTE_H
 
-#include "agent/signpost.h"
+#include "agent/etcd/endpoint_file.h"
 #include "rendezvous/orders.h"
 #include "rendezvous/rendezvous.h"
 
@@ -15,7 +15,7 @@ typedef struct {
 } el_target;
 
 typedef struct {
-    el_signpost job;
+    el_endpoint_file job;
     el_etcd *etcd;
     el_rendezvous *rendezvous;
     char order_key[32];

@@ -26,15 +26,16 @@ bool fuzz_one(const uint8_t *data, size_t size)
     /* The worker has no process, and none is to be started. */
     int ends[2];
     fuzz_socket(data, size, ends);
-    agent->slots[0] = (el_slot){.worker = {.fd = ends[0], .token = 1}, .restart_ms = EL_NEVER};
-    el_crew_service(agent);
+    agent->slots[0] =
+        (el_worker_slot){.worker = {.fd = ends[0], .token = 1}, .restart_ms = EL_NEVER};
+    el_workers_service(agent);
 
     bool understood = agent->self.settings != NULL;
-    el_crew_kill(agent);
+    el_workers_kill(agent);
     close(ends[1]);
     el_rendezvous_destroy(agent->rendezvous);
     el_control_deinit(agent);
-    el_journal_deinit(&agent->journal);
+    el_event_log_deinit(&agent->journal);
     json_decref(agent->self.settings);
     free(agent);
     return understood;

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "agent/janitor.h"
+#include "agent/process/janitor.h"
 #include "common/base/process.h"
 #include "common/base/text.h"
 #include "common/base/thread.h"

@@ -8,7 +8,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "agent/signpost.h"
+#include "agent/etcd/endpoint_file.h"
 #include "common/base/clock.h"
 #include "common/base/json.h"
 #include "common/base/log.h"
@@ -184,7 +184,7 @@ FAKE(void, el_events_left,
     TRACE("left after step %" PRId64, step);
 }
 
-FAKE(el_status, el_signpost_write,
+FAKE(el_status, el_endpoint_file_write,
      (const char *work_dir, const char *job_id, const char *etcd, bool is_private, el_error *err))
 {
     return EL_OK;

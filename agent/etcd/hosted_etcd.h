@@ -7,8 +7,8 @@
 #ifndef EL_AGENT_HOSTED_ETCD_H
 #define EL_AGENT_HOSTED_ETCD_H
 
+#include "agent/etcd/private_etcd.h"
 #include "agent/options.h"
-#include "agent/private_etcd.h"
 
 /* Before any etcd is started or called: sets `closed` and `secret`, if that is known by now. */
 el_status el_hosted_etcd_init(el_private_etcd *server, const el_agent_options *options,

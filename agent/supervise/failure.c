@@ -50,7 +50,7 @@ void el_failure_note_exit(el_agent *agent, size_t local_rank, pid_t pid, int wai
     char how[EL_REASON_BYTES] = "failed";
     if (unasked) el_describe_exit(how, sizeof how, wait_status);
     if (*message) el_append(how, sizeof how, " (%s)", message);
-    el_journal_worker_exited(&agent->journal, pid, local_rank, how);
+    el_event_log_worker_exited(&agent->journal, pid, local_rank, how);
     char what[EL_REASON_BYTES];
     char news[EL_REASON_BYTES / 2];
     el_format(what, sizeof what, "worker %zu %s", local_rank, how);
@@ -64,7 +64,7 @@ void el_failure_watch_output(el_agent *agent, const el_view *view)
 {
     el_attempt *attempt = &agent->script.attempt;
     double timeout_s = agent->options->hang_timeout_s;
-    if (timeout_s == 0 || attempt->signalled_us != 0 || !el_crew_running(agent)) return;
+    if (timeout_s == 0 || attempt->signalled_us != 0 || !el_workers_running(agent)) return;
     uint64_t bytes = 0;
     for (size_t i = 0; i < (size_t)agent->options->worker_count; i++)
         bytes += el_logs_bytes(&agent->script.logs, i);

@@ -1,4 +1,4 @@
-#include "agent/script/command.h"
+#include "agent/supervise/command.h"
 
 #include <ctype.h>
 #include <inttypes.h>

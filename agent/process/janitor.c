@@ -1,4 +1,4 @@
-#include "agent/janitor.h"
+#include "agent/process/janitor.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -9,7 +9,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "agent/sweep.h"
+#include "agent/process/sweep.h"
 #include "common/base/log.h"
 #include "common/base/process.h"
 #include "common/base/text.h"

@@ -1,4 +1,4 @@
-#include "agent/journal.h"
+#include "agent/event_log.h"
 
 #include <inttypes.h>
 
@@ -7,68 +7,68 @@
 #include "common/base/log.h"
 #include "common/base/text.h"
 
-void el_journal_deinit(el_journal *journal)
+void el_event_log_deinit(el_event_log *log)
 {
-    el_events_close(&journal->events);
-    el_tally_deinit(&journal->tally);
+    el_events_close(&log->events);
+    el_tally_deinit(&log->tally);
 }
 
-static void count_event(el_journal *journal, json_t *event)
+static void count_event(el_event_log *log, json_t *event)
 {
     if (json_object_set_new(event, "time", json_real(el_unix_seconds())) == 0)
-        (void)el_tally_add(&journal->tally, "", event);
+        (void)el_tally_add(&log->tally, "", event);
     json_decref(event);
 }
 
-void el_journal_write(el_journal *journal, json_t *event)
+void el_event_log_write(el_event_log *log, json_t *event)
 {
-    el_events_write(&journal->events, json_incref(event));
-    count_event(journal, event);
+    el_events_write(&log->events, json_incref(event));
+    count_event(log, event);
 }
 
-static void go_back(el_journal *journal, int64_t step)
+static void go_back(el_event_log *log, int64_t step)
 {
-    if (step >= journal->step) return;
-    journal->step = step;
-    journal->evaluated_step = journal->saved_step = 0;
+    if (step >= log->step) return;
+    log->step = step;
+    log->evaluated_step = log->saved_step = 0;
 }
 
 /* Workers' reports are not read in the order in which they were made, so a repeat is anything that
  * is not ahead of what was logged. Only a new generation can set the count back. */
-static bool is_repeat(el_journal *journal, const json_t *event)
+static bool is_repeat(el_event_log *log, const json_t *event)
 {
     const char *kind = el_json_text(event, "event");
     int64_t step = el_json_integer(event, "step");
     int64_t generation = el_json_integer(event, "generation");
     bool restored = el_same(kind, "restored");
-    if ((restored || el_same(kind, "step")) && generation > journal->generation) {
-        journal->generation = generation;
-        if (restored || step == 1) go_back(journal, restored ? step : 0);
+    if ((restored || el_same(kind, "step")) && generation > log->generation) {
+        log->generation = generation;
+        if (restored || step == 1) go_back(log, restored ? step : 0);
     }
 
     if (el_same(kind, "step")) {
-        if (step <= journal->step || generation < journal->generation) return true;
-        journal->step = step;
-        journal->highest_step = EL_MAX(journal->highest_step, step);
+        if (step <= log->step || generation < log->generation) return true;
+        log->step = step;
+        log->highest_step = EL_MAX(log->highest_step, step);
     } else if (el_same(kind, "evaluation")) {
-        if (step <= journal->evaluated_step) return true;
-        journal->evaluated_step = step;
+        if (step <= log->evaluated_step) return true;
+        log->evaluated_step = step;
     } else if (el_same(kind, "checkpoint")) {
         const char *path = el_json_text(event, "path");
-        if (step < journal->saved_step || el_same(path, journal->saved_path.text)) return true;
-        journal->saved_step = step;
-        el_copy(journal->saved_path.text, sizeof journal->saved_path.text, path);
+        if (step < log->saved_step || el_same(path, log->saved_path.text)) return true;
+        log->saved_step = step;
+        el_copy(log->saved_path.text, sizeof log->saved_path.text, path);
     }
     return false;
 }
 
-void el_journal_relay(el_journal *journal, json_t *event)
+void el_event_log_relay(el_event_log *log, json_t *event)
 {
     const char *kind = el_json_text(event, "event");
     if (el_same(kind, "checkpoint") ||
         (el_same(kind, "restored") && el_same(el_json_text(event, "source"), "checkpoint")))
-        journal->durable_step = EL_MAX(journal->durable_step, el_json_integer(event, "step"));
-    if (*kind && !is_repeat(journal, event)) el_journal_write(journal, json_incref(event));
+        log->durable_step = EL_MAX(log->durable_step, el_json_integer(event, "step"));
+    if (*kind && !is_repeat(log, event)) el_event_log_write(log, json_incref(event));
 }
 
 static json_t *member_names(const el_generation *generation)
@@ -94,17 +94,17 @@ static json_t *generation_event(const el_generation *generation)
         "reason", el_json_string(generation->reason), "members", member_names(generation));
 }
 
-void el_journal_witness(el_journal *journal, const el_generation *generation)
+void el_event_log_witness(el_event_log *log, const el_generation *generation)
 {
     /* Before this node's first seat, the generation may be an earlier run's. */
-    if (journal->tally.changes) count_event(journal, generation_event(generation));
+    if (log->tally.changes) count_event(log, generation_event(generation));
 }
 
-void el_journal_generation(el_journal *journal, const el_generation *generation, el_range nodes,
-                           bool saves)
+void el_event_log_generation(el_event_log *log, const el_generation *generation, el_range nodes,
+                             bool saves)
 {
     size_t count = el_generation_nodes(generation);
-    el_journal_write(journal, generation_event(generation));
+    el_event_log_write(log, generation_event(generation));
     if (generation->waiting)
         el_log("down to %zu of at least %" PRId64 " nodes, so %s and waiting: %s", count, nodes.min,
                saves ? "saving" : "stopping", generation->reason);
@@ -114,24 +114,24 @@ void el_journal_generation(el_journal *journal, const el_generation *generation,
                generation->reason);
 }
 
-void el_journal_save_failed_elsewhere(el_journal *journal, int64_t step)
+void el_event_log_save_failed_elsewhere(el_event_log *log, int64_t step)
 {
-    count_event(journal,
+    count_event(log,
                 json_pack("{s:s, s:I, s:s}", "event", "checkpoint_failed", "step", (json_int_t)step,
                           "reason",
                           "another rank could not write its shard, and its node's log says why"));
 }
 
-void el_journal_worker_exited(el_journal *journal, pid_t pid, size_t local_rank, const char *how)
+void el_event_log_worker_exited(el_event_log *log, pid_t pid, size_t local_rank, const char *how)
 {
-    el_journal_write(journal,
-                     json_pack("{s:s, s:i, s:i, s:o}", "event", "worker_exited", "pid", (int)pid,
-                               "local_rank", (int)local_rank, "reason", el_json_string(how)));
+    el_event_log_write(log,
+                       json_pack("{s:s, s:i, s:i, s:o}", "event", "worker_exited", "pid", (int)pid,
+                                 "local_rank", (int)local_rank, "reason", el_json_string(how)));
 }
 
-void el_journal_spare(el_journal *journal, const el_generation *generation)
+void el_event_log_spare(el_event_log *log, const el_generation *generation)
 {
-    el_journal_write(journal, json_pack("{s:s, s:I}", "event", "spare", "generation",
-                                        (json_int_t)generation->number));
+    el_event_log_write(log, json_pack("{s:s, s:I}", "event", "spare", "generation",
+                                      (json_int_t)generation->number));
     el_log("the job has all the nodes that it may have; waiting as a spare");
 }

@@ -1,4 +1,4 @@
-#include "agent/private_etcd.h"
+#include "agent/etcd/private_etcd.h"
 
 #include <ctype.h>
 #include <fcntl.h>
@@ -8,8 +8,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "agent/janitor.h"
-#include "agent/keeper.h"
+#include "agent/etcd/etcd_daemon.h"
+#include "agent/process/janitor.h"
 #include "common/base/log.h"
 #include "common/base/process.h"
 #include "common/base/text.h"
@@ -19,37 +19,37 @@
 
 enum { START_LIMIT = 4, TMPDIR_LIMIT_BYTES = 200 };
 
-/* What a keeper's command line points into. */
+/* What a daemon's command line points into. */
 typedef struct {
-    el_keeper keeper;
+    el_etcd_daemon daemon;
     el_path folder;
     char address[EL_HOST_BYTES + 16];
-} keeper_words;
+} daemon_words;
 
-static void describe_keeper(keeper_words *out, const el_private_etcd *etcd)
+static void describe_daemon(daemon_words *out, const el_private_etcd *etcd)
 {
     const el_address *at = &etcd->hosted;
     bool is_v6 = strchr(at->host, ':');
-    *out = (keeper_words){.keeper = {etcd->work_dir, out->folder.text, out->address}};
+    *out = (daemon_words){.daemon = {etcd->work_dir, out->folder.text, out->address}};
     if (at->port != 0)
         el_format(out->address, sizeof out->address, "%s%s%s:%d", is_v6 ? "[" : "", at->host,
                   is_v6 ? "]" : "", at->port);
 }
 
-static el_status take_lock(const el_keeper *keeper, const char *purpose, int operation, int *out_fd,
-                           el_error *err)
+static el_status take_lock(const el_etcd_daemon *daemon, const char *purpose, int operation,
+                           int *out_fd, el_error *err)
 {
-    el_keeper_file name = el_keeper_name(keeper, purpose);
-    return el_workdir_lock(keeper->work_dir, name.text, operation, out_fd, err);
+    el_etcd_daemon_file name = el_etcd_daemon_name(daemon, purpose);
+    return el_workdir_lock(daemon->work_dir, name.text, operation, out_fd, err);
 }
 
-/* False unless the URL names a keeper's folder that is still there. */
+/* False unless the URL names a daemon's folder that is still there. */
 static bool find_folder(const char *url, el_path *out, uid_t *owner)
 {
     struct stat info;
     if (!el_starts_with(url, EL_ETCD_SOCKET_SCHEME)) return false;
     el_path_parent(out, url + strlen(EL_ETCD_SOCKET_SCHEME));
-    if (!el_starts_with(el_path_name(out->text), EL_KEEPER_FOLDER_PREFIX) ||
+    if (!el_starts_with(el_path_name(out->text), EL_ETCD_DAEMON_FOLDER_PREFIX) ||
         lstat(out->text, &info) != 0 || !S_ISDIR(info.st_mode))
         return false;
     *owner = info.st_uid;
@@ -62,7 +62,7 @@ bool el_private_etcd_is_foreign(const char *url, uid_t *owner)
     return find_folder(url, &folder, owner) && *owner != geteuid();
 }
 
-/* A keeper that was killed has left its folder, with over 100 MB of etcd's log. One that is in use
+/* A daemon that was killed has left its folder, with over 100 MB of etcd's log. One that is in use
  * is locked: this may be a copy of a running job's work folder. */
 static void remove_abandoned_folder(const char *url)
 {
@@ -84,7 +84,7 @@ static el_status make_folder(el_path *out, el_error *err)
     if (strlen(out->text) > TMPDIR_LIMIT_BYTES)
         return el_fail(err, EL_INVALID, "etcd needs a TMPDIR whose path has at most %d bytes",
                        TMPDIR_LIMIT_BYTES);
-    EL_TRY(el_path_join(out, out->text, EL_KEEPER_FOLDER_PREFIX "XXXXXX", err));
+    EL_TRY(el_path_join(out, out->text, EL_ETCD_DAEMON_FOLDER_PREFIX "XXXXXX", err));
     if (mkdtemp(out->text)) return EL_OK;
     return el_fail_errno(err, EL_INVALID,
                          "etcd needs a local folder for its data; set TMPDIR to another than %s",
@@ -96,8 +96,8 @@ static el_status write_certificates(const el_secret *secret, const char *folder,
     el_path authority;
     el_path identity;
     el_etcd_certificates made;
-    EL_TRY(el_path_join(&authority, folder, EL_KEEPER_AUTHORITY, err));
-    EL_TRY(el_path_join(&identity, folder, EL_KEEPER_IDENTITY, err));
+    EL_TRY(el_path_join(&authority, folder, EL_ETCD_DAEMON_AUTHORITY, err));
+    EL_TRY(el_path_join(&identity, folder, EL_ETCD_DAEMON_IDENTITY, err));
     if (el_exists(authority.text)) return EL_OK;
     EL_TRY(el_etcd_certificates_make(&made, secret, err));
     EL_TRY(el_replace_file(identity.text, made.identity, strlen(made.identity), err));
@@ -122,20 +122,20 @@ static el_status fail_to_start(const char *log, el_error *err)
                    newline ? newline + 1 : tail);
 }
 
-/* The keeper inherits `keeper_lock`, and so holds it from before it has even started. */
-static el_status spawn_keeper(const el_keeper *keeper, int keeper_lock, const char *log,
+/* The daemon inherits `daemon_lock`, and so holds it from before it has even started. */
+static el_status spawn_daemon(const el_etcd_daemon *daemon, int daemon_lock, const char *log,
                               el_error *err)
 {
     el_path program;
     EL_TRY(el_sibling_program(&program, "elastic-agent", err));
     el_words argv = {0};
     el_words_add(&argv, program.text);
-    el_words_add_option(&argv, EL_KEEPER_FLAG, keeper->work_dir);
-    el_words_add_option(&argv, keeper->folder, keeper->address);
+    el_words_add_option(&argv, EL_ETCD_DAEMON_FLAG, daemon->work_dir);
+    el_words_add_option(&argv, daemon->folder, daemon->address);
     el_spawn_options options = {.argv = &argv,
                                 .unset_prefix = EL_AGENT_MARK_VARIABLE,
                                 .output_path = log,
-                                .passed_fd = keeper_lock,
+                                .passed_fd = daemon_lock,
                                 .outlives_us = true};
     pid_t pid;
     EL_TRY(el_spawn(&options, &pid, err));
@@ -145,8 +145,8 @@ static el_status spawn_keeper(const el_keeper *keeper, int keeper_lock, const ch
 
 static el_status write_url(el_private_etcd *etcd, const char *folder, int url_file, el_error *err)
 {
-    el_format(etcd->url.text, sizeof etcd->url.text, EL_ETCD_SOCKET_SCHEME "%s/" EL_KEEPER_SOCKET,
-              folder);
+    el_format(etcd->url.text, sizeof etcd->url.text,
+              EL_ETCD_SOCKET_SCHEME "%s/" EL_ETCD_DAEMON_SOCKET, folder);
     size_t length = strlen(etcd->url.text);
     if (pwrite(url_file, etcd->url.text, length, 0) == (ssize_t)length &&
         ftruncate(url_file, (off_t)length) == 0)
@@ -154,7 +154,7 @@ static el_status write_url(el_private_etcd *etcd, const char *folder, int url_fi
     return el_fail_errno(err, EL_IO, "cannot write in %s", etcd->work_dir);
 }
 
-static el_status start_keeper(el_private_etcd *etcd, keeper_words *words, int keeper_lock,
+static el_status start_daemon(el_private_etcd *etcd, daemon_words *words, int daemon_lock,
                               int url_file, el_error *err)
 {
     el_path log;
@@ -162,13 +162,13 @@ static el_status start_keeper(el_private_etcd *etcd, keeper_words *words, int ke
     remove_abandoned_folder(etcd->url.text);
     /* An agent with another work folder may be serving it. */
     if (etcd->hosted.port != 0 && !el_port_is_free(&etcd->hosted)) return EL_OK;
-    EL_TRY(el_keeper_path(&log, &words->keeper, "log", err));
+    EL_TRY(el_etcd_daemon_path(&log, &words->daemon, "log", err));
     if (++etcd->futile_starts > START_LIMIT) return fail_to_start(log.text, err);
     EL_TRY(el_etcd_check_installed(err));
     EL_TRY(make_folder(&words->folder, err));
     el_status status = write_url(etcd, folder, url_file, err);
     if (status == EL_OK && etcd->closed) status = write_certificates(&etcd->secret, folder, err);
-    if (status == EL_OK) status = spawn_keeper(&words->keeper, keeper_lock, log.text, err);
+    if (status == EL_OK) status = spawn_daemon(&words->daemon, daemon_lock, log.text, err);
     el_error ignored;
     if (status != EL_OK) (void)el_remove_tree(folder, &ignored);
     if (status == EL_OK && etcd->hosted.port != 0 && etcd->futile_starts == 1)
@@ -179,13 +179,13 @@ static el_status start_keeper(el_private_etcd *etcd, keeper_words *words, int ke
     return status;
 }
 
-static el_status join_keeper(el_private_etcd *etcd, el_error *err)
+static el_status join_daemon(el_private_etcd *etcd, el_error *err)
 {
     el_path folder;
     uid_t owner;
     if (!*etcd->url.text)
         return el_fail(err, EL_IO, "the private etcd of %s has left no address", etcd->work_dir);
-    /* A keeper that is ending has removed it. */
+    /* A daemon that is ending has removed it. */
     if (!find_folder(etcd->url.text, &folder, &owner)) return EL_OK;
     if (owner != geteuid())
         return el_fail(err, EL_INVALID,
@@ -197,22 +197,22 @@ static el_status join_keeper(el_private_etcd *etcd, el_error *err)
 
 el_status el_private_etcd_ensure(el_private_etcd *etcd, el_error *err)
 {
-    keeper_words words;
-    describe_keeper(&words, etcd);
-    const el_keeper *keeper = &words.keeper;
-    /* This waits out a keeper that is shutting down. */
-    if (etcd->use_lock < 0) EL_TRY(take_lock(keeper, "users", LOCK_SH, &etcd->use_lock, err));
+    daemon_words words;
+    describe_daemon(&words, etcd);
+    const el_etcd_daemon *daemon = &words.daemon;
+    /* This waits out a daemon that is shutting down. */
+    if (etcd->use_lock < 0) EL_TRY(take_lock(daemon, "users", LOCK_SH, &etcd->use_lock, err));
     int url_file;
-    int keeper_lock = -1;
-    EL_TRY(take_lock(keeper, "url", LOCK_EX, &url_file, err));
+    int daemon_lock = -1;
+    EL_TRY(take_lock(daemon, "url", LOCK_EX, &url_file, err));
     etcd->url = (el_etcd_url){{0}};
     el_status status = pread(url_file, etcd->url.text, sizeof etcd->url.text - 1, 0) >= 0
-                           ? take_lock(keeper, "keeper", LOCK_EX | LOCK_NB, &keeper_lock, err)
+                           ? take_lock(daemon, "keeper", LOCK_EX | LOCK_NB, &daemon_lock, err)
                            : el_fail_errno(err, EL_IO, "cannot read in %s", etcd->work_dir);
     if (status == EL_OK)
-        status = keeper_lock >= 0 ? start_keeper(etcd, &words, keeper_lock, url_file, err)
-                                  : join_keeper(etcd, err);
-    el_close(&keeper_lock);
+        status = daemon_lock >= 0 ? start_daemon(etcd, &words, daemon_lock, url_file, err)
+                                  : join_daemon(etcd, err);
+    el_close(&daemon_lock);
     el_close(&url_file);
     return status;
 }

@@ -10,8 +10,8 @@
 #ifndef EL_AGENT_SCRIPT_H
 #define EL_AGENT_SCRIPT_H
 
-#include "agent/script/command.h"
-#include "agent/script/logs.h"
+#include "agent/supervise/command.h"
+#include "agent/supervise/logs.h"
 #include "rendezvous/rendezvous.h"
 
 typedef struct el_agent el_agent;

@@ -1,4 +1,4 @@
-#include "agent/worker.h"
+#include "agent/process/worker.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -6,7 +6,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "agent/janitor.h"
+#include "agent/process/janitor.h"
 #include "common/base/process.h"
 #include "common/base/text.h"
 

@@ -1,4 +1,4 @@
-#include "agent/script/logs.h"
+#include "agent/supervise/logs.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -7,7 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "agent/script/command.h"
+#include "agent/supervise/command.h"
 #include "common/base/clock.h"
 #include "common/base/json.h"
 #include "common/base/log.h"

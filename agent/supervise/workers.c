@@ -19,7 +19,7 @@ static size_t slot_count(const el_agent *agent)
     return (size_t)agent->options->worker_count;
 }
 
-json_t *el_crew_settings(const el_agent *agent, const el_secret *secret)
+json_t *el_workers_settings(const el_agent *agent, const el_secret *secret)
 {
     el_range range = agent->options->nodes;
     return json_pack("{s:o, s:I, s:I}", "--nodes",
@@ -31,7 +31,7 @@ json_t *el_crew_settings(const el_agent *agent, const el_secret *secret)
 /* What nodes must agree on: the worker's settings, its starting point and the agent's own. */
 static json_t *node_settings(const el_agent *agent, const json_t *message)
 {
-    json_t *settings = el_crew_settings(agent, &agent->peers.secret);
+    json_t *settings = el_workers_settings(agent, &agent->peers.secret);
     json_t *earlier = json_object_get(agent->self.settings, EL_NUMERICS_SETTING);
     json_t *numerics = earlier && agent->options->allow_unlike
                            ? json_incref(earlier)
@@ -45,7 +45,7 @@ static json_t *node_settings(const el_agent *agent, const json_t *message)
     return NULL;
 }
 
-void el_crew_advise(el_error *err, const json_t *ours, const json_t *theirs)
+void el_workers_advise(el_error *err, const json_t *ours, const json_t *theirs)
 {
     if (el_json_integer(ours, EL_SECRET_SETTING) != el_json_integer(theirs, EL_SECRET_SETTING))
         el_append(err->message, sizeof err->message,
@@ -70,7 +70,7 @@ static el_status hear_ready(el_agent *agent, el_worker *worker, const json_t *me
                  "a worker of %s differs from this node's first:", agent->options->job_path);
     size_t differences = el_json_differences(err->message, sizeof err->message, settings,
                                              agent->self.settings, "at the start");
-    el_crew_advise(err, settings, agent->self.settings);
+    el_workers_advise(err, settings, agent->self.settings);
     json_decref(settings);
     if (differences > 0) return EL_INVALID;
     worker->port = (uint16_t)el_json_integer(message, "port");
@@ -142,7 +142,7 @@ static void hear(el_agent *agent, el_worker *worker, const json_t *message)
         }
         if (el_same(el_json_text(event, "event"), "checkpoint"))
             el_agent_note_save(agent, el_json_real(event, "seconds"));
-        el_journal_relay(&agent->journal, event);
+        el_event_log_relay(&agent->journal, event);
     } else if (el_same(type, "active")) {
         worker->active_ms = agent->now_ms;
     } else if (el_same(type, "busy")) {
@@ -151,7 +151,7 @@ static void hear(el_agent *agent, el_worker *worker, const json_t *message)
         json_decref(agent->control.speeds);
         agent->control.speeds = json_deep_copy(message);
     } else if (el_same(type, "save_failed")) {
-        el_journal_save_failed_elsewhere(&agent->journal, el_json_integer(message, "step"));
+        el_event_log_save_failed_elsewhere(&agent->journal, el_json_integer(message, "step"));
     } else if (el_same(type, "ready")) {
         if (hear_ready(agent, worker, message, &err) != EL_OK) el_agent_fail(agent, &err);
         el_node_update(agent, NULL);
@@ -191,7 +191,7 @@ static void answer_confirmation(el_agent *agent, el_worker *worker)
     worker->confirmation.question = 0;
 }
 
-static void count_failure(el_agent *agent, el_slot *slot, const char *how)
+static void count_failure(el_agent *agent, el_worker_slot *slot, const char *how)
 {
     const el_agent_options *options = agent->options;
     size_t local_rank = (size_t)(slot - agent->slots);
@@ -212,17 +212,17 @@ static void count_failure(el_agent *agent, el_slot *slot, const char *how)
     el_agent_fail(agent, &err);
 }
 
-void el_crew_announce_loss(el_agent *agent, const char *how)
+void el_workers_announce_loss(el_agent *agent, const char *how)
 {
     char news[sizeof agent->self.news];
     el_format(news, sizeof news, "lost a worker, which %s", how);
     el_node_update(agent, news);
 }
 
-static void bury_unasked(el_agent *agent, el_slot *slot, int wait_status, const char *how)
+static void bury_unasked(el_agent *agent, el_worker_slot *slot, int wait_status, const char *how)
 {
     el_error err;
-    el_crew_announce_loss(agent, how);
+    el_workers_announce_loss(agent, how);
     if (!agent->options->script.program.path ||
         el_script_explain_exit(agent, (size_t)(slot - agent->slots), wait_status, &err))
         count_failure(agent, slot, how);
@@ -230,7 +230,7 @@ static void bury_unasked(el_agent *agent, el_slot *slot, int wait_status, const 
         el_agent_fail(agent, &err);
 }
 
-static void bury(el_agent *agent, el_slot *slot, pid_t pid, int wait_status)
+static void bury(el_agent *agent, el_worker_slot *slot, pid_t pid, int wait_status)
 {
     size_t local_rank = (size_t)(slot - agent->slots);
     el_logs_end(&agent->script.logs, local_rank);
@@ -241,7 +241,7 @@ static void bury(el_agent *agent, el_slot *slot, pid_t pid, int wait_status)
         el_plain_bury(agent, local_rank, pid, wait_status);
     } else if (!slot->worker.done) {
         if (agent->phase == EL_AGENT_WORKING) bury_unasked(agent, slot, wait_status, how);
-        el_journal_worker_exited(&agent->journal, pid, local_rank, how);
+        el_event_log_worker_exited(&agent->journal, pid, local_rank, how);
     } else if (slot->worker.finished && wait_status != 0 && agent->options->script.program.path) {
         el_warn("the job is finished and saved, but worker %zu then %s", local_rank, how);
         agent->exit_code = EL_EXIT_GAVE_UP;
@@ -252,19 +252,19 @@ static void bury(el_agent *agent, el_slot *slot, pid_t pid, int wait_status)
     slot->restart_ms = agent->now_ms + ((uint64_t)RESTART_DELAY_MS << doublings);
 }
 
-el_status el_crew_start(el_agent *agent, size_t local_rank, const el_spawn_options *command,
-                        el_error *err)
+el_status el_workers_start(el_agent *agent, size_t local_rank, const el_spawn_options *command,
+                           el_error *err)
 {
-    el_slot *slot = &agent->slots[local_rank];
+    el_worker_slot *slot = &agent->slots[local_rank];
     EL_TRY(el_worker_start(&slot->worker, command, agent->self.address.host, local_rank, err));
     slot->start_step = agent->journal.highest_step;
-    el_journal_write(&agent->journal,
-                     json_pack("{s:s, s:i, s:i}", "event", "worker_started", "pid",
-                               (int)slot->worker.pid, "local_rank", (int)local_rank));
+    el_event_log_write(&agent->journal,
+                       json_pack("{s:s, s:i, s:i}", "event", "worker_started", "pid",
+                                 (int)slot->worker.pid, "local_rank", (int)local_rank));
     return EL_OK;
 }
 
-static el_status restart(el_agent *agent, const el_slot *slot, el_error *err)
+static el_status restart(el_agent *agent, const el_worker_slot *slot, el_error *err)
 {
     size_t local_rank = (size_t)(slot - agent->slots);
     if (agent->phase != EL_AGENT_WORKING || agent->self.relaunch.plain || slot->worker.pid != 0 ||
@@ -272,15 +272,15 @@ static el_status restart(el_agent *agent, const el_slot *slot, el_error *err)
         return EL_OK;
     if (agent->options->script.program.path)
         return el_script_start_worker(agent, local_rank, NULL, err);
-    return el_crew_start(agent, local_rank,
-                         &(el_spawn_options){.argv = &agent->options->trainer_argv}, err);
+    return el_workers_start(agent, local_rank,
+                            &(el_spawn_options){.argv = &agent->options->trainer_argv}, err);
 }
 
-void el_crew_service(el_agent *agent)
+void el_workers_service(el_agent *agent)
 {
     el_error err;
     el_logs_service(&agent->script.logs);
-    for (el_slot *slot = agent->slots; slot < agent->slots + slot_count(agent); slot++) {
+    for (el_worker_slot *slot = agent->slots; slot < agent->slots + slot_count(agent); slot++) {
         el_worker *worker = &slot->worker;
         pid_t pid = worker->pid;
         int wait_status;
@@ -294,7 +294,7 @@ void el_crew_service(el_agent *agent)
     }
 }
 
-void el_crew_offer(el_agent *agent, const el_generation *generation)
+void el_workers_offer(el_agent *agent, const el_generation *generation)
 {
     char secret[EL_KEY_TEXT_BYTES];
     el_secret_encode(&agent->peers.secret, secret);
@@ -314,7 +314,7 @@ void el_crew_offer(el_agent *agent, const el_generation *generation)
                 agent->micro_batches, generation->world);
 }
 
-void el_crew_dismiss(el_agent *agent, bool ask_to_leave)
+void el_workers_dismiss(el_agent *agent, bool ask_to_leave)
 {
     if (agent->self.relaunch.plain) {
         el_plain_stop(agent, agent->signal_number != 0 ? agent->signal_number : SIGTERM);
@@ -330,13 +330,13 @@ void el_crew_dismiss(el_agent *agent, bool ask_to_leave)
     }
 }
 
-void el_crew_kill(el_agent *agent)
+void el_workers_kill(el_agent *agent)
 {
     for (size_t i = 0; i < slot_count(agent); i++)
         el_worker_stop(&agent->slots[i].worker);
 }
 
-bool el_crew_running(const el_agent *agent)
+bool el_workers_running(const el_agent *agent)
 {
     for (size_t i = 0; i < slot_count(agent); i++)
         if (agent->slots[i].worker.pid > 0) return true;

@@ -1,7 +1,7 @@
 /* What a node writes down: its events file, and the messages that go with changes of membership.
  * Every worker reports each step, and the node logs it once. */
-#ifndef EL_AGENT_JOURNAL_H
-#define EL_AGENT_JOURNAL_H
+#ifndef EL_AGENT_EVENT_LOG_H
+#define EL_AGENT_EVENT_LOG_H
 
 #include <sys/types.h>
 
@@ -17,21 +17,21 @@ typedef struct {
     el_path saved_path;
     int64_t highest_step; /* never goes back, not even after a restore */
     int64_t durable_step; /* the highest that a checkpoint is known to have held */
-} el_journal;
+} el_event_log;
 
-void el_journal_deinit(el_journal *journal);
+void el_event_log_deinit(el_event_log *log);
 /* Logs the event, counts it, and releases it. */
-void el_journal_write(el_journal *journal, json_t *event);
+void el_event_log_write(el_event_log *log, json_t *event);
 /* Logs an event from a worker, unless another worker has reported the same. */
-void el_journal_relay(el_journal *journal, json_t *event);
+void el_event_log_relay(el_event_log *log, json_t *event);
 /* `saves`: the workers do so when there are too few. */
-void el_journal_generation(el_journal *journal, const el_generation *generation, el_range nodes,
-                           bool saves);
+void el_event_log_generation(el_event_log *log, const el_generation *generation, el_range nodes,
+                             bool saves);
 /* Counts a generation in which this node has no seat, and logs nothing. */
-void el_journal_witness(el_journal *journal, const el_generation *generation);
+void el_event_log_witness(el_event_log *log, const el_generation *generation);
 /* Likewise a save that another node has logged as failed. */
-void el_journal_save_failed_elsewhere(el_journal *journal, int64_t step);
-void el_journal_worker_exited(el_journal *journal, pid_t pid, size_t local_rank, const char *how);
-void el_journal_spare(el_journal *journal, const el_generation *generation);
+void el_event_log_save_failed_elsewhere(el_event_log *log, int64_t step);
+void el_event_log_worker_exited(el_event_log *log, pid_t pid, size_t local_rank, const char *how);
+void el_event_log_spare(el_event_log *log, const el_generation *generation);
 
 #endif

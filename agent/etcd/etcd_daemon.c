@@ -1,4 +1,4 @@
-#include "agent/keeper.h"
+#include "agent/etcd/etcd_daemon.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -29,21 +29,22 @@ typedef struct {
     bool hosted, closed;
 } server;
 
-el_keeper_file el_keeper_name(const el_keeper *keeper, const char *purpose)
+el_etcd_daemon_file el_etcd_daemon_name(const el_etcd_daemon *daemon, const char *purpose)
 {
     char host[EL_HOST_NAME_BYTES];
     el_host_name(host);
-    el_keeper_file name;
-    const char *colon = strrchr(keeper->address, ':');
+    el_etcd_daemon_file name;
+    const char *colon = strrchr(daemon->address, ':');
     el_format(name.text, sizeof name.text, "etcd-%s%s%s.%s", host, colon ? "-" : "",
               colon ? colon + 1 : "", purpose);
     return name;
 }
 
-el_status el_keeper_path(el_path *out, const el_keeper *keeper, const char *purpose, el_error *err)
+el_status el_etcd_daemon_path(el_path *out, const el_etcd_daemon *daemon, const char *purpose,
+                              el_error *err)
 {
-    el_keeper_file name = el_keeper_name(keeper, purpose);
-    return el_workdir_lock_path(out, keeper->work_dir, name.text, err);
+    el_etcd_daemon_file name = el_etcd_daemon_name(daemon, purpose);
+    return el_workdir_lock_path(out, daemon->work_dir, name.text, err);
 }
 
 static el_status list_keys(el_etcd *etcd, el_etcd_call *call, el_etcd_result *out, el_error *err)
@@ -61,8 +62,8 @@ static bool has_nodes(const server *s)
 {
     el_etcd_access access = {.hosted = true};
     if (s->closed) {
-        access.cacert = EL_KEEPER_AUTHORITY;
-        access.cert = access.key = EL_KEEPER_IDENTITY;
+        access.cacert = EL_ETCD_DAEMON_AUTHORITY;
+        access.cert = access.key = EL_ETCD_DAEMON_IDENTITY;
     }
     el_error ignored;
     el_etcd *etcd = NULL;
@@ -94,22 +95,22 @@ static bool is_in_use(const server *s, int users)
 
 static bool must_close(const server *s)
 {
-    return s->hosted && !s->closed && el_exists(EL_KEEPER_AUTHORITY);
+    return s->hosted && !s->closed && el_exists(EL_ETCD_DAEMON_AUTHORITY);
 }
 
 /* Returns once etcd has ended; with `users` locked, if it was the last agent's going that ended it.
  */
-static el_status serve(const el_keeper *keeper, server *s, int users, el_error *err)
+static el_status serve(const el_etcd_daemon *daemon, server *s, int users, el_error *err)
 {
-    *s = (server){.url = {"unix://" EL_KEEPER_SOCKET},
-                  .hosted = *keeper->address != '\0',
-                  .closed = el_exists(EL_KEEPER_AUTHORITY)};
+    *s = (server){.url = {"unix://" EL_ETCD_DAEMON_SOCKET},
+                  .hosted = *daemon->address != '\0',
+                  .closed = el_exists(EL_ETCD_DAEMON_AUTHORITY)};
     if (s->hosted)
         el_format(s->url.text, sizeof s->url.text, "http%s://%s", s->closed ? "s" : "",
-                  keeper->address);
+                  daemon->address);
     /* The number makes its cluster id unique, and the folder lets `ps` show whose etcd it is. */
     el_path token;
-    el_format(token.text, sizeof token.text, "%" PRIx64 ":%s", el_token_create(), keeper->work_dir);
+    el_format(token.text, sizeof token.text, "%" PRIx64 ":%s", el_token_create(), daemon->work_dir);
     el_etcd_member member = {.name = "local",
                              .client_url = s->url.text,
                              .peer_url = PEER_URL,
@@ -117,8 +118,8 @@ static el_status serve(const el_keeper *keeper, server *s, int users, el_error *
                              .cluster_token = token.text,
                              .data_dir = "data",
                              .alone = true,
-                             .authority_path = s->closed ? EL_KEEPER_AUTHORITY : NULL,
-                             .identity_path = s->closed ? EL_KEEPER_IDENTITY : NULL};
+                             .authority_path = s->closed ? EL_ETCD_DAEMON_AUTHORITY : NULL,
+                             .identity_path = s->closed ? EL_ETCD_DAEMON_IDENTITY : NULL};
     pid_t etcd;
     EL_TRY(el_etcd_spawn_member(&member, &etcd, err));
     int wait_status;
@@ -130,42 +131,43 @@ static el_status serve(const el_keeper *keeper, server *s, int users, el_error *
 }
 
 /* etcd takes a socket's name only relative to its current folder. Returns with *users open. */
-static el_status serve_in_folder(const el_keeper *keeper, int *users, el_error *err)
+static el_status serve_in_folder(const el_etcd_daemon *daemon, int *users, el_error *err)
 {
     el_path path;
-    EL_TRY(el_keeper_path(&path, keeper, "users", err));
+    EL_TRY(el_etcd_daemon_path(&path, daemon, "users", err));
     /* Opened once: if the work folder is deleted, the agents still hold this very file. */
     *users = open(path.text, O_RDWR | O_CLOEXEC);
     if (*users < 0) return el_fail_errno(err, EL_IO, "%s", path.text);
-    int folder = open(keeper->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int folder = open(daemon->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     el_status status = folder >= 0 && fchdir(folder) == 0
                            ? EL_OK
-                           : el_fail_errno(err, EL_IO, "%s", keeper->folder);
+                           : el_fail_errno(err, EL_IO, "%s", daemon->folder);
     /* systemd-tmpfiles clears old files out of /tmp, but not out of a folder that is locked. */
     if (status == EL_OK) (void)flock(folder, LOCK_EX | LOCK_NB);
     server s;
-    if (status == EL_OK) status = serve(keeper, &s, *users, err);
-    if (status == EL_OK && must_close(&s)) status = serve(keeper, &s, *users, err);
+    if (status == EL_OK) status = serve(daemon, &s, *users, err);
+    if (status == EL_OK && must_close(&s)) status = serve(daemon, &s, *users, err);
     el_close(&folder);
     return status;
 }
 
-static el_status keep(const el_keeper *keeper, el_error *err)
+static el_status keep(const el_etcd_daemon *daemon, el_error *err)
 {
     if (fcntl(EL_PASSED_FD, F_SETFD, FD_CLOEXEC) != 0 ||
-        !el_starts_with(el_path_name(keeper->folder), EL_KEEPER_FOLDER_PREFIX))
-        return el_fail(err, EL_INVALID, "%s is only for elastic-agent's own use", EL_KEEPER_FLAG);
+        !el_starts_with(el_path_name(daemon->folder), EL_ETCD_DAEMON_FOLDER_PREFIX))
+        return el_fail(err, EL_INVALID, "%s is only for elastic-agent's own use",
+                       EL_ETCD_DAEMON_FLAG);
     int users = -1;
     el_error later;
-    el_status status = serve_in_folder(keeper, &users, err);
-    if (el_remove_tree(keeper->folder, status == EL_OK ? err : &later) != EL_OK) status = EL_IO;
-    /* In this order, so that an agent who was waiting to get in finds no keeper. */
+    el_status status = serve_in_folder(daemon, &users, err);
+    if (el_remove_tree(daemon->folder, status == EL_OK ? err : &later) != EL_OK) status = EL_IO;
+    /* In this order, so that an agent who was waiting to get in finds no daemon. */
     close(EL_PASSED_FD);
     el_close(&users);
     return status;
 }
 
-el_status el_keeper_run(const el_keeper *keeper, el_error *err)
+el_status el_etcd_daemon_run(const el_etcd_daemon *daemon, el_error *err)
 {
     /* Detach, by having the parent that the agent waits for exit. That agent then sweeps the
      * parent's process group, so the child says when it has left it. */
@@ -181,5 +183,5 @@ el_status el_keeper_run(const el_keeper *keeper, el_error *err)
     if (pid > 0) return EL_OK;
     /* `pkill elastic-agent` drains the agents, and they need etcd to do that. */
     if (signal(SIGTERM, SIG_IGN) == SIG_ERR) return el_fail_errno(err, EL_IO, "signal");
-    return keep(keeper, err);
+    return keep(daemon, err);
 }

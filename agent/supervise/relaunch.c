@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "agent/agent.h"
-#include "agent/sweep.h"
+#include "agent/process/sweep.h"
 #include "common/base/clock.h"
 #include "common/base/json.h"
 #include "common/base/log.h"
@@ -48,7 +48,7 @@ el_status el_plain_enter(el_agent *agent, el_error *err)
     const el_agent_options *options = agent->options;
     el_node *self = &agent->self;
     self->relaunch.plain = true;
-    self->settings = el_crew_settings(agent, options->has_secret ? &options->secret : NULL);
+    self->settings = el_workers_settings(agent, options->has_secret ? &options->secret : NULL);
     const char *role = options->script.role ? options->script.role : "default";
     if (json_object_set_new(self->settings, "--role", el_json_string(role)) != 0)
         return el_fail_nomem(err, "listing the settings");
@@ -78,7 +78,7 @@ static void offer_seats(el_agent *agent)
 void el_plain_stop(el_agent *agent, int signal_number)
 {
     el_attempt *attempt = &agent->script.attempt;
-    if (attempt->signalled_us != 0 || !el_crew_running(agent)) return;
+    if (attempt->signalled_us != 0 || !el_workers_running(agent)) return;
     attempt->signalled_us = (int64_t)(el_unix_seconds() * 1e6);
     attempt->kill_ms = agent->now_ms + (uint64_t)(agent->options->grace_s * 1000);
     for (int64_t i = 0; i < agent->options->worker_count; i++) {
@@ -217,11 +217,12 @@ static void await_end(el_agent *agent, const el_relaunch_survey *survey)
 static void kill_if_overdue(el_agent *agent)
 {
     const el_attempt *attempt = &agent->script.attempt;
-    if (attempt->signalled_us == 0 || agent->now_ms < attempt->kill_ms || !el_crew_running(agent))
+    if (attempt->signalled_us == 0 || agent->now_ms < attempt->kill_ms ||
+        !el_workers_running(agent))
         return;
     el_warn("the workers did not stop within the grace time of %g s, and are killed",
             agent->options->grace_s);
-    el_crew_kill(agent);
+    el_workers_kill(agent);
 }
 
 el_status el_plain_service(el_agent *agent, const el_view *view, el_error *err)
@@ -238,7 +239,7 @@ el_status el_plain_service(el_agent *agent, const el_view *view, el_error *err)
         await_end(agent, &survey);
         return EL_OK;
     }
-    if (el_crew_running(agent)) return EL_OK;
+    if (el_workers_running(agent)) return EL_OK;
     if (agent->self.relaunch.cleared != generation->token) return clear(agent, generation, err);
     el_relaunch_survey survey = el_relaunch_look(view);
     if (survey.cleared) return launch(agent, view, survey.first, err);

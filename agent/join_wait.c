@@ -39,7 +39,7 @@ static void remark_on_being_spare(el_agent *agent, const el_view *view)
                  el_json_agree(authority->settings, agent->self.settings) &&
                  (int64_t)el_generation_nodes(&view->generation) >= max &&
                  (int64_t)el_seating_ready_nodes(view) > max;
-    if (spare && !agent->patience.spare) el_journal_spare(&agent->journal, &view->generation);
+    if (spare && !agent->patience.spare) el_event_log_spare(&agent->journal, &view->generation);
     agent->patience.spare = spare;
 }
 

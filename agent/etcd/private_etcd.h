@@ -1,7 +1,7 @@
 /* The etcd that agents share when they have one work folder and one machine, and no --etcd.
  *
- * It belongs to no agent, but to a detached keeper, which starts it empty and stops it once the
- * last agent's flock is gone. Any agent starts a keeper when it finds none. Its data and its
+ * It belongs to no agent, but to a detached daemon, which starts it empty and stops it once the
+ * last agent's flock is gone. Any agent starts a daemon when it finds none. Its data and its
  * sockets are in a new folder under $TMPDIR that no other user can enter, and it has no TCP port.
  *
  * A *hosted* one is the same, but at an address that the command line names, and for other machines
@@ -23,7 +23,7 @@ typedef struct {
     unsigned futile_starts; /* reset this whenever etcd answers */
 } el_private_etcd;
 
-/* Starts a keeper unless one is running, and sets `url`. Closes a hosted etcd that is still open
+/* Starts a daemon unless one is running, and sets `url`. Closes a hosted etcd that is still open
  * and should not be. Does not wait for etcd to serve. */
 el_status el_private_etcd_ensure(el_private_etcd *etcd, el_error *err);
 void el_private_etcd_release(el_private_etcd *etcd);

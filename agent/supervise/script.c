@@ -53,9 +53,9 @@ el_status el_script_go_in_place(el_agent *agent, el_error *err)
                        options->job_path);
     el_secret secret;
     EL_TRY(el_node_find_secret(options, &secret, err));
-    el_peers_change_secret(&agent->peers, &secret);
+    el_heartbeats_change_secret(&agent->peers, &secret);
     el_log("%s uses libelastic, so its workers stay when the nodes change", options->job_path);
-    if (agent->script.attempt.signalled_us != 0) el_crew_kill(agent);
+    if (agent->script.attempt.signalled_us != 0) el_workers_kill(agent);
     el_node *self = &agent->self;
     json_decref(self->settings);
     self->settings = NULL;
@@ -81,7 +81,7 @@ el_status el_script_start_worker(el_agent *agent, size_t local_rank, const el_pl
         el_command_line_init(&line, options, local_rank, placing, paths.error_file.text, err);
     for (size_t i = 0; i < EL_STREAMS; i++)
         if (*paths.streams[i].text) line.spawn.stream_paths[i] = paths.streams[i].text;
-    if (status == EL_OK) status = el_crew_start(agent, local_rank, &line.spawn, err);
+    if (status == EL_OK) status = el_workers_start(agent, local_rank, &line.spawn, err);
     el_command_line_deinit(&line);
     return status;
 }

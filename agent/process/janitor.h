@@ -5,7 +5,7 @@
 #define EL_AGENT_JANITOR_H
 
 #include "agent/options.h"
-#include "agent/worker.h"
+#include "agent/process/worker.h"
 
 /* The first is in the agent's own environment, so a child that is to outlive it must drop it. */
 #define EL_AGENT_MARK_VARIABLE "ELASTIC_AGENT_MARK"

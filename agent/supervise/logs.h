@@ -7,7 +7,7 @@
 #define EL_AGENT_LOGS_H
 
 #include "agent/options.h"
-#include "agent/script/echo.h"
+#include "agent/supervise/echo.h"
 
 typedef struct {
     int64_t attempts;

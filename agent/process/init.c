@@ -1,4 +1,4 @@
-#include "agent/init.h"
+#include "agent/process/init.h"
 
 #include <signal.h>
 #include <string.h>
@@ -31,7 +31,7 @@ static int serve(pid_t agent, const sigset_t *signals)
     }
 }
 
-/* The private etcd's keeper outlives the agent by a moment, in which it deletes etcd's files. */
+/* The private etcd's daemon outlives the agent by a moment, in which it deletes etcd's files. */
 static void linger(void)
 {
     uint64_t deadline_ms = el_now_ms() + LINGER_MS;

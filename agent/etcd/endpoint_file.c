@@ -1,4 +1,4 @@
-#include "agent/signpost.h"
+#include "agent/etcd/endpoint_file.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -11,8 +11,8 @@
 
 #define NAME "signpost.json"
 
-el_status el_signpost_write(const char *work_dir, const char *job_id, const char *etcd,
-                            bool is_private, el_error *err)
+el_status el_endpoint_file_write(const char *work_dir, const char *job_id, const char *etcd,
+                                 bool is_private, el_error *err)
 {
     el_path path;
     EL_TRY(el_workdir_lock_path(&path, work_dir, NAME, err));
@@ -23,15 +23,15 @@ el_status el_signpost_write(const char *work_dir, const char *job_id, const char
     char *text = json_dumps(record, 0);
     json_decref(record);
     el_status status = text ? el_replace_file(path.text, text, strlen(text), err)
-                            : el_fail_nomem(err, "writing the signpost");
+                            : el_fail_nomem(err, "writing the endpoint file");
     free(text);
     return status;
 }
 
-el_status el_signpost_read(const char *work_dir, el_signpost *out, el_error *err)
+el_status el_endpoint_file_read(const char *work_dir, el_endpoint_file *out, el_error *err)
 {
     el_path path;
-    *out = (el_signpost){0};
+    *out = (el_endpoint_file){0};
     EL_TRY(el_path_join(&path, work_dir, ".locks/" NAME, err));
     if (access(path.text, F_OK) != 0 && errno != EACCES) return EL_OK;
     char *text;

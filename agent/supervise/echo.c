@@ -1,4 +1,4 @@
-#include "agent/script/echo.h"
+#include "agent/supervise/echo.h"
 
 #include <poll.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "agent/hosted_etcd.h"
+#include "agent/etcd/hosted_etcd.h"
 
 #include "common/base/log.h"
 #include "common/workdir/workdir.h"

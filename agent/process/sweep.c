@@ -1,4 +1,4 @@
-#include "agent/sweep.h"
+#include "agent/process/sweep.h"
 
 #include <dirent.h>
 #include <fcntl.h>
