@@ -12,7 +12,7 @@
 #include "common/base/log.h"
 #include "common/base/text.h"
 #include "trainer/comm/tree.h"
-#include "trainer/core/sums.h"
+#include "trainer/core/sum/sums.h"
 
 enum { MOST_RANKS = 64, PATIENCE_MS = 60000 };
 

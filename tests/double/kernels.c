@@ -1,7 +1,7 @@
 /* Launchers that run the product's own kernel bodies on the host. A new kernel needs one function
  * here, NAME_reach, which states how many items each of its pointers must reach for `n` indices. */
 #include "trainer/backend/cuda/kernels.h"
-#include "trainer/core/cuda/kernels.h"
+#include "trainer/core/sum/cuda/kernels.h"
 
 #include "parts.h"
 

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "trainer/backend/cuda/kernels.h"
-#include "trainer/core/cuda/kernels.h"
+#include "trainer/core/sum/cuda/kernels.h"
 
 enum { BYTES = 2 * sizeof(float) };
 

@@ -52,7 +52,7 @@ fuzz_target(safetensors fuzz_reading)
 fuzz_target(to_agent fuzz_scripted_etcd el_agent)
 # It needs one file of el_core, and compiling the others would take a fifth of the build.
 fuzz_target(to_worker el_common)
-target_sources(fuzz_to_worker PRIVATE "${PROJECT_SOURCE_DIR}/trainer/core/agent_line.c")
+target_sources(fuzz_to_worker PRIVATE "${PROJECT_SOURCE_DIR}/trainer/core/control/agent_line.c")
 target_include_directories(fuzz_to_worker PRIVATE $<TARGET_PROPERTY:el_core,INCLUDE_DIRECTORIES>)
 fuzz_target(torch fuzz_reading)
 fuzz_target(tree el_comm)

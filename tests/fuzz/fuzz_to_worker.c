@@ -4,7 +4,7 @@
 
 #include "common/base/text.h"
 #include "fuzz.h"
-#include "trainer/core/agent_line.h"
+#include "trainer/core/control/agent_line.h"
 
 bool fuzz_one(const uint8_t *data, size_t size)
 {

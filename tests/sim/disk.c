@@ -1,5 +1,5 @@
-/* Takes the place of trainer/core/saving.h: one disk that all nodes share. A checkpoint is complete
- * only once every rank has written its part. */
+/* Takes the place of trainer/core/save/saving.h: one disk that all nodes share. A checkpoint is
+ * complete only once every rank has written its part. */
 #include <inttypes.h>
 #include <string.h>
 

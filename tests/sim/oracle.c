@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "sim.h"
-#include "trainer/core/census.h"
+#include "trainer/core/state/census.h"
 
 REAL(el_census_take);
 

@@ -36,9 +36,9 @@ plant(commit_without_audit trainer/core/task.c "a commit differs" ""
 
 plant(accumulator_held_twice trainer/core/task.c "a commit differs"
   "--fault;node paused"
-  "!el_share_disjoint(&task->share)" "false")
+  "!el_assignment_disjoint(&task->share)" "false")
 
-plant(lowest_rank_wins trainer/core/census.c "step is lost|checkpoint .* is read"
+plant(lowest_rank_wins trainer/core/state/census.c "step is lost|checkpoint .* is read"
   "--fault;paused at a fault point"
   "newest = EL_MAX(newest, ranks[i].held);" "newest = newest ? newest : ranks[i].held;")
 

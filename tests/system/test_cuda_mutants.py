@@ -16,7 +16,7 @@ from harness import BIN, DOUBLE_LIBRARY, DOUBLE_MODULES, ROOT, checkpoints, expo
 pytestmark = pytest.mark.slow
 
 BUILD = BIN.parent
-OPS, SUMS, NCCL = "trainer/backend/cuda/", "trainer/core/cuda/", "trainer/comm/cuda/"
+OPS, SUMS, NCCL = "trainer/backend/cuda/", "trainer/core/sum/cuda/", "trainer/comm/cuda/"
 SHORT = ["--set", "epochs=1", "--set", "data.train_limit=198", "--set", "data.test_limit=8"]
 SHORT += ["--set", "checkpoint.every_steps=1", "--set", "batch.micro=32"]
 COMMUNICATOR = NCCL + "communicator.c"

@@ -4,7 +4,7 @@
 #define EL_TESTS_GPU_H
 
 #include "trainer/backend/backend.h"
-#include "trainer/core/device.h"
+#include "trainer/core/sum/device.h"
 
 enum { TEST_EXIT_SKIPPED = 77 };
 

@@ -1,8 +1,10 @@
 elastic_module(el_core
-  SOURCES agent_line.c audit.c best.c census.c collect.c errors.c foresight.c group.c heal.c
-          history.c host_device.c import.c launch.c loop.c pace.c plan.c report.c restore.c saving.c
-          settings.c setup.c share.c shared_disk.c spread.c staged.c start.c state.c sums.c task.c
-          transfer.c transport.c
+  SOURCES control/agent_line.c control/report.c group/group.c group/staged.c group/transport.c
+          heal.c launch.c loop.c save/best.c save/collect.c save/restore.c save/saving.c
+          save/shared_disk.c save/spread.c setup.c start/import.c start/start.c state/census.c
+          state/errors.c state/history.c state/replica_check.c state/settings.c state/state.c
+          state/transfer.c sum/assignment.c sum/host_device.c sum/plan.c sum/prefetch.c
+          sum/stragglers.c sum/sums.c task.c
   PUBLIC el_comm el_source)
 target_include_directories(el_core PUBLIC include)
 
@@ -20,5 +22,5 @@ if(ELASTIC_LIBRARY_ONLY)
 endif()
 
 if(ELASTIC_HAS_CUDA)
-  add_subdirectory(cuda)
+  add_subdirectory(sum/cuda)
 endif()

@@ -88,7 +88,7 @@ void elastic_add(elastic_job *job, const elastic_micro *micro, size_t sum, const
     }
     job->agent.active = true;
     if (values) el_sums_add(task->sums, sum, &task->batch, micro->samples, values);
-    el_share_count_add(&task->share, micro->index, sum);
+    el_assignment_count_add(&task->share, micro->index, sum);
 }
 
 elastic_status elastic_commit(elastic_job *job, bool *committed, elastic_error *err)

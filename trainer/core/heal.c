@@ -9,8 +9,8 @@
 #include "common/base/json.h"
 #include "common/base/log.h"
 #include "trainer/comm/tree.h"
-#include "trainer/core/census.h"
 #include "trainer/core/job.h"
+#include "trainer/core/state/census.h"
 
 /* Replicas that part at the same step every time do so by a bug, not by chance. */
 enum { DISPUTE_LIMIT = 3 };

@@ -19,12 +19,12 @@
 
 #include "common/workdir/events.h"
 #include "storage/weights/weights.h"
-#include "trainer/core/agent_line.h"
-#include "trainer/core/history.h"
-#include "trainer/core/pace.h"
-#include "trainer/core/saving.h"
-#include "trainer/core/share.h"
-#include "trainer/core/sums.h"
+#include "trainer/core/control/agent_line.h"
+#include "trainer/core/save/saving.h"
+#include "trainer/core/state/history.h"
+#include "trainer/core/sum/assignment.h"
+#include "trainer/core/sum/stragglers.h"
+#include "trainer/core/sum/sums.h"
 
 enum { EL_TRANSIT_BYTES = 4 << 20 };
 /* Of the keys that a run records in its "settings". A run that names none has version 1. */
@@ -76,7 +76,7 @@ typedef struct {
     el_comm *comm;          /* NULL in a world of one */
     bool comm_has_deadline; /* its collectives do, as NCCL's */
     uint64_t *ballot;
-    el_pace pace;
+    el_stragglers pace;
     enum {
         EL_REPLICAS_UNCHECKED,
         EL_REPLICAS_EQUAL,
@@ -104,7 +104,7 @@ typedef struct {
     enum { EL_TASK_NONE, EL_TASK_PAUSED, EL_TASK_RUNNING, EL_TASK_COMMITTED } phase;
     el_batch batch; /* when paused, the accumulator holds part of this */
     el_sums *sums;
-    el_share share;
+    el_assignment share;
     atomic_bool misused; /* elastic_add has no way to say so itself */
     double began_seconds;
     bool whole_share;  /* this attempt computes all that the rank was dealt, so it can be timed */
@@ -285,9 +285,9 @@ void el_report_event(elastic_job *job, json_t *event);
 void el_report_restored(elastic_job *job, const char *source);
 /* `obstacle` is as el_transport_agree gives it. */
 void el_report_communicator(elastic_job *job, const char *obstacle, double seconds);
-/* Before el_pace_judge: tells the agent each rank's samples a second while it computes. */
+/* Before el_stragglers_judge: tells the agent each rank's samples a second while it computes. */
 void el_report_speeds(elastic_job *job);
-/* After el_pace_judge: names the ranks that have begun or ceased to lag. */
+/* After el_stragglers_judge: names the ranks that have begun or ceased to lag. */
 void el_report_stragglers(elastic_job *job);
 /* A rank's state differed from the majority's; or with a `rank` of -1, there was no majority. */
 void el_report_corruption(elastic_job *job, int64_t rank, uint64_t step);

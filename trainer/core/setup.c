@@ -93,7 +93,7 @@ static el_status init_sums(elastic_job *job, const elastic_config *config, el_er
         el_sums_use_results(&job->test_sums, config->results);
     }
     uint64_t largest = EL_MAX(config->global_batch, config->test_samples);
-    EL_TRY(el_share_init(&job->task.share, largest / config->micro_batch + 1, err));
+    EL_TRY(el_assignment_init(&job->task.share, largest / config->micro_batch + 1, err));
     size_t peaks = EL_MAX(config->train_sum_count, config->test_sum_count);
     job->group.ballot = calloc(EL_VOTE_PEAKS + peaks, sizeof *job->group.ballot);
     job->task.metrics = json_object();
@@ -194,13 +194,13 @@ void el_job_destroy(elastic_job *job)
     el_close(&job->listener);
     el_close(&job->workdir_claim);
     el_generation_deinit(&job->group.generation);
-    el_share_deinit(&job->task.share);
+    el_assignment_deinit(&job->task.share);
     el_sums_deinit(&job->train_sums);
     el_sums_deinit(&job->test_sums);
     el_transfer_stop_expecting(job);
     job->device->release(job->device, job->transit);
     job->device->release(job->device, job->checksum);
-    el_pace_deinit(&job->group.pace);
+    el_stragglers_deinit(&job->group.pace);
     job->device->release_pinned(job->device, job->saving.share);
     job->device->destroy(job->device);
     json_decref(job->settings);

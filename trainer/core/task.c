@@ -13,7 +13,7 @@ enum { EVALUATION_ROUND_MS = 1000 };
 static void start_empty(el_task *task)
 {
     el_sums_clear(task->sums);
-    el_share_reset(&task->share, task->batch.micro_count);
+    el_assignment_reset(&task->share, task->batch.micro_count);
 }
 
 static void choose_batch(elastic_job *job)
@@ -33,22 +33,22 @@ static el_status gather_held(elastic_job *job, el_error *err)
     el_task *task = &job->task;
     /* Newcomers know only the committed bounds. Going back to them leads to the same retry. */
     if (el_sums_forget_trial(task->sums)) start_empty(task);
-    el_share_list_held(&task->share);
+    el_assignment_list_held(&task->share);
     el_wait wait = el_group_wait(job, "the other ranks to list their micro-batches");
     EL_TRY(el_tree_reduce(&job->group.links, EL_TREE_SUM, task->share.holders,
                           task->share.micro_count, &wait, err));
-    if (!el_share_disjoint(&task->share)) start_empty(task);
+    if (!el_assignment_disjoint(&task->share)) start_empty(task);
     return EL_OK;
 }
 
 static el_status compare_paces(elastic_job *job, el_error *err)
 {
-    el_pace *pace = &job->group.pace;
+    el_stragglers *pace = &job->group.pace;
     el_wait wait = el_group_wait(job, "the other ranks' timings");
     EL_TRY(
         el_tree_reduce(&job->group.links, EL_TREE_MAX, pace->timings, 2 * pace->world, &wait, err));
     el_report_speeds(job);
-    el_pace_judge(pace);
+    el_stragglers_judge(pace);
     el_report_stragglers(job);
     return EL_OK;
 }
@@ -56,7 +56,8 @@ static el_status compare_paces(elastic_job *job, el_error *err)
 static void deal(elastic_job *job)
 {
     const el_links *links = &job->group.links;
-    el_share_deal(&job->task.share, links->rank, links->world, el_pace_costs(&job->group.pace));
+    el_assignment_deal(&job->task.share, links->rank, links->world,
+                       el_stragglers_costs(&job->group.pace));
 }
 
 el_status el_task_begin(elastic_job *job, el_error *err)
@@ -66,7 +67,7 @@ el_status el_task_begin(elastic_job *job, el_error *err)
     bool is_new = task->phase == EL_TASK_NONE;
     if (is_new) choose_batch(job);
     task->phase = EL_TASK_PAUSED;
-    if (el_pace_due(&group->pace)) EL_TRY(compare_paces(job, err));
+    if (el_stragglers_due(&group->pace)) EL_TRY(compare_paces(job, err));
     if (!group->dealt) EL_TRY(gather_held(job, err));
     if (is_new || !group->dealt) deal(job);
     task->whole_share = is_new && group->dealt;
@@ -91,7 +92,8 @@ bool el_task_take(elastic_job *job, elastic_micro *out)
 {
     el_task *task = &job->task;
     size_t index;
-    if (job->agent.aborted || el_now_ms() >= task->pause_ms || !el_share_take(&task->share, &index))
+    if (job->agent.aborted || el_now_ms() >= task->pause_ms ||
+        !el_assignment_take(&task->share, &index))
         return false;
     *out = el_task_micro(&job->plan, &task->batch, index);
     return true;
@@ -133,7 +135,7 @@ static el_status sum_and_vote(elastic_job *job, const el_progress *after, el_err
     EL_TRY(el_audit_cast_vote(job, group->ballot + EL_VOTE_CHECKSUM, err));
     EL_TRY(sum_over_ranks(job, err));
     (void)el_fault_point(EL_POINT_STEP_SUMMED);
-    group->ballot[EL_VOTE_UNFINISHED] = !el_share_all_taken(&task->share);
+    group->ballot[EL_VOTE_UNFINISHED] = !el_assignment_all_taken(&task->share);
     group->ballot[EL_VOTE_SAVE_DUE] = el_saving_due(job, after);
     EL_TRY(el_group_vote(job, task->sums->count, err));
     (void)el_fault_point(EL_POINT_STEP_VOTED);
@@ -145,8 +147,8 @@ static void commit(elastic_job *job, const el_progress *after, uint64_t busy_us)
     el_task *task = &job->task;
     el_group *group = &job->group;
     if (task->batch.training)
-        el_pace_record(&group->pace, group->links.rank, busy_us,
-                       task->whole_share ? task->share.queued : 0);
+        el_stragglers_record(&group->pace, group->links.rank, busy_us,
+                             task->whole_share ? task->share.queued : 0);
     job->run.progress = *after;
     job->run.has_begun = true;
     if (job->keep_history)
@@ -160,7 +162,7 @@ el_status el_task_commit(elastic_job *job, el_error *err)
 {
     el_task *task = &job->task;
     el_group *group = &job->group;
-    if (task->misused || !el_share_consistent(&task->share, task->sums->count))
+    if (task->misused || !el_assignment_consistent(&task->share, task->sums->count))
         return el_fail(err, EL_INVALID,
                        "each micro-batch needs exactly one elastic_add for each of the %zu sums",
                        task->sums->count);

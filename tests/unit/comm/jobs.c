@@ -8,7 +8,7 @@
 #include <time.h>
 
 #include "common/base/clock.h"
-#include "trainer/core/transport.h"
+#include "trainer/core/group/transport.h"
 
 el_status job_connect(test_rank *rank, el_error *err)
 {

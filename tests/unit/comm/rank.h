@@ -7,7 +7,7 @@
 #include <stdatomic.h>
 
 #include "gpu.h"
-#include "trainer/core/device.h"
+#include "trainer/core/sum/device.h"
 
 /* Odd sizes, so that no segment or socket buffer divides them. */
 enum { LARGE_BYTES = (6 << 20) + 3, MAX_CHUNK = LARGE_BYTES / 8 };

@@ -1,5 +1,5 @@
 #include "support.h"
-#include "trainer/core/census.h"
+#include "trainer/core/state/census.h"
 
 #define CENSUS(...)                                                                                \
     el_census_take((el_holding[]){__VA_ARGS__},                                                    \

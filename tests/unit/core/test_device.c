@@ -6,7 +6,7 @@
 #include "common/base/log.h"
 #include "gpu.h"
 #include "support.h"
-#include "trainer/core/checksum.h"
+#include "trainer/core/sum/checksum.h"
 
 enum { COUNT = 1031, SHORT_LIMIT = 70 };
 

@@ -1,5 +1,5 @@
 #include "support.h"
-#include "trainer/core/plan.h"
+#include "trainer/core/sum/plan.h"
 
 enum { SAMPLE_LIMIT = 1000 };
 

@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "ranks.h"
-#include "trainer/core/sums.h"
+#include "trainer/core/sum/sums.h"
 
 enum { WEIGHT, EMPTY, BIAS, HITS, TENSORS, VALUES = 1003 + 5 + 1, MICRO_COUNT = 7 };
 

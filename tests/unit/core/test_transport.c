@@ -1,6 +1,6 @@
 /* Ranks agree on whether their devices can share a communicator. */
 #include "ranks.h"
-#include "trainer/core/transport.h"
+#include "trainer/core/group/transport.h"
 
 enum { WORLD = 4 };
 

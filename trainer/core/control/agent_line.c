@@ -1,0 +1,222 @@
+#include "trainer/core/control/agent_line.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#include "common/base/clock.h"
+#include "common/base/files.h"
+#include "common/base/json.h"
+#include "common/base/text.h"
+#include "common/base/thread.h"
+
+enum { CONFIRM_TIMEOUT_MS = 3000, PULSE_MS = 200 };
+
+int el_agent_line_find(void)
+{
+    int fd = el_variable_number(EL_AGENT_FD_VARIABLE, -1);
+    struct stat info;
+    return fd >= 0 && fstat(fd, &info) == 0 && S_ISSOCK(info.st_mode) ? fd : -1;
+}
+
+/* An eventfd can refuse only a write that would overflow it, and a read when it is clear. */
+static void raise_flag(int fd)
+{
+    (void)eventfd_write(fd, 1);
+}
+
+static void clear_flag(int fd)
+{
+    eventfd_t count;
+    (void)eventfd_read(fd, &count);
+}
+
+static void abort_generation(el_agent_line *line)
+{
+    line->aborted = true;
+    raise_flag(line->abort_fd);
+}
+
+static void receive_generation(el_agent_line *line, const json_t *message)
+{
+    el_generation generation;
+    if (!el_secret_decode(&line->offered_secret, el_json_text(message, "secret")) ||
+        !el_generation_from_json(json_object_get(message, "generation"), &generation))
+        return;
+    if (!line->connected || !el_generation_keeps(&generation, &line->in_use))
+        abort_generation(line);
+    el_generation_deinit(&line->offered);
+    line->offered = generation;
+    line->offered_rank = el_generation_rank(&generation, el_json_integer(message, "worker"));
+    line->superseded = true;
+    raise_flag(line->wake_fd);
+}
+
+static void receive(el_agent_line *line, const json_t *message)
+{
+    const char *type = el_json_text(message, "type");
+    pthread_mutex_lock(&line->lock);
+    if (el_same(type, "generation")) {
+        receive_generation(line, message);
+    } else if (el_same(type, "leave")) {
+        if (el_json_flag(message, "all")) line->stopping = true;
+        el_agent_line_leave(line);
+    } else if (el_same(type, "save")) {
+        line->save_step = (uint64_t)el_json_integer(message, "step");
+    } else if (el_same(type, "confirmed")) {
+        line->answers = (uint64_t)el_json_integer(message, "question");
+        line->confirmed = el_json_flag(message, "current");
+        pthread_cond_broadcast(&line->answered);
+    }
+    pthread_mutex_unlock(&line->lock);
+}
+
+/* Until the agent has something to say, tells it that the training thread is getting on. */
+static void await_message(el_agent_line *line, uint64_t *pulse_ms)
+{
+    struct pollfd agent = {.fd = line->fd, .events = POLLIN};
+    do {
+        if (el_now_ms() < *pulse_ms || !atomic_exchange(&line->active, false)) continue;
+        *pulse_ms = el_now_ms() + PULSE_MS / 2;
+        el_agent_line_send(line, json_pack("{s:s}", "type", "active"));
+    } while (poll(&agent, 1, PULSE_MS) == 0);
+}
+
+static void *listen_to_agent(void *argument)
+{
+    el_agent_line *line = argument;
+    el_lines inbox = {0};
+    uint64_t pulse_ms = 0;
+    for (;;) {
+        await_message(line, &pulse_ms);
+        if (!el_lines_read(&inbox, line->fd)) break;
+        for (json_t *message; (message = el_lines_take(&inbox)); json_decref(message))
+            receive(line, message);
+    }
+    el_lines_deinit(&inbox);
+    abort_generation(line);
+    el_agent_line_leave(line);
+    return NULL;
+}
+
+el_status el_agent_line_init(el_agent_line *line, el_error *err)
+{
+    *line = (el_agent_line){.fd = el_agent_line_find(),
+                            .abort_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
+                            .wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
+                            .busy_lock = PTHREAD_MUTEX_INITIALIZER,
+                            .send_lock = PTHREAD_MUTEX_INITIALIZER,
+                            .lock = PTHREAD_MUTEX_INITIALIZER,
+                            .answered = PTHREAD_COND_INITIALIZER};
+    if (line->abort_fd < 0 || line->wake_fd < 0) return el_fail_errno(err, EL_IO, "eventfd");
+    if (line->fd < 0) return EL_OK;
+
+    line->local_rank = (uint64_t)el_variable_number(EL_LOCAL_RANK_VARIABLE, 0);
+    line->host = getenv(EL_AGENT_HOST_VARIABLE);
+    if (!line->host) return el_fail(err, EL_INVALID, "%s is not set", EL_AGENT_HOST_VARIABLE);
+    if (fcntl(line->fd, F_SETFD, FD_CLOEXEC) != 0)
+        return el_fail_errno(err, EL_IO, "cannot use the agent's socket");
+    EL_TRY(el_thread_start(&line->thread, listen_to_agent, line, "listen to the agent", err));
+    line->listening = true;
+    return EL_OK;
+}
+
+void el_agent_line_deinit(el_agent_line *line)
+{
+    /* The socket stays open for writing, because elastic_fail may yet need it. */
+    if (line->listening) {
+        EL_ASSERT(shutdown(line->fd, SHUT_RD) == 0);
+        pthread_join(line->thread, NULL);
+    }
+    el_close(&line->abort_fd);
+    el_close(&line->wake_fd);
+    el_generation_deinit(&line->in_use);
+    el_generation_deinit(&line->offered);
+}
+
+void el_agent_line_send(el_agent_line *line, json_t *message)
+{
+    el_lines outbox = {0};
+    if (el_lines_add_json(&outbox, message) && line->fd >= 0) {
+        pthread_mutex_lock(&line->send_lock);
+        (void)el_lines_send(&outbox, line->fd);
+        pthread_mutex_unlock(&line->send_lock);
+    }
+    el_lines_deinit(&outbox);
+}
+
+el_status el_agent_line_take(el_agent_line *line, el_generation *out, int64_t *out_rank,
+                             bool *taken, el_error *err)
+{
+    *taken = line->superseded;
+    if (!*taken) return EL_OK;
+    pthread_mutex_lock(&line->lock);
+    bool copied = el_generation_copy(out, &line->offered);
+    *out_rank = line->offered_rank;
+    line->secret = line->offered_secret;
+    el_generation_deinit(&line->in_use);
+    line->in_use = line->offered;
+    line->offered = (el_generation){0};
+    line->connected = false;
+    line->superseded = false;
+    line->aborted = false;
+    clear_flag(line->abort_fd);
+    pthread_mutex_unlock(&line->lock);
+    return copied ? EL_OK : el_fail_nomem(err, "taking a generation");
+}
+
+void el_agent_line_mark_connected(el_agent_line *line)
+{
+    pthread_mutex_lock(&line->lock);
+    line->connected = true;
+    pthread_mutex_unlock(&line->lock);
+}
+
+void el_agent_line_idle(el_agent_line *line, int timeout_ms)
+{
+    line->active = true;
+    struct pollfd wake = {.fd = line->wake_fd, .events = POLLIN};
+    if (poll(&wake, 1, timeout_ms) > 0) clear_flag(line->wake_fd);
+}
+
+void el_agent_line_set_busy(el_agent_line *line, bool busy)
+{
+    pthread_mutex_lock(&line->busy_lock);
+    bool was_busy = line->busy_depth > 0;
+    if (busy)
+        line->busy_depth++;
+    else if (was_busy)
+        line->busy_depth--;
+    line->active = true;
+    if (was_busy != (line->busy_depth > 0))
+        el_agent_line_send(line, json_pack("{s:s, s:b}", "type", "busy", "busy", busy));
+    pthread_mutex_unlock(&line->busy_lock);
+}
+
+void el_agent_line_leave(el_agent_line *line)
+{
+    int saved_errno = errno;
+    line->leaving = true;
+    raise_flag(line->wake_fd);
+    errno = saved_errno;
+}
+
+bool el_agent_line_confirm(el_agent_line *line, el_token generation)
+{
+    if (line->fd < 0) return true;
+    uint64_t question = ++line->questions;
+    el_agent_line_send(line, json_pack("{s:s, s:I, s:I}", "type", "confirm", "generation",
+                                       (json_int_t)generation, "question", (json_int_t)question));
+    uint64_t deadline_ms = el_now_ms() + CONFIRM_TIMEOUT_MS;
+    pthread_mutex_lock(&line->lock);
+    while (line->answers != question &&
+           el_cond_wait_until(&line->answered, &line->lock, deadline_ms)) {
+    }
+    bool confirmed = line->answers == question && line->confirmed;
+    pthread_mutex_unlock(&line->lock);
+    return confirmed;
+}

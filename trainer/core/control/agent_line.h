@@ -1,0 +1,72 @@
+/* A worker's line to its agent: an inherited socket, and a thread that listens to it.
+ *
+ * A new generation that keeps every member of the running one merely supersedes it, and the group
+ * moves over at its next step boundary. Any other aborts it at once. */
+#ifndef EL_CORE_CONTROL_AGENT_LINE_H
+#define EL_CORE_CONTROL_AGENT_LINE_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "common/base/channel.h"
+#include "common/protocol/generation.h"
+#include "common/protocol/secret.h"
+
+typedef struct {
+    int fd;       /* -1 if this process has no agent */
+    int abort_fd; /* readable while the generation in use is aborted */
+    int wake_fd;
+    const char *host; /* where to listen */
+    uint64_t local_rank;
+
+    atomic_bool superseded; /* a generation is waiting to be taken */
+    atomic_bool aborted;
+    atomic_bool leaving;
+    atomic_bool stopping;       /* so is the whole group, which is to save first */
+    _Atomic uint64_t save_step; /* a checkpoint of this step or a later one is wanted */
+    atomic_bool active; /* raised by any progress; the agent replaces a worker that makes none */
+    el_secret secret;   /* of the generation that was last taken */
+
+    pthread_t thread;
+    bool listening;
+    pthread_mutex_t busy_lock; /* keeps the messages in the order of the count's changes */
+    uint64_t busy_depth;
+    pthread_mutex_t send_lock;
+    pthread_mutex_t lock; /* guards the rest */
+    pthread_cond_t answered;
+    el_generation in_use;
+    bool connected; /* the generation in use has built its links */
+    el_generation offered;
+    int64_t offered_rank;
+    el_secret offered_secret;
+    uint64_t questions, answers;
+    bool confirmed;
+} el_agent_line;
+
+/* The agent's socket as the environment names it, or -1. */
+int el_agent_line_find(void);
+/* el_agent_line_deinit must follow even if this fails. */
+el_status el_agent_line_init(el_agent_line *line, el_error *err);
+void el_agent_line_deinit(el_agent_line *line);
+
+/* Releases `message`. Thread-safe. An agent that is gone takes its workers with it, so there is
+ * nothing to do about a failure. */
+void el_agent_line_send(el_agent_line *line, json_t *message);
+
+/* Moves the newest generation, if there is one, to *out. *out_rank is -1 if it has no seat for this
+ * worker. */
+el_status el_agent_line_take(el_agent_line *line, el_generation *out, int64_t *out_rank,
+                             bool *taken, el_error *err);
+void el_agent_line_mark_connected(el_agent_line *line);
+
+/* Sleeps until there is news, or for at most `timeout_ms`. */
+void el_agent_line_idle(el_agent_line *line, int timeout_ms);
+/* As elastic_busy. */
+void el_agent_line_set_busy(el_agent_line *line, bool busy);
+/* Async-signal-safe. */
+void el_agent_line_leave(el_agent_line *line);
+/* Has the agent ask etcd whether this is still the job's generation; false if it cannot tell soon.
+ * Always true without an agent. */
+bool el_agent_line_confirm(el_agent_line *line, el_token generation);
+
+#endif

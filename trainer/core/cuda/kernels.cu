@@ -1,4 +1,0 @@
-#include "trainer/core/cuda/kernels.h"
-#include "trainer/cuda/launch.cuh"
-
-EL_SUM_KERNELS(EL_DEFINE_LAUNCHER)

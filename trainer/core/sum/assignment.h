@@ -1,0 +1,45 @@
+/* This rank's share of a task: the micro-batches that it has to compute, and those that its
+ * accumulator already holds. The held ones survive a change of membership, so after a fault only
+ * the lost rank's work is done again. */
+#ifndef EL_CORE_SUM_ASSIGNMENT_H
+#define EL_CORE_SUM_ASSIGNMENT_H
+
+#include <stdatomic.h>
+
+#include "common/base/error.h"
+#include "trainer/core/sum/plan.h"
+
+typedef struct {
+    size_t micro_count;
+    _Atomic uint64_t
+        *adds;         /* by micro-batch: a checksum of which sums have been added; 0 for none */
+    uint64_t *holders; /* by micro-batch: how many ranks hold it */
+    size_t *queue;
+    size_t queued;
+    atomic_size_t taken;
+} el_assignment;
+
+/* el_assignment_deinit must follow even if this fails. */
+el_status el_assignment_init(el_assignment *assignment, size_t max_micro_count, el_error *err);
+void el_assignment_deinit(el_assignment *assignment);
+
+/* Starts on a task of which nothing is held. */
+void el_assignment_reset(el_assignment *assignment, size_t micro_count);
+/* Sets `holders` to this rank's part, for the caller to sum over all ranks. */
+void el_assignment_list_held(el_assignment *assignment);
+/* Whether no micro-batch has two holders, as it can when a rank comes back after an absence. */
+bool el_assignment_disjoint(const el_assignment *assignment);
+/* Deals out the micro-batches that have no holder: evenly, or so that all finish soonest if each
+ * rank has a cost for one. */
+void el_assignment_deal(el_assignment *assignment, size_t rank, size_t world,
+                        const uint64_t *costs);
+
+/* These two are thread-safe. */
+bool el_assignment_take(el_assignment *assignment, size_t *out_index);
+void el_assignment_count_add(el_assignment *assignment, size_t index, size_t sum);
+
+bool el_assignment_all_taken(const el_assignment *assignment);
+/* Whether each micro-batch that was taken has had one add for each of `sum_count` sums. */
+bool el_assignment_consistent(const el_assignment *assignment, size_t sum_count);
+
+#endif
