@@ -5,8 +5,11 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "common/base/clock.h"
 #include "common/base/files.h"
 #include "common/base/text.h"
+
+static const double GATE_LOOK_SECONDS = 0.001;
 
 #define POINT_NAME(name, text) text,
 
@@ -43,4 +46,26 @@ el_mischief el_fault_point(el_point point)
     el_mischief mischief = here ? strike(order + length + 1, path.text) : EL_BEHAVE;
     free(order);
     return mischief;
+}
+
+static bool is_gate_closed(const char *folder, uint64_t step)
+{
+    el_path path;
+    el_error absent;
+    char *text;
+    size_t bytes;
+    if (el_path_join(&path, folder, EL_GATE_FILE, &absent) != EL_OK ||
+        el_read_file(path.text, 32, EL_IO, &text, &bytes, &absent) != EL_OK)
+        return false;
+    int64_t last;
+    bool closed = el_parse_integer(text, &last) && (int64_t)step > last;
+    free(text);
+    return closed;
+}
+
+void el_fault_gate(uint64_t step)
+{
+    const char *folder = getenv(EL_FAULT_DIR_VARIABLE);
+    while (folder && is_gate_closed(folder, step))
+        el_sleep_seconds(GATE_LOOK_SECONDS);
 }

@@ -2,11 +2,17 @@
  *
  * They do nothing unless ELASTIC_FAULT_DIR is set. Then a file in that folder, named by the process
  * id and holding "POINT ACTION", arms one. The process removes the file as the fault strikes,
- * except for `slow`, which lasts as long as its file. */
+ * except for `slow`, which lasts as long as its file.
+ *
+ * The file EL_GATE_FILE in that folder holds the number of the last step that may be computed. It
+ * keeps a job from ending before its faults have landed. */
 #ifndef EL_COMMON_BASE_FAULT_POINT_H
 #define EL_COMMON_BASE_FAULT_POINT_H
 
+#include <stdint.h>
+
 #define EL_FAULT_DIR_VARIABLE "ELASTIC_FAULT_DIR"
+#define EL_GATE_FILE "last-step"
 
 #define EL_FAULT_POINTS(X)                                                                         \
     X(STEP_BEGUN, "step-begun")         /* before the first micro-batch; takes `flip` too */       \
@@ -36,5 +42,8 @@ typedef enum {
 
 /* Carries out `kill` (SIGKILL) and `hang` (this thread sleeps for ever) itself. */
 el_mischief el_fault_point(el_point point);
+/* Blocks until the gate lets this step, counted from 1, be computed. To the agent that looks like
+ * a hang, so whoever closes the gate must open it within the hang timeout. */
+void el_fault_gate(uint64_t step);
 
 #endif

@@ -72,6 +72,7 @@ el_status el_task_begin(elastic_job *job, el_error *err)
     if (is_new || !group->dealt) deal(job);
     task->whole_share = is_new && group->dealt;
     group->dealt = true;
+    if (task->batch.training) el_fault_gate(job->run.progress.step + 1);
     if (el_fault_point(EL_POINT_STEP_BEGUN) == EL_FLIP_BIT) EL_TRY(el_audit_flip_bit(job, err));
     task->began_seconds = el_now_seconds();
     task->pause_ms = task->batch.training ? EL_NEVER : el_now_ms() + EVALUATION_ROUND_MS;
