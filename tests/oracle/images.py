@@ -20,7 +20,7 @@ from PIL import Image
 from torchvision import datasets
 from torchvision import transforms as T
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "system"))
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "system/support"))
 from pictures import bmp, png
 
 PROGRAM, FOLDER = sys.argv[1], Path(sys.argv[2])

@@ -1,4 +1,4 @@
-"""Tests of the Python package as one process. tests/system/test_python.py runs them."""
+"""Tests of the Python package as one process. tests/system/python/test_python.py runs them."""
 
 import gc
 

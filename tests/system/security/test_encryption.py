@@ -4,7 +4,6 @@ import os
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from harness import SCRIPTS, Etcd, Scripted, assert_unbroken, exported, wait_for
@@ -28,7 +27,7 @@ class Site:
         self.etcd.start_empty()
         command = [
             sys.executable,
-            Path(__file__).with_name("relay.py"),
+            SCRIPTS / "relay.py",
             RELAY_PORT,
             MARK,
             self.wire,

@@ -14,14 +14,14 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[3]
 BIN = Path(os.environ.get("ELASTIC_TEST_BIN", ROOT / "build/bin")).resolve()
 UNDER_TSAN = BIN.parent.name == "build-threads"
 TOY_BIN = BIN.parent / "tests/toy"
 DOUBLE_MODULES = BIN.parent / "tests/double-modules"
 DOUBLE_LIBRARY = BIN.parent / "tests"  # its folder
 DATA = ROOT / "tests/data"
-SCRIPTS = ROOT / "tests/system/scripts"
+SCRIPTS = ROOT / "tests/system/support/scripts"
 SHARED = ROOT.parent / "shared/data"  # other people's data, if it lies beside the checkout
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 PATIENCE_S = 120  # only ever reached by a failing test
