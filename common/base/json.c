@@ -26,6 +26,18 @@ bool el_json_flag(const json_t *object, const char *key)
     return json_is_true(json_object_get(object, key));
 }
 
+bool el_json_choice(const json_t *object, const char *key, const char *const *names, size_t count,
+                    size_t *out_index)
+{
+    const char *text = el_json_text(object, key);
+    for (size_t i = 0; i < count; i++) {
+        if (!el_same(text, names[i])) continue;
+        *out_index = i;
+        return true;
+    }
+    return false;
+}
+
 json_t *el_json_string(const char *text)
 {
     json_t *string = json_string(text);

@@ -13,6 +13,9 @@ const char *el_json_text(const json_t *object, const char *key);
 int64_t el_json_integer(const json_t *object, const char *key);
 double el_json_real(const json_t *object, const char *key);
 bool el_json_flag(const json_t *object, const char *key);
+/* Finds a field's text among `names`, as for an enum. False if it is none of them. */
+bool el_json_choice(const json_t *object, const char *key, const char *const *names, size_t count,
+                    size_t *out_index);
 
 /* As json_string, but for paths and messages: bytes that are not UTF-8 become '?'. */
 json_t *el_json_string(const char *text);

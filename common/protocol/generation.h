@@ -15,7 +15,7 @@ enum {
     EL_REASON_BYTES = 512,
 };
 
-/* How a worker finds its agent. docs/architecture.md lists the messages. */
+/* How a worker finds its agent. messages.h lists what they say. */
 #define EL_AGENT_FD_VARIABLE "ELASTIC_AGENT_FD"
 #define EL_AGENT_HOST_VARIABLE "ELASTIC_AGENT_HOST"
 #define EL_LOCAL_RANK_VARIABLE "ELASTIC_LOCAL_RANK"

@@ -1,4 +1,4 @@
-foreach(name files lines machine options random secret workdir)
+foreach(name files lines machine messages options random secret workdir)
   unit_test(${name} el_common)
 endforeach()
 target_link_options(test_workdir PRIVATE LINKER:--wrap=flock,--wrap=rename)
