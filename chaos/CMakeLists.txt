@@ -1,7 +1,12 @@
 elastic_module(el_chaos
-  SOURCES campaign.c chart.c cluster.c damage.c family.c fault.c folder.c follower.c history.c html.c
-          network.c pacer.c pause.c planner.c quorum.c report.c scenario.c scope.c settings.c
-          signs.c strike.c tools.c usage.c verdict.c watchdog.c
+  SOURCES campaign.c settings.c
+          trace/event_tail.c trace/fault.c trace/trace.c trace/usage.c
+          cluster/children.c cluster/cluster.c cluster/etcd_ensemble.c cluster/namespaces.c
+          cluster/run_folder.c cluster/stall_timer.c cluster/tools.c
+          inject/damage.c inject/injection.c inject/pacer.c inject/planner.c inject/scenario.c
+          inject/scope.c
+          judge/detection.c judge/pause.c judge/verdict.c
+          report/chart.c report/html.c report/summary.c
   PUBLIC el_common
   PRIVATE el_document)
 elastic_program(elastic-chaos el_chaos)

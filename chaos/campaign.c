@@ -2,12 +2,12 @@
 
 #include <math.h>
 
-#include "chaos/pacer.h"
-#include "chaos/pause.h"
-#include "chaos/report.h"
-#include "chaos/signs.h"
-#include "chaos/strike.h"
-#include "chaos/watchdog.h"
+#include "chaos/cluster/stall_timer.h"
+#include "chaos/inject/injection.h"
+#include "chaos/inject/pacer.h"
+#include "chaos/judge/detection.h"
+#include "chaos/judge/pause.h"
+#include "chaos/report/summary.h"
 #include "common/base/clock.h"
 
 /* The agents' own figures. A lease is renewed after a quarter of its time. */

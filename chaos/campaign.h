@@ -2,9 +2,9 @@
 #ifndef EL_CHAOS_CAMPAIGN_H
 #define EL_CHAOS_CAMPAIGN_H
 
-#include "chaos/family.h"
-#include "chaos/history.h"
+#include "chaos/cluster/children.h"
 #include "chaos/settings.h"
+#include "chaos/trace/trace.h"
 
 /* Fills the empty `history`, and prints each fault as the job recovers from it. Returns once all
  * agents have exited, or fails if the run has to be cut short. Either way they and etcd are gone.

@@ -4,11 +4,11 @@
 #include <unistd.h>
 
 #include "chaos/campaign.h"
-#include "chaos/folder.h"
-#include "chaos/html.h"
-#include "chaos/report.h"
-#include "chaos/scope.h"
-#include "chaos/tools.h"
+#include "chaos/cluster/run_folder.h"
+#include "chaos/cluster/tools.h"
+#include "chaos/inject/scope.h"
+#include "chaos/report/html.h"
+#include "chaos/report/summary.h"
 #include "common/base/clock.h"
 #include "common/base/etcd_process.h"
 #include "common/base/log.h"

@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "chaos/history.h"
-#include "chaos/quorum.h"
+#include "chaos/cluster/etcd_ensemble.h"
+#include "chaos/trace/trace.h"
 #include "common/base/text.h"
 
 static const double LEAST_HEARTBEAT_SECONDS = 0.5;

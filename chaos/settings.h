@@ -2,7 +2,7 @@
 #ifndef EL_CHAOS_SETTINGS_H
 #define EL_CHAOS_SETTINGS_H
 
-#include "chaos/scenario.h"
+#include "chaos/inject/scenario.h"
 #include "common/cli/program.h"
 
 /* Strings are borrowed from the command line. */

@@ -2,7 +2,7 @@
 #ifndef EL_TESTS_CHAOS_STORY_H
 #define EL_TESTS_CHAOS_STORY_H
 
-#include "chaos/verdict.h"
+#include "chaos/judge/verdict.h"
 #include "support.h"
 
 enum { TOTAL_STEPS = 100, EPOCH_STEPS = 50 };

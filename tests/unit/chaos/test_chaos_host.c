@@ -4,11 +4,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "chaos/damage.h"
-#include "chaos/folder.h"
-#include "chaos/follower.h"
-#include "chaos/tools.h"
-#include "chaos/watchdog.h"
+#include "chaos/cluster/run_folder.h"
+#include "chaos/cluster/stall_timer.h"
+#include "chaos/cluster/tools.h"
+#include "chaos/inject/damage.h"
+#include "chaos/trace/event_tail.h"
 #include "common/base/process.h"
 #include "support.h"
 

@@ -1,4 +1,4 @@
-#include "chaos/pacer.h"
+#include "chaos/inject/pacer.h"
 #include "story.h"
 
 static const el_pace AT_ONCE = {.workers_per_node = 1};

@@ -1,4 +1,4 @@
-#include "chaos/pause.h"
+#include "chaos/judge/pause.h"
 #include "story.h"
 
 static bool measure(const story *tale, size_t fault, el_pause *out)

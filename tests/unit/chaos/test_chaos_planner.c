@@ -1,4 +1,4 @@
-#include "chaos/planner.h"
+#include "chaos/inject/planner.h"
 #include "support.h"
 
 enum { SEEDS = 50 };

@@ -1,5 +1,5 @@
-#include "chaos/html.h"
-#include "chaos/report.h"
+#include "chaos/report/html.h"
+#include "chaos/report/summary.h"
 #include "common/base/json.h"
 #include "common/base/text.h"
 #include "story.h"

@@ -1,7 +1,7 @@
 #include <signal.h>
 #include <sys/wait.h>
 
-#include "chaos/signs.h"
+#include "chaos/judge/detection.h"
 #include "common/base/text.h"
 #include "story.h"
 

@@ -1,0 +1,27 @@
+/* Does a fault to a cluster, sees it land, and takes it back. */
+#ifndef EL_CHAOS_INJECT_INJECTION_H
+#define EL_CHAOS_INJECT_INJECTION_H
+
+#include "chaos/cluster/cluster.h"
+#include "chaos/inject/planner.h"
+
+/* The fault that is under way, which is the last of the cluster's history. */
+typedef struct {
+    el_cluster *cluster;
+    el_plan plan;
+    size_t spared;      /* a node whose processes must live, or SIZE_MAX */
+    el_path damaged;    /* the checkpoint of damage-checkpoint */
+    size_t armed_saves; /* of crash-save: the history's count when this victim was armed */
+    size_t victims_tried;
+} el_strike;
+
+/* Whether the plan can be carried out now, given a whole and steady group. */
+bool el_strike_is_ready(const el_strike *strike);
+/* Carries out the plan and records the fault. Set the first three fields beforehand. */
+el_status el_strike_begin(el_strike *strike, el_error *err);
+/* Looks whether a pending fault has landed. */
+el_status el_strike_watch(el_strike *strike, el_error *err);
+/* Ends a fault that lasts, and disarms one that is pending. */
+el_status el_strike_heal(el_strike *strike, el_error *err);
+
+#endif

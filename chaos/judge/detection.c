@@ -1,0 +1,188 @@
+#include "chaos/judge/detection.h"
+
+#include <string.h>
+
+#include "common/base/text.h"
+
+typedef struct {
+    const el_history *history;
+    const el_fault *fault;
+    const el_notice *first, *end;
+} window;
+
+/* One part of a generation's reason: "node NAME WHAT". */
+typedef struct {
+    char node[EL_NODE_NAME_BYTES];
+    char what[EL_NOTICE_BYTES];
+} change;
+
+static window window_of(const el_history *history, size_t index)
+{
+    const el_fault *fault = &history->faults[index];
+    size_t end = index + 1 < history->fault_count ? fault[1].first_notice : history->notice_count;
+    return (window){history, fault, history->notices + fault->first_notice, history->notices + end};
+}
+
+/* Moves *reason past its next change; false if it has no more. */
+static bool take_change(const char **reason, change *out)
+{
+    if (!el_starts_with(*reason, "node ")) return false;
+    const char *name = *reason + strlen("node ");
+    const char *end = strstr(name, "; node ");
+    *reason = end ? end + strlen("; ") : "";
+    if (!end) end = name + strlen(name);
+    const char *what = name + strcspn(name, " ");
+    el_format(out->node, sizeof out->node, "%.*s", (int)(what - name), name);
+    el_format(out->what, sizeof out->what, "%.*s", (int)EL_MAX(end - what - 1, 0),
+              what + (what < end));
+    return true;
+}
+
+static bool is_victim(const window *w, const char *name)
+{
+    const el_node *nodes = w->history->nodes;
+    if (el_fault_is(w->fault->kind, EL_AT_ALL) || el_fault_is(w->fault->kind, EL_AT_ETCD))
+        return false;
+    return el_same(name, nodes[w->fault->node].name) ||
+           (w->fault->kind == EL_CUT_LINK && el_same(name, nodes[w->fault->peer].name));
+}
+
+/* The text of the first generation whose reason says this of the victim. */
+static const char *find_change(const window *w, const char *words)
+{
+    for (const el_notice *notice = w->first; notice < w->end; notice++) {
+        change next;
+        const char *reason = notice->kind == EL_NOTICE_GENERATION ? notice->text : "";
+        while (take_change(&reason, &next))
+            if (is_victim(w, next.node) && strstr(next.what, words)) return notice->text;
+    }
+    return NULL;
+}
+
+/* `subject` is NULL for any. */
+static const char *find_notice(const window *w, el_notice_kind kind, const char *subject,
+                               double since)
+{
+    for (const el_notice *notice = w->first; notice < w->end; notice++)
+        if (notice->kind == kind && notice->time >= since &&
+            (!subject || el_same(notice->subject, subject)))
+            return notice->text;
+    return NULL;
+}
+
+/* The step that was running may have been all but committed when the fault struck. */
+static const char *find_step_during(const window *w)
+{
+    const el_history *history = w->history;
+    const el_fault *fault = w->fault;
+    for (size_t i = el_history_find_commit(history, fault->generation, fault->step + 2);
+         i < history->commit_count; i++) {
+        double time = history->commits[i].time;
+        if (fault->healed_time > 0 && time > fault->healed_time) break;
+        if (time > fault->time) return "training went on";
+    }
+    return NULL;
+}
+
+static const char *corrupt_node(const window *w)
+{
+    return el_fault_left_no_holder(w->fault) ? "" : w->history->nodes[w->fault->node].name;
+}
+
+const char *el_fault_sign(const el_history *history, size_t index)
+{
+    window w = window_of(history, index);
+    el_fault_kind kind = w.fault->kind;
+    if (w.fault->pending) return NULL;
+    const char *victim = history->nodes[w.fault->node].name;
+    if (kind == EL_JOIN) return find_change(&w, "joined");
+    if (kind == EL_FREEZE_ALL) return "every process was stopped";
+    if (kind == EL_STRAGGLER) return find_notice(&w, EL_NOTICE_STRAGGLER, victim, 0);
+    if (kind == EL_FLIP) return find_notice(&w, EL_NOTICE_CORRUPTION, corrupt_node(&w), 0);
+    if (kind == EL_DISK_FULL) return find_notice(&w, EL_NOTICE_SAVE_FAILED, victim, 0);
+    if (el_fault_is(kind, EL_AT_ETCD | EL_LASTS)) return find_step_during(&w);
+    /* Where nobody is left to be a witness, a new group is all that there is to see. */
+    const char *blame = el_fault_class_of(kind)->blame;
+    if (!blame || el_fault_left_no_holder(w.fault))
+        return find_notice(&w, EL_NOTICE_GENERATION, NULL, 0);
+    return find_change(&w, blame);
+}
+
+bool el_fault_is_mended(const el_history *history, size_t index)
+{
+    window w = window_of(history, index);
+    const char *victim = history->nodes[w.fault->node].name;
+    if (w.fault->kind == EL_STRAGGLER) return !el_history_is_straggling(history, victim);
+    if (w.fault->kind == EL_DISK_FULL)
+        return find_notice(&w, EL_NOTICE_CHECKPOINT, NULL, w.fault->healed_time);
+    return true;
+}
+
+bool el_fault_awaits_save(const el_history *history, size_t index)
+{
+    window w = window_of(history, index);
+    if (w.fault->kind == EL_CRASH_SAVE) return w.fault->pending;
+    if (w.fault->kind != EL_DISK_FULL) return false;
+    if (w.fault->healed_time > 0) return !el_fault_is_mended(history, index);
+    size_t saves = 0;
+    for (const el_notice *notice = w.first; notice < w.end; notice++)
+        saves += notice->kind == EL_NOTICE_CHECKPOINT;
+    /* One may have been written before the fault struck. */
+    return saves <= 1 && !el_fault_sign(history, index);
+}
+
+static bool is_loss(const change *next)
+{
+    return !el_starts_with(next->what, "joined") &&
+           !el_starts_with(next->what, "has a new worker") &&
+           !el_starts_with(next->what, "reports ");
+}
+
+const el_notice *el_unprovoked_blame(const el_history *history)
+{
+    const el_fault *first = history->fault_count ? history->faults : NULL;
+    for (size_t i = 0; i < (first ? first->first_notice : history->notice_count); i++) {
+        const el_notice *notice = &history->notices[i];
+        /* A fault that takes time to inflict is recorded after its first effects. */
+        if (el_history_ended_by(history, notice->time) || (first && notice->time >= first->time))
+            break;
+        if (notice->kind == EL_NOTICE_CORRUPTION) return notice;
+        bool trains = history->commit_count > 0 && notice->time > history->commits[0].time;
+        change next;
+        const char *reason = trains && notice->kind == EL_NOTICE_GENERATION ? notice->text : "";
+        while (take_change(&reason, &next))
+            if (is_loss(&next)) return notice;
+    }
+    return NULL;
+}
+
+static bool is_wrong(const window *w, const el_notice *notice, const change *next)
+{
+    const el_fault *fault = w->fault;
+    bool unseats = el_fault_class_of(fault->kind)->blame != NULL;
+    if (el_starts_with(next->what, "joined"))
+        return unseats && el_fault_is(fault->kind, EL_LASTS) && is_victim(w, next->node) &&
+               (fault->healed_time == 0 || notice->time < fault->healed_time);
+    if (!is_loss(next)) return false;
+    if (fault->outlasts_leases || el_fault_is(fault->kind, EL_AT_ALL | EL_LETHAL)) return false;
+    if (fault->peer_worker && el_same(next->node, w->history->nodes[fault->peer].name))
+        return false;
+    return !unseats || !is_victim(w, next->node);
+}
+
+const el_notice *el_fault_misjudgement(const el_history *history, size_t index)
+{
+    window w = window_of(history, index);
+    for (const el_notice *notice = w.first; notice < w.end; notice++) {
+        if (el_history_ended_by(history, notice->time)) break;
+        if (index + 1 < history->fault_count && notice->time >= w.fault[1].time) break;
+        if (notice->kind == EL_NOTICE_CORRUPTION &&
+            (w.fault->kind != EL_FLIP || !el_same(notice->subject, corrupt_node(&w))))
+            return notice;
+        change next;
+        const char *reason = notice->kind == EL_NOTICE_GENERATION ? notice->text : "";
+        while (take_change(&reason, &next))
+            if (is_wrong(&w, notice, &next)) return notice;
+    }
+    return NULL;
+}

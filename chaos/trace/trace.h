@@ -1,0 +1,129 @@
+/* All that is known of a run: what its nodes logged, and what was done to them. It does no I/O, so
+ * whatever is computed from a history can be tested with a made-up one.
+ *
+ * Each node's events must arrive in order. Those of different nodes may interleave in any way. */
+#ifndef EL_CHAOS_TRACE_TRACE_H
+#define EL_CHAOS_TRACE_TRACE_H
+
+#include <jansson.h>
+
+#include "chaos/trace/fault.h"
+#include "chaos/trace/usage.h"
+
+enum {
+    EL_NODE_LIMIT = 256,
+    EL_NODE_NAME_BYTES = 32,
+    EL_DIGEST_TEXT_BYTES = 80,
+    EL_NOTICE_BYTES = 512,
+};
+
+/* One life of an agent. A replacement is another node, with another name. */
+typedef struct {
+    char name[EL_NODE_NAME_BYTES];
+    int64_t first_generation;     /* the first that seated it, or 0 */
+    bool killed;                  /* by us */
+    bool drained;                 /* killed, but gently: it should leave in good order */
+    double first_time, last_time; /* of its events; 0 without any */
+    bool exited;
+    int wait_status;
+    char digest[EL_DIGEST_TEXT_BYTES]; /* of its final weights, or "" */
+} el_node;
+
+typedef enum {
+    EL_RECORD_STEP,
+    EL_RECORD_CHECKPOINT_READ,
+    EL_RECORD_WORKER_STARTED,
+    EL_RECORD_WORKER_EXITED,
+} el_record_kind;
+
+/* One event of one node. Fields that the event lacks are zero. */
+typedef struct {
+    el_record_kind kind;
+    size_t node;
+    double time;
+    int64_t step, generation;
+    double loss;
+    pid_t pid;
+    size_t local_rank;
+} el_record;
+
+typedef enum {
+    EL_NOTICE_GENERATION, /* a waiting one too */
+    EL_NOTICE_CHECKPOINT,
+    EL_NOTICE_SAVE_FAILED,
+    EL_NOTICE_STRAGGLER,
+    EL_NOTICE_CAUGHT_UP,
+    EL_NOTICE_CORRUPTION,
+} el_notice_kind;
+
+/* Something that the job has noticed. A generation or a checkpoint is there once, however many
+ * nodes log it. */
+typedef struct {
+    el_notice_kind kind;
+    double time;
+    int64_t step, generation;
+    char subject[EL_NODE_NAME_BYTES]; /* the node that it is about, or "" */
+    char text[EL_NOTICE_BYTES];
+} el_notice;
+
+/* A step of a generation, as the whole group committed it. */
+typedef struct {
+    int64_t generation, step;
+    double time; /* when the first node logged it */
+    double loss;
+    bool epoch_end;   /* an evaluation follows */
+    size_t witnesses; /* how many nodes logged it */
+} el_commit;
+
+typedef struct {
+    int64_t generation, world;
+    size_t members[EL_NODE_LIMIT]; /* nodes, in the order of their ranks */
+    size_t member_count;
+} el_seating;
+
+/* Zero is an empty history. A node is known by its index in `nodes`. */
+typedef struct {
+    el_node *nodes;
+    el_record *records;
+    el_commit *commits; /* ordered by generation, then step */
+    el_fault *faults;   /* ordered by time */
+    el_notice *notices; /* in the order in which they were read */
+    el_sample *samples; /* of the survivor */
+    size_t node_count, record_count, commit_count, fault_count, notice_count, sample_count;
+    size_t save_count;         /* checkpoints among the notices */
+    int64_t saved_step;        /* of the last of them */
+    int64_t newest_generation; /* which may be a waiting one */
+    el_seating seating;        /* of the newest generation that trains */
+    int64_t total_steps;
+    bool has_losses;
+    int64_t evaluated_step; /* of the newest evaluation, or 0 */
+    double top1;
+} el_history;
+
+void el_history_deinit(el_history *history);
+
+el_status el_history_add_node(el_history *history, const char *name, el_error *err);
+/* Takes in one line of a node's events file. Events of other kinds are ignored. */
+el_status el_history_add_event(el_history *history, size_t node, const json_t *event,
+                               el_error *err);
+el_status el_history_add_fault(el_history *history, const el_fault *fault, el_error *err);
+el_status el_history_add_sample(el_history *history, const el_sample *sample, el_error *err);
+
+bool el_node_is_live(const el_node *node);
+/* Whether the node ended badly, and not by our hand. */
+bool el_node_has_failed(const el_node *node);
+size_t el_history_live_nodes(const el_history *history);
+/* Whether the job's last step had been committed at that time. */
+bool el_history_ended_by(const el_history *history, double time);
+/* Whether the newest generation has named this node as slow, and not taken that back. */
+bool el_history_is_straggling(const el_history *history, const char *name);
+/* The victim's name, "all" or "etcd". */
+const char *el_history_victim(const el_history *history, const el_fault *fault);
+/* The process that last started as this worker, or 0. */
+pid_t el_history_worker(const el_history *history, size_t node, size_t local_rank);
+/* The index of the first commit at or after this one; `commit_count` if there is none. */
+size_t el_history_find_commit(const el_history *history, int64_t generation, int64_t step);
+/* A step of an undisturbed run, which commits each step once; NULL if it has no such step. */
+const el_commit *el_reference_step(const el_history *reference, int64_t step);
+
+#endif
