@@ -6,10 +6,10 @@
 #include "chaos/settings.h"
 #include "chaos/trace/trace.h"
 
-/* Fills the empty `history`, and prints each fault as the job recovers from it. Returns once all
+/* Fills the empty `trace`, and prints each fault as the job recovers from it. Returns once all
  * agents have exited, or fails if the run has to be cut short. Either way they and etcd are gone.
  */
-el_status el_campaign_run(const el_chaos_settings *settings, el_family *family,
-                          const el_history *reference, el_history *history, el_error *err);
+el_status el_campaign_run(const el_chaos_settings *settings, el_children *children,
+                          const el_trace *reference, el_trace *trace, el_error *err);
 
 #endif

@@ -52,13 +52,13 @@ static el_status prepare_report_path(const el_chaos_settings *settings, const ch
 }
 
 /* A disturbed run that goes wrong is evidence, not an error. */
-static el_status gather_evidence(el_chaos_settings *settings, el_family *family,
+static el_status gather_evidence(el_chaos_settings *settings, el_children *children,
                                  el_evidence *evidence, el_error *err)
 {
     el_log("reference run: training undisturbed, in one process%s",
            settings->program.path ? "" : " on all cores");
     double start = el_now_seconds();
-    EL_TRY(el_run_reference(settings, family, &evidence->reference, err));
+    EL_TRY(el_run_reference(settings, children, &evidence->reference, err));
     el_log("reference run: %" PRId64 " steps in %.1f s", evidence->reference.total_steps,
            el_now_seconds() - start);
     if (!evidence->reference.has_losses)
@@ -67,26 +67,27 @@ static el_status gather_evidence(el_chaos_settings *settings, el_family *family,
 
     el_log("chaos run: training again on %" PRId64 " node%s, with faults from seed %" PRId64,
            settings->start_nodes, el_plural((size_t)settings->start_nodes), settings->seed);
-    el_status status = el_campaign_run(settings, family, &evidence->reference, &evidence->run, err);
-    evidence->processes_left = el_family_sweep(family, ORPHAN_GRACE_SECONDS);
+    el_status status =
+        el_campaign_run(settings, children, &evidence->reference, &evidence->run, err);
+    evidence->processes_left = el_children_kill_leftovers(children, ORPHAN_GRACE_SECONDS);
     for (size_t kind = 0; kind < EL_FAULT_KINDS; kind++)
         evidence->owed[kind] =
-            el_chaos_owes(settings, (el_fault_kind)kind, evidence->run.fault_count);
+            el_chaos_must_inject(settings, (el_fault_kind)kind, evidence->run.fault_count);
     if (status != EL_OK) {
         el_copy(evidence->cut_short, EL_FINDING_BYTES, err->message);
         el_copy(evidence->export_difference, EL_FINDING_BYTES, "there are no final weights");
-    } else if (el_compare_exports(settings, family, err) != EL_OK) {
+    } else if (el_compare_exports(settings, children, err) != EL_OK) {
         el_copy(evidence->export_difference, EL_FINDING_BYTES, err->message);
     }
-    return family->interrupted ? el_fail(err, EL_IO, "interrupted") : EL_OK;
+    return children->interrupted ? el_fail(err, EL_IO, "interrupted") : EL_OK;
 }
 
 static el_status write_reports(const el_chaos_settings *settings, const el_evidence *evidence,
-                               const el_verdict *verdict, el_error *err)
+                               const el_chaos_verdict *verdict, el_error *err)
 {
     if (settings->json_path)
         EL_TRY(el_write_json_report(settings->json_path, evidence, verdict, err));
-    el_page page = {settings->job_path, &evidence->run, &evidence->reference, verdict};
+    el_html_report page = {settings->job_path, &evidence->run, &evidence->reference, verdict};
     el_path path;
     EL_TRY(el_path_join(&path, settings->work_dir, "report.html", err));
     EL_TRY(el_write_html(path.text, &page, err));
@@ -95,7 +96,7 @@ static el_status write_reports(const el_chaos_settings *settings, const el_evide
     return el_print_summary(stdout, evidence, verdict, err);
 }
 
-static el_status run_and_judge(el_chaos_settings *settings, el_family *family, bool *passed,
+static el_status run_and_judge(el_chaos_settings *settings, el_children *children, bool *passed,
                                el_error *err)
 {
     el_evidence evidence = {.workers_per_node = (size_t)settings->workers_per_node,
@@ -103,22 +104,23 @@ static el_status run_and_judge(el_chaos_settings *settings, el_family *family, b
                                 EL_MIN(settings->scenario.count, (size_t)settings->max_faults),
                             .has_survivor = settings->survivor,
                             .ignores_memory = MEMORY_GROWS_ANYWAY};
-    el_status status = gather_evidence(settings, family, &evidence, err);
+    el_status status = gather_evidence(settings, children, &evidence, err);
     if (status == EL_OK) {
-        el_verdict verdict;
+        el_chaos_verdict verdict;
         el_judge(&evidence, &verdict);
         *passed = verdict.passed;
         status = write_reports(settings, &evidence, &verdict, err);
     }
-    el_history_deinit(&evidence.reference);
-    el_history_deinit(&evidence.run);
+    el_trace_deinit(&evidence.reference);
+    el_trace_deinit(&evidence.run);
     return status;
 }
 
-static el_status run(el_chaos_settings settings, el_family *family, int *exit_code, el_error *err)
+static el_status run(el_chaos_settings settings, el_children *children, int *exit_code,
+                     el_error *err)
 {
     bool accepted;
-    EL_TRY(el_check_job(&settings, family, &accepted, err));
+    EL_TRY(el_check_job(&settings, children, &accepted, err));
     if (!accepted) {
         *exit_code = EL_EXIT_BAD_INPUT;
         return EL_OK;
@@ -135,7 +137,7 @@ static el_status run(el_chaos_settings settings, el_family *family, int *exit_co
     el_log("working in %s; each node's output is in logs/ there", work_dir.text);
 
     bool passed = false;
-    EL_TRY(run_and_judge(&settings, family, &passed, err));
+    EL_TRY(run_and_judge(&settings, children, &passed, err));
     *exit_code = passed ? EL_EXIT_FINISHED : EL_EXIT_GAVE_UP;
     return EL_OK;
 }
@@ -149,11 +151,11 @@ int main(int argc, char **argv)
         return el_report(&err);
     if (answered) return EL_EXIT_FINISHED;
 
-    el_family family;
+    el_children children;
     int exit_code = EL_EXIT_GAVE_UP;
-    el_status status = el_family_init(&family, &err);
-    if (status == EL_OK) status = run(settings, &family, &exit_code, &err);
-    el_family_deinit(&family);
+    el_status status = el_children_init(&children, &err);
+    if (status == EL_OK) status = run(settings, &children, &exit_code, &err);
+    el_children_deinit(&children);
     el_scenario_deinit(&settings.scenario);
     return status == EL_OK ? exit_code : el_report(&err);
 }

@@ -52,9 +52,9 @@ static el_status parse_options(int argc, char **argv, el_chaos_settings *setting
 {
     const el_option options[] = {
         {"nodes", "MIN:MAX", "the job's least and greatest number of nodes (default 2:4)",
-         .range = &settings->nodes, .min = 1, .max = EL_NODE_LIMIT},
+         .range = &settings->nodes, .min = 1, .max = EL_TRACE_NODE_LIMIT},
         {"start", "N", "nodes at the start (default MIN + 1, or MAX if that is less)",
-         .integer = &settings->start_nodes, .min = 1, .max = EL_NODE_LIMIT},
+         .integer = &settings->start_nodes, .min = 1, .max = EL_TRACE_NODE_LIMIT},
         {"faults", "LIST",
          "faults to inject, or all (default kill-worker,kill-node,join); NAME@POINT names a "
          "crash's point, and NAME/N comes in every Nth round only",
@@ -66,7 +66,7 @@ static el_status parse_options(int argc, char **argv, el_chaos_settings *setting
         {"survivor", NULL, "keep one node's processes alive, and check that they do not grow",
          .flag = &settings->survivor},
         {"etcd-members", "N", "members of the job's etcd (default 1)",
-         .integer = &settings->etcd_members, .min = 1, .max = EL_MEMBER_LIMIT},
+         .integer = &settings->etcd_members, .min = 1, .max = EL_ENSEMBLE_LIMIT},
         {"heartbeat-timeout", "S", "for the agents (default: ELASTIC_HEARTBEAT_TIMEOUT, or theirs)",
          .real = &settings->heartbeat_seconds, .min = LEAST_HEARTBEAT_SECONDS,
          .max = MOST_HEARTBEAT_SECONDS},
@@ -177,9 +177,9 @@ static el_status choose_faults(el_chaos_settings *settings, const char *list, el
         el_error_prefix(err, "--faults");
         return EL_INVALID;
     }
-    el_stage stage = {settings->nodes, (size_t)settings->start_nodes,
-                      (size_t)settings->workers_per_node, (uint64_t)settings->seed};
-    EL_TRY(el_scenario_load(settings->scenario_path, &stage, &settings->scenario, err));
+    el_scenario_limits limits = {settings->nodes, (size_t)settings->start_nodes,
+                                 (size_t)settings->workers_per_node, (uint64_t)settings->seed};
+    EL_TRY(el_scenario_load(settings->scenario_path, &limits, &settings->scenario, err));
     for (size_t i = 0; i < settings->scenario.count; i++)
         settings->faults.has[settings->scenario.plans[i].kind] = true;
     return EL_OK;
@@ -248,10 +248,10 @@ static bool finds_room_to_join(const el_chaos_settings *settings)
            !asked[EL_DAMAGE_CHECKPOINT];
 }
 
-bool el_chaos_owes(const el_chaos_settings *settings, el_fault_kind kind, size_t injected)
+bool el_chaos_must_inject(const el_chaos_settings *settings, el_fault_kind kind, size_t injected)
 {
     return settings->rounds != INT64_MAX && injected < (size_t)settings->max_faults &&
-           settings->faults.has[kind] && (kind != EL_JOIN || finds_room_to_join(settings));
+           settings->faults.has[kind] && (kind != EL_JOIN_NODE || finds_room_to_join(settings));
 }
 
 void el_chaos_add_job(const el_chaos_settings *settings, el_words *argv)

@@ -31,7 +31,7 @@ el_status el_chaos_settings_parse(int argc, char **argv, el_chaos_settings *out,
                                   el_error *err);
 bool el_chaos_wants_network(const el_chaos_settings *settings);
 /* Whether a run of this many faults must have had one of this kind. */
-bool el_chaos_owes(const el_chaos_settings *settings, el_fault_kind kind, size_t injected);
+bool el_chaos_must_inject(const el_chaos_settings *settings, el_fault_kind kind, size_t injected);
 /* Adds the job file with its overrides, or the script short of its arguments, and the device to the
  * command line of a trainer or an agent. */
 void el_chaos_add_job(const el_chaos_settings *settings, el_words *argv);

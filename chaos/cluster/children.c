@@ -18,18 +18,18 @@
 /* Pauses are measured by the events' own times, so this limits only how well a fault is aimed. */
 static const double LOOK_SECONDS = 0.003;
 
-el_status el_family_wait(el_family *family, double limit_seconds, el_error *err)
+el_status el_children_wait(el_children *children, double limit_seconds, el_error *err)
 {
     double seconds = EL_MAX(EL_MIN(limit_seconds, LOOK_SECONDS), 0);
     struct timespec timeout = {.tv_nsec = (long)(seconds * 1e9)};
-    struct pollfd signals = {.fd = family->signal_fd, .events = POLLIN};
+    struct pollfd signals = {.fd = children->signal_fd, .events = POLLIN};
     int ready = ppoll(&signals, 1, &timeout, NULL);
     if (ready < 0 && errno != EINTR) return el_fail_errno(err, EL_IO, "cannot wait for signals");
-    if (ready > 0 && el_signal_take(family->signal_fd)) family->interrupted = true;
-    return family->interrupted ? el_fail(err, EL_IO, "interrupted") : EL_OK;
+    if (ready > 0 && el_signal_take(children->signal_fd)) children->interrupted = true;
+    return children->interrupted ? el_fail(err, EL_IO, "interrupted") : EL_OK;
 }
 
-pid_t el_family_collect(int *wait_status)
+pid_t el_children_collect(int *wait_status)
 {
     pid_t pid = waitpid(-1, wait_status, WNOHANG);
     return EL_MAX(pid, 0);
@@ -56,15 +56,15 @@ bool el_is_child_of(pid_t pid, pid_t parent)
     return parent > 0 && parent_of(pid) == parent;
 }
 
-static bool is_inherited(const el_family *family, pid_t pid)
+static bool is_inherited(const el_children *children, pid_t pid)
 {
-    for (size_t i = 0; i < family->inherited_count; i++)
-        if (family->inherited[i] == pid) return true;
+    for (size_t i = 0; i < children->inherited_count; i++)
+        if (children->inherited[i] == pid) return true;
     return false;
 }
 
 /* One that is not known to be inherited, or 0. */
-static pid_t find_child(const el_family *family)
+static pid_t find_child(const el_children *children)
 {
     DIR *processes = opendir("/proc");
     if (!processes) return 0;
@@ -72,39 +72,40 @@ static pid_t find_child(const el_family *family)
     for (const struct dirent *entry; !found && (entry = readdir(processes));) {
         int64_t pid;
         if (el_parse_integer(entry->d_name, &pid) && el_is_child_of((pid_t)pid, getpid()) &&
-            !is_inherited(family, (pid_t)pid))
+            !is_inherited(children, (pid_t)pid))
             found = (pid_t)pid;
     }
     closedir(processes);
     return found;
 }
 
-el_status el_family_init(el_family *family, el_error *err)
+el_status el_children_init(el_children *children, el_error *err)
 {
     static const int SIGNALS[] = {SIGINT, SIGTERM, SIGHUP};
-    *family = (el_family){.signal_fd = -1};
-    for (pid_t pid; (pid = find_child(family));) {
-        pid_t *inherited = reallocarray(family->inherited, family->inherited_count + 1, sizeof pid);
+    *children = (el_children){.signal_fd = -1};
+    for (pid_t pid; (pid = find_child(children));) {
+        pid_t *inherited =
+            reallocarray(children->inherited, children->inherited_count + 1, sizeof pid);
         if (!inherited) return el_fail_nomem(err, "listing the inherited processes");
-        inherited[family->inherited_count++] = pid;
-        family->inherited = inherited;
+        inherited[children->inherited_count++] = pid;
+        children->inherited = inherited;
     }
     if (prctl(PR_SET_CHILD_SUBREAPER, 1) != 0)
         return el_fail_errno(err, EL_IO, "cannot arrange to adopt orphaned processes");
-    return el_signal_open(SIGNALS, EL_COUNT(SIGNALS), &family->signal_fd, err);
+    return el_signal_open(SIGNALS, EL_COUNT(SIGNALS), &children->signal_fd, err);
 }
 
-void el_family_deinit(el_family *family)
+void el_children_deinit(el_children *children)
 {
-    el_close(&family->signal_fd);
-    free(family->inherited);
+    el_close(&children->signal_fd);
+    free(children->inherited);
 }
 
-size_t el_family_sweep(const el_family *family, double grace_seconds)
+size_t el_children_kill_leftovers(const el_children *children, double grace_seconds)
 {
     double deadline = el_now_seconds() + grace_seconds;
     size_t killed = 0;
-    for (pid_t pid; (pid = find_child(family));) {
+    for (pid_t pid; (pid = find_child(children));) {
         int wait_status;
         if (el_reap(pid, &wait_status)) continue;
         if (el_now_seconds() < deadline) {

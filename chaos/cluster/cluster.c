@@ -10,18 +10,18 @@
 #include "common/base/log.h"
 #include "common/base/text.h"
 
-static el_status start_etcd(el_cluster *cluster, el_family *family, el_error *err)
+static el_status start_etcd(el_cluster *cluster, el_children *children, el_error *err)
 {
     const el_chaos_settings *settings = cluster->settings;
-    EL_TRY(el_quorum_init(&cluster->etcd, settings->work_dir,
-                          cluster->network ? EL_BRIDGE_ADDRESS : "127.0.0.1",
-                          (size_t)settings->etcd_members, err));
-    EL_TRY(el_quorum_start(&cluster->etcd, err));
-    el_watchdog watchdog = el_watchdog_start("etcd's start", settings->stall_seconds);
-    while (!el_quorum_leader(&cluster->etcd)) {
-        EL_TRY(el_family_wait(family, INFINITY, err));
+    EL_TRY(el_ensemble_init(&cluster->etcd, settings->work_dir,
+                            cluster->network ? EL_BRIDGE_ADDRESS : "127.0.0.1",
+                            (size_t)settings->etcd_members, err));
+    EL_TRY(el_ensemble_start(&cluster->etcd, err));
+    el_stall_timer stall_timer = el_stall_timer_start("etcd's start", settings->stall_seconds);
+    while (!el_ensemble_leader(&cluster->etcd)) {
+        EL_TRY(el_children_wait(children, INFINITY, err));
         EL_TRY(el_cluster_update(cluster, err));
-        EL_TRY(el_watchdog_check(&watchdog, NULL, err));
+        EL_TRY(el_stall_timer_check(&stall_timer, NULL, err));
     }
     return EL_OK;
 }
@@ -93,7 +93,7 @@ static el_status spawn_agent(const el_cluster *cluster, const char *name, el_age
                                 .output_path = log.text};
     if (!cluster->network) return el_spawn(&options, &agent->pid, err);
     agent->host = vacant_host(cluster);
-    return el_network_spawn(cluster->network, agent->host, &options, &agent->pid, err);
+    return el_namespaces_spawn(cluster->network, agent->host, &options, &agent->pid, err);
 }
 
 el_status el_cluster_start_agents(el_cluster *cluster, size_t count, el_error *err)
@@ -105,9 +105,9 @@ el_status el_cluster_start_agents(el_cluster *cluster, size_t count, el_error *e
         cluster->agents = agents;
         char name[EL_NODE_NAME_BYTES];
         el_format(name, sizeof name, "node-%zu", cluster->agent_count + 1);
-        EL_TRY(el_history_add_node(cluster->history, name, err));
+        EL_TRY(el_trace_add_node(cluster->trace, name, err));
         el_agent_process *added = &agents[cluster->agent_count++];
-        *added = (el_agent_process){.follower.fd = -1};
+        *added = (el_agent_process){.tail.fd = -1};
         EL_TRY(spawn_agent(cluster, name, added, err));
     }
     return EL_OK;
@@ -124,18 +124,18 @@ static el_status prepare(el_cluster *cluster, el_error *err)
     if (!el_chaos_wants_network(settings)) return EL_OK;
     el_path log;
     EL_TRY(el_chaos_log_path(&log, settings->work_dir, "network", err));
-    return el_network_create(log.text, &cluster->network, err);
+    return el_namespaces_create(log.text, &cluster->network, err);
 }
 
-el_status el_cluster_create(const el_chaos_settings *settings, el_family *family,
-                            el_history *history, el_cluster **out, el_error *err)
+el_status el_cluster_create(const el_chaos_settings *settings, el_children *children,
+                            el_trace *trace, el_cluster **out, el_error *err)
 {
     el_cluster *cluster = calloc(1, sizeof *cluster);
     if (!cluster) return el_fail_nomem(err, "starting the cluster");
     cluster->settings = settings;
-    cluster->history = history;
+    cluster->trace = trace;
     el_status status = prepare(cluster, err);
-    if (status == EL_OK) status = start_etcd(cluster, family, err);
+    if (status == EL_OK) status = start_etcd(cluster, children, err);
     if (status == EL_OK)
         status = el_cluster_start_agents(cluster, (size_t)settings->start_nodes, err);
     if (status != EL_OK) {
@@ -151,43 +151,43 @@ void el_cluster_destroy(el_cluster *cluster)
     if (!cluster) return;
     for (size_t node = 0; node < cluster->agent_count; node++) {
         if (cluster->agents[node].pid) el_kill_and_reap(cluster->agents[node].pid);
-        el_follower_deinit(&cluster->agents[node].follower);
+        el_event_tail_deinit(&cluster->agents[node].tail);
     }
     /* etcd reserves over 100 MB for its log, and none of that is of use afterwards. */
     el_error err;
-    if (el_quorum_wipe(&cluster->etcd, &err) != EL_OK) el_warn("%s", err.message);
+    if (el_ensemble_wipe(&cluster->etcd, &err) != EL_OK) el_warn("%s", err.message);
     if (*cluster->fault_dir.text && el_remove_tree(cluster->fault_dir.text, &err) != EL_OK)
         el_warn("%s", err.message);
-    el_network_destroy(cluster->network);
+    el_namespaces_destroy(cluster->network);
     free(cluster->agents);
     free(cluster);
 }
 
 static el_status read_events(el_cluster *cluster, size_t node, el_error *err)
 {
-    return el_follower_read(&cluster->agents[node].follower, cluster->settings->work_dir,
-                            cluster->history, node, err);
+    return el_event_tail_read(&cluster->agents[node].tail, cluster->settings->work_dir,
+                              cluster->trace, node, err);
 }
 
 static el_status note_agent_exit(el_cluster *cluster, size_t node, int wait_status, el_error *err)
 {
-    el_node *record = &cluster->history->nodes[node];
+    el_trace_node *record = &cluster->trace->nodes[node];
     record->exited = true;
     record->wait_status = wait_status;
     cluster->agents[node].pid = 0;
     EL_TRY(read_events(cluster, node, err));
-    el_follower_deinit(&cluster->agents[node].follower);
-    if (!el_node_has_failed(record)) return EL_OK;
-    return el_chaos_blame(cluster->settings->work_dir, record->name, wait_status, err);
+    el_event_tail_deinit(&cluster->agents[node].tail);
+    if (!el_trace_node_has_failed(record)) return EL_OK;
+    return el_chaos_fail_for_exit(cluster->settings->work_dir, record->name, wait_status, err);
 }
 
 static el_status note_exit(el_cluster *cluster, pid_t pid, int wait_status, el_error *err)
 {
     for (size_t i = 0; i < cluster->etcd.count; i++) {
-        el_member *member = &cluster->etcd.members[i];
+        el_ensemble_member *member = &cluster->etcd.members[i];
         if (member->pid != pid) continue;
         member->pid = 0;
-        return el_chaos_blame(cluster->settings->work_dir, member->name, wait_status, err);
+        return el_chaos_fail_for_exit(cluster->settings->work_dir, member->name, wait_status, err);
     }
     for (size_t node = 0; node < cluster->agent_count; node++)
         if (cluster->agents[node].pid == pid)
@@ -200,7 +200,7 @@ el_status el_cluster_update(el_cluster *cluster, el_error *err)
     for (size_t node = 0; node < cluster->agent_count; node++)
         if (cluster->agents[node].pid) EL_TRY(read_events(cluster, node, err));
     int wait_status;
-    for (pid_t pid; (pid = el_family_collect(&wait_status));)
+    for (pid_t pid; (pid = el_children_collect(&wait_status));)
         EL_TRY(note_exit(cluster, pid, wait_status, err));
     return EL_OK;
 }
@@ -208,10 +208,10 @@ el_status el_cluster_update(el_cluster *cluster, el_error *err)
 el_status el_cluster_find_worker(const el_cluster *cluster, size_t node, size_t local_rank,
                                  pid_t *out, el_error *err)
 {
-    pid_t pid = el_history_worker(cluster->history, node, local_rank);
+    pid_t pid = el_trace_worker(cluster->trace, node, local_rank);
     if (!el_is_child_of(pid, cluster->agents[node].pid))
         return el_fail(err, EL_IO, "worker %zu of %s (process %d) is gone, though nobody killed it",
-                       local_rank, cluster->history->nodes[node].name, pid);
+                       local_rank, cluster->trace->nodes[node].name, pid);
     *out = pid;
     return EL_OK;
 }

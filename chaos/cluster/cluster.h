@@ -1,5 +1,5 @@
 /* A job on real processes: an etcd and any number of agents, on loopback or on a private network.
- * It keeps a history of what they log. */
+ * It keeps a trace of what they log. */
 #ifndef EL_CHAOS_CLUSTER_CLUSTER_H
 #define EL_CHAOS_CLUSTER_CLUSTER_H
 
@@ -12,30 +12,30 @@
 typedef struct {
     pid_t pid;   /* 0 once collected */
     size_t host; /* in the network */
-    el_follower follower;
+    el_event_tail tail;
 } el_agent_process;
 
 typedef struct {
     const el_chaos_settings *settings;
-    el_history *history;
-    el_network *network; /* NULL unless a cut is asked for */
-    el_quorum etcd;
+    el_trace *trace;
+    el_namespaces *network; /* NULL unless a cut is asked for */
+    el_ensemble etcd;
     el_path fault_dir;
-    el_agent_process *agents; /* by the index of their node in the history */
+    el_agent_process *agents; /* by the index of their node in the trace */
     size_t agent_count;
 } el_cluster;
 
-/* Starts etcd, waits for it, and starts the first agents. `history` must be empty. It and
+/* Starts etcd, waits for it, and starts the first agents. `trace` must be empty. It and
  * `settings` stay borrowed. */
-el_status el_cluster_create(const el_chaos_settings *settings, el_family *family,
-                            el_history *history, el_cluster **out, el_error *err);
-/* Kills etcd and any agents that still run. The history shows those as still live. */
+el_status el_cluster_create(const el_chaos_settings *settings, el_children *children,
+                            el_trace *trace, el_cluster **out, el_error *err);
+/* Kills etcd and any agents that still run. The trace shows those as still live. */
 void el_cluster_destroy(el_cluster *cluster);
 
-/* Brings the history up to date, without blocking. Fails if etcd or an agent has failed. */
+/* Brings the trace up to date, without blocking. Fails if etcd or an agent has failed. */
 el_status el_cluster_update(el_cluster *cluster, el_error *err);
 el_status el_cluster_start_agents(el_cluster *cluster, size_t count, el_error *err);
-/* A worker's id is hearsay, so this makes sure of it before anything is sent there. */
+/* A worker's id comes from a log, so this makes sure of it before anything is sent there. */
 el_status el_cluster_find_worker(const el_cluster *cluster, size_t node, size_t local_rank,
                                  pid_t *out, el_error *err);
 

@@ -16,16 +16,16 @@ static void url_of(const el_address *address, char out[URL_BYTES])
     el_format(out, URL_BYTES, "http://%s:%d", address->host, address->port);
 }
 
-el_status el_quorum_init(el_quorum *quorum, const char *work_dir, const char *host, size_t count,
-                         el_error *err)
+el_status el_ensemble_init(el_ensemble *ensemble, const char *work_dir, const char *host,
+                           size_t count, el_error *err)
 {
-    *quorum = (el_quorum){.work_dir = work_dir, .count = count};
+    *ensemble = (el_ensemble){.work_dir = work_dir, .count = count};
     /* All stay open until the last is chosen, so that no port comes twice. */
-    int fds[2 * EL_MEMBER_LIMIT];
+    int fds[2 * EL_ENSEMBLE_LIMIT];
     size_t open_count = 0;
     el_status status = EL_OK;
     while (status == EL_OK && open_count < 2 * count) {
-        el_member *member = &quorum->members[open_count / 2];
+        el_ensemble_member *member = &ensemble->members[open_count / 2];
         status = el_listen(host, &fds[open_count], open_count % 2 ? &member->peer : &member->client,
                            err);
         open_count += status == EL_OK;
@@ -33,28 +33,29 @@ el_status el_quorum_init(el_quorum *quorum, const char *work_dir, const char *ho
     while (open_count > 0)
         el_close(&fds[--open_count]);
     for (size_t i = 0; i < count; i++) {
-        el_member *member = &quorum->members[i];
+        el_ensemble_member *member = &ensemble->members[i];
         el_copy(member->name, sizeof member->name, "etcd");
         if (i > 0) el_append(member->name, sizeof member->name, "-%zu", i + 1);
         char url[URL_BYTES];
         url_of(&member->client, url);
-        el_append(quorum->urls, sizeof quorum->urls, "%s%s", i ? "," : "", url);
+        el_append(ensemble->urls, sizeof ensemble->urls, "%s%s", i ? "," : "", url);
     }
     return status;
 }
 
-static el_status start_member(const el_quorum *quorum, el_member *member, el_error *err)
+static el_status start_member(const el_ensemble *ensemble, el_ensemble_member *member,
+                              el_error *err)
 {
     el_path log;
-    EL_TRY(el_chaos_log_path(&log, quorum->work_dir, member->name, err));
+    EL_TRY(el_chaos_log_path(&log, ensemble->work_dir, member->name, err));
     el_path data;
-    EL_TRY(el_path_join(&data, quorum->work_dir, member->name, err));
+    EL_TRY(el_path_join(&data, ensemble->work_dir, member->name, err));
     char client[URL_BYTES];
     char peer[URL_BYTES];
     char all[2 * EL_URLS_BYTES] = "";
-    for (size_t i = 0; i < quorum->count; i++) {
-        url_of(&quorum->members[i].peer, peer);
-        el_append(all, sizeof all, "%s%s=%s", i ? "," : "", quorum->members[i].name, peer);
+    for (size_t i = 0; i < ensemble->count; i++) {
+        url_of(&ensemble->members[i].peer, peer);
+        el_append(all, sizeof all, "%s%s=%s", i ? "," : "", ensemble->members[i].name, peer);
     }
     url_of(&member->client, client);
     url_of(&member->peer, peer);
@@ -64,30 +65,30 @@ static el_status start_member(const el_quorum *quorum, el_member *member, el_err
                               .cluster = all,
                               .data_dir = data.text,
                               .log_path = log.text,
-                              .alone = quorum->count == 1};
+                              .alone = ensemble->count == 1};
     return el_etcd_spawn_member(&options, &member->pid, err);
 }
 
-el_status el_quorum_start(el_quorum *quorum, el_error *err)
+el_status el_ensemble_start(el_ensemble *ensemble, el_error *err)
 {
-    for (size_t i = 0; i < quorum->count; i++)
-        if (!quorum->members[i].pid) EL_TRY(start_member(quorum, &quorum->members[i], err));
+    for (size_t i = 0; i < ensemble->count; i++)
+        if (!ensemble->members[i].pid) EL_TRY(start_member(ensemble, &ensemble->members[i], err));
     return EL_OK;
 }
 
-void el_member_kill(el_member *member)
+void el_ensemble_member_kill(el_ensemble_member *member)
 {
     if (member->pid) el_kill_and_reap(member->pid);
     member->pid = 0;
 }
 
-el_status el_quorum_wipe(el_quorum *quorum, el_error *err)
+el_status el_ensemble_wipe(el_ensemble *ensemble, el_error *err)
 {
-    for (size_t i = 0; i < quorum->count; i++)
-        el_member_kill(&quorum->members[i]);
-    for (size_t i = 0; i < quorum->count; i++) {
+    for (size_t i = 0; i < ensemble->count; i++)
+        el_ensemble_member_kill(&ensemble->members[i]);
+    for (size_t i = 0; i < ensemble->count; i++) {
         el_path data;
-        EL_TRY(el_path_join(&data, quorum->work_dir, quorum->members[i].name, err));
+        EL_TRY(el_path_join(&data, ensemble->work_dir, ensemble->members[i].name, err));
         EL_TRY(el_remove_tree(data.text, err));
     }
     return EL_OK;
@@ -100,7 +101,7 @@ static bool becomes_ready(int fd, short event)
 }
 
 /* Gives as much as arrives, which may be nothing. */
-static void read_metrics(const el_member *member, char out[METRICS_LIMIT_BYTES + 1])
+static void read_metrics(const el_ensemble_member *member, char out[METRICS_LIMIT_BYTES + 1])
 {
     static const char request[] = "GET /metrics HTTP/1.0\r\n\r\n";
     size_t sent = 0;
@@ -114,16 +115,16 @@ static void read_metrics(const el_member *member, char out[METRICS_LIMIT_BYTES +
     out[length] = '\0';
 }
 
-el_member *el_quorum_leader(el_quorum *quorum)
+el_ensemble_member *el_ensemble_leader(el_ensemble *ensemble)
 {
     char *metrics = malloc(METRICS_LIMIT_BYTES + 1);
-    el_member *leader = NULL;
+    el_ensemble_member *leader = NULL;
     bool all_follow = metrics != NULL;
-    for (size_t i = 0; all_follow && i < quorum->count; i++) {
-        if (!quorum->members[i].pid) continue;
-        read_metrics(&quorum->members[i], metrics);
+    for (size_t i = 0; all_follow && i < ensemble->count; i++) {
+        if (!ensemble->members[i].pid) continue;
+        read_metrics(&ensemble->members[i], metrics);
         all_follow = strstr(metrics, "\netcd_server_has_leader 1");
-        if (strstr(metrics, "\netcd_server_is_leader 1")) leader = &quorum->members[i];
+        if (strstr(metrics, "\netcd_server_is_leader 1")) leader = &ensemble->members[i];
     }
     free(metrics);
     return all_follow ? leader : NULL;

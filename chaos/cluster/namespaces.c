@@ -12,9 +12,9 @@
 #include "common/base/text.h"
 
 /* All nodes can be replaced while the old ones have yet to be collected. */
-enum { HOST_LIMIT = 2 * EL_NODE_LIMIT, HOSTS_PER_BYTE = 250, ADDRESS_BYTES = 24 };
+enum { HOST_LIMIT = 2 * EL_TRACE_NODE_LIMIT, HOSTS_PER_BYTE = 250, ADDRESS_BYTES = 24 };
 
-struct el_network {
+struct el_namespaces {
     el_path log;
     int hub;
     int hosts[HOST_LIMIT];
@@ -27,7 +27,7 @@ static void address_of(size_t host, char out[ADDRESS_BYTES])
               1 + host % HOSTS_PER_BYTE);
 }
 
-static el_status spawn_in(const el_network *network, int space, const el_spawn_options *options,
+static el_status spawn_in(const el_namespaces *network, int space, const el_spawn_options *options,
                           pid_t *out, el_error *err)
 {
     if (setns(space, CLONE_NEWNET) != 0)
@@ -39,7 +39,7 @@ static el_status spawn_in(const el_network *network, int space, const el_spawn_o
 }
 
 /* Runs a command whose words are separated by spaces. `passed_fd` is 0 for none. */
-static EL_PRINTF(5) el_status command(const el_network *network, int space, int passed_fd,
+static EL_PRINTF(5) el_status command(const el_namespaces *network, int space, int passed_fd,
                                       el_error *err, const char *format, ...)
 {
     char line[512];
@@ -99,7 +99,7 @@ static el_status open_own_space(int *out, el_error *err)
     return *out >= 0 ? EL_OK : el_fail_errno(err, EL_IO, "cannot open /proc/self/ns/net");
 }
 
-static el_status make_hub(el_network *network, el_error *err)
+static el_status make_hub(el_namespaces *network, el_error *err)
 {
     if (unshare(CLONE_NEWNET) != 0) EL_TRY(become_root(err));
     EL_TRY(open_own_space(&network->hub, err));
@@ -111,7 +111,7 @@ static el_status make_hub(el_network *network, el_error *err)
                    EL_BRIDGE_ADDRESS);
 }
 
-static el_status add_host(el_network *network, el_error *err)
+static el_status add_host(el_namespaces *network, el_error *err)
 {
     size_t host = network->host_count;
     EL_ASSERT(host < HOST_LIMIT);
@@ -130,22 +130,22 @@ static el_status add_host(el_network *network, el_error *err)
     return command(network, space, 0, err, "ip link set eth0 up");
 }
 
-el_status el_network_create(const char *log_path, el_network **out, el_error *err)
+el_status el_namespaces_create(const char *log_path, el_namespaces **out, el_error *err)
 {
-    el_network *network = calloc(1, sizeof *network);
+    el_namespaces *network = calloc(1, sizeof *network);
     if (!network) return el_fail_nomem(err, "making a network");
     network->hub = -1;
     el_status status = el_path_format(&network->log, err, "%s", log_path);
     if (status == EL_OK) status = make_hub(network, err);
     if (status != EL_OK) {
-        el_network_destroy(network);
+        el_namespaces_destroy(network);
         return status;
     }
     *out = network;
     return EL_OK;
 }
 
-void el_network_destroy(el_network *network)
+void el_namespaces_destroy(el_namespaces *network)
 {
     if (!network) return;
     for (size_t host = 0; host < network->host_count; host++)
@@ -156,16 +156,16 @@ void el_network_destroy(el_network *network)
 
 static el_status rehearse(el_error *err)
 {
-    el_network *network;
-    EL_TRY(el_network_create("/dev/null", &network, err));
+    el_namespaces *network;
+    EL_TRY(el_namespaces_create("/dev/null", &network, err));
     el_status status = add_host(network, err);
-    if (status == EL_OK) status = el_network_cut(network, EL_CUT_BOTH, 0, 0, err);
-    el_network_destroy(network);
+    if (status == EL_OK) status = el_namespaces_cut(network, EL_CUT_BOTH, 0, 0, err);
+    el_namespaces_destroy(network);
     return status;
 }
 
 /* There is no way back from a user namespace, so a child tries. */
-el_status el_network_probe(el_error *err)
+el_status el_namespaces_probe(el_error *err)
 {
     el_error *outcome =
         mmap(NULL, sizeof *outcome, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
@@ -182,16 +182,16 @@ el_status el_network_probe(el_error *err)
     return status;
 }
 
-el_status el_network_spawn(el_network *network, size_t host, const el_spawn_options *options,
-                           pid_t *out, el_error *err)
+el_status el_namespaces_spawn(el_namespaces *network, size_t host, const el_spawn_options *options,
+                              pid_t *out, el_error *err)
 {
     EL_ASSERT(host <= network->host_count);
     if (host == network->host_count) EL_TRY(add_host(network, err));
     return spawn_in(network, network->hosts[host], options, out, err);
 }
 
-el_status el_network_cut(el_network *network, el_fault_kind kind, size_t host, size_t peer,
-                         el_error *err)
+el_status el_namespaces_cut(el_namespaces *network, el_fault_kind kind, size_t host, size_t peer,
+                            el_error *err)
 {
     char others[ADDRESS_BYTES] = "!= " EL_BRIDGE_ADDRESS;
     if (kind == EL_CUT_ETCD) el_copy(others, sizeof others, EL_BRIDGE_ADDRESS);
@@ -206,7 +206,7 @@ el_status el_network_cut(el_network *network, el_fault_kind kind, size_t host, s
                    others, others, kind == EL_CUT_ONE_WAY ? "accept" : "drop");
 }
 
-el_status el_network_mend(el_network *network, size_t host, el_error *err)
+el_status el_namespaces_reconnect(el_namespaces *network, size_t host, el_error *err)
 {
     return command(network, network->hosts[host], 0, err, "nft delete table ip cut");
 }

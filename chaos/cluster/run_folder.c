@@ -72,7 +72,8 @@ static void read_last_line(char *out, size_t size, const char *path)
     free(text);
 }
 
-el_status el_chaos_blame(const char *work_dir, const char *name, int wait_status, el_error *err)
+el_status el_chaos_fail_for_exit(const char *work_dir, const char *name, int wait_status,
+                                 el_error *err)
 {
     el_path log;
     EL_TRY(el_chaos_log_path(&log, work_dir, name, err));

@@ -13,6 +13,7 @@ el_status el_chaos_folder_make(const char *wanted, const char *job_path, el_path
                                el_error *err);
 el_status el_chaos_log_path(el_path *out, const char *work_dir, const char *name, el_error *err);
 /* Fails with "NAME exited with code N", the path of its log, and how that log ends. */
-el_status el_chaos_blame(const char *work_dir, const char *name, int wait_status, el_error *err);
+el_status el_chaos_fail_for_exit(const char *work_dir, const char *name, int wait_status,
+                                 el_error *err);
 
 #endif

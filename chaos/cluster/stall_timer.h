@@ -9,12 +9,12 @@ typedef struct {
     double limit_seconds;
     size_t commit_count;
     double progress_time, spoken_time;
-} el_watchdog;
+} el_stall_timer;
 
-el_watchdog el_watchdog_start(const char *subject, double limit_seconds);
-/* Fails once no step has been committed for the limit. Without a history, nothing is progress. */
-el_status el_watchdog_check(el_watchdog *watchdog, const el_history *history, el_error *err);
+el_stall_timer el_stall_timer_start(const char *subject, double limit_seconds);
+/* Fails once no step has been committed for the limit. Without a trace, nothing is progress. */
+el_status el_stall_timer_check(el_stall_timer *stall_timer, const el_trace *trace, el_error *err);
 /* Tells it that the user has just been shown something, so that it can stay quiet. */
-void el_watchdog_note_output(el_watchdog *watchdog);
+void el_stall_timer_note_output(el_stall_timer *stall_timer);
 
 #endif

@@ -16,8 +16,8 @@ typedef struct {
     const char *subject;  /* what to call it in a message */
     const char *log_name; /* NULL to share our output */
     el_words arguments;
-    const char *events_dir; /* with `history`: the work folder whose events are followed */
-    el_history *history;
+    const char *events_dir; /* with `trace`: the work folder whose events are followed */
+    el_trace *trace;
 } tool;
 
 static el_status start_script(const el_chaos_settings *settings, const char *work_dir,
@@ -56,28 +56,28 @@ static el_status start_tool(const tool *run, const el_chaos_settings *settings, 
     return el_spawn(&options, out, err);
 }
 
-static el_status run_tool(const tool *run, const el_chaos_settings *settings, el_family *family,
+static el_status run_tool(const tool *run, const el_chaos_settings *settings, el_children *children,
                           int *wait_status, el_error *err)
 {
     pid_t pid;
     EL_TRY(start_tool(run, settings, &pid, err));
-    el_watchdog watchdog = el_watchdog_start(run->subject, settings->stall_seconds);
-    el_follower follower = {.fd = -1};
+    el_stall_timer stall_timer = el_stall_timer_start(run->subject, settings->stall_seconds);
+    el_event_tail tail = {.fd = -1};
     el_status status = EL_OK;
     bool ended = false;
     while (status == EL_OK && !ended) {
-        status = el_family_wait(family, INFINITY, err);
+        status = el_children_wait(children, INFINITY, err);
         ended = el_reap(pid, wait_status);
-        if (status == EL_OK && run->history)
-            status = el_follower_read(&follower, run->events_dir, run->history, 0, err);
-        if (status == EL_OK && !ended) status = el_watchdog_check(&watchdog, run->history, err);
+        if (status == EL_OK && run->trace)
+            status = el_event_tail_read(&tail, run->events_dir, run->trace, 0, err);
+        if (status == EL_OK && !ended) status = el_stall_timer_check(&stall_timer, run->trace, err);
     }
     if (!ended) el_kill_and_reap(pid);
-    el_follower_deinit(&follower);
+    el_event_tail_deinit(&tail);
     return status;
 }
 
-el_status el_check_job(const el_chaos_settings *settings, el_family *family, bool *accepted,
+el_status el_check_job(const el_chaos_settings *settings, el_children *children, bool *accepted,
                        el_error *err)
 {
     *accepted = true;
@@ -86,7 +86,7 @@ el_status el_check_job(const el_chaos_settings *settings, el_family *family, boo
     el_chaos_add_job(settings, &check.arguments);
     el_words_add(&check.arguments, "--check");
     int wait_status;
-    EL_TRY(run_tool(&check, settings, family, &wait_status, err));
+    EL_TRY(run_tool(&check, settings, children, &wait_status, err));
     *accepted = wait_status == 0;
     if (*accepted || el_exit_code_of(wait_status) == EL_EXIT_BAD_INPUT) return EL_OK;
     char ending[128];
@@ -94,34 +94,34 @@ el_status el_check_job(const el_chaos_settings *settings, el_family *family, boo
     return el_fail(err, EL_IO, "elastic-train %s while checking %s", ending, settings->job_path);
 }
 
-el_status el_run_reference(const el_chaos_settings *settings, el_family *family,
-                           el_history *reference, el_error *err)
+el_status el_run_reference(const el_chaos_settings *settings, el_children *children,
+                           el_trace *reference, el_error *err)
 {
     el_path folder;
     EL_TRY(el_path_join(&folder, settings->work_dir, REFERENCE, err));
-    EL_TRY(el_history_add_node(reference, "local", err));
+    EL_TRY(el_trace_add_node(reference, "local", err));
     tool train = {.program = settings->program.path ? NULL : "elastic-train",
                   .subject = "the reference run",
                   .log_name = REFERENCE,
                   .events_dir = folder.text,
-                  .history = reference};
+                  .trace = reference};
     el_chaos_add_job(settings, &train.arguments);
     el_words_add_option(&train.arguments, "--work-dir", folder.text);
     int wait_status;
-    EL_TRY(run_tool(&train, settings, family, &wait_status, err));
+    EL_TRY(run_tool(&train, settings, children, &wait_status, err));
     if (wait_status == 0 && *reference->nodes[0].digest) return EL_OK;
     if (wait_status == 0)
         return el_fail(err, EL_INVALID,
                        "%s finished no job of elastic_train or libelastic, and only such a program "
                        "can end with the same weights after a fault",
                        settings->job_path);
-    el_chaos_blame(settings->work_dir, REFERENCE, wait_status, err);
+    el_chaos_fail_for_exit(settings->work_dir, REFERENCE, wait_status, err);
     /* Some bad input, such as a damaged data file, shows only once training starts. */
     if (el_exit_code_of(wait_status) == EL_EXIT_BAD_INPUT) err->status = EL_INVALID;
     return err->status;
 }
 
-static el_status export_weights(const el_chaos_settings *settings, el_family *family,
+static el_status export_weights(const el_chaos_settings *settings, el_children *children,
                                 const char *source, const char *name, el_path *out, el_error *err)
 {
     EL_TRY(el_path_format(out, err, "%s/%s.safetensors", settings->work_dir, name));
@@ -130,19 +130,20 @@ static el_status export_weights(const el_chaos_settings *settings, el_family *fa
     el_words_add(&export.arguments, source);
     el_words_add(&export.arguments, out->text);
     int wait_status;
-    EL_TRY(run_tool(&export, settings, family, &wait_status, err));
+    EL_TRY(run_tool(&export, settings, children, &wait_status, err));
     if (wait_status == 0) return EL_OK;
-    return el_chaos_blame(settings->work_dir, export.log_name, wait_status, err);
+    return el_chaos_fail_for_exit(settings->work_dir, export.log_name, wait_status, err);
 }
 
-el_status el_compare_exports(const el_chaos_settings *settings, el_family *family, el_error *err)
+el_status el_compare_exports(const el_chaos_settings *settings, el_children *children,
+                             el_error *err)
 {
     el_path folder;
     EL_TRY(el_path_join(&folder, settings->work_dir, REFERENCE, err));
     el_path expected;
-    EL_TRY(export_weights(settings, family, folder.text, REFERENCE, &expected, err));
+    EL_TRY(export_weights(settings, children, folder.text, REFERENCE, &expected, err));
     el_path actual;
-    EL_TRY(export_weights(settings, family, settings->work_dir, "chaos", &actual, err));
+    EL_TRY(export_weights(settings, children, settings->work_dir, "chaos", &actual, err));
     return el_compare_files(expected.text, actual.text, err);
 }
 

@@ -8,13 +8,14 @@
 #include "chaos/trace/trace.h"
 
 /* Has the trainer check the job. If it is not *accepted, the trainer has told the user why. */
-el_status el_check_job(const el_chaos_settings *settings, el_family *family, bool *accepted,
+el_status el_check_job(const el_chaos_settings *settings, el_children *children, bool *accepted,
                        el_error *err);
-/* Trains the job undisturbed, and fills the empty history `reference`. */
-el_status el_run_reference(const el_chaos_settings *settings, el_family *family,
-                           el_history *reference, el_error *err);
+/* Trains the job undisturbed, and fills the empty trace `reference`. */
+el_status el_run_reference(const el_chaos_settings *settings, el_children *children,
+                           el_trace *reference, el_error *err);
 /* Exports the final weights of both runs, and fails unless the files are the same. */
-el_status el_compare_exports(const el_chaos_settings *settings, el_family *family, el_error *err);
+el_status el_compare_exports(const el_chaos_settings *settings, el_children *children,
+                             el_error *err);
 /* Fails, saying where, unless two files hold the same bytes. */
 el_status el_compare_files(const char *left_path, const char *right_path, el_error *err);
 

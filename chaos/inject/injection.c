@@ -14,10 +14,10 @@ enum { SAVES_PER_VICTIM = 2, TURNS_PER_VICTIM = 2 };
 static const double DEATH_SECONDS = 30;
 static const double LOOK_SECONDS = 0.001;
 
-static el_fault *fault_of(const el_strike *strike)
+static el_fault *fault_of(const el_injection *injection)
 {
-    const el_history *history = strike->cluster->history;
-    return &history->faults[history->fault_count - 1];
+    const el_trace *trace = injection->cluster->trace;
+    return &trace->faults[trace->fault_count - 1];
 }
 
 static el_status send_signal(pid_t pid, int number, el_error *err)
@@ -80,7 +80,7 @@ static el_status signal_node(const el_cluster *cluster, size_t node, int number,
 static el_status signal_nodes(const el_cluster *cluster, int number, el_error *err)
 {
     for (size_t node = 0; node < cluster->agent_count; node++)
-        if (el_node_is_live(&cluster->history->nodes[node]))
+        if (el_trace_node_is_live(&cluster->trace->nodes[node]))
             EL_TRY(signal_node(cluster, node, number, err));
     return EL_OK;
 }
@@ -94,36 +94,36 @@ static el_status signal_etcd(const el_cluster *cluster, int number, el_error *er
 
 static el_status end_node(el_cluster *cluster, size_t node, int number, el_error *err)
 {
-    cluster->history->nodes[node].killed = true;
-    cluster->history->nodes[node].drained = number == SIGTERM;
+    cluster->trace->nodes[node].killed = true;
+    cluster->trace->nodes[node].drained = number == SIGTERM;
     return send_signal(cluster->agents[node].pid, number, err);
 }
 
 static el_status kill_all(el_cluster *cluster, el_error *err)
 {
-    const el_seating *seating = &cluster->history->seating;
+    const el_trace_group *seating = &cluster->trace->seating;
     for (size_t seat = 0; seat < seating->member_count; seat++)
         EL_TRY(end_node(cluster, seating->members[seat], SIGKILL, err));
     return EL_OK;
 }
 
-static bool any_process_left(const el_cluster *cluster, const el_seating *seating)
+static bool any_process_left(const el_cluster *cluster, const el_trace_group *seating)
 {
     for (size_t seat = 0; seat < seating->member_count; seat++) {
         size_t node = seating->members[seat];
         if (cluster->agents[node].pid) return true;
         for (int64_t i = 0; i < cluster->settings->workers_per_node; i++)
-            if (el_is_child_of(el_history_worker(cluster->history, node, (size_t)i), getpid()))
+            if (el_is_child_of(el_trace_worker(cluster->trace, node, (size_t)i), getpid()))
                 return true;
     }
     return false;
 }
 
 /* A dying worker could still publish a newer checkpoint, so wait for the last of them. */
-static el_status kill_all_and_damage(el_strike *strike, el_error *err)
+static el_status kill_all_and_damage(el_injection *injection, el_error *err)
 {
-    el_cluster *cluster = strike->cluster;
-    el_seating seating = cluster->history->seating;
+    el_cluster *cluster = injection->cluster;
+    el_trace_group seating = cluster->trace->seating;
     EL_TRY(kill_all(cluster, err));
     for (double deadline = el_now_seconds() + DEATH_SECONDS; any_process_left(cluster, &seating);) {
         if (el_now_seconds() > deadline)
@@ -131,15 +131,15 @@ static el_status kill_all_and_damage(el_strike *strike, el_error *err)
         el_sleep_seconds(LOOK_SECONDS);
         EL_TRY(el_cluster_update(cluster, err));
     }
-    return el_damage_newest(cluster->settings->work_dir, &strike->damaged, err);
+    return el_damage_newest(cluster->settings->work_dir, &injection->damaged, err);
 }
 
-static el_status kill_leader(el_quorum *etcd, el_error *err)
+static el_status kill_leader(el_ensemble *etcd, el_error *err)
 {
     for (double deadline = el_now_seconds() + DEATH_SECONDS; el_now_seconds() < deadline;) {
-        el_member *leader = el_quorum_leader(etcd);
+        el_ensemble_member *leader = el_ensemble_leader(etcd);
         if (leader) {
-            el_member_kill(leader);
+            el_ensemble_member_kill(leader);
             return EL_OK;
         }
         el_sleep_seconds(LOOK_SECONDS);
@@ -147,11 +147,11 @@ static el_status kill_leader(el_quorum *etcd, el_error *err)
     return el_fail(err, EL_IO, "etcd has had no leader for %g s", DEATH_SECONDS);
 }
 
-static el_status inflict(el_strike *strike, const el_fault *fault, el_error *err)
+static el_status inflict(el_injection *injection, const el_fault *fault, el_error *err)
 {
-    el_cluster *cluster = strike->cluster;
+    el_cluster *cluster = injection->cluster;
     switch (fault->kind) {
-    case EL_JOIN: break;
+    case EL_JOIN_NODE: break;
     case EL_KILL_WORKER: return send_signal(fault->worker, SIGKILL, err);
     case EL_KILL_NODE: return end_node(cluster, fault->node, SIGKILL, err);
     case EL_KILL_ALL: return kill_all(cluster, err);
@@ -166,20 +166,20 @@ static el_status inflict(el_strike *strike, const el_fault *fault, el_error *err
     case EL_CRASH_RECOVERY:
         EL_TRY(arm(cluster, fault->worker, fault->point, "kill", err));
         return send_signal(fault->peer_worker, SIGKILL, err);
-    case EL_DAMAGE_CHECKPOINT: return kill_all_and_damage(strike, err);
+    case EL_DAMAGE_CHECKPOINT: return kill_all_and_damage(injection, err);
     case EL_DISK_FULL: return limit_files(fault->worker, true, err);
     case EL_ETCD_KILL_LEADER: return kill_leader(&cluster->etcd, err);
     case EL_ETCD_PAUSE: return signal_etcd(cluster, SIGSTOP, err);
     case EL_ETCD_RESTART_EMPTY:
-        EL_TRY(el_quorum_wipe(&cluster->etcd, err));
-        return el_quorum_start(&cluster->etcd, err);
+        EL_TRY(el_ensemble_wipe(&cluster->etcd, err));
+        return el_ensemble_start(&cluster->etcd, err);
     case EL_CUT_PEERS:
     case EL_CUT_ETCD:
     case EL_CUT_BOTH:
     case EL_CUT_ONE_WAY:
     case EL_CUT_LINK:
-        return el_network_cut(cluster->network, fault->kind, cluster->agents[fault->node].host,
-                              cluster->agents[fault->peer].host, err);
+        return el_namespaces_cut(cluster->network, fault->kind, cluster->agents[fault->node].host,
+                                 cluster->agents[fault->peer].host, err);
     }
     return EL_OK;
 }
@@ -190,10 +190,10 @@ static bool strikes_when_armed(el_fault_kind kind)
 }
 
 /* The first member from `seat` on that may be struck, other than `taken`. */
-static size_t member_from(const el_strike *strike, size_t seat, size_t taken)
+static size_t member_from(const el_injection *injection, size_t seat, size_t taken)
 {
-    const el_seating *seating = &strike->cluster->history->seating;
-    size_t spared = el_fault_is(strike->plan.kind, EL_LETHAL) ? strike->spared : SIZE_MAX;
+    const el_trace_group *seating = &injection->cluster->trace->seating;
+    size_t spared = el_fault_is(injection->plan.kind, EL_LETHAL) ? injection->spared : SIZE_MAX;
     size_t node = 0;
     for (size_t i = 0; i < seating->member_count; i++) {
         node = seating->members[(seat + i) % seating->member_count];
@@ -202,122 +202,122 @@ static size_t member_from(const el_strike *strike, size_t seat, size_t taken)
     return node;
 }
 
-static size_t victim_of(const el_strike *strike)
+static size_t victim_of(const el_injection *injection)
 {
-    const el_plan *plan = &strike->plan;
-    if (plan->kind == EL_JOIN) return strike->cluster->history->node_count;
-    return plan->node_number ? plan->node_number - 1 : member_from(strike, plan->seat, SIZE_MAX);
+    const el_fault_plan *plan = &injection->plan;
+    if (plan->kind == EL_JOIN_NODE) return injection->cluster->trace->node_count;
+    return plan->node_number ? plan->node_number - 1 : member_from(injection, plan->seat, SIZE_MAX);
 }
 
 /* A link that no node uses could be cut unnoticed, and neighbours in the ring use theirs. */
-static size_t peer_of(const el_strike *strike, size_t victim)
+static size_t peer_of(const el_injection *injection, size_t victim)
 {
-    if (strike->plan.peer_number) return strike->plan.peer_number - 1;
-    const el_seating *seating = &strike->cluster->history->seating;
+    if (injection->plan.peer_number) return injection->plan.peer_number - 1;
+    const el_trace_group *seating = &injection->cluster->trace->seating;
     size_t seat = 0;
     while (seat < seating->member_count && seating->members[seat] != victim)
         seat++;
-    return member_from(strike, seat + 1, victim);
+    return member_from(injection, seat + 1, victim);
 }
 
-bool el_strike_is_ready(const el_strike *strike)
+bool el_injection_is_ready(const el_injection *injection)
 {
-    const el_history *history = strike->cluster->history;
-    el_fault_kind kind = strike->plan.kind;
+    const el_trace *trace = injection->cluster->trace;
+    el_fault_kind kind = injection->plan.kind;
     if (kind == EL_DAMAGE_CHECKPOINT)
-        return el_damage_is_survivable(strike->cluster->settings->work_dir);
-    if (kind == EL_FLIP) return history->seating.world > 2 || history->save_count > 0;
+        return el_damage_is_survivable(injection->cluster->settings->work_dir);
+    if (kind == EL_FLIP) return trace->seating.world > 2 || trace->save_count > 0;
     /* A node that a busy machine has slowed down would not be named a second time. */
     if (kind == EL_STRAGGLER)
-        return !el_history_is_straggling(history, history->nodes[victim_of(strike)].name);
+        return !el_trace_is_straggling(trace, trace->nodes[victim_of(injection)].name);
     return true;
 }
 
-el_status el_strike_begin(el_strike *strike, el_error *err)
+el_status el_injection_begin(el_injection *injection, el_error *err)
 {
-    el_cluster *cluster = strike->cluster;
-    el_history *history = cluster->history;
-    const el_plan *plan = &strike->plan;
-    EL_ASSERT(history->commit_count > 0);
+    el_cluster *cluster = injection->cluster;
+    el_trace *trace = cluster->trace;
+    const el_fault_plan *plan = &injection->plan;
+    EL_ASSERT(trace->commit_count > 0);
     el_fault fault = {
         .kind = plan->kind,
-        .step = history->commits[history->commit_count - 1].step,
-        .generation = history->seating.generation,
-        .world = history->seating.world,
-        .node = victim_of(strike),
+        .step = trace->commits[trace->commit_count - 1].step,
+        .generation = trace->seating.generation,
+        .world = trace->seating.world,
+        .node = victim_of(injection),
         .point = plan->point,
-        .nodes_before = history->seating.member_count,
+        .nodes_before = trace->seating.member_count,
         .pending = strikes_when_armed(plan->kind) || plan->kind == EL_DAMAGE_CHECKPOINT ||
                    plan->kind == EL_ETCD_KILL_LEADER,
     };
-    if (el_fault_is(plan->kind, EL_AT_TWO)) fault.peer = peer_of(strike, fault.node);
+    if (el_fault_is(plan->kind, EL_AT_TWO)) fault.peer = peer_of(injection, fault.node);
     if (el_fault_is(plan->kind, EL_AT_WORKER))
         EL_TRY(el_cluster_find_worker(cluster, fault.node, plan->local_rank, &fault.worker, err));
     if (plan->kind == EL_CRASH_RECOVERY)
         EL_TRY(el_cluster_find_worker(cluster, fault.peer, 0, &fault.peer_worker, err));
-    strike->armed_saves = history->save_count;
-    strike->victims_tried = 0;
+    injection->armed_saves = trace->save_count;
+    injection->victims_tried = 0;
     fault.time = el_unix_seconds();
-    EL_TRY(inflict(strike, &fault, err));
+    EL_TRY(inflict(injection, &fault, err));
     EL_TRY(el_cluster_start_agents(cluster, plan->new_nodes, err));
-    fault.nodes_after = el_history_live_nodes(history);
-    return el_history_add_fault(history, &fault, err);
+    fault.nodes_after = el_trace_live_nodes(trace);
+    return el_trace_add_fault(trace, &fault, err);
 }
 
 /* Only one rank publishes or prunes, and nobody knows which, so the order goes round. If that rank
  * is always the spared one, a point that was chosen at random gives way to one that all pass. */
-static el_status try_next_victim(el_strike *strike, el_fault *fault, el_error *err)
+static el_status try_next_victim(el_injection *injection, el_fault *fault, el_error *err)
 {
-    el_cluster *cluster = strike->cluster;
+    el_cluster *cluster = injection->cluster;
     bool in_time;
     EL_TRY(disarm(cluster, fault->worker, &in_time, err));
     if (!in_time) return EL_OK;
     size_t workers = (size_t)cluster->settings->workers_per_node;
-    size_t tried = ++strike->victims_tried;
-    if (!strike->plan.node_number)
-        fault->node = member_from(strike, strike->plan.seat + tried / workers, SIZE_MAX);
-    if (tried >= TURNS_PER_VICTIM * (size_t)fault->world && !strike->plan.names_point)
+    size_t tried = ++injection->victims_tried;
+    if (!injection->plan.node_number)
+        fault->node = member_from(injection, injection->plan.seat + tried / workers, SIZE_MAX);
+    if (tried >= TURNS_PER_VICTIM * (size_t)fault->world && !injection->plan.names_point)
         fault->point = EL_POINT_SAVE_WRITTEN;
-    strike->armed_saves = cluster->history->save_count;
-    EL_TRY(el_cluster_find_worker(cluster, fault->node, (strike->plan.local_rank + tried) % workers,
-                                  &fault->worker, err));
+    injection->armed_saves = cluster->trace->save_count;
+    EL_TRY(el_cluster_find_worker(
+        cluster, fault->node, (injection->plan.local_rank + tried) % workers, &fault->worker, err));
     return arm(cluster, fault->worker, fault->point, "kill", err);
 }
 
-static el_status watch_order(el_strike *strike, el_fault *fault, el_error *err)
+static el_status watch_order(el_injection *injection, el_fault *fault, el_error *err)
 {
-    const el_history *history = strike->cluster->history;
+    const el_trace *trace = injection->cluster->trace;
     el_path path;
-    EL_TRY(order_path(strike->cluster, fault->worker, &path, err));
+    EL_TRY(order_path(injection->cluster, fault->worker, &path, err));
     double now = el_unix_seconds();
     fault->pending = el_exists(path.text);
     if (!fault->pending || fault->kind == EL_CRASH_RECOVERY) return EL_OK;
     /* The time of the fault is the last at which it was seen not to have struck. */
     fault->time = now;
-    fault->step = history->commits[history->commit_count - 1].step;
+    fault->step = trace->commits[trace->commit_count - 1].step;
     if (fault->kind != EL_CRASH_SAVE ||
-        history->save_count < strike->armed_saves + SAVES_PER_VICTIM)
+        trace->save_count < injection->armed_saves + SAVES_PER_VICTIM)
         return EL_OK;
-    return try_next_victim(strike, fault, err);
+    return try_next_victim(injection, fault, err);
 }
 
-el_status el_strike_watch(el_strike *strike, el_error *err)
+el_status el_injection_watch(el_injection *injection, el_error *err)
 {
-    el_fault *fault = fault_of(strike);
+    el_fault *fault = fault_of(injection);
     if (!fault->pending) return EL_OK;
-    if (strikes_when_armed(fault->kind)) return watch_order(strike, fault, err);
+    if (strikes_when_armed(fault->kind)) return watch_order(injection, fault, err);
     if (fault->kind == EL_ETCD_KILL_LEADER)
-        fault->pending = !el_quorum_leader(&strike->cluster->etcd);
+        fault->pending = !el_ensemble_leader(&injection->cluster->etcd);
     else
         fault->pending =
-            !el_damage_was_found(strike->cluster->settings->work_dir, &strike->damaged);
+            !el_damage_was_found(injection->cluster->settings->work_dir, &injection->damaged);
     return EL_OK;
 }
 
-el_status el_strike_heal(el_strike *strike, el_error *err)
+el_status el_injection_heal(el_injection *injection, el_error *err)
 {
-    el_cluster *cluster = strike->cluster;
-    el_fault *fault = fault_of(strike);
+    el_cluster *cluster = injection->cluster;
+    el_fault *fault = fault_of(injection);
     el_fault_kind kind = fault->kind;
     fault->healed_time = el_unix_seconds();
     if (kind == EL_STRAGGLER || (fault->pending && strikes_when_armed(kind))) {
@@ -328,10 +328,10 @@ el_status el_strike_heal(el_strike *strike, el_error *err)
     if (kind == EL_FREEZE_NODE) return signal_node(cluster, fault->node, SIGCONT, err);
     if (kind == EL_FREEZE_ALL) return signal_nodes(cluster, SIGCONT, err);
     if (kind == EL_ETCD_PAUSE) return signal_etcd(cluster, SIGCONT, err);
-    if (kind == EL_ETCD_KILL_LEADER) return el_quorum_start(&cluster->etcd, err);
+    if (kind == EL_ETCD_KILL_LEADER) return el_ensemble_start(&cluster->etcd, err);
     if (kind == EL_DISK_FULL && el_is_child_of(fault->worker, cluster->agents[fault->node].pid))
         return limit_files(fault->worker, false, err);
     if (el_fault_is(kind, EL_CUTS))
-        return el_network_mend(cluster->network, cluster->agents[fault->node].host, err);
+        return el_namespaces_reconnect(cluster->network, cluster->agents[fault->node].host, err);
     return EL_OK;
 }

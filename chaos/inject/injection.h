@@ -5,23 +5,23 @@
 #include "chaos/cluster/cluster.h"
 #include "chaos/inject/planner.h"
 
-/* The fault that is under way, which is the last of the cluster's history. */
+/* The fault that is under way, which is the last of the cluster's trace. */
 typedef struct {
     el_cluster *cluster;
-    el_plan plan;
+    el_fault_plan plan;
     size_t spared;      /* a node whose processes must live, or SIZE_MAX */
     el_path damaged;    /* the checkpoint of damage-checkpoint */
-    size_t armed_saves; /* of crash-save: the history's count when this victim was armed */
+    size_t armed_saves; /* of crash-save: the trace's count when this victim was armed */
     size_t victims_tried;
-} el_strike;
+} el_injection;
 
 /* Whether the plan can be carried out now, given a whole and steady group. */
-bool el_strike_is_ready(const el_strike *strike);
+bool el_injection_is_ready(const el_injection *injection);
 /* Carries out the plan and records the fault. Set the first three fields beforehand. */
-el_status el_strike_begin(el_strike *strike, el_error *err);
+el_status el_injection_begin(el_injection *injection, el_error *err);
 /* Looks whether a pending fault has landed. */
-el_status el_strike_watch(el_strike *strike, el_error *err);
+el_status el_injection_watch(el_injection *injection, el_error *err);
 /* Ends a fault that lasts, and disarms one that is pending. */
-el_status el_strike_heal(el_strike *strike, el_error *err);
+el_status el_injection_heal(el_injection *injection, el_error *err);
 
 #endif

@@ -1,4 +1,4 @@
-/* Decides when the next fault may strike. Pure: the time is an argument.
+/* Decides when the next fault may injection. Pure: the time is an argument.
  *
  * Faults come one at a time, into a whole and steady group, so that each pause has one cause. */
 #ifndef EL_CHAOS_INJECT_PACER_H
@@ -15,13 +15,13 @@ typedef struct {
     double every_seconds; /* the least distance between two faults; either may be 0 */
     size_t every_steps;
     size_t workers_per_node;
-} el_pace;
+} el_fault_spacing;
 
 /* Whether every live node is seated with all its workers, and that group has been training. */
-bool el_is_whole_and_steady(const el_history *history, size_t workers_per_node);
+bool el_is_whole_and_steady(const el_trace *trace, size_t workers_per_node);
 
 /* `now` is in Unix seconds. The reference tells where the epochs and the job end. */
-bool el_fault_is_due(const el_pace *pace, const el_history *history, const el_history *reference,
-                     double now);
+bool el_fault_is_due(const el_fault_spacing *spacing, const el_trace *trace,
+                     const el_trace *reference, double now);
 
 #endif

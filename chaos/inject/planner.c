@@ -11,7 +11,7 @@ static bool stays_in_range(const el_planner *planner, el_fault_kind kind, size_t
 {
     if (nodes < el_fault_class_of(kind)->least_nodes) return false;
     if (el_fault_removes_node(kind)) return nodes > (size_t)planner->nodes.min;
-    if (kind == EL_JOIN) return nodes < (size_t)planner->nodes.max;
+    if (kind == EL_JOIN_NODE) return nodes < (size_t)planner->nodes.max;
     return true;
 }
 
@@ -50,14 +50,14 @@ static bool continue_round(el_planner *planner, size_t nodes, el_fault_kind *out
      * dropped. */
     bool *pending = planner->pending.has;
     for (el_fault_kind kind = 0; (size_t)kind < EL_FAULT_KINDS; kind++) {
-        if (!pending[kind] || kind == EL_JOIN) continue;
+        if (!pending[kind] || kind == EL_JOIN_NODE) continue;
         bool too_few = nodes < el_fault_class_of(kind)->least_nodes;
-        *out = too_few || is_on_offer(planner, EL_JOIN, nodes) ? EL_JOIN : kind;
+        *out = too_few || is_on_offer(planner, EL_JOIN_NODE, nodes) ? EL_JOIN_NODE : kind;
         pending[*out] = false;
         return true;
     }
     *out = EL_KILL_NODE;
-    return pending[EL_JOIN] && is_on_offer(planner, EL_KILL_NODE, nodes);
+    return pending[EL_JOIN_NODE] && is_on_offer(planner, EL_KILL_NODE, nodes);
 }
 
 /* Passes over the rounds that hold nothing, because all kinds are rare. */
@@ -99,7 +99,7 @@ static size_t count_new_nodes(el_planner *planner, el_fault_kind kind, size_t no
 {
     if (el_fault_removes_node(kind)) return is_on_offer(planner, kind, nodes) ? 0 : 1;
     if (el_fault_is(kind, EL_AT_ALL | EL_LETHAL)) return another_size(planner, nodes);
-    return kind == EL_JOIN;
+    return kind == EL_JOIN_NODE;
 }
 
 el_point el_choose_point(el_fault_kind kind, uint64_t random)
@@ -111,9 +111,9 @@ el_point el_choose_point(el_fault_kind kind, uint64_t random)
     return points[random % EL_MAX(count, 1)];
 }
 
-el_plan el_planner_next(el_planner *planner, size_t live_nodes)
+el_fault_plan el_planner_next(el_planner *planner, size_t live_nodes)
 {
-    el_plan plan = {.kind = choose_kind(planner, live_nodes)};
+    el_fault_plan plan = {.kind = choose_kind(planner, live_nodes)};
     plan.new_nodes = count_new_nodes(planner, plan.kind, live_nodes);
     plan.delay_steps = el_random_unit(planner->seed, planner->draws++);
     plan.names_point = planner->asked.has_point[plan.kind];

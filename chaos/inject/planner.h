@@ -21,7 +21,7 @@ typedef struct {
     size_t after_steps;
     double after_seconds;
     double seconds; /* it lasts at least this long; 0 for as long as its kind needs */
-} el_plan;
+} el_fault_plan;
 
 /* Set the first five fields, and leave the rest zero. */
 typedef struct {
@@ -38,7 +38,7 @@ typedef struct {
     el_fault_set planned; /* the kinds that have come up at all */
 } el_planner;
 
-el_plan el_planner_next(el_planner *planner, size_t live_nodes);
+el_fault_plan el_planner_next(el_planner *planner, size_t live_nodes);
 /* One of the kind's fault points, if it has any. */
 el_point el_choose_point(el_fault_kind kind, uint64_t random);
 

@@ -16,8 +16,8 @@ static const double SECONDS_LIMIT = 86400;
 
 /* The nodes that are alive, by the numbers in their names, in rising order. */
 typedef struct {
-    const el_stage *stage;
-    size_t numbers[EL_NODE_LIMIT];
+    const el_scenario_limits *limits;
+    size_t numbers[EL_TRACE_NODE_LIMIT];
     size_t count, started;
 } cast;
 
@@ -38,7 +38,8 @@ static void remove_node(cast *nodes, size_t number)
 static bool takes_key(el_fault_kind kind, const char *key)
 {
     if (el_same(key, "node"))
-        return kind != EL_JOIN && !el_fault_is(kind, EL_AT_ALL) && !el_fault_is(kind, EL_AT_ETCD);
+        return kind != EL_JOIN_NODE && !el_fault_is(kind, EL_AT_ALL) &&
+               !el_fault_is(kind, EL_AT_ETCD);
     if (el_same(key, "peer")) return el_fault_is(kind, EL_AT_TWO);
     if (el_same(key, "worker")) return el_fault_is(kind, EL_AT_WORKER);
     if (el_same(key, "point")) return el_fault_class_of(kind)->point_prefix != NULL;
@@ -103,7 +104,7 @@ static el_status read_kind(json_t *entry, el_fault_kind *out, el_error *err)
     return EL_OK;
 }
 
-static el_status read_times(const json_t *entry, el_plan *plan, el_error *err)
+static el_status read_times(const json_t *entry, el_fault_plan *plan, el_error *err)
 {
     if (!!json_object_get(entry, "step") + !!json_object_get(entry, "after_steps") +
             !!json_object_get(entry, "after_seconds") >
@@ -142,7 +143,8 @@ static el_status read_node(const json_t *entry, const char *key, const cast *nod
     return refuse(entry, key, wanted, err);
 }
 
-static el_status read_target(const json_t *entry, const cast *nodes, el_plan *plan, el_error *err)
+static el_status read_target(const json_t *entry, const cast *nodes, el_fault_plan *plan,
+                             el_error *err)
 {
     const char *name = el_fault_name(plan->kind);
     size_t least = el_fault_class_of(plan->kind)->least_nodes;
@@ -154,7 +156,7 @@ static el_status read_target(const json_t *entry, const cast *nodes, el_plan *pl
     EL_TRY(read_node(entry, "node", nodes, 0, &plan->node_number, err));
     EL_TRY(read_node(entry, "peer", nodes, plan->node_number, &plan->peer_number, err));
     double worker = 0;
-    EL_TRY(read_number(entry, "worker", true, 0, (double)nodes->stage->workers_per_node - 1,
+    EL_TRY(read_number(entry, "worker", true, 0, (double)nodes->limits->workers_per_node - 1,
                        &worker, err));
     plan->local_rank = (size_t)worker;
     const json_t *point = json_object_get(entry, "point");
@@ -164,13 +166,13 @@ static el_status read_target(const json_t *entry, const cast *nodes, el_plan *pl
     return el_fault_point_parse(plan->kind, json_string_value(point), &plan->point, err);
 }
 
-static el_status change_cast(const json_t *entry, cast *nodes, el_plan *plan, el_error *err)
+static el_status change_cast(const json_t *entry, cast *nodes, el_fault_plan *plan, el_error *err)
 {
-    el_range range = nodes->stage->nodes;
-    if (plan->kind == EL_JOIN && nodes->count == (size_t)range.max)
+    el_range range = nodes->limits->nodes;
+    if (plan->kind == EL_JOIN_NODE && nodes->count == (size_t)range.max)
         return el_fail(err, EL_INVALID,
                        "the job is full by then, so nobody can join; raise --nodes");
-    if (plan->kind == EL_JOIN) plan->new_nodes = 1;
+    if (plan->kind == EL_JOIN_NODE) plan->new_nodes = 1;
     if (el_fault_removes_node(plan->kind)) {
         remove_node(nodes, plan->node_number);
         plan->new_nodes = nodes->count < (size_t)range.min;
@@ -186,19 +188,20 @@ static el_status change_cast(const json_t *entry, cast *nodes, el_plan *plan, el
     return EL_OK;
 }
 
-static el_status read_plan(json_t *entry, size_t index, cast *nodes, el_plan *plan, el_error *err)
+static el_status read_plan(json_t *entry, size_t index, cast *nodes, el_fault_plan *plan,
+                           el_error *err)
 {
     if (!json_is_object(entry))
         return el_fail(err, EL_INVALID, "expected an object, such as {\"fault\": \"kill-node\"}");
     EL_TRY(read_kind(entry, &plan->kind, err));
-    plan->delay_steps = el_random_unit(nodes->stage->seed, 2 * index);
-    plan->point = el_choose_point(plan->kind, el_random(nodes->stage->seed, 2 * index + 1));
+    plan->delay_steps = el_random_unit(nodes->limits->seed, 2 * index);
+    plan->point = el_choose_point(plan->kind, el_random(nodes->limits->seed, 2 * index + 1));
     EL_TRY(read_times(entry, plan, err));
     EL_TRY(read_target(entry, nodes, plan, err));
     return change_cast(entry, nodes, plan, err);
 }
 
-static el_status read_plans(const json_t *list, const el_stage *stage, el_scenario *out,
+static el_status read_plans(const json_t *list, const el_scenario_limits *limits, el_scenario *out,
                             el_error *err)
 {
     size_t count = json_array_size(list);
@@ -206,10 +209,10 @@ static el_status read_plans(const json_t *list, const el_stage *stage, el_scenar
         return el_fail(err, EL_INVALID,
                        "expected a list of 1 to %d faults, such as [{\"fault\": \"kill-node\"}]",
                        FAULT_LIMIT);
-    el_plan *plans = calloc(count, sizeof *plans);
+    el_fault_plan *plans = calloc(count, sizeof *plans);
     if (!plans) return el_fail_nomem(err, "reading a scenario");
-    cast nodes = {.stage = stage};
-    start_nodes(&nodes, stage->start_nodes);
+    cast nodes = {.limits = limits};
+    start_nodes(&nodes, limits->start_nodes);
     for (size_t i = 0; i < count; i++) {
         if (read_plan(json_array_get(list, i), i, &nodes, &plans[i], err) == EL_OK) continue;
         free(plans);
@@ -220,12 +223,13 @@ static el_status read_plans(const json_t *list, const el_stage *stage, el_scenar
     return EL_OK;
 }
 
-el_status el_scenario_load(const char *path, const el_stage *stage, el_scenario *out, el_error *err)
+el_status el_scenario_load(const char *path, const el_scenario_limits *limits, el_scenario *out,
+                           el_error *err)
 {
     json_t *list = NULL;
     el_status status = el_document_read(path, NULL, &list, err);
     if (status == EL_OK) {
-        status = read_plans(list, stage, out, err);
+        status = read_plans(list, limits, out, err);
         if (status != EL_OK) el_error_prefix(err, "%s", path);
     }
     json_decref(list);

@@ -6,7 +6,7 @@
 #include "chaos/inject/planner.h"
 
 typedef struct {
-    el_plan *plans;
+    el_fault_plan *plans;
     size_t count;
 } el_scenario;
 
@@ -14,9 +14,9 @@ typedef struct {
     el_range nodes;
     size_t start_nodes, workers_per_node;
     uint64_t seed; /* for the delays, and the points that are not named */
-} el_stage;
+} el_scenario_limits;
 
-el_status el_scenario_load(const char *path, const el_stage *stage, el_scenario *out,
+el_status el_scenario_load(const char *path, const el_scenario_limits *limits, el_scenario *out,
                            el_error *err);
 void el_scenario_deinit(el_scenario *scenario);
 

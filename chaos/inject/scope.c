@@ -31,14 +31,14 @@ el_status el_scope_to_machine(el_chaos_settings *settings, el_error *err)
         EL_TRY(rule_out(set, EL_ETCD_KILL_LEADER, "it needs --etcd-members 3", err));
 
     el_error refusal;
-    if (!el_chaos_wants_network(settings) || el_network_probe(&refusal) == EL_OK) return EL_OK;
+    if (!el_chaos_wants_network(settings) || el_namespaces_probe(&refusal) == EL_OK) return EL_OK;
     el_error_prefix(&refusal, "it needs a private network, made with ip and nft");
     for (el_fault_kind kind = 0; (size_t)kind < EL_FAULT_KINDS; kind++)
         if (el_fault_is(kind, EL_CUTS)) EL_TRY(rule_out(set, kind, refusal.message, err));
     return EL_OK;
 }
 
-el_status el_scope_to_job(el_chaos_settings *settings, const el_history *reference, el_error *err)
+el_status el_scope_to_job(el_chaos_settings *settings, const el_trace *reference, el_error *err)
 {
     el_fault_set *set = &settings->faults;
     bool may_lack_majority = settings->nodes.min * settings->workers_per_node < 3;

@@ -9,6 +9,6 @@
 /* By the options, and by what this machine allows. */
 el_status el_scope_to_machine(el_chaos_settings *settings, el_error *err);
 /* By how the job saved in its reference run. */
-el_status el_scope_to_job(el_chaos_settings *settings, const el_history *reference, el_error *err);
+el_status el_scope_to_job(el_chaos_settings *settings, const el_trace *reference, el_error *err);
 
 #endif

@@ -5,7 +5,7 @@
 #include "common/base/text.h"
 
 typedef struct {
-    const el_history *history;
+    const el_trace *trace;
     const el_fault *fault;
     const el_notice *first, *end;
 } window;
@@ -16,11 +16,11 @@ typedef struct {
     char what[EL_NOTICE_BYTES];
 } change;
 
-static window window_of(const el_history *history, size_t index)
+static window window_of(const el_trace *trace, size_t index)
 {
-    const el_fault *fault = &history->faults[index];
-    size_t end = index + 1 < history->fault_count ? fault[1].first_notice : history->notice_count;
-    return (window){history, fault, history->notices + fault->first_notice, history->notices + end};
+    const el_fault *fault = &trace->faults[index];
+    size_t end = index + 1 < trace->fault_count ? fault[1].first_notice : trace->notice_count;
+    return (window){trace, fault, trace->notices + fault->first_notice, trace->notices + end};
 }
 
 /* Moves *reason past its next change; false if it has no more. */
@@ -40,7 +40,7 @@ static bool take_change(const char **reason, change *out)
 
 static bool is_victim(const window *w, const char *name)
 {
-    const el_node *nodes = w->history->nodes;
+    const el_trace_node *nodes = w->trace->nodes;
     if (el_fault_is(w->fault->kind, EL_AT_ALL) || el_fault_is(w->fault->kind, EL_AT_ETCD))
         return false;
     return el_same(name, nodes[w->fault->node].name) ||
@@ -73,11 +73,11 @@ static const char *find_notice(const window *w, el_notice_kind kind, const char 
 /* The step that was running may have been all but committed when the fault struck. */
 static const char *find_step_during(const window *w)
 {
-    const el_history *history = w->history;
+    const el_trace *trace = w->trace;
     const el_fault *fault = w->fault;
-    for (size_t i = el_history_find_commit(history, fault->generation, fault->step + 2);
-         i < history->commit_count; i++) {
-        double time = history->commits[i].time;
+    for (size_t i = el_trace_find_commit(trace, fault->generation, fault->step + 2);
+         i < trace->commit_count; i++) {
+        double time = trace->commits[i].time;
         if (fault->healed_time > 0 && time > fault->healed_time) break;
         if (time > fault->time) return "training went on";
     }
@@ -86,16 +86,16 @@ static const char *find_step_during(const window *w)
 
 static const char *corrupt_node(const window *w)
 {
-    return el_fault_left_no_holder(w->fault) ? "" : w->history->nodes[w->fault->node].name;
+    return el_fault_left_no_holder(w->fault) ? "" : w->trace->nodes[w->fault->node].name;
 }
 
-const char *el_fault_sign(const el_history *history, size_t index)
+const char *el_fault_detection(const el_trace *trace, size_t index)
 {
-    window w = window_of(history, index);
+    window w = window_of(trace, index);
     el_fault_kind kind = w.fault->kind;
     if (w.fault->pending) return NULL;
-    const char *victim = history->nodes[w.fault->node].name;
-    if (kind == EL_JOIN) return find_change(&w, "joined");
+    const char *victim = trace->nodes[w.fault->node].name;
+    if (kind == EL_JOIN_NODE) return find_change(&w, "joined");
     if (kind == EL_FREEZE_ALL) return "every process was stopped";
     if (kind == EL_STRAGGLER) return find_notice(&w, EL_NOTICE_STRAGGLER, victim, 0);
     if (kind == EL_FLIP) return find_notice(&w, EL_NOTICE_CORRUPTION, corrupt_node(&w), 0);
@@ -108,27 +108,27 @@ const char *el_fault_sign(const el_history *history, size_t index)
     return find_change(&w, blame);
 }
 
-bool el_fault_is_mended(const el_history *history, size_t index)
+bool el_fault_is_cleared(const el_trace *trace, size_t index)
 {
-    window w = window_of(history, index);
-    const char *victim = history->nodes[w.fault->node].name;
-    if (w.fault->kind == EL_STRAGGLER) return !el_history_is_straggling(history, victim);
+    window w = window_of(trace, index);
+    const char *victim = trace->nodes[w.fault->node].name;
+    if (w.fault->kind == EL_STRAGGLER) return !el_trace_is_straggling(trace, victim);
     if (w.fault->kind == EL_DISK_FULL)
         return find_notice(&w, EL_NOTICE_CHECKPOINT, NULL, w.fault->healed_time);
     return true;
 }
 
-bool el_fault_awaits_save(const el_history *history, size_t index)
+bool el_fault_awaits_save(const el_trace *trace, size_t index)
 {
-    window w = window_of(history, index);
+    window w = window_of(trace, index);
     if (w.fault->kind == EL_CRASH_SAVE) return w.fault->pending;
     if (w.fault->kind != EL_DISK_FULL) return false;
-    if (w.fault->healed_time > 0) return !el_fault_is_mended(history, index);
+    if (w.fault->healed_time > 0) return !el_fault_is_cleared(trace, index);
     size_t saves = 0;
     for (const el_notice *notice = w.first; notice < w.end; notice++)
         saves += notice->kind == EL_NOTICE_CHECKPOINT;
     /* One may have been written before the fault struck. */
-    return saves <= 1 && !el_fault_sign(history, index);
+    return saves <= 1 && !el_fault_detection(trace, index);
 }
 
 static bool is_loss(const change *next)
@@ -138,16 +138,15 @@ static bool is_loss(const change *next)
            !el_starts_with(next->what, "reports ");
 }
 
-const el_notice *el_unprovoked_blame(const el_history *history)
+const el_notice *el_blame_before_faults(const el_trace *trace)
 {
-    const el_fault *first = history->fault_count ? history->faults : NULL;
-    for (size_t i = 0; i < (first ? first->first_notice : history->notice_count); i++) {
-        const el_notice *notice = &history->notices[i];
+    const el_fault *first = trace->fault_count ? trace->faults : NULL;
+    for (size_t i = 0; i < (first ? first->first_notice : trace->notice_count); i++) {
+        const el_notice *notice = &trace->notices[i];
         /* A fault that takes time to inflict is recorded after its first effects. */
-        if (el_history_ended_by(history, notice->time) || (first && notice->time >= first->time))
-            break;
+        if (el_trace_ended_by(trace, notice->time) || (first && notice->time >= first->time)) break;
         if (notice->kind == EL_NOTICE_CORRUPTION) return notice;
-        bool trains = history->commit_count > 0 && notice->time > history->commits[0].time;
+        bool trains = trace->commit_count > 0 && notice->time > trace->commits[0].time;
         change next;
         const char *reason = trains && notice->kind == EL_NOTICE_GENERATION ? notice->text : "";
         while (take_change(&reason, &next))
@@ -165,17 +164,16 @@ static bool is_wrong(const window *w, const el_notice *notice, const change *nex
                (fault->healed_time == 0 || notice->time < fault->healed_time);
     if (!is_loss(next)) return false;
     if (fault->outlasts_leases || el_fault_is(fault->kind, EL_AT_ALL | EL_LETHAL)) return false;
-    if (fault->peer_worker && el_same(next->node, w->history->nodes[fault->peer].name))
-        return false;
+    if (fault->peer_worker && el_same(next->node, w->trace->nodes[fault->peer].name)) return false;
     return !unseats || !is_victim(w, next->node);
 }
 
-const el_notice *el_fault_misjudgement(const el_history *history, size_t index)
+const el_notice *el_fault_false_blame(const el_trace *trace, size_t index)
 {
-    window w = window_of(history, index);
+    window w = window_of(trace, index);
     for (const el_notice *notice = w.first; notice < w.end; notice++) {
-        if (el_history_ended_by(history, notice->time)) break;
-        if (index + 1 < history->fault_count && notice->time >= w.fault[1].time) break;
+        if (el_trace_ended_by(trace, notice->time)) break;
+        if (index + 1 < trace->fault_count && notice->time >= w.fault[1].time) break;
         if (notice->kind == EL_NOTICE_CORRUPTION &&
             (w.fault->kind != EL_FLIP || !el_same(notice->subject, corrupt_node(&w))))
             return notice;

@@ -1,4 +1,4 @@
-/* Measures how long a fault held training up, from a history alone. */
+/* Measures how long a fault held training up, from a trace alone. */
 #ifndef EL_CHAOS_JUDGE_PAUSE_H
 #define EL_CHAOS_JUDGE_PAUSE_H
 
@@ -16,15 +16,15 @@ typedef struct {
 } el_median_pause;
 
 /* The median gap between the last steps that a generation committed before `time`, or 0. */
-double el_normal_step_seconds(const el_history *history, int64_t generation, double time);
+double el_normal_step_seconds(const el_trace *trace, int64_t generation, double time);
 
 /* The pause of a fault that stops the steps runs to the first step of a newer generation. That of a
  * join is the longest gap between the steps around the newcomer's admission, and that of any other
  * the longest until the job was whole again. False unless steps were committed both before the
  * fault and after it. */
-bool el_pause_measure(const el_history *history, const el_fault *fault, el_pause *out);
+bool el_pause_measure(const el_trace *trace, const el_fault *fault, el_pause *out);
 
-el_status el_pause_median(const el_history *history, el_fault_kind kind, el_median_pause *out,
+el_status el_pause_median(const el_trace *trace, el_fault_kind kind, el_median_pause *out,
                           el_error *err);
 
 #endif

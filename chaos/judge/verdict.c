@@ -24,7 +24,7 @@ static EL_PRINTF(2) void refute(el_check *check, const char *format, ...)
 
 static void check_finished(const el_evidence *evidence, el_check *check)
 {
-    const el_history *run = &evidence->run;
+    const el_trace *run = &evidence->run;
     int64_t last = run->commit_count ? run->commits[run->commit_count - 1].step : 0;
     if (*evidence->cut_short) refute(check, "%s", evidence->cut_short);
     if (last != evidence->reference.total_steps)
@@ -37,7 +37,7 @@ static void check_weights(const el_evidence *evidence, el_check *check)
     if (*evidence->export_difference) refute(check, "%s", evidence->export_difference);
     const char *expected = evidence->reference.nodes[0].digest;
     for (size_t i = 0; i < evidence->run.node_count; i++) {
-        const el_node *node = &evidence->run.nodes[i];
+        const el_trace_node *node = &evidence->run.nodes[i];
         if (*node->digest && !el_same(node->digest, expected))
             refute(check, "%s finished with digest %s, not %s", node->name, node->digest, expected);
     }
@@ -45,12 +45,12 @@ static void check_weights(const el_evidence *evidence, el_check *check)
 
 static void check_losses(const el_evidence *evidence, el_check *check)
 {
-    const el_history *run = &evidence->run;
+    const el_trace *run = &evidence->run;
     for (size_t i = 0; i < run->record_count; i++) {
-        const el_record *record = &run->records[i];
+        const el_trace_record *record = &run->records[i];
         if (record->kind != EL_RECORD_STEP) continue;
         const char *name = run->nodes[record->node].name;
-        const el_commit *expected = el_reference_step(&evidence->reference, record->step);
+        const el_trace_commit *expected = el_reference_step(&evidence->reference, record->step);
         if (!expected)
             refute(check, "%s committed step %" PRId64 ", which the reference lacks", name,
                    record->step);
@@ -62,18 +62,19 @@ static void check_losses(const el_evidence *evidence, el_check *check)
 
 static void check_agents(const el_evidence *evidence, el_check *check)
 {
-    const el_history *run = &evidence->run;
+    const el_trace *run = &evidence->run;
     for (size_t i = 0; i < run->node_count; i++) {
-        if (!el_node_has_failed(&run->nodes[i])) continue;
+        if (!el_trace_node_has_failed(&run->nodes[i])) continue;
         char ending[128];
         el_describe_exit(ending, sizeof ending, run->nodes[i].wait_status);
         refute(check, "%s %s", run->nodes[i].name, ending);
     }
     for (size_t i = 0; i < run->node_count; i++)
-        if (el_node_is_live(&run->nodes[i])) refute(check, "%s never exited", run->nodes[i].name);
+        if (el_trace_node_is_live(&run->nodes[i]))
+            refute(check, "%s never exited", run->nodes[i].name);
 }
 
-static bool was_killed(const el_history *run, size_t node, pid_t worker)
+static bool was_killed(const el_trace *run, size_t node, pid_t worker)
 {
     for (size_t i = 0; i < run->fault_count; i++) {
         const el_fault *fault = &run->faults[i];
@@ -87,7 +88,7 @@ static bool was_killed(const el_history *run, size_t node, pid_t worker)
 /* Workers exit in good order after the last step, so a crash there shows only by the restart. */
 static void check_restarts(const el_evidence *evidence, size_t node, el_check *check)
 {
-    const el_history *run = &evidence->run;
+    const el_trace *run = &evidence->run;
     size_t allowed = evidence->workers_per_node;
     for (size_t i = 0; i < run->fault_count; i++)
         allowed += el_fault_ended_workers(&run->faults[i], node);
@@ -101,18 +102,18 @@ static void check_restarts(const el_evidence *evidence, size_t node, el_check *c
 
 static void check_workers(const el_evidence *evidence, el_check *check)
 {
-    const el_history *run = &evidence->run;
+    const el_trace *run = &evidence->run;
     for (size_t i = 0; i < run->record_count; i++) {
-        const el_record *record = &run->records[i];
+        const el_trace_record *record = &run->records[i];
         if (record->kind == EL_RECORD_WORKER_EXITED &&
-            !was_killed(run, record->node, record->pid) && !el_history_ended_by(run, record->time))
+            !was_killed(run, record->node, record->pid) && !el_trace_ended_by(run, record->time))
             refute(check, "worker %d of %s exited", record->pid, run->nodes[record->node].name);
     }
     for (size_t node = 0; node < run->node_count; node++)
         check_restarts(evidence, node, check);
 }
 
-static const el_fault *last_fault_before(const el_history *run, double time)
+static const el_fault *last_fault_before(const el_trace *run, double time)
 {
     for (size_t i = run->fault_count; i-- > 0;)
         if (run->faults[i].time <= time) return &run->faults[i];
@@ -121,9 +122,9 @@ static const el_fault *last_fault_before(const el_history *run, double time)
 
 static void check_no_checkpoint_read(const el_evidence *evidence, el_check *check)
 {
-    const el_history *run = &evidence->run;
+    const el_trace *run = &evidence->run;
     for (size_t i = 0; i < run->record_count; i++) {
-        const el_record *record = &run->records[i];
+        const el_trace_record *record = &run->records[i];
         if (record->kind != EL_RECORD_CHECKPOINT_READ) continue;
         const el_fault *fault = last_fault_before(run, record->time);
         if (!fault || !el_fault_left_no_holder(fault))
@@ -133,7 +134,8 @@ static void check_no_checkpoint_read(const el_evidence *evidence, el_check *chec
 }
 
 /* Whether a fault between two steps of one node destroyed every copy of the earlier one. */
-static bool was_lost(const el_history *run, const el_record *earlier, const el_record *later)
+static bool was_lost(const el_trace *run, const el_trace_record *earlier,
+                     const el_trace_record *later)
 {
     const el_fault *fault = last_fault_before(run, later->time);
     /* A group that disputes its state goes back without a new generation. */
@@ -142,18 +144,18 @@ static bool was_lost(const el_history *run, const el_record *earlier, const el_r
         return false;
     if (el_fault_left_no_holder(fault)) return true;
     /* A worker can be killed just after it alone has learnt that a step is committed. */
-    size_t commit = el_history_find_commit(run, earlier->generation, earlier->step);
+    size_t commit = el_trace_find_commit(run, earlier->generation, earlier->step);
     return el_fault_ended_workers(fault, later->node) > 0 && later->step == earlier->step &&
            run->commits[commit].witnesses <= (fault->peer_worker ? 2 : 1);
 }
 
 static void check_no_repeat(const el_evidence *evidence, el_check *check)
 {
-    const el_history *run = &evidence->run;
+    const el_trace *run = &evidence->run;
     for (size_t node = 0; node < run->node_count; node++) {
-        const el_record *earlier = NULL;
+        const el_trace_record *earlier = NULL;
         for (size_t i = 0; i < run->record_count; i++) {
-            const el_record *record = &run->records[i];
+            const el_trace_record *record = &run->records[i];
             if (record->kind != EL_RECORD_STEP || record->node != node) continue;
             if (earlier && record->step <= earlier->step && !was_lost(run, earlier, record))
                 refute(check, "%s committed step %" PRId64 " after step %" PRId64,
@@ -171,7 +173,7 @@ static void check_no_process_left(const el_evidence *evidence, el_check *check)
 
 static void check_fault_landed(const el_evidence *evidence, el_check *check)
 {
-    const el_history *run = &evidence->run;
+    const el_trace *run = &evidence->run;
     el_pause pause;
     for (size_t i = 0; i < run->fault_count; i++)
         if (el_pause_measure(run, &run->faults[i], &pause)) return;
@@ -184,33 +186,34 @@ static void check_fault_landed(const el_evidence *evidence, el_check *check)
  * to land, or if one of its kind has been seen through. */
 static bool may_be_unfinished(const el_evidence *evidence, size_t index)
 {
-    const el_history *run = &evidence->run;
+    const el_trace *run = &evidence->run;
     if (index + 1 < run->fault_count || evidence->scripted_faults > 0 || *evidence->cut_short)
         return false;
     el_fault_kind kind = run->faults[index].kind;
     for (size_t i = 0; i < index; i++)
         if (run->faults[i].kind == kind) return true;
-    return kind == EL_KILL_WORKER || kind == EL_KILL_NODE || kind == EL_KILL_ALL || kind == EL_JOIN;
+    return kind == EL_KILL_WORKER || kind == EL_KILL_NODE || kind == EL_KILL_ALL ||
+           kind == EL_JOIN_NODE;
 }
 
 /* Whether the job ended too soon after its last fault to show that it was whole again. */
-static bool came_in_last_moments(const el_history *run)
+static bool came_in_last_moments(const el_trace *run)
 {
     size_t index = run->fault_count - 1;
     const el_fault *fault = &run->faults[index];
-    if (!el_history_ended_by(run, INFINITY)) return false;
+    if (!el_trace_ended_by(run, INFINITY)) return false;
     /* The save that shows the healing may be the one with which the job ends. */
-    if (fault->kind == EL_DISK_FULL && el_fault_is_mended(run, index)) return true;
+    if (fault->kind == EL_DISK_FULL && el_fault_is_cleared(run, index)) return true;
     double since = EL_MAX(fault->time, fault->healed_time);
     size_t steps = 0;
     for (size_t i = 0; i < run->commit_count; i++)
         steps += run->commits[i].time > since;
-    return steps <= EL_STEADY_STEPS + 2 || el_history_ended_by(run, since + LAST_SECONDS);
+    return steps <= EL_STEADY_STEPS + 2 || el_trace_ended_by(run, since + LAST_SECONDS);
 }
 
 static void check_all_injected(const el_evidence *evidence, el_check *check)
 {
-    const el_history *run = &evidence->run;
+    const el_trace *run = &evidence->run;
     if (run->fault_count < evidence->scripted_faults)
         refute(check, "the run ended after %zu of the scenario's %zu faults", run->fault_count,
                evidence->scripted_faults);
@@ -225,18 +228,18 @@ static void check_all_injected(const el_evidence *evidence, el_check *check)
 
 static void check_faults_noticed(const el_evidence *evidence, el_check *check)
 {
-    const el_history *run = &evidence->run;
-    const el_notice *early = el_unprovoked_blame(run);
+    const el_trace *run = &evidence->run;
+    const el_notice *early = el_blame_before_faults(run);
     if (early) refute(check, "before any fault, the job said: %s", early->text);
     for (size_t i = 0; i < run->fault_count; i++) {
         const el_fault *fault = &run->faults[i];
         char name[128];
         el_format(name, sizeof name, "fault %zu, %s of %s at step %" PRId64, i + 1,
-                  el_fault_name(fault->kind), el_history_victim(run, fault), fault->step);
-        const el_notice *wrong = el_fault_misjudgement(run, i);
+                  el_fault_name(fault->kind), el_trace_victim(run, fault), fault->step);
+        const el_notice *wrong = el_fault_false_blame(run, i);
         if (wrong) refute(check, "after %s, the job said: %s", name, wrong->text);
         if (may_be_unfinished(evidence, i)) continue;
-        if (!el_fault_sign(run, i))
+        if (!el_fault_detection(run, i))
             refute(check, "%s, %s before the run ended", name,
                    fault->pending ? "had not landed" : "was not noticed");
         /* No fault follows one that is not over. */
@@ -248,15 +251,15 @@ static void check_faults_noticed(const el_evidence *evidence, el_check *check)
 
 static void check_flat_usage(const el_evidence *evidence, el_check *check)
 {
-    const el_history *run = &evidence->run;
+    const el_trace *run = &evidence->run;
     for (el_process_role role = 0; role < EL_PROCESSES; role++) {
         for (el_measure measure = 0; measure < EL_MEASURES; measure++) {
             el_trend trend = el_usage_trend(run->samples, run->sample_count, role, measure);
             if (trend.nodes == 0) refute(check, "too few faults to compare like with like");
             if (trend.grew && !(measure == EL_USED_MEMORY_KIB && evidence->ignores_memory))
                 refute(check, "its %s's %s rose from %" PRId64 " to %" PRId64 ", in groups of %zu",
-                       el_role_name(role), el_measure_name(measure), trend.early, trend.late,
-                       trend.nodes);
+                       el_process_role_name(role), el_measure_name(measure), trend.early,
+                       trend.late, trend.nodes);
         }
     }
 }
@@ -290,7 +293,7 @@ static const struct {
                              check_flat_usage},
 };
 
-void el_judge(const el_evidence *evidence, el_verdict *out)
+void el_judge(const el_evidence *evidence, el_chaos_verdict *out)
 {
     EL_ASSERT(evidence->reference.node_count == 1);
     out->passed = true;

@@ -7,7 +7,7 @@
 enum { EL_FINDING_BYTES = 1024 };
 
 typedef struct {
-    el_history reference, run;
+    el_trace reference, run;
     size_t workers_per_node;
     char cut_short[EL_FINDING_BYTES];         /* why the run had to be stopped, or "" */
     char export_difference[EL_FINDING_BYTES]; /* why the exports are not the same, or "" */
@@ -44,8 +44,8 @@ typedef struct {
     bool passed;
     el_check checks[EL_CHECKS];
     size_t count;
-} el_verdict;
+} el_chaos_verdict;
 
-void el_judge(const el_evidence *evidence, el_verdict *out);
+void el_judge(const el_evidence *evidence, el_chaos_verdict *out);
 
 #endif

@@ -15,7 +15,7 @@ enum {
     LOSS_HEIGHT = 240,
     LOSS_POINTS = PLOT / 2,
     TICKS = 8,
-    LANE_LIMIT = 2 * EL_NODE_LIMIT,
+    LANE_LIMIT = 2 * EL_TRACE_NODE_LIMIT,
     LETTER_WIDTH = 7,
 };
 
@@ -99,7 +99,7 @@ static void label_row(FILE *out, size_t row, const char *label)
 }
 
 /* Gives each kind that occurs a row, from `first` on, and returns the row after the last. */
-static size_t assign_rows(const el_history *run, size_t first, size_t rows[EL_FAULT_KINDS])
+static size_t assign_rows(const el_trace *run, size_t first, size_t rows[EL_FAULT_KINDS])
 {
     bool occurs[EL_FAULT_KINDS] = {0};
     for (size_t i = 0; i < run->fault_count; i++)
@@ -115,29 +115,29 @@ static void label_kinds(FILE *out, const size_t rows[EL_FAULT_KINDS])
         if (rows[kind] != SIZE_MAX) label_row(out, rows[kind], el_fault_name(kind));
 }
 
-static void describe_fault(FILE *out, const el_history *run, size_t index)
+static void describe_fault(FILE *out, const el_trace *run, size_t index)
 {
     const el_fault *fault = &run->faults[index];
     el_markup(out, "<title>%zu: %s of ", index + 1, el_fault_name(fault->kind));
-    el_markup_text(out, el_history_victim(run, fault));
+    el_markup_text(out, el_trace_victim(run, fault));
     el_markup(out, " at step %" PRId64 "</title>", fault->step);
 }
 
 /* A tick on the node's bar for each fault that struck it. */
-static void mark_node(FILE *out, const el_history *run, span time, size_t node, size_t lane)
+static void mark_node(FILE *out, const el_trace *run, span time, size_t node, size_t lane)
 {
     for (size_t i = 0; i < run->fault_count; i++) {
         const el_fault *fault = &run->faults[i];
-        if (fault->node == node && fault->kind != EL_JOIN && !el_fault_is(fault->kind, EL_AT_ALL) &&
-            !el_fault_is(fault->kind, EL_AT_ETCD))
+        if (fault->node == node && fault->kind != EL_JOIN_NODE &&
+            !el_fault_is(fault->kind, EL_AT_ALL) && !el_fault_is(fault->kind, EL_AT_ETCD))
             el_markup(out, "<path d=\"M%.1f %zuv4\" stroke=\"#c2410c\"/>", x_of(time, fault->time),
                       lane * ROW + 11);
     }
 }
 
-static void draw_node(FILE *out, const el_history *run, span time, size_t index, size_t lane)
+static void draw_node(FILE *out, const el_trace *run, span time, size_t index, size_t lane)
 {
-    const el_node *node = &run->nodes[index];
+    const el_trace_node *node = &run->nodes[index];
     double x = x_of(time, node->first_time);
     double width = fmax(x_of(time, node->last_time) - x - 0.5, 0.7);
     el_markup(out, "<rect x=\"%.1f\" y=\"%zu\" width=\"%.1f\" height=\"%d\" fill=\"%s\"><title>", x,
@@ -152,12 +152,12 @@ static void draw_node(FILE *out, const el_history *run, span time, size_t index,
 }
 
 /* A node takes the first lane that is free. Returns their number; draws only if `out` is set. */
-static size_t lay_out_nodes(FILE *out, const el_history *run, span time)
+static size_t lay_out_nodes(FILE *out, const el_trace *run, span time)
 {
     double busy_until[LANE_LIMIT] = {0};
     size_t lanes = 0;
     for (size_t i = 0; i < run->node_count; i++) {
-        const el_node *node = &run->nodes[i];
+        const el_trace_node *node = &run->nodes[i];
         if (node->first_time == 0) continue;
         size_t lane = 0;
         while (lane + 1 < LANE_LIMIT && busy_until[lane] > node->first_time)
@@ -169,7 +169,7 @@ static size_t lay_out_nodes(FILE *out, const el_history *run, span time)
     return lanes;
 }
 
-static void draw_checkpoints(FILE *out, const el_history *run, span time, size_t row)
+static void draw_checkpoints(FILE *out, const el_trace *run, span time, size_t row)
 {
     label_row(out, row, "checkpoints");
     el_markup(out, "<path stroke=\"#15803d\" d=\"M0 0");
@@ -183,7 +183,7 @@ static void draw_checkpoints(FILE *out, const el_history *run, span time, size_t
     el_markup(out, "\"/>\n");
 }
 
-void el_chart_timeline(FILE *out, const el_history *run)
+void el_chart_timeline(FILE *out, const el_trace *run)
 {
     span time = {INFINITY, -INFINITY};
     for (size_t i = 0; i < run->node_count; i++) {
@@ -219,12 +219,12 @@ typedef struct {
 } curve;
 
 /* A step that was trained again counts once, so that equal runs give equal curves. */
-static curve trace(const el_history *history, span steps, span *losses)
+static curve curve_of(const el_trace *trace, span steps, span *losses)
 {
     curve line = {{0}, {0}};
     int64_t highest = 0;
-    for (size_t i = 0; history && i < history->commit_count; i++) {
-        const el_commit *commit = &history->commits[i];
+    for (size_t i = 0; trace && i < trace->commit_count; i++) {
+        const el_trace_commit *commit = &trace->commits[i];
         if (commit->step <= highest) continue;
         highest = commit->step;
         size_t point = (size_t)((LOSS_POINTS - 1) * part_of(steps, (double)commit->step));
@@ -254,7 +254,7 @@ static void draw_curve(FILE *out, const curve *line, span losses, const char *co
     el_markup(out, "\"/>\n");
 }
 
-void el_chart_loss(FILE *out, const el_history *run, const el_history *reference)
+void el_chart_loss(FILE *out, const el_trace *run, const el_trace *reference)
 {
     span steps = {0, 1};
     for (size_t i = 0; i < run->commit_count; i++)
@@ -262,8 +262,8 @@ void el_chart_loss(FILE *out, const el_history *run, const el_history *reference
     for (size_t i = 0; reference && i < reference->commit_count; i++)
         widen(&steps, (double)reference->commits[i].step);
     span losses = {INFINITY, -INFINITY};
-    curve expected = trace(reference, steps, &losses);
-    curve actual = trace(run, steps, &losses);
+    curve expected = curve_of(reference, steps, &losses);
+    curve actual = curve_of(run, steps, &losses);
     if (!isfinite(losses.high - losses.low)) return;
     open_figure(out, "Loss", LOSS_HEIGHT);
     draw_ticks(out, steps, LOSS_HEIGHT);
@@ -282,7 +282,7 @@ void el_chart_loss(FILE *out, const el_history *run, const el_history *reference
 }
 
 /* The pause in powers of ten of a millisecond, and at least 0. */
-static bool decades_of(const el_history *run, size_t index, double *out)
+static bool decades_of(const el_trace *run, size_t index, double *out)
 {
     el_pause pause;
     if (!el_pause_measure(run, &run->faults[index], &pause)) return false;
@@ -290,7 +290,7 @@ static bool decades_of(const el_history *run, size_t index, double *out)
     return true;
 }
 
-void el_chart_pauses(FILE *out, const el_history *run)
+void el_chart_pauses(FILE *out, const el_trace *run)
 {
     span decades = {0, 3};
     double value;

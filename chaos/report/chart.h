@@ -12,9 +12,9 @@
 void el_markup(FILE *out, const char *format, ...) EL_PRINTF(2);
 void el_markup_text(FILE *out, const char *text);
 
-void el_chart_timeline(FILE *out, const el_history *run);
+void el_chart_timeline(FILE *out, const el_trace *run);
 /* `reference` may be NULL. */
-void el_chart_loss(FILE *out, const el_history *run, const el_history *reference);
-void el_chart_pauses(FILE *out, const el_history *run);
+void el_chart_loss(FILE *out, const el_trace *run, const el_trace *reference);
+void el_chart_pauses(FILE *out, const el_trace *run);
 
 #endif

@@ -19,9 +19,9 @@ static const char STYLE[] =
     ".n{text-align:right}.n,.w{white-space:nowrap}.pass{color:#15803d}.fail{color:#b91c1c;"
     "font-weight:bold}";
 
-static void write_heading(FILE *out, const el_page *page)
+static void write_heading(FILE *out, const el_html_report *page)
 {
-    const el_history *run = page->run;
+    const el_trace *run = page->run;
     el_markup(out, "<!DOCTYPE html>\n<html lang=\"en\"><head><meta charset=\"utf-8\"/>"
                    "<meta name=\"viewport\" content=\"width=device-width\"/><title>");
     el_markup_text(out, page->title);
@@ -40,7 +40,7 @@ static void write_heading(FILE *out, const el_page *page)
               el_plural(run->node_count));
 }
 
-static void write_checks(FILE *out, const el_verdict *verdict)
+static void write_checks(FILE *out, const el_chaos_verdict *verdict)
 {
     el_markup(out, "<h2>Checks</h2>\n<table>\n");
     for (const el_check *check = verdict->checks; check < verdict->checks + verdict->count;
@@ -55,7 +55,7 @@ static void write_checks(FILE *out, const el_verdict *verdict)
     el_markup(out, "</table>\n");
 }
 
-static el_status write_medians(FILE *out, const el_history *run, el_error *err)
+static el_status write_medians(FILE *out, const el_trace *run, el_error *err)
 {
     el_markup(out, "<table><tr><th>Fault</th><th>Count</th><th>Median pause</th><th>In steps</th>"
                    "</tr>\n");
@@ -72,12 +72,12 @@ static el_status write_medians(FILE *out, const el_history *run, el_error *err)
     return EL_OK;
 }
 
-static void write_usage(FILE *out, const el_history *run)
+static void write_usage(FILE *out, const el_trace *run)
 {
     el_markup(out, "<h2>The survivor</h2>\n<p>Medians of the first and the second half of the "
                    "faults.</p>\n<table>\n");
     for (el_process_role role = 0; role < EL_PROCESSES; role++) {
-        el_markup(out, "<tr><th>%s</th>", el_role_name(role));
+        el_markup(out, "<tr><th>%s</th>", el_process_role_name(role));
         for (el_measure measure = 0; measure < EL_MEASURES; measure++) {
             el_trend trend = el_usage_trend(run->samples, run->sample_count, role, measure);
             el_markup(out, "<td>%s %" PRId64 " &#8594; %" PRId64 "</td>", el_measure_name(measure),
@@ -88,7 +88,7 @@ static void write_usage(FILE *out, const el_history *run)
     el_markup(out, "</table>\n");
 }
 
-static void write_fault(FILE *out, const el_history *run, size_t index)
+static void write_fault(FILE *out, const el_trace *run, size_t index)
 {
     const el_fault *fault = &run->faults[index];
     bool has_point = el_fault_class_of(fault->kind)->point_prefix != NULL;
@@ -97,18 +97,18 @@ static void write_fault(FILE *out, const el_history *run, size_t index)
               "</td><td class=\"w\">%s%s%s</td><td class=\"w\">",
               index + 1, fault->step, el_fault_name(fault->kind), has_point ? "@" : "",
               has_point ? el_point_name(fault->point) : "");
-    el_markup_text(out, el_history_victim(run, fault));
+    el_markup_text(out, el_trace_victim(run, fault));
     el_markup(out, "</td><td class=\"n\">");
     el_pause pause;
     if (el_pause_measure(run, fault, &pause)) el_markup(out, "%.0f ms", 1000 * pause.seconds);
-    const el_notice *wrong = el_fault_misjudgement(run, index);
-    const char *sign = wrong ? wrong->text : el_fault_sign(run, index);
-    el_markup(out, "</td><td%s>", wrong || !sign ? " class=\"fail\"" : "");
-    el_markup_text(out, sign ? sign : "not before the run ended");
+    const el_notice *wrong = el_fault_false_blame(run, index);
+    const char *detection = wrong ? wrong->text : el_fault_detection(run, index);
+    el_markup(out, "</td><td%s>", wrong || !detection ? " class=\"fail\"" : "");
+    el_markup_text(out, detection ? detection : "not before the run ended");
     el_markup(out, "</td></tr>\n");
 }
 
-static void write_faults(FILE *out, const el_history *run)
+static void write_faults(FILE *out, const el_trace *run)
 {
     el_markup(
         out,
@@ -120,9 +120,9 @@ static void write_faults(FILE *out, const el_history *run)
     el_markup(out, "</table></details>\n");
 }
 
-static el_status write_page(FILE *out, const el_page *page, el_error *err)
+static el_status write_page(FILE *out, const el_html_report *page, el_error *err)
 {
-    const el_history *run = page->run;
+    const el_trace *run = page->run;
     write_heading(out, page);
     if (page->verdict) write_checks(out, page->verdict);
     el_markup(out,
@@ -144,7 +144,7 @@ static el_status write_page(FILE *out, const el_page *page, el_error *err)
     return EL_OK;
 }
 
-el_status el_write_html(const char *path, const el_page *page, el_error *err)
+el_status el_write_html(const char *path, const el_html_report *page, el_error *err)
 {
     char *text = NULL;
     size_t length;

@@ -6,11 +6,11 @@
 
 typedef struct {
     const char *title;
-    const el_history *run;
-    const el_history *reference; /* this and the verdict may be NULL */
-    const el_verdict *verdict;
-} el_page;
+    const el_trace *run;
+    const el_trace *reference; /* this and the verdict may be NULL */
+    const el_chaos_verdict *verdict;
+} el_html_report;
 
-el_status el_write_html(const char *path, const el_page *page, el_error *err);
+el_status el_write_html(const char *path, const el_html_report *page, el_error *err);
 
 #endif

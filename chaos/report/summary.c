@@ -20,21 +20,21 @@ static EL_PRINTF(2) void print(FILE *out, const char *format, ...)
 }
 
 /* "" if no node finished. */
-static const char *digest_of(const el_history *history)
+static const char *digest_of(const el_trace *trace)
 {
-    for (size_t node = 0; node < history->node_count; node++)
-        if (*history->nodes[node].digest) return history->nodes[node].digest;
+    for (size_t node = 0; node < trace->node_count; node++)
+        if (*trace->nodes[node].digest) return trace->nodes[node].digest;
     return "";
 }
 
-void el_print_fault(FILE *out, const el_history *history, size_t index)
+void el_print_fault(FILE *out, const el_trace *trace, size_t index)
 {
     if (index == 0) print(out, "\n   step  fault               victim       nodes         pause\n");
-    const el_fault *fault = &history->faults[index];
+    const el_fault *fault = &trace->faults[index];
     print(out, "%7" PRId64 "  %-18s  %-9s  %3zu -> %-3zu ", fault->step, el_fault_name(fault->kind),
-          el_history_victim(history, fault), fault->nodes_before, fault->nodes_after);
+          el_trace_victim(trace, fault), fault->nodes_before, fault->nodes_after);
     el_pause pause;
-    if (el_pause_measure(history, fault, &pause))
+    if (el_pause_measure(trace, fault, &pause))
         print(out, "%7.0f ms = %.1f steps%s\n", 1000 * pause.seconds, pause.steps,
               pause.includes_evaluation ? ", with an evaluation" : "");
     else
@@ -42,12 +42,12 @@ void el_print_fault(FILE *out, const el_history *history, size_t index)
     (void)fflush(out);
 }
 
-static el_status print_medians(FILE *out, const el_history *history, el_error *err)
+static el_status print_medians(FILE *out, const el_trace *trace, el_error *err)
 {
     const char *heading = "\nMedian pause\n";
     for (el_fault_kind kind = 0; (size_t)kind < EL_FAULT_KINDS; kind++) {
         el_median_pause median;
-        EL_TRY(el_pause_median(history, kind, &median, err));
+        EL_TRY(el_pause_median(trace, kind, &median, err));
         if (median.count == 0) continue;
         print(out, "%s  %-18s %6.0f ms = %.1f steps (%zu fault%s)\n", heading, el_fault_name(kind),
               1000 * median.seconds, median.steps, median.count, el_plural(median.count));
@@ -56,24 +56,24 @@ static el_status print_medians(FILE *out, const el_history *history, el_error *e
     return EL_OK;
 }
 
-static void print_result(FILE *out, const char *label, const el_history *history)
+static void print_result(FILE *out, const char *label, const el_trace *trace)
 {
-    const char *digest = digest_of(history);
+    const char *digest = digest_of(trace);
     if (!*digest)
         print(out, "  %-11s did not finish\n", label);
-    else if (history->evaluated_step == 0)
+    else if (trace->evaluated_step == 0)
         print(out, "  %-11s digest %s\n", label, digest);
     else
-        print(out, "  %-11s accuracy %.2f%%, digest %s\n", label, history->top1, digest);
+        print(out, "  %-11s accuracy %.2f%%, digest %s\n", label, trace->top1, digest);
 }
 
-static void print_usage(FILE *out, const el_history *history)
+static void print_usage(FILE *out, const el_trace *trace)
 {
-    if (history->sample_count > 0) print(out, "\nSurvivor, first half -> second half\n");
-    for (el_process_role role = 0; role < EL_PROCESSES && history->sample_count > 0; role++) {
-        print(out, "  %-9s", el_role_name(role));
+    if (trace->sample_count > 0) print(out, "\nSurvivor, first half -> second half\n");
+    for (el_process_role role = 0; role < EL_PROCESSES && trace->sample_count > 0; role++) {
+        print(out, "  %-9s", el_process_role_name(role));
         for (el_measure measure = 0; measure < EL_MEASURES; measure++) {
-            el_trend trend = el_usage_trend(history->samples, history->sample_count, role, measure);
+            el_trend trend = el_usage_trend(trace->samples, trace->sample_count, role, measure);
             print(out, "   %s %" PRId64 " -> %" PRId64, el_measure_name(measure), trend.early,
                   trend.late);
         }
@@ -81,7 +81,7 @@ static void print_usage(FILE *out, const el_history *history)
     }
 }
 
-el_status el_print_summary(FILE *out, const el_evidence *evidence, const el_verdict *verdict,
+el_status el_print_summary(FILE *out, const el_evidence *evidence, const el_chaos_verdict *verdict,
                            el_error *err)
 {
     EL_TRY(print_medians(out, &evidence->run, err));
@@ -134,41 +134,40 @@ static json_t *text_or_null(const char *text)
     return text ? el_json_string(text) : json_null();
 }
 
-static json_t *fault_json(const el_history *history, size_t index)
+static json_t *fault_json(const el_trace *trace, size_t index)
 {
-    const el_fault *fault = &history->faults[index];
+    const el_fault *fault = &trace->faults[index];
     const char *point =
         el_fault_class_of(fault->kind)->point_prefix ? el_point_name(fault->point) : NULL;
-    const char *peer =
-        el_fault_is(fault->kind, EL_AT_TWO) ? history->nodes[fault->peer].name : NULL;
+    const char *peer = el_fault_is(fault->kind, EL_AT_TWO) ? trace->nodes[fault->peer].name : NULL;
     el_pause pause = {0};
-    bool known = el_pause_measure(history, fault, &pause);
+    bool known = el_pause_measure(trace, fault, &pause);
     return json_pack("{ss ss sf sI sI sI so so sb so so so so}", "kind", el_fault_name(fault->kind),
-                     "victim", el_history_victim(history, fault), "time", fault->time, "step",
+                     "victim", el_trace_victim(trace, fault), "time", fault->time, "step",
                      (json_int_t)fault->step, "nodes_before", (json_int_t)fault->nodes_before,
                      "nodes_after", (json_int_t)fault->nodes_after, "pause_ms",
                      real_or_null(known, 1000 * pause.seconds), "pause_steps",
                      real_or_null(known, pause.steps), "with_evaluation", pause.includes_evaluation,
                      "point", text_or_null(point), "peer", text_or_null(peer), "noticed",
-                     text_or_null(el_fault_sign(history, index)), "whole_after_ms",
+                     text_or_null(el_fault_detection(trace, index)), "whole_after_ms",
                      real_or_null(fault->end_time > 0, 1000 * (fault->end_time - fault->time)));
 }
 
-static json_t *faults_json(const el_history *history)
+static json_t *faults_json(const el_trace *trace)
 {
     json_t *faults = json_array();
-    for (size_t i = 0; i < history->fault_count; i++)
-        faults = appended(faults, fault_json(history, i));
+    for (size_t i = 0; i < trace->fault_count; i++)
+        faults = appended(faults, fault_json(trace, i));
     return faults;
 }
 
-static json_t *medians_json(const el_history *history)
+static json_t *medians_json(const el_trace *trace)
 {
     json_t *medians = json_object();
     for (el_fault_kind kind = 0; (size_t)kind < EL_FAULT_KINDS; kind++) {
         el_median_pause median;
         el_error err;
-        if (el_pause_median(history, kind, &median, &err) != EL_OK) {
+        if (el_pause_median(trace, kind, &median, &err) != EL_OK) {
             json_decref(medians);
             return NULL;
         }
@@ -180,31 +179,31 @@ static json_t *medians_json(const el_history *history)
     return medians;
 }
 
-static json_t *result_json(const el_history *history)
+static json_t *result_json(const el_trace *trace)
 {
-    const char *digest = digest_of(history);
+    const char *digest = digest_of(trace);
     return json_pack("{so so}", "digest", *digest ? el_json_string(digest) : json_null(), "top1",
-                     real_or_null(*digest && history->evaluated_step > 0, history->top1));
+                     real_or_null(*digest && trace->evaluated_step > 0, trace->top1));
 }
 
-static json_t *usage_json(const el_history *history)
+static json_t *usage_json(const el_trace *trace)
 {
-    if (history->sample_count == 0) return json_null();
+    if (trace->sample_count == 0) return json_null();
     json_t *usage = json_object();
     for (el_process_role role = 0; role < EL_PROCESSES; role++) {
         json_t *trends = json_object();
         for (el_measure measure = 0; measure < EL_MEASURES; measure++) {
-            el_trend trend = el_usage_trend(history->samples, history->sample_count, role, measure);
+            el_trend trend = el_usage_trend(trace->samples, trace->sample_count, role, measure);
             trends = with_field(trends, el_measure_name(measure),
                                 json_pack("{sI sI sI}", "nodes", (json_int_t)trend.nodes, "early",
                                           (json_int_t)trend.early, "late", (json_int_t)trend.late));
         }
-        usage = with_field(usage, el_role_name(role), trends);
+        usage = with_field(usage, el_process_role_name(role), trends);
     }
     return usage;
 }
 
-static json_t *checks_json(const el_verdict *verdict)
+static json_t *checks_json(const el_chaos_verdict *verdict)
 {
     json_t *checks = json_object();
     for (size_t id = 0; id < verdict->count; id++) {
@@ -217,9 +216,9 @@ static json_t *checks_json(const el_verdict *verdict)
 }
 
 el_status el_write_json_report(const char *path, const el_evidence *evidence,
-                               const el_verdict *verdict, el_error *err)
+                               const el_chaos_verdict *verdict, el_error *err)
 {
-    const el_history *run = &evidence->run;
+    const el_trace *run = &evidence->run;
     json_t *report = json_pack("{sb so so so so so so}", "passed", verdict->passed, "checks",
                                checks_json(verdict), "reference", result_json(&evidence->reference),
                                "chaos", result_json(run), "medians", medians_json(run), "survivor",

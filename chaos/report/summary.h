@@ -7,11 +7,11 @@
 #include "chaos/judge/verdict.h"
 
 /* Prints one row of the table of faults, and before the first row the table's heading. */
-void el_print_fault(FILE *out, const el_history *history, size_t index);
+void el_print_fault(FILE *out, const el_trace *trace, size_t index);
 /* Also fails if anything that was printed to `out` earlier has been lost. */
-el_status el_print_summary(FILE *out, const el_evidence *evidence, const el_verdict *verdict,
+el_status el_print_summary(FILE *out, const el_evidence *evidence, const el_chaos_verdict *verdict,
                            el_error *err);
 el_status el_write_json_report(const char *path, const el_evidence *evidence,
-                               const el_verdict *verdict, el_error *err);
+                               const el_chaos_verdict *verdict, el_error *err);
 
 #endif

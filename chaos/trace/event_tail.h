@@ -1,4 +1,4 @@
-/* Feeds a node's events file into a history as the file grows. */
+/* Feeds a node's events file into a trace as the file grows. */
 #ifndef EL_CHAOS_TRACE_EVENT_TAIL_H
 #define EL_CHAOS_TRACE_EVENT_TAIL_H
 
@@ -9,11 +9,11 @@
 typedef struct {
     int fd;
     el_lines lines;
-} el_follower;
+} el_event_tail;
 
-void el_follower_deinit(el_follower *follower);
+void el_event_tail_deinit(el_event_tail *tail);
 /* Adds the whole lines that are new since the last call. The file need not exist yet. */
-el_status el_follower_read(el_follower *follower, const char *work_dir, el_history *history,
-                           size_t node, el_error *err);
+el_status el_event_tail_read(el_event_tail *tail, const char *work_dir, el_trace *trace,
+                             size_t node, el_error *err);
 
 #endif

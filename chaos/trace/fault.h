@@ -12,7 +12,7 @@
 typedef enum {
     EL_KILL_WORKER,
     EL_KILL_NODE,
-    EL_JOIN,
+    EL_JOIN_NODE,
     EL_KILL_ALL,
     EL_DRAIN,
     EL_FREEZE_NODE,
@@ -54,7 +54,7 @@ typedef struct {
     unsigned traits;
     size_t least_nodes;
     const char *blame;        /* words of the reason that unseats the victim; NULL if it stays */
-    const char *point_prefix; /* of the fault points at which it can strike, or NULL */
+    const char *point_prefix; /* of the fault points at which it can injection, or NULL */
 } el_fault_class;
 
 typedef struct {
@@ -77,7 +77,7 @@ typedef struct {
     pid_t peer_worker;  /* killed to set off a crash-recovery */
     el_point point;     /* with a `point_prefix` */
     size_t nodes_before, nodes_after;
-    size_t first_notice;          /* in the history */
+    size_t first_notice;          /* in the trace */
     bool pending;                 /* it has not been seen to land */
     bool outlasts_leases;         /* so etcd may drop any node */
     double healed_time, end_time; /* 0 until it is taken back, and until the job is whole again */

@@ -7,15 +7,15 @@
 #include "common/base/process.h"
 #include "common/base/text.h"
 
-void el_history_deinit(el_history *history)
+void el_trace_deinit(el_trace *trace)
 {
-    free(history->nodes);
-    free(history->records);
-    free(history->commits);
-    free(history->faults);
-    free(history->notices);
-    free(history->samples);
-    *history = (el_history){0};
+    free(trace->nodes);
+    free(trace->records);
+    free(trace->commits);
+    free(trace->faults);
+    free(trace->notices);
+    free(trace->samples);
+    *trace = (el_trace){0};
 }
 
 /* The array with room for one more item, or NULL. It doubles whenever `count` is a power of two. */
@@ -25,44 +25,44 @@ static void *with_room(void *items, size_t count, size_t item_bytes)
     return reallocarray(items, EL_MAX(2 * count, 1), item_bytes);
 }
 
-el_status el_history_add_node(el_history *history, const char *name, el_error *err)
+el_status el_trace_add_node(el_trace *trace, const char *name, el_error *err)
 {
-    el_node *nodes = with_room(history->nodes, history->node_count, sizeof *nodes);
+    el_trace_node *nodes = with_room(trace->nodes, trace->node_count, sizeof *nodes);
     if (!nodes) return el_fail_nomem(err, "recording a node");
-    history->nodes = nodes;
-    el_node *node = &nodes[history->node_count++];
-    *node = (el_node){0};
+    trace->nodes = nodes;
+    el_trace_node *node = &nodes[trace->node_count++];
+    *node = (el_trace_node){0};
     EL_ASSERT(el_copy(node->name, sizeof node->name, name));
     return EL_OK;
 }
 
-el_status el_history_add_fault(el_history *history, const el_fault *fault, el_error *err)
+el_status el_trace_add_fault(el_trace *trace, const el_fault *fault, el_error *err)
 {
-    el_fault *faults = with_room(history->faults, history->fault_count, sizeof *faults);
+    el_fault *faults = with_room(trace->faults, trace->fault_count, sizeof *faults);
     if (!faults) return el_fail_nomem(err, "recording a fault");
-    history->faults = faults;
-    faults[history->fault_count] = *fault;
-    faults[history->fault_count++].first_notice = history->notice_count;
+    trace->faults = faults;
+    faults[trace->fault_count] = *fault;
+    faults[trace->fault_count++].first_notice = trace->notice_count;
     return EL_OK;
 }
 
-el_status el_history_add_sample(el_history *history, const el_sample *sample, el_error *err)
+el_status el_trace_add_sample(el_trace *trace, const el_usage_sample *sample, el_error *err)
 {
-    el_sample *samples = with_room(history->samples, history->sample_count, sizeof *samples);
+    el_usage_sample *samples = with_room(trace->samples, trace->sample_count, sizeof *samples);
     if (!samples) return el_fail_nomem(err, "recording a sample");
-    history->samples = samples;
-    samples[history->sample_count++] = *sample;
+    trace->samples = samples;
+    samples[trace->sample_count++] = *sample;
     return EL_OK;
 }
 
 static EL_PRINTF(6) el_status
-    add_notice(el_history *history, el_notice_kind kind, const json_t *event, const char *subject,
+    add_notice(el_trace *trace, el_notice_kind kind, const json_t *event, const char *subject,
                el_error *err, const char *format, ...)
 {
-    el_notice *notices = with_room(history->notices, history->notice_count, sizeof *notices);
+    el_notice *notices = with_room(trace->notices, trace->notice_count, sizeof *notices);
     if (!notices) return el_fail_nomem(err, "recording an event");
-    history->notices = notices;
-    el_notice *notice = &notices[history->notice_count++];
+    trace->notices = notices;
+    el_notice *notice = &notices[trace->notice_count++];
     *notice = (el_notice){.kind = kind,
                           .time = el_json_real(event, "time"),
                           .step = el_json_integer(event, "step"),
@@ -75,58 +75,57 @@ static EL_PRINTF(6) el_status
     return EL_OK;
 }
 
-static el_status add_generation(el_history *history, const json_t *event, el_error *err)
+static el_status add_generation(el_trace *trace, const json_t *event, el_error *err)
 {
     int64_t number = el_json_integer(event, "generation");
-    for (size_t i = history->notice_count; number <= history->newest_generation && i-- > 0;)
-        if (history->notices[i].kind == EL_NOTICE_GENERATION &&
-            history->notices[i].generation == number)
+    for (size_t i = trace->notice_count; number <= trace->newest_generation && i-- > 0;)
+        if (trace->notices[i].kind == EL_NOTICE_GENERATION &&
+            trace->notices[i].generation == number)
             return EL_OK;
-    history->newest_generation = EL_MAX(history->newest_generation, number);
-    return add_notice(history, EL_NOTICE_GENERATION, event, "", err, "%s",
+    trace->newest_generation = EL_MAX(trace->newest_generation, number);
+    return add_notice(trace, EL_NOTICE_GENERATION, event, "", err, "%s",
                       el_json_text(event, "reason"));
 }
 
-static el_status add_checkpoint(el_history *history, const json_t *event, el_error *err)
+static el_status add_checkpoint(el_trace *trace, const json_t *event, el_error *err)
 {
     int64_t step = el_json_integer(event, "step");
-    if (history->save_count > 0 && step == history->saved_step) return EL_OK;
-    history->save_count++;
-    history->saved_step = step;
-    return add_notice(history, EL_NOTICE_CHECKPOINT, event, "", err, "a checkpoint");
+    if (trace->save_count > 0 && step == trace->saved_step) return EL_OK;
+    trace->save_count++;
+    trace->saved_step = step;
+    return add_notice(trace, EL_NOTICE_CHECKPOINT, event, "", err, "a checkpoint");
 }
 
-static el_status add_any_notice(el_history *history, size_t node, const json_t *event,
-                                el_error *err)
+static el_status add_any_notice(el_trace *trace, size_t node, const json_t *event, el_error *err)
 {
     const char *name = el_json_text(event, "event");
     const char *about = el_json_text(event, "node");
     if (el_same(name, "generation") || el_same(name, "waiting"))
-        return add_generation(history, event, err);
-    if (el_same(name, "checkpoint")) return add_checkpoint(history, event, err);
+        return add_generation(trace, event, err);
+    if (el_same(name, "checkpoint")) return add_checkpoint(trace, event, err);
     if (el_same(name, "checkpoint_failed"))
-        return add_notice(history, EL_NOTICE_SAVE_FAILED, event, history->nodes[node].name, err,
+        return add_notice(trace, EL_NOTICE_SAVE_FAILED, event, trace->nodes[node].name, err,
                           "a save failed: %s", el_json_text(event, "reason"));
     if (el_same(name, "straggler"))
-        return add_notice(history, EL_NOTICE_STRAGGLER, event, about, err, "node %s is a straggler",
+        return add_notice(trace, EL_NOTICE_STRAGGLER, event, about, err, "node %s is a straggler",
                           about);
     if (el_same(name, "caught_up"))
-        return add_notice(history, EL_NOTICE_CAUGHT_UP, event, about, err, "node %s has caught up",
+        return add_notice(trace, EL_NOTICE_CAUGHT_UP, event, about, err, "node %s has caught up",
                           about);
     if (el_same(name, "corruption"))
-        return add_notice(history, EL_NOTICE_CORRUPTION, event, about, err,
+        return add_notice(trace, EL_NOTICE_CORRUPTION, event, about, err,
                           "the state is corrupt %s%s", *about ? "on node " : "with no majority",
                           about);
     return EL_OK;
 }
 
-static el_status add_record(el_history *history, el_record_kind kind, size_t node,
+static el_status add_record(el_trace *trace, el_trace_record_kind kind, size_t node,
                             const json_t *event, el_error *err)
 {
-    el_record *records = with_room(history->records, history->record_count, sizeof *records);
+    el_trace_record *records = with_room(trace->records, trace->record_count, sizeof *records);
     if (!records) return el_fail_nomem(err, "recording an event");
-    history->records = records;
-    records[history->record_count++] = (el_record){
+    trace->records = records;
+    records[trace->record_count++] = (el_trace_record){
         .kind = kind,
         .node = node,
         .time = el_json_real(event, "time"),
@@ -139,32 +138,32 @@ static el_status add_record(el_history *history, el_record_kind kind, size_t nod
     return EL_OK;
 }
 
-static el_status add_commit(el_history *history, const el_commit *commit, el_error *err)
+static el_status add_commit(el_trace *trace, const el_trace_commit *commit, el_error *err)
 {
-    size_t index = el_history_find_commit(history, commit->generation, commit->step);
-    if (index < history->commit_count) {
-        el_commit *known = &history->commits[index];
+    size_t index = el_trace_find_commit(trace, commit->generation, commit->step);
+    if (index < trace->commit_count) {
+        el_trace_commit *known = &trace->commits[index];
         if (known->generation == commit->generation && known->step == commit->step) {
             known->time = EL_MIN(known->time, commit->time);
             known->witnesses++;
             return EL_OK;
         }
     }
-    el_commit *commits = with_room(history->commits, history->commit_count, sizeof *commits);
+    el_trace_commit *commits = with_room(trace->commits, trace->commit_count, sizeof *commits);
     if (!commits) return el_fail_nomem(err, "recording a step");
-    history->commits = commits;
-    memmove(commits + index + 1, commits + index, (history->commit_count - index) * sizeof *commit);
+    trace->commits = commits;
+    memmove(commits + index + 1, commits + index, (trace->commit_count - index) * sizeof *commit);
     commits[index] = *commit;
-    history->commit_count++;
+    trace->commit_count++;
     return EL_OK;
 }
 
-static el_status add_step(el_history *history, size_t node, const json_t *event, el_error *err)
+static el_status add_step(el_trace *trace, size_t node, const json_t *event, el_error *err)
 {
-    EL_TRY(add_record(history, EL_RECORD_STEP, node, event, err));
-    history->total_steps = el_json_integer(event, "total_steps");
-    history->has_losses |= json_is_number(json_object_get(event, "loss"));
-    el_commit commit = {
+    EL_TRY(add_record(trace, EL_RECORD_STEP, node, event, err));
+    trace->total_steps = el_json_integer(event, "total_steps");
+    trace->has_losses |= json_is_number(json_object_get(event, "loss"));
+    el_trace_commit commit = {
         .generation = el_json_integer(event, "generation"),
         .step = el_json_integer(event, "step"),
         .time = el_json_real(event, "time"),
@@ -172,13 +171,13 @@ static el_status add_step(el_history *history, size_t node, const json_t *event,
         .epoch_end = el_json_flag(event, "epoch_end"),
         .witnesses = 1,
     };
-    return add_commit(history, &commit, err);
+    return add_commit(trace, &commit, err);
 }
 
-static bool find_node(const el_history *history, const char *name, size_t *out)
+static bool find_node(const el_trace *trace, const char *name, size_t *out)
 {
-    for (size_t node = 0; name && node < history->node_count; node++) {
-        if (el_same(history->nodes[node].name, name)) {
+    for (size_t node = 0; name && node < trace->node_count; node++) {
+        if (el_same(trace->nodes[node].name, name)) {
             *out = node;
             return true;
         }
@@ -186,86 +185,85 @@ static bool find_node(const el_history *history, const char *name, size_t *out)
     return false;
 }
 
-static void note_generation(el_history *history, size_t node, const json_t *event)
+static void note_generation(el_trace *trace, size_t node, const json_t *event)
 {
-    el_seating seating = {.generation = el_json_integer(event, "generation"),
-                          .world = el_json_integer(event, "world")};
-    if (history->nodes[node].first_generation == 0)
-        history->nodes[node].first_generation = seating.generation;
-    if (seating.generation <= history->seating.generation) return;
+    el_trace_group seating = {.generation = el_json_integer(event, "generation"),
+                              .world = el_json_integer(event, "world")};
+    if (trace->nodes[node].first_generation == 0)
+        trace->nodes[node].first_generation = seating.generation;
+    if (seating.generation <= trace->seating.generation) return;
 
     const json_t *members = json_object_get(event, "members");
-    for (size_t i = 0; i < EL_MIN(json_array_size(members), EL_NODE_LIMIT); i++) {
+    for (size_t i = 0; i < EL_MIN(json_array_size(members), EL_TRACE_NODE_LIMIT); i++) {
         const char *name = json_string_value(json_array_get(members, i));
-        if (find_node(history, name, &seating.members[seating.member_count]))
-            seating.member_count++;
+        if (find_node(trace, name, &seating.members[seating.member_count])) seating.member_count++;
     }
-    history->seating = seating;
+    trace->seating = seating;
 }
 
-static void note_evaluation(el_history *history, const json_t *event)
+static void note_evaluation(el_trace *trace, const json_t *event)
 {
     int64_t step = el_json_integer(event, "step");
-    if (step < history->evaluated_step) return;
-    history->evaluated_step = step;
-    history->top1 = el_json_real(event, "top1");
+    if (step < trace->evaluated_step) return;
+    trace->evaluated_step = step;
+    trace->top1 = el_json_real(event, "top1");
 }
 
-el_status el_history_add_event(el_history *history, size_t node, const json_t *event, el_error *err)
+el_status el_trace_add_event(el_trace *trace, size_t node, const json_t *event, el_error *err)
 {
-    EL_ASSERT(node < history->node_count);
-    el_node *source = &history->nodes[node];
+    EL_ASSERT(node < trace->node_count);
+    el_trace_node *source = &trace->nodes[node];
     source->last_time = el_json_real(event, "time");
     if (source->first_time == 0) source->first_time = source->last_time;
     const char *name = el_json_text(event, "event");
-    if (el_same(name, "step")) return add_step(history, node, event, err);
+    if (el_same(name, "step")) return add_step(trace, node, event, err);
     if (el_same(name, "worker_started"))
-        return add_record(history, EL_RECORD_WORKER_STARTED, node, event, err);
+        return add_record(trace, EL_RECORD_WORKER_STARTED, node, event, err);
     if (el_same(name, "worker_exited"))
-        return add_record(history, EL_RECORD_WORKER_EXITED, node, event, err);
+        return add_record(trace, EL_RECORD_WORKER_EXITED, node, event, err);
     if (el_same(name, "restored") && el_same(el_json_text(event, "source"), "checkpoint"))
-        return add_record(history, EL_RECORD_CHECKPOINT_READ, node, event, err);
+        return add_record(trace, EL_RECORD_CHECKPOINT_READ, node, event, err);
 
-    if (el_same(name, "generation")) note_generation(history, node, event);
-    if (el_same(name, "evaluation")) note_evaluation(history, event);
+    if (el_same(name, "generation")) note_generation(trace, node, event);
+    if (el_same(name, "evaluation")) note_evaluation(trace, event);
     if (el_same(name, "finished"))
-        el_copy(history->nodes[node].digest, EL_DIGEST_TEXT_BYTES, el_json_text(event, "digest"));
-    return add_any_notice(history, node, event, err);
+        el_copy(trace->nodes[node].digest, EL_DIGEST_TEXT_BYTES, el_json_text(event, "digest"));
+    return add_any_notice(trace, node, event, err);
 }
 
-bool el_node_is_live(const el_node *node)
+bool el_trace_node_is_live(const el_trace_node *node)
 {
     return !node->killed && !node->exited;
 }
 
-bool el_node_has_failed(const el_node *node)
+bool el_trace_node_has_failed(const el_trace_node *node)
 {
     if (!node->exited || node->wait_status == 0) return false;
     return node->drained ? el_exit_code_of(node->wait_status) != EL_EXIT_LEFT : !node->killed;
 }
 
-size_t el_history_live_nodes(const el_history *history)
+size_t el_trace_live_nodes(const el_trace *trace)
 {
     size_t count = 0;
-    for (size_t node = 0; node < history->node_count; node++)
-        count += el_node_is_live(&history->nodes[node]);
+    for (size_t node = 0; node < trace->node_count; node++)
+        count += el_trace_node_is_live(&trace->nodes[node]);
     return count;
 }
 
-bool el_history_ended_by(const el_history *history, double time)
+bool el_trace_ended_by(const el_trace *trace, double time)
 {
-    if (history->commit_count == 0) return false;
-    const el_commit *last = &history->commits[history->commit_count - 1];
-    return last->step == history->total_steps && time >= last->time;
+    if (trace->commit_count == 0) return false;
+    const el_trace_commit *last = &trace->commits[trace->commit_count - 1];
+    return last->step == trace->total_steps && time >= last->time;
 }
 
-bool el_history_is_straggling(const el_history *history, const char *name)
+bool el_trace_is_straggling(const el_trace *trace, const char *name)
 {
     /* Two nodes log each of these, so the last one read need not be the newest. */
     const el_notice *newest = NULL;
-    for (size_t i = history->notice_count;
-         i-- > 0 && history->notices[i].kind != EL_NOTICE_GENERATION;) {
-        const el_notice *notice = &history->notices[i];
+    for (size_t i = trace->notice_count;
+         i-- > 0 && trace->notices[i].kind != EL_NOTICE_GENERATION;) {
+        const el_notice *notice = &trace->notices[i];
         bool of_pace = notice->kind == EL_NOTICE_STRAGGLER || notice->kind == EL_NOTICE_CAUGHT_UP;
         if (of_pace && el_same(notice->subject, name) && (!newest || notice->step > newest->step))
             newest = notice;
@@ -273,16 +271,16 @@ bool el_history_is_straggling(const el_history *history, const char *name)
     return newest && newest->kind == EL_NOTICE_STRAGGLER;
 }
 
-const char *el_history_victim(const el_history *history, const el_fault *fault)
+const char *el_trace_victim(const el_trace *trace, const el_fault *fault)
 {
     if (el_fault_is(fault->kind, EL_AT_ALL)) return "all";
-    return el_fault_is(fault->kind, EL_AT_ETCD) ? "etcd" : history->nodes[fault->node].name;
+    return el_fault_is(fault->kind, EL_AT_ETCD) ? "etcd" : trace->nodes[fault->node].name;
 }
 
-pid_t el_history_worker(const el_history *history, size_t node, size_t local_rank)
+pid_t el_trace_worker(const el_trace *trace, size_t node, size_t local_rank)
 {
-    for (size_t i = history->record_count; i-- > 0;) {
-        const el_record *record = &history->records[i];
+    for (size_t i = trace->record_count; i-- > 0;) {
+        const el_trace_record *record = &trace->records[i];
         if (record->kind == EL_RECORD_WORKER_STARTED && record->node == node &&
             record->local_rank == local_rank)
             return record->pid;
@@ -290,13 +288,13 @@ pid_t el_history_worker(const el_history *history, size_t node, size_t local_ran
     return 0;
 }
 
-size_t el_history_find_commit(const el_history *history, int64_t generation, int64_t step)
+size_t el_trace_find_commit(const el_trace *trace, int64_t generation, int64_t step)
 {
     size_t low = 0;
-    size_t high = history->commit_count;
+    size_t high = trace->commit_count;
     while (low < high) {
         size_t middle = low + (high - low) / 2;
-        const el_commit *commit = &history->commits[middle];
+        const el_trace_commit *commit = &trace->commits[middle];
         if (commit->generation < generation ||
             (commit->generation == generation && commit->step < step))
             low = middle + 1;
@@ -306,9 +304,9 @@ size_t el_history_find_commit(const el_history *history, int64_t generation, int
     return low;
 }
 
-const el_commit *el_reference_step(const el_history *reference, int64_t step)
+const el_trace_commit *el_reference_step(const el_trace *reference, int64_t step)
 {
     if (step < 1 || (size_t)step > reference->commit_count) return NULL;
-    const el_commit *commit = &reference->commits[step - 1];
+    const el_trace_commit *commit = &reference->commits[step - 1];
     return commit->step == step ? commit : NULL;
 }

@@ -1,5 +1,5 @@
 /* All that is known of a run: what its nodes logged, and what was done to them. It does no I/O, so
- * whatever is computed from a history can be tested with a made-up one.
+ * whatever is computed from a trace can be tested with a made-up one.
  *
  * Each node's events must arrive in order. Those of different nodes may interleave in any way. */
 #ifndef EL_CHAOS_TRACE_TRACE_H
@@ -11,7 +11,7 @@
 #include "chaos/trace/usage.h"
 
 enum {
-    EL_NODE_LIMIT = 256,
+    EL_TRACE_NODE_LIMIT = 256,
     EL_NODE_NAME_BYTES = 32,
     EL_DIGEST_TEXT_BYTES = 80,
     EL_NOTICE_BYTES = 512,
@@ -27,25 +27,25 @@ typedef struct {
     bool exited;
     int wait_status;
     char digest[EL_DIGEST_TEXT_BYTES]; /* of its final weights, or "" */
-} el_node;
+} el_trace_node;
 
 typedef enum {
     EL_RECORD_STEP,
     EL_RECORD_CHECKPOINT_READ,
     EL_RECORD_WORKER_STARTED,
     EL_RECORD_WORKER_EXITED,
-} el_record_kind;
+} el_trace_record_kind;
 
 /* One event of one node. Fields that the event lacks are zero. */
 typedef struct {
-    el_record_kind kind;
+    el_trace_record_kind kind;
     size_t node;
     double time;
     int64_t step, generation;
     double loss;
     pid_t pid;
     size_t local_rank;
-} el_record;
+} el_trace_record;
 
 typedef enum {
     EL_NOTICE_GENERATION, /* a waiting one too */
@@ -73,57 +73,56 @@ typedef struct {
     double loss;
     bool epoch_end;   /* an evaluation follows */
     size_t witnesses; /* how many nodes logged it */
-} el_commit;
+} el_trace_commit;
 
 typedef struct {
     int64_t generation, world;
-    size_t members[EL_NODE_LIMIT]; /* nodes, in the order of their ranks */
+    size_t members[EL_TRACE_NODE_LIMIT]; /* nodes, in the order of their ranks */
     size_t member_count;
-} el_seating;
+} el_trace_group;
 
-/* Zero is an empty history. A node is known by its index in `nodes`. */
+/* Zero is an empty trace. A node is known by its index in `nodes`. */
 typedef struct {
-    el_node *nodes;
-    el_record *records;
-    el_commit *commits; /* ordered by generation, then step */
-    el_fault *faults;   /* ordered by time */
-    el_notice *notices; /* in the order in which they were read */
-    el_sample *samples; /* of the survivor */
+    el_trace_node *nodes;
+    el_trace_record *records;
+    el_trace_commit *commits; /* ordered by generation, then step */
+    el_fault *faults;         /* ordered by time */
+    el_notice *notices;       /* in the order in which they were read */
+    el_usage_sample *samples; /* of the survivor */
     size_t node_count, record_count, commit_count, fault_count, notice_count, sample_count;
     size_t save_count;         /* checkpoints among the notices */
     int64_t saved_step;        /* of the last of them */
     int64_t newest_generation; /* which may be a waiting one */
-    el_seating seating;        /* of the newest generation that trains */
+    el_trace_group seating;    /* of the newest generation that trains */
     int64_t total_steps;
     bool has_losses;
     int64_t evaluated_step; /* of the newest evaluation, or 0 */
     double top1;
-} el_history;
+} el_trace;
 
-void el_history_deinit(el_history *history);
+void el_trace_deinit(el_trace *trace);
 
-el_status el_history_add_node(el_history *history, const char *name, el_error *err);
+el_status el_trace_add_node(el_trace *trace, const char *name, el_error *err);
 /* Takes in one line of a node's events file. Events of other kinds are ignored. */
-el_status el_history_add_event(el_history *history, size_t node, const json_t *event,
-                               el_error *err);
-el_status el_history_add_fault(el_history *history, const el_fault *fault, el_error *err);
-el_status el_history_add_sample(el_history *history, const el_sample *sample, el_error *err);
+el_status el_trace_add_event(el_trace *trace, size_t node, const json_t *event, el_error *err);
+el_status el_trace_add_fault(el_trace *trace, const el_fault *fault, el_error *err);
+el_status el_trace_add_sample(el_trace *trace, const el_usage_sample *sample, el_error *err);
 
-bool el_node_is_live(const el_node *node);
+bool el_trace_node_is_live(const el_trace_node *node);
 /* Whether the node ended badly, and not by our hand. */
-bool el_node_has_failed(const el_node *node);
-size_t el_history_live_nodes(const el_history *history);
+bool el_trace_node_has_failed(const el_trace_node *node);
+size_t el_trace_live_nodes(const el_trace *trace);
 /* Whether the job's last step had been committed at that time. */
-bool el_history_ended_by(const el_history *history, double time);
+bool el_trace_ended_by(const el_trace *trace, double time);
 /* Whether the newest generation has named this node as slow, and not taken that back. */
-bool el_history_is_straggling(const el_history *history, const char *name);
+bool el_trace_is_straggling(const el_trace *trace, const char *name);
 /* The victim's name, "all" or "etcd". */
-const char *el_history_victim(const el_history *history, const el_fault *fault);
+const char *el_trace_victim(const el_trace *trace, const el_fault *fault);
 /* The process that last started as this worker, or 0. */
-pid_t el_history_worker(const el_history *history, size_t node, size_t local_rank);
+pid_t el_trace_worker(const el_trace *trace, size_t node, size_t local_rank);
 /* The index of the first commit at or after this one; `commit_count` if there is none. */
-size_t el_history_find_commit(const el_history *history, int64_t generation, int64_t step);
+size_t el_trace_find_commit(const el_trace *trace, int64_t generation, int64_t step);
 /* A step of an undisturbed run, which commits each step once; NULL if it has no such step. */
-const el_commit *el_reference_step(const el_history *reference, int64_t step);
+const el_trace_commit *el_reference_step(const el_trace *reference, int64_t step);
 
 #endif

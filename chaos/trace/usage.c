@@ -17,7 +17,7 @@ const char *el_measure_name(el_measure measure)
     return names[measure];
 }
 
-const char *el_role_name(el_process_role role)
+const char *el_process_role_name(el_process_role role)
 {
     return role == EL_OF_AGENT ? "agent" : "worker";
 }
@@ -52,7 +52,7 @@ el_status el_usage_read(pid_t pid, int64_t out[EL_MEASURES], el_error *err)
 }
 
 typedef struct {
-    const el_sample *first, *end;
+    const el_usage_sample *first, *end;
     size_t nodes;
     el_process_role role;
     el_measure measure;
@@ -61,7 +61,7 @@ typedef struct {
 static size_t count_up_to(series s, int64_t limit)
 {
     size_t count = 0;
-    for (const el_sample *sample = s.first; sample < s.end; sample++)
+    for (const el_usage_sample *sample = s.first; sample < s.end; sample++)
         count += sample->nodes == s.nodes && sample->used[s.role][s.measure] <= limit;
     return count;
 }
@@ -88,7 +88,7 @@ static int64_t slack(el_measure measure, int64_t early, bool tight)
     return measure == EL_USED_DESCRIPTORS ? SLACK_DESCRIPTORS : SLACK_THREADS;
 }
 
-el_trend el_usage_trend(const el_sample *samples, size_t count, el_process_role role,
+el_trend el_usage_trend(const el_usage_sample *samples, size_t count, el_process_role role,
                         el_measure measure)
 {
     size_t most_nodes = 0;
@@ -96,7 +96,7 @@ el_trend el_usage_trend(const el_sample *samples, size_t count, el_process_role 
         most_nodes = EL_MAX(most_nodes, samples[i].nodes);
     el_trend worst = {0};
     for (size_t nodes = 1; nodes <= most_nodes; nodes++) {
-        const el_sample *middle = samples + count / 2;
+        const el_usage_sample *middle = samples + count / 2;
         series first = {samples, middle, nodes, role, measure};
         series second = {middle, samples + count, nodes, role, measure};
         int64_t early = median(first);

@@ -15,7 +15,7 @@ typedef enum { EL_OF_AGENT, EL_OF_WORKER, EL_PROCESSES } el_process_role;
 typedef struct {
     size_t nodes;
     int64_t used[EL_PROCESSES][EL_MEASURES];
-} el_sample;
+} el_usage_sample;
 
 /* Medians over the first and the second half of the samples, of those at one number of nodes. */
 typedef struct {
@@ -25,12 +25,12 @@ typedef struct {
 } el_trend;
 
 const char *el_measure_name(el_measure measure);
-const char *el_role_name(el_process_role role);
+const char *el_process_role_name(el_process_role role);
 
 /* Reads /proc. Memory is what is resident and backed by no file. */
 el_status el_usage_read(pid_t pid, int64_t out[EL_MEASURES], el_error *err);
 /* For the number of nodes at which it grew, or else rose the most. Pure. */
-el_trend el_usage_trend(const el_sample *samples, size_t count, el_process_role role,
+el_trend el_usage_trend(const el_usage_sample *samples, size_t count, el_process_role role,
                         el_measure measure);
 
 #endif

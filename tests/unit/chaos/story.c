@@ -4,7 +4,7 @@
 
 #include "common/base/text.h"
 
-static void add_event(el_history *history, size_t node, double time, const char *name,
+static void add_event(el_trace *trace, size_t node, double time, const char *name,
                       const char *fields)
 {
     char text[1024];
@@ -15,12 +15,11 @@ static void add_event(el_history *history, size_t node, double time, const char 
     json_t *event = json_loads(text, 0, NULL);
     assert_non_null(event);
     el_error err;
-    assert_ok(el_history_add_event(history, node, event, &err));
+    assert_ok(el_trace_add_event(trace, node, event, &err));
     json_decref(event);
 }
 
-static void add_step(el_history *history, size_t node, double time, int64_t generation,
-                     int64_t step)
+static void add_step(el_trace *trace, size_t node, double time, int64_t generation, int64_t step)
 {
     char fields[256];
     el_format(fields, sizeof fields,
@@ -28,13 +27,13 @@ static void add_step(el_history *history, size_t node, double time, int64_t gene
               ", 'loss': %.9g, 'total_steps': %d, 'epoch_end': %s",
               step, generation, 1.0 / (double)step, TOTAL_STEPS,
               step % EPOCH_STEPS ? "false" : "true");
-    add_event(history, node, time, "step", fields);
+    add_event(trace, node, time, "step", fields);
 }
 
-static void add_ending(el_history *history, size_t node, double time)
+static void add_ending(el_trace *trace, size_t node, double time)
 {
-    add_event(history, node, time, "evaluation", "'step': 100, 'top1': 88.5");
-    add_event(history, node, time, "finished", "'step': 100, 'digest': 'abc123'");
+    add_event(trace, node, time, "evaluation", "'step': 100, 'top1': 88.5");
+    add_event(trace, node, time, "finished", "'step': 100, 'digest': 'abc123'");
 }
 
 void story_log(story *tale, size_t node, const char *event, const char *fields, ...)
@@ -63,31 +62,31 @@ size_t story_start_node(story *tale)
     char name[EL_NODE_NAME_BYTES];
     el_format(name, sizeof name, "node-%zu", node);
     el_error err;
-    assert_ok(el_history_add_node(&tale->evidence.run, name, &err));
+    assert_ok(el_trace_add_node(&tale->evidence.run, name, &err));
     story_start_worker(tale, node);
     return node;
 }
 
 void story_seat(story *tale)
 {
-    const el_history *run = &tale->evidence.run;
+    const el_trace *run = &tale->evidence.run;
     char members[256] = "";
     for (size_t node = 0; node < run->node_count; node++)
-        if (el_node_is_live(&run->nodes[node]))
+        if (el_trace_node_is_live(&run->nodes[node]))
             el_append(members, sizeof members, "%s'%s'", *members ? ", " : "",
                       run->nodes[node].name);
     tale->generation++;
     for (size_t node = 0; node < run->node_count; node++)
-        if (el_node_is_live(&run->nodes[node]))
+        if (el_trace_node_is_live(&run->nodes[node]))
             story_log(tale, node, "generation",
                       "'generation': %" PRId64 ", 'world': %zu, 'members': [%s], 'reason': '%s'",
-                      tale->generation, el_history_live_nodes(run), members, tale->reason);
+                      tale->generation, el_trace_live_nodes(run), members, tale->reason);
     *tale->reason = '\0';
 }
 
 void story_train_to(story *tale, int64_t step)
 {
-    const el_seating *seating = &tale->evidence.run.seating;
+    const el_trace_group *seating = &tale->evidence.run.seating;
     while (tale->step < step) {
         tale->now += STEP_SECONDS;
         tale->step++;
@@ -98,39 +97,39 @@ void story_train_to(story *tale, int64_t step)
 
 size_t story_inject(story *tale, el_fault_kind kind, size_t node)
 {
-    el_history *run = &tale->evidence.run;
+    el_trace *run = &tale->evidence.run;
     tale->now += STEP_SECONDS / 2;
     el_fault fault = {.kind = kind,
                       .time = tale->now,
                       .step = tale->step,
                       .generation = tale->generation,
                       .world = run->seating.world,
-                      .node = kind == EL_JOIN ? story_start_node(tale) : node,
+                      .node = kind == EL_JOIN_NODE ? story_start_node(tale) : node,
                       .nodes_before = run->seating.member_count};
     tale->now += STEP_SECONDS / 2;
-    const char *blame = kind == EL_JOIN ? "joined" : el_fault_class_of(kind)->blame;
+    const char *blame = kind == EL_JOIN_NODE ? "joined" : el_fault_class_of(kind)->blame;
     if (blame) el_format(tale->reason, sizeof tale->reason, "node node-%zu %s", fault.node, blame);
     if (el_fault_is(kind, EL_AT_WORKER | EL_LETHAL)) {
-        fault.worker = el_history_worker(run, node, 0);
+        fault.worker = el_trace_worker(run, node, 0);
         story_log(tale, node, "worker_exited", "'pid': %d, 'local_rank': 0", fault.worker);
         story_start_worker(tale, node);
     }
     for (size_t i = 0; i < run->node_count; i++)
         if (kind == EL_KILL_ALL || (kind == EL_KILL_NODE && i == node)) run->nodes[i].killed = true;
-    fault.nodes_after = el_history_live_nodes(run);
+    fault.nodes_after = el_trace_live_nodes(run);
     el_error err;
-    assert_ok(el_history_add_fault(run, &fault, &err));
+    assert_ok(el_trace_add_fault(run, &fault, &err));
     return run->fault_count - 1;
 }
 
 void story_finish(story *tale)
 {
-    el_history *run = &tale->evidence.run;
+    el_trace *run = &tale->evidence.run;
     story_train_to(tale, TOTAL_STEPS);
     for (size_t node = 0; node < run->node_count; node++) {
-        if (!el_node_is_live(&run->nodes[node])) continue;
+        if (!el_trace_node_is_live(&run->nodes[node])) continue;
         add_ending(run, node, tale->now);
-        story_log(tale, node, "worker_exited", "'pid': %d", el_history_worker(run, node, 0));
+        story_log(tale, node, "worker_exited", "'pid': %d", el_trace_worker(run, node, 0));
         run->nodes[node].exited = true;
     }
 }
@@ -143,9 +142,9 @@ int story_open(void **state)
     tale->evidence.workers_per_node = 1;
     tale->last_pid = 1000;
 
-    el_history *reference = &tale->evidence.reference;
+    el_trace *reference = &tale->evidence.reference;
     el_error err;
-    assert_ok(el_history_add_node(reference, "local", &err));
+    assert_ok(el_trace_add_node(reference, "local", &err));
     for (int64_t step = 1; step <= TOTAL_STEPS; step++)
         add_step(reference, 0, (double)step, 1, step);
     add_ending(reference, 0, TOTAL_STEPS);
@@ -159,8 +158,8 @@ int story_open(void **state)
 int story_close(void **state)
 {
     story *tale = *state;
-    el_history_deinit(&tale->evidence.reference);
-    el_history_deinit(&tale->evidence.run);
+    el_trace_deinit(&tale->evidence.reference);
+    el_trace_deinit(&tale->evidence.run);
     free(tale);
     return 0;
 }

@@ -28,19 +28,19 @@ static el_path append(const char *folder, const char *name, const char *text)
 
 static void a_follower_waits_for_the_file_and_for_whole_lines(void **state)
 {
-    el_history history = {0};
-    el_follower follower = {.fd = -1};
+    el_trace trace = {0};
+    el_event_tail tail = {.fd = -1};
     el_error err;
-    assert_ok(el_history_add_node(&history, "a", &err));
-    assert_ok(el_follower_read(&follower, *state, &history, 0, &err));
+    assert_ok(el_trace_add_node(&trace, "a", &err));
+    assert_ok(el_event_tail_read(&tail, *state, &trace, 0, &err));
     append(*state, "events/a.jsonl", "{\"event\": \"step\", \"step\": 1}\n{\"event\": \"st");
-    assert_ok(el_follower_read(&follower, *state, &history, 0, &err));
-    assert_int_equal(history.commit_count, 1);
+    assert_ok(el_event_tail_read(&tail, *state, &trace, 0, &err));
+    assert_int_equal(trace.commit_count, 1);
     append(*state, "events/a.jsonl", "ep\", \"step\": 2}\n");
-    assert_ok(el_follower_read(&follower, *state, &history, 0, &err));
-    assert_int_equal(history.commit_count, 2);
-    el_follower_deinit(&follower);
-    el_history_deinit(&history);
+    assert_ok(el_event_tail_read(&tail, *state, &trace, 0, &err));
+    assert_int_equal(trace.commit_count, 2);
+    el_event_tail_deinit(&tail);
+    el_trace_deinit(&trace);
 }
 
 static void files_differ_by_a_byte_by_length_or_by_absence(void **state)
@@ -83,7 +83,7 @@ static void a_failed_program_is_quoted(void **state)
 {
     append(*state, "logs/node-1.log", "starting\nerror: the disk is full\n");
     el_error err;
-    assert_int_equal(el_chaos_blame(*state, "node-1", W_EXITCODE(1, 0), &err), EL_IO);
+    assert_int_equal(el_chaos_fail_for_exit(*state, "node-1", W_EXITCODE(1, 0), &err), EL_IO);
     assert_contains(err.message, "node-1 exited with code 1");
     assert_contains(err.message, "node-1.log ends with: error: the disk is full");
 }
@@ -91,33 +91,33 @@ static void a_failed_program_is_quoted(void **state)
 static void only_a_new_step_calms_the_watchdog(void **state)
 {
     (void)state;
-    el_watchdog watchdog = el_watchdog_start("the run", 100);
-    el_history history = {.commit_count = 1};
+    el_stall_timer stall_timer = el_stall_timer_start("the run", 100);
+    el_trace trace = {.commit_count = 1};
     el_error err;
-    watchdog.progress_time -= 101;
-    assert_ok(el_watchdog_check(&watchdog, &history, &err));
-    watchdog.progress_time -= 101;
-    assert_int_equal(el_watchdog_check(&watchdog, &history, &err), EL_IO);
+    stall_timer.progress_time -= 101;
+    assert_ok(el_stall_timer_check(&stall_timer, &trace, &err));
+    stall_timer.progress_time -= 101;
+    assert_int_equal(el_stall_timer_check(&stall_timer, &trace, &err), EL_IO);
     assert_contains(err.message, "the run made no progress for 100 s");
 }
 
 static void an_orphan_is_found_and_killed(void **state)
 {
     (void)state;
-    el_family family;
+    el_children children;
     el_error err;
-    assert_ok(el_family_init(&family, &err));
+    assert_ok(el_children_init(&children, &err));
     el_words argv = {.items = {"sh", "-c", "sleep 1000 &"}, .count = 3};
     pid_t shell;
     assert_ok(el_spawn(&(el_spawn_options){.argv = &argv}, &shell, &err));
     assert_true(el_is_child_of(shell, getpid()));
     assert_false(el_is_child_of(shell, getppid()));
     int wait_status;
-    while (el_family_collect(&wait_status) != shell)
-        assert_ok(el_family_wait(&family, 1, &err));
-    assert_int_equal(el_family_sweep(&family, 0), 1);
-    assert_int_equal(el_family_sweep(&family, 0), 0);
-    el_family_deinit(&family);
+    while (el_children_collect(&wait_status) != shell)
+        assert_ok(el_children_wait(&children, 1, &err));
+    assert_int_equal(el_children_kill_leftovers(&children, 0), 1);
+    assert_int_equal(el_children_kill_leftovers(&children, 0), 0);
+    el_children_deinit(&children);
 }
 
 static void an_inherited_child_is_spared(void **state)
@@ -127,12 +127,12 @@ static void an_inherited_child_is_spared(void **state)
     el_words argv = {.items = {"sleep", "1000"}, .count = 2};
     pid_t child;
     assert_ok(el_spawn(&(el_spawn_options){.argv = &argv}, &child, &err));
-    el_family family;
-    assert_ok(el_family_init(&family, &err));
-    assert_int_equal(el_family_sweep(&family, 0), 0);
+    el_children children;
+    assert_ok(el_children_init(&children, &err));
+    assert_int_equal(el_children_kill_leftovers(&children, 0), 0);
     assert_true(el_is_child_of(child, getpid()));
     el_kill_and_reap(child);
-    el_family_deinit(&family);
+    el_children_deinit(&children);
 }
 
 static void an_older_note_on_the_same_step_does_not_show_damage_found(void **state)
@@ -150,14 +150,14 @@ static void an_older_note_on_the_same_step_does_not_show_damage_found(void **sta
 static void a_signal_fails_every_later_wait(void **state)
 {
     (void)state;
-    el_family family;
+    el_children children;
     el_error err;
-    assert_ok(el_family_init(&family, &err));
+    assert_ok(el_children_init(&children, &err));
     assert_int_equal(raise(SIGINT), 0);
-    assert_int_equal(el_family_wait(&family, 0, &err), EL_IO);
-    assert_int_equal(el_family_wait(&family, 0, &err), EL_IO);
+    assert_int_equal(el_children_wait(&children, 0, &err), EL_IO);
+    assert_int_equal(el_children_wait(&children, 0, &err), EL_IO);
     assert_string_equal(err.message, "interrupted");
-    el_family_deinit(&family);
+    el_children_deinit(&children);
 }
 
 int main(void)

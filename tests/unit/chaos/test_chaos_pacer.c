@@ -1,12 +1,12 @@
 #include "chaos/inject/pacer.h"
 #include "story.h"
 
-static const el_pace AT_ONCE = {.workers_per_node = 1};
+static const el_fault_spacing AT_ONCE = {.workers_per_node = 1};
 
-static bool is_due_at(story *tale, el_pace pace, int64_t step)
+static bool is_due_at(story *tale, el_fault_spacing spacing, int64_t step)
 {
     story_train_to(tale, step);
-    return el_fault_is_due(&pace, &tale->evidence.run, &tale->evidence.reference, tale->now);
+    return el_fault_is_due(&spacing, &tale->evidence.run, &tale->evidence.reference, tale->now);
 }
 
 static void a_generation_first_commits_a_few_steps(void **state)
@@ -47,7 +47,7 @@ static void a_dead_member_does_not_stand_in_for_its_replacement(void **state)
 
 static void every_worker_must_be_seated(void **state)
 {
-    assert_false(is_due_at(*state, (el_pace){.workers_per_node = 2}, 10));
+    assert_false(is_due_at(*state, (el_fault_spacing){.workers_per_node = 2}, 10));
 }
 
 static void the_last_fault_must_be_over(void **state)
@@ -61,27 +61,27 @@ static void the_last_fault_must_be_over(void **state)
 
 static void faults_keep_their_distance_in_seconds(void **state)
 {
-    el_pace pace = {.every_seconds = 1.02, .workers_per_node = 1};
-    assert_false(is_due_at(*state, pace, 11));
-    assert_true(is_due_at(*state, pace, 12));
+    el_fault_spacing spacing = {.every_seconds = 1.02, .workers_per_node = 1};
+    assert_false(is_due_at(*state, spacing, 11));
+    assert_true(is_due_at(*state, spacing, 12));
     story_inject(*state, EL_KILL_NODE, 0);
     story_seat(*state);
-    assert_false(is_due_at(*state, pace, 21));
-    assert_true(is_due_at(*state, pace, 22));
+    assert_false(is_due_at(*state, spacing, 21));
+    assert_true(is_due_at(*state, spacing, 22));
 }
 
 static void faults_keep_their_distance_in_steps_even_after_a_rollback(void **state)
 {
     story *tale = *state;
-    el_pace pace = {.every_steps = 20, .workers_per_node = 1};
-    assert_false(is_due_at(tale, pace, 19));
-    assert_true(is_due_at(tale, pace, 20));
+    el_fault_spacing spacing = {.every_steps = 20, .workers_per_node = 1};
+    assert_false(is_due_at(tale, spacing, 19));
+    assert_true(is_due_at(tale, spacing, 20));
     story_inject(tale, EL_KILL_ALL, 0);
     story_start_node(tale);
     story_seat(tale);
     tale->step = 10;
-    assert_false(is_due_at(tale, pace, 29));
-    assert_true(is_due_at(tale, pace, 30));
+    assert_false(is_due_at(tale, spacing, 29));
+    assert_true(is_due_at(tale, spacing, 30));
 }
 
 int main(void)

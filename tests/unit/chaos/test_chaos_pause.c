@@ -71,7 +71,7 @@ static void a_join_is_the_longest_gap_around_the_admission(void **state)
 {
     story *tale = *state;
     story_train_to(tale, 10);
-    size_t fault = story_inject(tale, EL_JOIN, 0);
+    size_t fault = story_inject(tale, EL_JOIN_NODE, 0);
     tale->now += 5; /* long before the admission */
     story_train_to(tale, 20);
     el_pause pause = {0};
@@ -91,7 +91,7 @@ static void an_evaluation_is_left_out_of_a_pause_or_pointed_out(void **state)
 {
     story *tale = *state;
     story_train_to(tale, 40);
-    size_t join = story_inject(tale, EL_JOIN, 0);
+    size_t join = story_inject(tale, EL_JOIN_NODE, 0);
     story_train_to(tale, EPOCH_STEPS);
     tale->now += 3;
     story_train_to(tale, EPOCH_STEPS + 1);
@@ -135,7 +135,7 @@ static void medians_are_per_kind_and_skip_unfinished_faults(void **state)
     assert_int_equal(median.count, 4);
     assert_near(median.seconds, 0.35);
     assert_near(median.steps, 3.5);
-    assert_ok(el_pause_median(&tale->evidence.run, EL_JOIN, &median, &err));
+    assert_ok(el_pause_median(&tale->evidence.run, EL_JOIN_NODE, &median, &err));
     assert_int_equal(median.count, 0);
 }
 

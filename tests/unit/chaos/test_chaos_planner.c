@@ -12,9 +12,9 @@ static el_planner planner_for(const char *faults, int64_t min, int64_t max, uint
 }
 
 /* Plans a fault and applies it to *nodes, checking what must hold of every plan. */
-static el_plan advance(el_planner *planner, size_t *nodes)
+static el_fault_plan advance(el_planner *planner, size_t *nodes)
 {
-    el_plan plan = el_planner_next(planner, *nodes);
+    el_fault_plan plan = el_planner_next(planner, *nodes);
     assert_true(plan.seat < *nodes && plan.local_rank < planner->workers_per_node);
     assert_true(plan.delay_steps >= 0 && plan.delay_steps < 1);
     assert_true(*nodes >= el_fault_class_of(plan.kind)->least_nodes);
@@ -42,7 +42,8 @@ static void each_round_holds_every_kind_in_a_shuffled_order(void **state)
             assert_memory_equal(&seen, &planner.asked, sizeof seen);
         }
     }
-    assert_true(openers.has[EL_KILL_WORKER] && openers.has[EL_KILL_NODE] && openers.has[EL_JOIN]);
+    assert_true(openers.has[EL_KILL_WORKER] && openers.has[EL_KILL_NODE] &&
+                openers.has[EL_JOIN_NODE]);
 }
 
 static void any_mix_stays_in_range_and_shows_every_asked_kill(void **state)
@@ -58,8 +59,8 @@ static void any_mix_stays_in_range_and_shows_every_asked_kill(void **state)
         el_fault_set seen = {0};
         for (int i = 0; i < 20; i++)
             seen.has[advance(&planner, &nodes).kind] = true;
-        if (mix == 1 << EL_JOIN) continue;
-        seen.has[EL_JOIN] = planner.asked.has[EL_JOIN];
+        if (mix == 1 << EL_JOIN_NODE) continue;
+        seen.has[EL_JOIN_NODE] = planner.asked.has[EL_JOIN_NODE];
         assert_memory_equal(&seen, &planner.asked, sizeof seen);
     }
 }
@@ -71,7 +72,7 @@ static void kills_and_joins_alternate_in_a_narrow_range(void **state)
         el_planner planner = planner_for("kill-node,join", 2, 3, seed);
         size_t nodes = 3;
         for (size_t i = 0; i < 20; i++) {
-            assert_int_equal(advance(&planner, &nodes).kind, i % 2 ? EL_JOIN : EL_KILL_NODE);
+            assert_int_equal(advance(&planner, &nodes).kind, i % 2 ? EL_JOIN_NODE : EL_KILL_NODE);
             assert_int_equal(nodes, 2 + i % 2);
         }
     }
@@ -110,7 +111,7 @@ static void rank_0_dies_first_and_then_anyone_at_any_phase(void **state)
         el_planner planner = planner_for("kill-node", 4, 4, seed);
         size_t nodes = 4;
         assert_int_equal(advance(&planner, &nodes).seat, 0);
-        el_plan second = advance(&planner, &nodes);
+        el_fault_plan second = advance(&planner, &nodes);
         seats[second.seat]++;
         phases[(size_t)(4 * second.delay_steps)]++;
     }
@@ -125,8 +126,8 @@ static void a_seed_fixes_the_series(void **state)
     el_planner second = first;
     size_t nodes[] = {4, 4};
     for (int i = 0; i < 100; i++) {
-        el_plan a = advance(&first, &nodes[0]);
-        el_plan b = advance(&second, &nodes[1]);
+        el_fault_plan a = advance(&first, &nodes[0]);
+        el_fault_plan b = advance(&second, &nodes[1]);
         assert_true(a.kind == b.kind && a.seat == b.seat && a.local_rank == b.local_rank &&
                     a.new_nodes == b.new_nodes && a.delay_steps == b.delay_steps);
     }
@@ -140,7 +141,7 @@ static void every_kind_comes_as_often_as_asked_and_finds_enough_nodes(void **sta
         planner.spares_a_node = true;
         size_t nodes = 1;
         size_t counts[EL_FAULT_KINDS] = {0};
-        el_plan plan = advance(&planner, &nodes);
+        el_fault_plan plan = advance(&planner, &nodes);
         for (size_t i = 0; planner.round <= 8; i++, plan = advance(&planner, &nodes)) {
             counts[plan.kind]++;
             assert_int_equal(el_fault_is(plan.kind, EL_AT_ALL | EL_LETHAL), i < 2);

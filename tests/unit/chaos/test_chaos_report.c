@@ -4,18 +4,18 @@
 #include "common/base/text.h"
 #include "story.h"
 
-static void tell(story *tale, el_verdict *verdict)
+static void tell(story *tale, el_chaos_verdict *verdict)
 {
     story_train_to(tale, 20);
     story_inject(tale, EL_KILL_NODE, 0);
     story_seat(tale);
     story_train_to(tale, TOTAL_STEPS);
-    story_inject(tale, EL_JOIN, 0);
+    story_inject(tale, EL_JOIN_NODE, 0);
     story_finish(tale);
     el_judge(&tale->evidence, verdict);
 }
 
-static char *print(const story *tale, const el_verdict *verdict)
+static char *print(const story *tale, const el_chaos_verdict *verdict)
 {
     char *text;
     size_t length;
@@ -31,7 +31,7 @@ static char *print(const story *tale, const el_verdict *verdict)
 
 static void a_pass_shows_pauses_accuracy_and_digests(void **state)
 {
-    el_verdict verdict;
+    el_chaos_verdict verdict;
     tell(*state, &verdict);
     char *text = print(*state, &verdict);
     assert_contains(text, "20  kill-node           node-0       3 -> 2       150 ms = 1.5 steps\n");
@@ -47,7 +47,7 @@ static void a_failure_shows_its_finding(void **state)
 {
     story *tale = *state;
     tale->evidence.processes_left = 1;
-    el_verdict verdict;
+    el_chaos_verdict verdict;
     tell(tale, &verdict);
     char *text = print(tale, &verdict);
     assert_contains(text, "FAILED  no process was left behind\n            1 outlived");
@@ -58,7 +58,7 @@ static void a_failure_shows_its_finding(void **state)
 static void the_json_report_holds_the_same_facts(void **state)
 {
     story *tale = *state;
-    el_verdict verdict;
+    el_chaos_verdict verdict;
     tell(tale, &verdict);
     void *folder;
     assert_int_equal(make_test_folder(&folder), 0);
@@ -80,7 +80,7 @@ static void the_json_report_holds_the_same_facts(void **state)
     json_decref(report);
 }
 
-static char *html_of(const el_page *page)
+static char *html_of(const el_html_report *page)
 {
     void *folder;
     assert_int_equal(make_test_folder(&folder), 0);
@@ -98,26 +98,26 @@ static char *html_of(const el_page *page)
 static void the_page_escapes_what_others_wrote(void **state)
 {
     story *tale = *state;
-    el_verdict verdict;
+    el_chaos_verdict verdict;
     el_copy(tale->evidence.cut_short, EL_FINDING_BYTES, "<script>");
     tell(tale, &verdict);
     el_copy(tale->evidence.run.nodes[0].name, EL_NODE_NAME_BYTES, "<script>");
     char *text = html_of(
-        &(el_page){"a&b<script>", &tale->evidence.run, &tale->evidence.reference, &verdict});
+        &(el_html_report){"a&b<script>", &tale->evidence.run, &tale->evidence.reference, &verdict});
     assert_contains(text, "FAIL</span> a&#38;b&#60;script&#62;");
     assert_contains(text, "kill-node of &#60;script&#62; at step 20");
     assert_null(strstr(text, "<script"));
     free(text);
 }
 
-static void a_page_needs_only_a_history(void **state)
+static void a_page_needs_only_a_trace(void **state)
 {
     story *tale = *state;
-    char *text = html_of(&(el_page){.title = "empty", .run = &(el_history){0}});
+    char *text = html_of(&(el_html_report){.title = "empty", .run = &(el_trace){0}});
     assert_null(strstr(text, "<svg"));
     free(text);
     story_finish(tale);
-    text = html_of(&(el_page){.title = "calm", .run = &tale->evidence.run});
+    text = html_of(&(el_html_report){.title = "calm", .run = &tale->evidence.run});
     assert_contains(text, "aria-label=\"Loss\"");
     assert_null(strstr(text, "nan"));
     free(text);
@@ -130,7 +130,7 @@ int main(void)
         story_test(a_failure_shows_its_finding),
         story_test(the_json_report_holds_the_same_facts),
         story_test(the_page_escapes_what_others_wrote),
-        story_test(a_page_needs_only_a_history),
+        story_test(a_page_needs_only_a_trace),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -78,7 +78,7 @@ static bool owes_join(char **argv, size_t injected)
     el_chaos_settings settings;
     el_error err;
     assert_ok(parse(argv, &settings, &err));
-    return el_chaos_owes(&settings, EL_JOIN, injected);
+    return el_chaos_must_inject(&settings, EL_JOIN_NODE, injected);
 }
 
 static void rounds_owe_each_kind_that_can_come(void **state)

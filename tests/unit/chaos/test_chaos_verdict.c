@@ -7,7 +7,7 @@
 
 static void assert_passes(const story *tale)
 {
-    el_verdict verdict;
+    el_chaos_verdict verdict;
     el_judge(&tale->evidence, &verdict);
     for (size_t id = 0; id < verdict.count; id++)
         assert_string_equal(verdict.checks[id].finding, "");
@@ -16,7 +16,7 @@ static void assert_passes(const story *tale)
 
 static void assert_fails_only(const story *tale, el_check_id failing, const char *finding)
 {
-    el_verdict verdict;
+    el_chaos_verdict verdict;
     el_judge(&tale->evidence, &verdict);
     assert_false(verdict.passed);
     assert_contains(verdict.checks[failing].finding, finding);
@@ -52,7 +52,7 @@ static void a_run_that_recovers_from_every_kind_passes(void **state)
     story *tale = disturbed(state, EL_KILL_ALL);
     read_checkpoint(tale, 3, 10);
     tale->step = 10;
-    const el_fault_kind kinds[] = {EL_JOIN, EL_KILL_WORKER, EL_KILL_NODE};
+    const el_fault_kind kinds[] = {EL_JOIN_NODE, EL_KILL_WORKER, EL_KILL_NODE};
     for (size_t i = 0; i < EL_COUNT(kinds); i++) {
         story_train_to(tale, tale->step + 15);
         story_inject(tale, kinds[i], 3);
@@ -111,7 +111,7 @@ static void a_step_that_the_reference_lacks_fails(void **state)
 static void only_a_killed_agent_may_end_badly(void **state)
 {
     story *tale = recovered(state);
-    el_node *nodes = tale->evidence.run.nodes;
+    el_trace_node *nodes = tale->evidence.run.nodes;
     nodes[0].exited = true;
     nodes[0].wait_status = W_EXITCODE(0, SIGKILL);
     assert_passes(tale);
@@ -153,7 +153,7 @@ static void kill_all_does_not_excuse_a_read_after_a_later_fault(void **state)
 {
     story *tale = disturbed(state, EL_KILL_ALL);
     story_train_to(tale, 30);
-    story_inject(tale, EL_JOIN, 0);
+    story_inject(tale, EL_JOIN_NODE, 0);
     story_seat(tale);
     read_checkpoint(tale, 4, 30);
     story_finish(tale);
@@ -217,7 +217,7 @@ static void faults_outside_training_do_not_count(void **state)
 }
 
 /* Leaves the story with the fault struck, and nothing made of it yet. */
-static el_fault *strike(story *tale, el_fault_kind kind)
+static el_fault *injection(story *tale, el_fault_kind kind)
 {
     story_train_to(tale, tale->step + 10);
     size_t index = story_inject(tale, kind, 1);
@@ -233,7 +233,7 @@ static void seat_because(story *tale, const char *reason)
 static void a_fault_that_nobody_notices_fails(void **state)
 {
     story *tale = *state;
-    strike(tale, EL_STRAGGLER);
+    injection(tale, EL_STRAGGLER);
     story_log(tale, 0, "straggler", "'node': 'node-2'");
     story_train_to(tale, 20);
     story_inject(tale, EL_KILL_NODE, 0);
@@ -247,7 +247,7 @@ static void a_fault_that_nobody_notices_fails(void **state)
 static void a_fault_that_never_lands_fails(void **state)
 {
     story *tale = disturbed(state, EL_KILL_NODE);
-    strike(tale, EL_FLIP)->pending = true;
+    injection(tale, EL_FLIP)->pending = true;
     story_finish(tale);
     assert_fails_only(tale, EL_CHECK_FAULTS_NOTICED, "had not landed");
 }
@@ -255,7 +255,7 @@ static void a_fault_that_never_lands_fails(void **state)
 static void blaming_a_bystander_too_fails(void **state)
 {
     story *tale = *state;
-    strike(tale, EL_FREEZE_NODE);
+    injection(tale, EL_FREEZE_NODE);
     seat_because(tale, "node node-1 was silent; node node-10 was silent");
     story_finish(tale);
     assert_fails_only(tale, EL_CHECK_FAULTS_NOTICED, "node node-10 was silent");
@@ -264,7 +264,7 @@ static void blaming_a_bystander_too_fails(void **state)
 static void a_node_may_return_only_after_its_cut_is_mended(void **state)
 {
     story *tale = *state;
-    el_fault *fault = strike(tale, EL_CUT_PEERS);
+    el_fault *fault = injection(tale, EL_CUT_PEERS);
     story_seat(tale);
     story_train_to(tale, 20);
     fault->healed_time = tale->now - STEP_SECONDS;
@@ -278,14 +278,14 @@ static void a_node_may_return_only_after_its_cut_is_mended(void **state)
 static void a_flip_excuses_going_back_only_without_a_majority(void **state)
 {
     story *tale = disturbed(state, EL_KILL_NODE);
-    el_fault *fault = strike(tale, EL_FLIP);
+    el_fault *fault = injection(tale, EL_FLIP);
     story_log(tale, 1, "corruption", "'node': null");
     read_checkpoint(tale, 1, 25);
     tale->step = 25;
     story_finish(tale);
     assert_passes(tale);
     fault->world = 3;
-    el_verdict verdict;
+    el_chaos_verdict verdict;
     el_judge(&tale->evidence, &verdict);
     assert_false(verdict.checks[EL_CHECK_NO_REPEAT].passed);
     assert_false(verdict.checks[EL_CHECK_NO_CHECKPOINT_READ].passed);
@@ -311,7 +311,7 @@ static void a_kind_that_was_owed_and_never_came_fails(void **state)
 static void a_fault_that_is_never_overcome_fails_unless_it_came_late(void **state)
 {
     story *tale = *state;
-    el_fault *fault = strike(tale, EL_FREEZE_NODE);
+    el_fault *fault = injection(tale, EL_FREEZE_NODE);
     story_seat(tale);
     fault->healed_time = tale->now;
     tale->now += 60;
@@ -324,9 +324,9 @@ static void a_fault_that_is_never_overcome_fails_unless_it_came_late(void **stat
 static void only_the_end_of_the_job_excuses_an_unfinished_kill(void **state)
 {
     story *tale = disturbed(state, EL_KILL_NODE);
-    strike(tale, EL_KILL_WORKER);
+    injection(tale, EL_KILL_WORKER);
     el_copy(tale->evidence.cut_short, EL_FINDING_BYTES, "no progress");
-    el_verdict verdict;
+    el_chaos_verdict verdict;
     el_judge(&tale->evidence, &verdict);
     assert_contains(verdict.checks[EL_CHECK_FAULTS_NOTICED].finding, "was not noticed");
 }
@@ -352,8 +352,8 @@ static void corruption_before_any_fault_fails(void **state)
 static void a_full_disk_awaits_one_save_that_fails_and_one_that_works(void **state)
 {
     story *tale = *state;
-    const el_history *run = &tale->evidence.run;
-    el_fault *fault = strike(tale, EL_DISK_FULL);
+    const el_trace *run = &tale->evidence.run;
+    el_fault *fault = injection(tale, EL_DISK_FULL);
     assert_true(el_fault_awaits_save(run, 0));
     story_log(tale, 1, "checkpoint_failed", "'reason': 'full'");
     assert_false(el_fault_awaits_save(run, 0));
@@ -369,12 +369,12 @@ static void take_samples(story *tale, el_measure leaking, int64_t leak)
     tale->evidence.has_survivor = true;
     tale->evidence.run.sample_count = 0;
     for (int64_t i = 0; i < 100; i++) {
-        el_sample sample = {.nodes = i > 50 && i % 4 ? 9 : 3};
+        el_usage_sample sample = {.nodes = i > 50 && i % 4 ? 9 : 3};
         for (el_measure measure = 0; measure < EL_MEASURES; measure++)
             sample.used[EL_OF_WORKER][measure] = 1000 * (int64_t)sample.nodes + i % 2;
         sample.used[EL_OF_WORKER][leaking] += i * leak / 4;
         el_error err;
-        assert_ok(el_history_add_sample(&tale->evidence.run, &sample, &err));
+        assert_ok(el_trace_add_sample(&tale->evidence.run, &sample, &err));
     }
 }
 
@@ -396,10 +396,10 @@ static void a_survivor_that_leaks_fails(void **state)
 static void many_samples_show_a_small_leak(void **state)
 {
     (void)state;
-    el_sample samples[200];
+    el_usage_sample samples[200];
     for (size_t i = 0; i < EL_COUNT(samples); i++) {
         int64_t late = i >= 100;
-        samples[i] = (el_sample){.nodes = 3};
+        samples[i] = (el_usage_sample){.nodes = 3};
         samples[i].used[EL_OF_AGENT][EL_USED_DESCRIPTORS] = 20 + late;
         samples[i].used[EL_OF_WORKER][EL_USED_DESCRIPTORS] = 15 + 2 * late;
         samples[i].used[EL_OF_WORKER][EL_USED_THREADS] = 3 + late;
