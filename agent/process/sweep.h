@@ -16,7 +16,7 @@ typedef struct {
 el_session el_session_led_by(pid_t pid);
 
 /* Whether a process that has not ended is in the group of this child. */
-bool el_group_has_members(pid_t leader);
+bool el_process_group_has_members(pid_t leader);
 
 /* Kills every process younger than this one that has `mark` (NAME=VALUE) in its environment, is in
  * one of the sessions, or descends from one that does or is. */

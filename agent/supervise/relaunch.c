@@ -91,7 +91,7 @@ void el_plain_stop(el_agent *agent, int signal_number)
 bool el_plain_is_stopping(const el_agent *agent, pid_t pid)
 {
     return pid > 0 && agent->script.attempt.signalled_us != 0 &&
-           (!el_has_ended(pid) || el_group_has_members(pid));
+           (!el_has_ended(pid) || el_process_group_has_members(pid));
 }
 
 /* A job of one node also gets a new generation when etcd has lost its keys, and its workers have

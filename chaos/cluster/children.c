@@ -1,19 +1,16 @@
 #include "chaos/cluster/children.h"
 
-#include <dirent.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "common/base/clock.h"
 #include "common/base/process.h"
-#include "common/base/text.h"
+#include "common/base/procfs.h"
 
 /* Pauses are measured by the events' own times, so this limits only how well a fault is aimed. */
 static const double LOOK_SECONDS = 0.003;
@@ -35,25 +32,10 @@ pid_t el_children_collect(int *wait_status)
     return EL_MAX(pid, 0);
 }
 
-/* Returns 0 if the process is gone. */
-static pid_t parent_of(pid_t pid)
-{
-    char text[512];
-    el_format(text, sizeof text, "/proc/%d/stat", pid);
-    int fd = open(text, O_RDONLY | O_CLOEXEC);
-    if (fd < 0) return 0;
-    ssize_t length = read(fd, text, sizeof text - 1);
-    close(fd);
-    text[EL_MAX(length, 0)] = '\0';
-    /* The line is "PID (NAME) STATE PARENT ...", and the name may hold any character. */
-    const char *rest = strrchr(text, ')');
-    size_t offset = strlen(") S ");
-    return rest && strlen(rest) > offset ? (pid_t)strtol(rest + offset, NULL, 10) : 0;
-}
-
 bool el_is_child_of(pid_t pid, pid_t parent)
 {
-    return parent > 0 && parent_of(pid) == parent;
+    el_process_info process;
+    return parent > 0 && el_procfs_look_up(pid, &process) && process.parent == parent;
 }
 
 static bool is_inherited(const el_children *children, pid_t pid)
@@ -63,20 +45,25 @@ static bool is_inherited(const el_children *children, pid_t pid)
     return false;
 }
 
+typedef struct {
+    const el_children *children;
+    pid_t found;
+} child_search;
+
+static bool look_for_child(const el_process_info *process, void *user)
+{
+    child_search *search = user;
+    if (process->parent == getpid() && !is_inherited(search->children, process->pid))
+        search->found = process->pid;
+    return search->found == 0;
+}
+
 /* One that is not known to be inherited, or 0. */
 static pid_t find_child(const el_children *children)
 {
-    DIR *processes = opendir("/proc");
-    if (!processes) return 0;
-    pid_t found = 0;
-    for (const struct dirent *entry; !found && (entry = readdir(processes));) {
-        int64_t pid;
-        if (el_parse_integer(entry->d_name, &pid) && el_is_child_of((pid_t)pid, getpid()) &&
-            !is_inherited(children, (pid_t)pid))
-            found = (pid_t)pid;
-    }
-    closedir(processes);
-    return found;
+    child_search search = {children, 0};
+    el_procfs_walk(look_for_child, &search);
+    return search.found;
 }
 
 el_status el_children_init(el_children *children, el_error *err)

@@ -1,0 +1,22 @@
+/* What /proc says about processes. Any answer may be out of date by the time that it is used. */
+#ifndef EL_COMMON_BASE_PROCFS_H
+#define EL_COMMON_BASE_PROCFS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+typedef struct {
+    pid_t pid, parent, group, session;
+    uint64_t start_ticks; /* tells it from a later process with the same id */
+    bool ended;           /* with all of its threads, but it has not been collected */
+} el_process_info;
+
+/* False if there is no such process. */
+bool el_procfs_look_up(pid_t pid, el_process_info *out);
+/* Whether `entry`, which is NAME=VALUE, was in the environment that the process started with. */
+bool el_procfs_has_variable(pid_t pid, const char *entry);
+/* Calls `visit` for each process, until it returns false. */
+void el_procfs_walk(bool (*visit)(const el_process_info *process, void *user), void *user);
+
+#endif
