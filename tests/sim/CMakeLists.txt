@@ -32,7 +32,9 @@ if(ELASTIC_SANITIZE)
   add_test(NAME sim COMMAND sim --seconds 15 --seeds 1:19999)
 else()
   add_test(NAME sim COMMAND sim --seconds 60)
+  add_test(NAME sim_briefly COMMAND sim --seconds 10 --seeds 20001:39999) # others than sim reaches
 endif()
+slow_tests(sim)
 set_tests_properties(sim PROPERTIES COST 60) # so it starts first, and other tests run beside it
 add_test(NAME sim_crowds COMMAND sim --nodes 100 --seeds 1:5)
 add_test(NAME sim_same_trace COMMAND "${CMAKE_COMMAND}" "-DSIM=$<TARGET_FILE:sim>"

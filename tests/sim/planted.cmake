@@ -1,3 +1,10 @@
+# The planted simulators are built only when their tests are run.
+add_custom_target(planted)
+add_test(NAME sim_build_planted
+         COMMAND "${CMAKE_COMMAND}" --build "${PROJECT_BINARY_DIR}" --target planted)
+set_tests_properties(sim_build_planted PROPERTIES FIXTURES_SETUP planted RUN_SERIAL ON COST 100)
+slow_tests(sim_build_planted)
+
 # plant(NAME FILE FINDING OPTIONS OLD NEW [OLD NEW]): the simulator with a patched copy of FILE in
 # place of the real one, and a test that some seed then reports FINDING. The OPTIONS steer the seeds
 # towards a bug that is rare. If OLD is no longer in the file the build goes on, and the test fails.
@@ -20,11 +27,14 @@ function(plant name file finding options)
   file(GENERATE OUTPUT "${copy}" CONTENT "${text}")
   sim_program(sim_${name} "${copy}")
   target_compile_options(sim_${name} PRIVATE -w)
+  set_target_properties(sim_${name} PROPERTIES EXCLUDE_FROM_ALL ON)
+  add_dependencies(planted sim_${name})
   add_test(NAME sim_finds_${name}
            COMMAND "${CMAKE_COMMAND}" "-DSIM=$<TARGET_FILE:sim>" "-DPLANTED=$<TARGET_FILE:sim_${name}>"
                    "-DFINDING=${finding}" "-DOPTIONS=${options}"
                    -P "${CMAKE_CURRENT_SOURCE_DIR}/find_planted.cmake")
-  set_tests_properties(sim_finds_${name} PROPERTIES TIMEOUT 600)
+  set_tests_properties(sim_finds_${name} PROPERTIES TIMEOUT 600 FIXTURES_REQUIRED planted)
+  slow_tests(sim_finds_${name})
 endfunction()
 
 plant(commit_without_vote trainer/core/task.c "a commit differs" ""

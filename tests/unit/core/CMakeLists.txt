@@ -11,6 +11,7 @@ unit_test(arguments el_common)
 unit_test(runs elastic el_storage)
 unit_test(device test_gpu)
 gpu_test(device_cuda test_device cuda)
+threaded_tests(assignment links sums tree)
 
 # The library runs only the best version of a vector loop, so each is also built on its own.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")

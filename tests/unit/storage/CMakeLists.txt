@@ -4,6 +4,7 @@ target_link_libraries(storage_fixture PUBLIC test_support el_storage)
 foreach(name catalog checkpoint ckpt layout lmdb_version saver)
   unit_test(${name} storage_fixture)
 endforeach()
+threaded_tests(saver)
 target_link_options(test_lmdb_version PRIVATE LINKER:--wrap=mdb_version)
 
 unit_test(fit el_source)

@@ -21,3 +21,5 @@ unit_test(pool el_app)
 unit_test(replica el_app el_backend_cpu)
 unit_test(schedule el_job)
 unit_test(transform el_data)
+
+threaded_tests(feed pool)
