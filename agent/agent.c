@@ -54,17 +54,17 @@ void el_agent_note_save(el_agent *agent, double seconds)
     agent->longest_save_s = EL_MAX(agent->longest_save_s, EL_MIN(seconds, LONGEST_SAVE_S));
 }
 
-static void begin_stopping(el_agent *agent, int exit_code, const char *farewell)
+static void begin_stopping(el_agent *agent, int exit_code, el_farewell farewell)
 {
     agent->exit_code = exit_code;
-    el_copy(agent->farewell, sizeof agent->farewell, farewell);
+    agent->farewell = farewell;
     if (agent->phase >= EL_AGENT_STOPPING) return;
     agent->phase = agent->phase == EL_AGENT_CONNECTING ? EL_AGENT_DONE : EL_AGENT_STOPPING;
     agent->deadline_ms = agent->now_ms + milliseconds(grace_s(agent));
     agent->allowed_s = grace_s(agent);
 }
 
-void el_agent_stop(el_agent *agent, int exit_code, const char *farewell)
+void el_agent_stop(el_agent *agent, int exit_code, el_farewell farewell)
 {
     if (agent->phase >= EL_AGENT_STOPPING) return;
     begin_stopping(agent, exit_code, farewell);
@@ -79,9 +79,8 @@ static bool has_failed(const el_agent *agent)
 void el_agent_fail(el_agent *agent, const el_error *err)
 {
     if (has_failed(agent)) return; /* several workers may find the same fault */
-    char farewell[sizeof agent->farewell];
-    el_format(farewell, sizeof farewell, EL_GAVE_UP ": %.*s", (int)strcspn(err->message, "\n"),
-              err->message);
+    el_farewell farewell = el_farewell_of(EL_DEPARTURE_GAVE_UP, "gave up: %.*s",
+                                          (int)strcspn(err->message, "\n"), err->message);
     el_event_log_write(&agent->journal, json_pack("{s:s, s:i, s:o}", "event", "error", "exit_code",
                                                   el_exit_code(err->status), "message",
                                                   el_json_string(err->message)));
@@ -117,7 +116,7 @@ void el_agent_end(el_agent *agent, const el_ending *ending, bool announce, bool 
                            ending->detail, already);
     }
     bool was_leaving = agent->phase >= EL_AGENT_STOPPING;
-    begin_stopping(agent, EL_EXIT_FINISHED, "has finished");
+    begin_stopping(agent, EL_EXIT_FINISHED, el_farewell_of(EL_DEPARTURE_JOB_ENDED, "has finished"));
     /* What a script does after its loop may take any time. */
     if (agent->self.in_place && !was_leaving) agent->deadline_ms = EL_NEVER;
     el_workers_dismiss(agent, false);
@@ -129,7 +128,8 @@ static void take_signals(el_agent *agent)
         if (number == SIGCHLD) continue;
         if (number == SIGINT && agent->interrupted) {
             el_log("interrupted again; exiting at once");
-            el_agent_stop(agent, EL_EXIT_LEFT, "was interrupted");
+            el_agent_stop(agent, EL_EXIT_LEFT,
+                          el_farewell_of(EL_DEPARTURE_LEFT, "was interrupted"));
             agent->phase = EL_AGENT_DONE;
             return;
         }
@@ -139,8 +139,8 @@ static void take_signals(el_agent *agent)
             EL_MIN(agent->deadline_ms, agent->now_ms + milliseconds(grace_s(agent)));
         if (agent->phase >= EL_AGENT_STOPPING) continue;
         agent->signal_number = number;
-        char farewell[64];
-        el_format(farewell, sizeof farewell, "left on SIG%s", sigabbrev_np(number));
+        el_farewell farewell =
+            el_farewell_of(EL_DEPARTURE_LEFT, "left on SIG%s", sigabbrev_np(number));
         el_log("SIG%s: %s%s", sigabbrev_np(number),
                agent->self.relaunch.plain ? "passing it to the workers, and leaving"
                                           : "leaving after this step",
@@ -170,9 +170,10 @@ static void note_stopped(el_agent *agent)
     el_event_log_write(&agent->journal,
                        json_pack("{s:s, s:I, s:b}", "event", "stopped", "step",
                                  (json_int_t)agent->left.step, "saved", agent->left.saved));
-    if (agent->left.saved)
-        el_format(agent->farewell, sizeof agent->farewell, EL_STOPPED_AND_SAVED "%" PRId64,
-                  agent->left.step);
+    if (!agent->left.saved) return;
+    agent->farewell = el_farewell_of(EL_DEPARTURE_STOPPED_AND_SAVED,
+                                     "was stopped, and saved step %" PRId64, agent->left.step);
+    agent->farewell.step = agent->left.step;
 }
 
 static int conclude(const el_agent *agent)

@@ -15,6 +15,7 @@
 #include "agent/options.h"
 #include "agent/process/worker.h"
 #include "agent/supervise/script.h"
+#include "rendezvous/orders.h"
 #include "rendezvous/rendezvous.h"
 
 typedef enum {
@@ -28,7 +29,6 @@ typedef enum {
 
 #define EL_SECRET_SETTING "fingerprint of the secret"
 #define EL_NUMERICS_SETTING "numerics"
-#define EL_GAVE_UP "gave up" /* how such a node's farewell begins */
 
 /* A place for one worker after another. */
 typedef struct {
@@ -45,13 +45,6 @@ typedef struct {
     uint64_t serviced_ms;
     bool was_paused; /* this process, since the turn before */
 } el_hangs;
-
-/* The key `run` in etcd. Zero is none. */
-typedef struct {
-    el_token id;
-    int64_t saved_step; /* this step or a later one */
-    int64_t request;    /* of the --fresh that began it, or 0 */
-} el_run_record;
 
 typedef struct {
     int lock;
@@ -120,7 +113,7 @@ struct el_agent {
     bool stopped; /* by elastic-ctl; it leaves as on a signal, but with another exit code */
     /* Set by the first reason to stop. */
     int exit_code;
-    char farewell[EL_REASON_BYTES / 2];
+    el_farewell farewell;
     uint64_t deadline_ms;
     double allowed_s; /* until that */
     el_ending ending;
@@ -146,7 +139,7 @@ int64_t el_agent_lease_s(const el_agent_options *options);
 void el_agent_note_save(el_agent *agent, double seconds);
 /* Asks the workers to leave, and then exits with `exit_code`. `farewell` is for the other nodes,
  * and completes "node NAME ...". Only the first call counts. */
-void el_agent_stop(el_agent *agent, int exit_code, const char *farewell);
+void el_agent_stop(el_agent *agent, int exit_code, el_farewell farewell);
 /* Prints the error, and stops. */
 void el_agent_fail(el_agent *agent, const el_error *err);
 /* The job is over, as our worker or another node has found; `announce` tells the other nodes. */
@@ -167,7 +160,6 @@ el_status el_folder_service(el_agent *agent, const el_view *view, el_error *err)
 void el_folder_release(el_agent *agent);
 
 /* record.c */
-el_run_record el_record_of(const el_view *view);
 /* Makes sure that there is a record, and that it knows of this node's checkpoints. */
 el_status el_record_service(el_agent *agent, const el_view *view, el_error *err);
 el_status el_record_start_over(el_agent *agent, el_error *err);
@@ -188,7 +180,7 @@ void el_workers_offer(el_agent *agent, const el_generation *generation);
 /* Kills the workers that have nothing to finish or to hand over, and may ask the rest to leave. */
 void el_workers_dismiss(el_agent *agent, bool ask_to_leave);
 /* Gives up the seat of a worker that is no longer ready. `how` completes "it ...". */
-void el_workers_announce_loss(el_agent *agent, const char *how);
+void el_workers_announce_loss(el_agent *agent, el_change_kind kind, const char *how);
 void el_workers_kill(el_agent *agent);
 bool el_workers_running(const el_agent *agent);
 

@@ -67,7 +67,7 @@ static void publish(el_agent *agent)
         json_decref(status);
 }
 
-static void leave_unhurried(el_agent *agent, const char *farewell)
+static void leave_unhurried(el_agent *agent, el_farewell farewell)
 {
     el_agent_stop(agent, EL_EXIT_LEFT, farewell);
     if (agent->self.relaunch.plain) return;
@@ -82,7 +82,8 @@ void el_control_stop(el_agent *agent)
     agent->stopped = true;
     el_record_stop(agent);
     if (agent->phase == EL_AGENT_WORKING) el_log("elastic-ctl is stopping the job");
-    if (agent->phase < EL_AGENT_STOPPING) leave_unhurried(agent, EL_STOPPED);
+    if (agent->phase < EL_AGENT_STOPPING)
+        leave_unhurried(agent, el_farewell_of(EL_DEPARTURE_STOPPED, "was stopped"));
 }
 
 /* Kubernetes ends every pod at the first exit 3, so that must not come while others are saving. */
@@ -101,7 +102,7 @@ void el_control_obey(el_agent *agent, const el_view *view)
     el_order order = el_orders_for(view, agent->self.instance);
     if (order.drain != 0) {
         el_log("elastic-ctl is draining this node");
-        leave_unhurried(agent, EL_DRAINED);
+        leave_unhurried(agent, el_farewell_of(EL_DEPARTURE_DRAINED, "was drained"));
     }
     for (int64_t i = 0; i < agent->options->worker_count; i++) {
         el_worker *worker = &agent->slots[i].worker;

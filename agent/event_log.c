@@ -88,10 +88,11 @@ static json_t *member_names(const el_generation *generation)
 static json_t *generation_event(const el_generation *generation)
 {
     return json_pack(
-        "{s:s, s:I, s:I, s:I, s:o, s:o}", "event", generation->waiting ? "waiting" : "generation",
-        "generation", (json_int_t)generation->number, "nodes",
-        (json_int_t)el_generation_nodes(generation), "world", (json_int_t)generation->world,
-        "reason", el_json_string(generation->reason), "members", member_names(generation));
+        "{s:s, s:I, s:I, s:I, s:o, s:o, s:o}", "event",
+        generation->waiting ? "waiting" : "generation", "generation",
+        (json_int_t)generation->number, "nodes", (json_int_t)el_generation_nodes(generation),
+        "world", (json_int_t)generation->world, "reason", el_json_string(generation->reason),
+        "changes", el_changes_to_json(&generation->changes), "members", member_names(generation));
 }
 
 void el_event_log_witness(el_event_log *log, const el_generation *generation)

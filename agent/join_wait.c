@@ -83,7 +83,8 @@ void el_patience_service(el_agent *agent)
         const char *trouble = el_rendezvous_trouble(agent->rendezvous);
         el_log("leaving after %g s (--join-timeout) without %s%s", options->join_timeout_s,
                trouble ? "etcd at " : "enough nodes", trouble ? trouble : "");
-        el_agent_stop(agent, EL_EXIT_LEFT, "left after its join timeout");
+        el_agent_stop(agent, EL_EXIT_LEFT,
+                      el_farewell_of(EL_DEPARTURE_LEFT, "left after its join timeout"));
     } else if (agent->now_ms >= agent->patience.remark_ms && agent->phase == EL_AGENT_WORKING &&
                !el_rendezvous_trouble(agent->rendezvous)) {
         el_log("waiting for more nodes: %zu ready, %" PRId64 " needed",

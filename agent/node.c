@@ -255,6 +255,7 @@ static void report_broken_group(el_agent *agent, const el_view *view)
         return;
     agent->broken.since_ms = 0;
     agent->self.broken = agent->generation;
+    agent->self.news_kind = EL_CHANGE_LOST_CONNECTION;
     el_node_update(agent, agent->broken.why);
 }
 
@@ -350,7 +351,7 @@ el_status el_node_service(el_agent *agent, el_error *err)
         el_facts facts = {.self = &agent->self,
                           .verdicts = agent->peers.verdicts,
                           .ending = &agent->ending,
-                          .farewell = is_parting(agent) ? agent->farewell : NULL,
+                          .farewell = is_parting(agent) ? &agent->farewell : NULL,
                           .gather_ms =
                               plain ? (uint64_t)(agent->options->script.gather_s * 1000) : 0};
         EL_TRY(el_rendezvous_step(agent->rendezvous, facts, agent->now_ms, &action, err));

@@ -11,13 +11,6 @@
 
 enum { REFRESH_MS = 60000 };
 
-el_run_record el_record_of(const el_view *view)
-{
-    const json_t *value = el_orders_value(view, EL_KEY_RUN);
-    return (el_run_record){el_json_integer(value, "id"), el_json_integer(value, "saved_step"),
-                           el_json_integer(value, "request")};
-}
-
 /* Releases `value`. If etcd is busy, or another node is quicker, the next view shows that. */
 static el_status swap(el_agent *agent, const char *key, json_t *value, el_error *err)
 {
@@ -30,10 +23,7 @@ static el_status swap(el_agent *agent, const char *key, json_t *value, el_error 
 
 static el_status write_record(el_agent *agent, el_run_record record, el_error *err)
 {
-    return swap(agent, EL_KEY_RUN,
-                json_pack("{s:I, s:I, s:I}", "id", (json_int_t)record.id, "saved_step",
-                          (json_int_t)record.saved_step, "request", (json_int_t)record.request),
-                err);
+    return swap(agent, EL_KEY_RUN, el_run_record_to_json(record), err);
 }
 
 el_status el_record_start_over(el_agent *agent, el_error *err)
@@ -64,7 +54,7 @@ static bool is_to_be_forgotten(const el_agent *agent)
 
 el_status el_record_service(el_agent *agent, const el_view *view, el_error *err)
 {
-    el_run_record record = el_record_of(view);
+    el_run_record record = el_run_record_of(view);
     if (is_to_be_forgotten(agent)) {
         bool is_ours = record.id == agent->folder.run && !agent->record.forgotten;
         agent->record.forgotten |= record.saved_step == 0;
@@ -100,5 +90,5 @@ el_status el_record_recall_stop(el_agent *agent, const el_view *view, bool *out_
     if (el_orders_revision(view, EL_KEY_RESUMED) > 0)
         return el_workdir_unmark_stopped(options->work_dir.text, options->job_id, err);
     *out_pending = true;
-    return swap(agent, EL_KEY_STOP, json_pack("{s:f}", "time", el_unix_seconds()), err);
+    return swap(agent, EL_KEY_STOP, el_mark_to_json(el_unix_seconds()), err);
 }

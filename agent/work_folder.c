@@ -55,7 +55,7 @@ static el_status judge_empty_folder(const el_agent *agent, const el_view *view, 
                                     el_error *err)
 {
     const el_agent_options *options = agent->options;
-    el_run_record record = el_record_of(view);
+    el_run_record record = el_run_record_of(view);
     bool is_finished = !view->ending.failed && view->ending.step >= record.saved_step;
     bool is_marked = el_fresh_is_marked(options->work_dir.text, options->command_hash);
     if (is_marked || is_finished || el_is_interactive() ||
@@ -73,7 +73,7 @@ static el_status judge_fresh(el_agent *agent, const el_view *view, el_error *err
 {
     el_folder *folder = &agent->folder;
     const char *work_dir = agent->options->work_dir.text;
-    el_run_record record = el_record_of(view);
+    el_run_record record = el_run_record_of(view);
     el_workdir_owner owner;
     EL_TRY(el_workdir_read_owner(work_dir, &owner, err));
     bool has_company = view->node_count > 0;
@@ -126,7 +126,7 @@ el_status el_folder_claim(el_agent *agent, const el_view *view, el_error *err)
 {
     const el_agent_options *options = agent->options;
     el_folder *folder = &agent->folder;
-    el_token run = el_record_of(view).id;
+    el_token run = el_run_record_of(view).id;
     if (run == 0) return EL_OK;
     if (folder->fresh == EL_FRESH_ASKED) EL_TRY(judge_fresh(agent, view, err));
     if (folder->fresh == EL_FRESH_ASKED) return EL_OK;
@@ -169,7 +169,7 @@ el_status el_folder_service(el_agent *agent, const el_view *view, el_error *err)
 {
     if (!el_folder_is_claimed(agent)) return EL_OK;
     EL_TRY(check_lock(agent, err));
-    el_token run = el_record_of(view).id;
+    el_token run = el_run_record_of(view).id;
     if (run == 0 || run == agent->folder.run) return EL_OK;
     agent->folder.run = run;
     etcd_name name;

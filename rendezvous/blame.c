@@ -148,13 +148,16 @@ bool el_blame_assign(const el_view *view, el_standing *standings)
     return enough;
 }
 
-void el_blame_explain(const el_node *node, const el_node *barred_by, char *out, size_t size)
+el_change_kind el_blame_explain(const el_node *node, const el_node *barred_by, char *out,
+                                size_t size)
 {
-    if (node->contests || accuses(node, barred_by->instance))
+    bool is_alive = node->contests || accuses(node, barred_by->instance);
+    if (is_alive)
         el_format(out, size, "is cut off from node %s: check the network between %s and %s",
                   barred_by->name, node->address.host, barred_by->address.host);
     else
         el_format(out, size,
                   "was silent at %s, says node %s: it is frozen, down or off the network",
                   node->address.host, barred_by->name);
+    return is_alive ? EL_CHANGE_CUT_OFF : EL_CHANGE_SILENT;
 }

@@ -26,6 +26,7 @@ bool el_blame_is_accused(const el_view *view, el_token instance);
 bool el_blame_assign(const el_view *view, el_standing *standings);
 
 /* Completes "node NAME ...". */
-void el_blame_explain(const el_node *node, const el_node *barred_by, char *out, size_t size);
+el_change_kind el_blame_explain(const el_node *node, const el_node *barred_by, char *out,
+                                size_t size);
 
 #endif

@@ -155,7 +155,7 @@ static el_action notice_eviction(el_membership *m, const el_facts *facts, uint64
     m->recent_evictions += departure != NULL;
     m->survivor |= departure != NULL;
     m->evicted_ms = now_ms;
-    return act(EL_ACT_EVICTED, NULL, departure ? departure->why : "lost its key in etcd");
+    return act(EL_ACT_EVICTED, NULL, departure ? departure->farewell.text : "lost its key in etcd");
 }
 
 static el_action enter(const el_membership *m, const el_facts *facts, uint64_t now_ms)
@@ -275,6 +275,14 @@ static el_action take_part(el_membership *m, const el_facts *facts, const el_nod
     return propose(m, facts, own, now_ms);
 }
 
+/* An agent that is going removes nobody else. */
+el_farewell el_membership_farewell(const el_action *removal, const el_facts *facts)
+{
+    EL_ASSERT(removal->kind == EL_ACT_REMOVE);
+    return facts->farewell ? *facts->farewell
+                           : el_farewell_of(EL_DEPARTURE_LOST, "%s", removal->why);
+}
+
 el_action el_membership_step(el_membership *m, const el_facts *facts, uint64_t now_ms)
 {
     const el_view *view = facts->view;
@@ -290,7 +298,7 @@ el_action el_membership_step(el_membership *m, const el_facts *facts, uint64_t n
 
     /* The end is recorded first, or the others would take our going for a fault. */
     if (facts->ending->token != 0 && !m->ended && own) return act(EL_ACT_RECORD_END, NULL, NULL);
-    if (facts->farewell) return act(own ? EL_ACT_REMOVE : EL_ACT_GONE, own, facts->farewell);
+    if (facts->farewell) return act(own ? EL_ACT_REMOVE : EL_ACT_GONE, own, NULL);
     if (m->ended) return nothing();
     return own ? take_part(m, facts, own, now_ms) : enter(m, facts, now_ms);
 }

@@ -34,15 +34,15 @@ typedef struct {
     const el_node *self;        /* what this node's key should say */
     const el_verdict *verdicts; /* EL_WATCH_LIMIT of them */
     const el_ending *ending;    /* what this node's workers know of the job's end */
-    const char *farewell;       /* set once the agent wants to go; completes "node NAME ..." */
-    uint64_t gather_ms;         /* how long a newcomer waits for another, below the maximum */
+    const el_farewell *farewell; /* NULL until the agent wants to go */
+    uint64_t gather_ms;          /* how long a newcomer waits for another, below the maximum */
 } el_facts;
 
 typedef enum {
     EL_ACT_NONE,
     /* For etcd */
     EL_ACT_PUBLISH,    /* put our key, if it is as in the view: `node`, or absent if that is NULL */
-    EL_ACT_REMOVE,     /* delete the key of `node`, giving `why` */
+    EL_ACT_REMOVE,     /* delete the key of `node`, which is dead because of `why`, or is ours */
     EL_ACT_PROPOSE,    /* swap in `generation`, which the caller must release */
     EL_ACT_RECORD_END, /* put our ending */
     /* For the agent */
@@ -88,6 +88,9 @@ typedef struct {
 
 /* Call it again after any action, and every 50 ms or so. */
 el_action el_membership_step(el_membership *membership, const el_facts *facts, uint64_t now_ms);
+
+/* What an EL_ACT_REMOVE writes about its node. */
+el_farewell el_membership_farewell(const el_action *removal, const el_facts *facts);
 
 /* Brings the complaints in `self` up to date, and what it says in its own defence. Returns whether
  * anything changed. */

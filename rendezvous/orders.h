@@ -12,11 +12,6 @@
 
 #include "rendezvous/view.h"
 
-/* How the farewells of those who obey begin. The last is followed by the step, if it was saved. */
-#define EL_DRAINED "was drained"
-#define EL_STOPPED "was stopped"
-#define EL_STOPPED_AND_SAVED EL_STOPPED ", and saved step "
-
 /* Zero only asks for an answer. */
 typedef struct {
     el_token drain;    /* the instance of the agent that is to leave */
@@ -24,8 +19,37 @@ typedef struct {
     el_token save_id;  /* each new one is worth another try */
 } el_order;
 
-/* NULL if out of memory. */
+/* What elastic-ctl steers by in an answer, whose other fields it only shows. The texts are as valid
+ * as the answer. */
+typedef struct {
+    int64_t step;
+    struct {
+        int64_t step; /* 0 for none */
+        const char *path;
+    } saved;
+    struct {
+        int64_t step;
+        double time; /* Unix time; 0 for none */
+        const char *reason;
+    } failed_save;
+} el_answer;
+
+/* The key `run`. Zero is none. */
+typedef struct {
+    el_token id;
+    int64_t saved_step; /* this step or a later one */
+    int64_t request;    /* of the --fresh that began it, or 0 */
+} el_run_record;
+
+/* These give NULL if out of memory. A mark is the value of `stop` or `resumed`. */
 json_t *el_order_to_json(el_order order);
+json_t *el_mark_to_json(double unix_time);
+json_t *el_run_record_to_json(el_run_record record);
+
+el_answer el_answer_from_json(const json_t *answer);
+el_run_record el_run_record_of(const el_view *view);
+
+bool el_orders_say_stop(const el_view *view);
 /* All the orders together, as far as they concern the agent `instance`. */
 el_order el_orders_for(const el_view *view, el_token instance);
 /* Whether some order is newer than the answer. */

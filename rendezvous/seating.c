@@ -9,8 +9,6 @@
 #include "rendezvous/blame.h"
 #include "rendezvous/relaunch.h"
 
-enum { CHANGES_NAMED = 4 };
-
 static bool is_seated(const el_generation *generation, const el_node *node)
 {
     for (size_t i = 0; i < node->worker_count; i++)
@@ -147,26 +145,38 @@ static bool fill_seats(const el_view *view, const el_standing *standings, el_ran
     return involved;
 }
 
-static void add_change(el_generation *next, size_t *changes, const char *node, const char *what)
+static void add_change(el_generation *next, size_t *changes, const char *node, el_change_kind kind,
+                       const char *what)
 {
-    if (++*changes <= CHANGES_NAMED)
+    el_changes_add(&next->changes, node, kind);
+    if (++*changes <= EL_CHANGES_NAMED)
         el_append(next->reason, sizeof next->reason, "%snode %s %s", *changes > 1 ? "; " : "", node,
                   what);
 }
 
-static void explain_loss(const el_view *view, const el_standing *standings, const el_seat *seat,
-                         char why[EL_REASON_BYTES / 2])
+static el_change_kind explain(char why[EL_REASON_BYTES / 2], el_change_kind kind, const char *text)
+{
+    el_copy(why, EL_REASON_BYTES / 2, text);
+    return kind;
+}
+
+static el_change_kind explain_loss(const el_view *view, const el_standing *standings,
+                                   const el_seat *seat, char why[EL_REASON_BYTES / 2])
 {
     const el_node *node = el_view_node(view, seat->node);
     const el_departure *departure = el_view_departure(view, seat->node);
-    const char *text =
-        departure ? departure->why : "let its lease run out: it is down, or cannot reach etcd";
-    if (node) text = *node->news ? node->news : "was restarted";
-    for (size_t i = 0; node && i < node->worker_count; i++)
-        if (node->workers[i].worker == seat->worker) text = "gave its seat to a holder of state";
-    el_copy(why, EL_REASON_BYTES / 2, text);
-    const el_node *barred_by = node ? standings[node - view->nodes].barred_by : NULL;
-    if (barred_by) el_blame_explain(node, barred_by, why, EL_REASON_BYTES / 2);
+    if (!node && departure)
+        return explain(why, el_farewell_change(&departure->farewell), departure->farewell.text);
+    if (!node)
+        return explain(why, EL_CHANGE_LEASE_EXPIRED,
+                       "let its lease run out: it is down, or cannot reach etcd");
+    const el_node *barred_by = standings[node - view->nodes].barred_by;
+    if (barred_by) return el_blame_explain(node, barred_by, why, EL_REASON_BYTES / 2);
+    for (size_t i = 0; i < node->worker_count; i++)
+        if (node->workers[i].worker == seat->worker)
+            return explain(why, EL_CHANGE_DISPLACED, "gave its seat to a holder of state");
+    return *node->news ? explain(why, node->news_kind, node->news)
+                       : explain(why, EL_CHANGE_RESTARTED, "was restarted");
 }
 
 static bool has_node(const el_generation *generation, const char *name)
@@ -198,25 +208,30 @@ static size_t explain_changes(const el_view *view, const el_standing *standings,
         const el_seat *seat = &last->seats[i];
         char why[EL_REASON_BYTES / 2] = "";
         if (is_on(&others, seat) || el_same(seat->node, named)) continue;
-        if (changes < CHANGES_NAMED) explain_loss(view, standings, seat, why);
-        add_change(next, &changes, named = seat->node, why);
+        el_change_kind kind =
+            changes < EL_CHANGES_NAMED ? explain_loss(view, standings, seat, why) : EL_CHANGE_NONE;
+        add_change(next, &changes, named = seat->node, kind, why);
     }
     /* A plain worker's failure leaves the seats as they are. */
     for (size_t i = 0; i < view->node_count && changes == 0; i++)
         if (view->nodes[i].relaunch.plain && has_broken(&view->nodes[i], last))
-            add_change(next, &changes, view->nodes[i].name, view->nodes[i].news);
+            add_change(next, &changes, view->nodes[i].name, view->nodes[i].news_kind,
+                       view->nodes[i].news);
     call_roll(&others, last);
     named = "";
     for (const el_seat *seat = next->seats; seat < next->seats + next->world; seat++) {
         if (is_on(&others, seat) || el_same(seat->node, named)) continue;
-        bool known = continues && changes < CHANGES_NAMED && has_node(last, seat->node);
-        add_change(next, &changes, named = seat->node, known ? "has a new worker" : "joined");
+        bool known = continues && changes < EL_CHANGES_NAMED && has_node(last, seat->node);
+        add_change(next, &changes, named = seat->node,
+                   known ? EL_CHANGE_NEW_WORKER : EL_CHANGE_JOINED,
+                   known ? "has a new worker" : "joined");
     }
     for (size_t i = 0; i < view->node_count && changes == 0; i++)
         if (has_broken(&view->nodes[i], last))
-            add_change(next, &changes, view->nodes[i].name, view->nodes[i].news);
-    if (changes > CHANGES_NAMED)
-        el_append(next->reason, sizeof next->reason, "; and %zu more", changes - CHANGES_NAMED);
+            add_change(next, &changes, view->nodes[i].name, view->nodes[i].news_kind,
+                       view->nodes[i].news);
+    if (changes > EL_CHANGES_NAMED)
+        el_append(next->reason, sizeof next->reason, "; and %zu more", changes - EL_CHANGES_NAMED);
     return changes;
 }
 

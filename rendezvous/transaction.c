@@ -103,12 +103,12 @@ static bool add_action(json_t *t, const el_prefix *prefix, const el_action *acti
         return require(t, is_generation(prefix, facts->view)) &&
                perform(t, put(key(prefix, EL_KEY_GENERATION, ""),
                               el_generation_to_json(&action->generation), 0));
-    EL_ASSERT(action->kind == EL_ACT_REMOVE);
+    el_farewell farewell = el_membership_farewell(action, facts);
     const char *name = action->node->name;
     return require(t, is_registration(prefix, name, action->node)) &&
            perform(t, delete_key(key(prefix, EL_KEY_NODES, name))) &&
-           perform(t, put(key(prefix, EL_KEY_DEPARTURE, ""),
-                          el_departure_to_json(name, action->why), 0));
+           perform(
+               t, put(key(prefix, EL_KEY_DEPARTURE, ""), el_departure_to_json(name, &farewell), 0));
 }
 
 json_t *el_transaction_write(const el_prefix *prefix, const el_action *action,

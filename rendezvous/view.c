@@ -40,17 +40,18 @@ static el_relaunch relaunch_from_json(const json_t *value)
 
 json_t *el_node_to_json(const el_node *node)
 {
-    return json_pack("{s:I, s:I, s:s, s:i, s:o, s:b, s:I, s:O?, s:I, s:I, s:o, s:o, s:b, s:b, s:b, "
-                     "s:I, s:b, s:o}",
-                     "instance", (json_int_t)node->instance, "version", (json_int_t)node->version,
-                     "host", node->address.host, "port", node->address.port, "workers",
-                     el_seats_to_json(node->workers, node->worker_count), "holds_state",
-                     node->holds_state, "idle_step", (json_int_t)node->idle_step, "settings",
-                     node->settings, "seen_generation", (json_int_t)node->seen_generation, "broken",
-                     (json_int_t)node->broken, "news", el_json_string(node->news), "unreachable",
-                     complaints_to_json(node), "contests", node->contests, "survivor",
-                     node->survivor, "stalled", node->stalled, "place", (json_int_t)node->place,
-                     "in_place", node->in_place, "relaunch", relaunch_to_json(&node->relaunch));
+    return json_pack(
+        "{s:I, s:I, s:s, s:i, s:o, s:b, s:I, s:O?, s:I, s:I, s:o, s:s, s:o, s:b, s:b, s:b, "
+        "s:I, s:b, s:o}",
+        "instance", (json_int_t)node->instance, "version", (json_int_t)node->version, "host",
+        node->address.host, "port", node->address.port, "workers",
+        el_seats_to_json(node->workers, node->worker_count), "holds_state", node->holds_state,
+        "idle_step", (json_int_t)node->idle_step, "settings", node->settings, "seen_generation",
+        (json_int_t)node->seen_generation, "broken", (json_int_t)node->broken, "news",
+        el_json_string(node->news), "news_kind", el_change_name(node->news_kind), "unreachable",
+        complaints_to_json(node), "contests", node->contests, "survivor", node->survivor, "stalled",
+        node->stalled, "place", (json_int_t)node->place, "in_place", node->in_place, "relaunch",
+        relaunch_to_json(&node->relaunch));
 }
 
 static el_node node_from_json(const char *name, const json_t *value, int64_t created)
@@ -66,6 +67,7 @@ static el_node node_from_json(const char *name, const json_t *value, int64_t cre
                     .settings = json_is_object(settings) ? json_incref(settings) : NULL,
                     .seen_generation = seen < INT64_MAX / 2 ? seen : 0,
                     .broken = el_json_integer(value, "broken"),
+                    .news_kind = el_change_kind_in(value, "news_kind"),
                     .contests = el_json_flag(value, "contests"),
                     .stalled = el_json_flag(value, "stalled"),
                     .survivor = el_json_flag(value, "survivor"),
@@ -81,18 +83,6 @@ static el_node node_from_json(const char *name, const json_t *value, int64_t cre
     el_copy(node.news, sizeof node.news, el_json_text(value, "news"));
     (void)el_seats_from_json(json_object_get(value, "workers"), &node.workers, &node.worker_count);
     return node;
-}
-
-json_t *el_departure_to_json(const char *node, const char *why)
-{
-    return json_pack("{s:o, s:o}", "node", el_json_string(node), "why", el_json_string(why));
-}
-
-json_t *el_ending_to_json(const el_ending *ending)
-{
-    return json_pack("{s:I, s:s, s:I, s:o}", "token", (json_int_t)ending->token, "outcome",
-                     ending->failed ? "failed" : "finished", "step", (json_int_t)ending->step,
-                     "detail", el_json_string(ending->detail));
 }
 
 const el_node *el_view_node(const el_view *view, const char *name)
@@ -166,9 +156,7 @@ static void put_departure(el_view *view, const json_t *value, int64_t revision)
         if (view->departures[i].revision == revision) return;
         if (view->departures[i].revision < oldest->revision) oldest = &view->departures[i];
     }
-    el_copy(oldest->node, sizeof oldest->node, el_json_text(value, "node"));
-    el_copy(oldest->why, sizeof oldest->why, el_json_text(value, "why"));
-    oldest->revision = revision;
+    *oldest = el_departure_from_json(value, revision);
 }
 
 void el_view_delete(el_view *view, const char *key)
@@ -211,10 +199,7 @@ bool el_view_put(el_view *view, const char *key, const json_t *value, int64_t cr
         put_departure(view, value, modified);
     } else if (el_same(key, EL_KEY_END)) {
         view->ending_revision = modified;
-        view->ending.token = el_json_integer(value, "token");
-        view->ending.failed = !el_same(el_json_text(value, "outcome"), "finished");
-        view->ending.step = el_json_integer(value, "step");
-        el_copy(view->ending.detail, sizeof view->ending.detail, el_json_text(value, "detail"));
+        view->ending = el_ending_from_json(value);
     }
     return true;
 }

@@ -5,14 +5,13 @@
  *   departure    why the last node was removed, written together with the removal
  *   end          how the job last ended
  *   run          a random id, new at each start from scratch, and a step that has been saved
- *   stop, resumed, orders/NAME, answer   what passes between elastic-ctl and the agents; see
- * orders.h
  *
- * The values are JSON. One that cannot be decoded is treated as empty. */
+ * and those of elastic-ctl, in orders.h. The values are JSON. One that cannot be decoded is treated
+ * as empty. */
 #ifndef EL_RENDEZVOUS_VIEW_H
 #define EL_RENDEZVOUS_VIEW_H
 
-#include "common/protocol/generation.h"
+#include "rendezvous/departure.h"
 
 #define EL_KEY_NODES "nodes/"
 #define EL_KEY_GENERATION "generation"
@@ -57,6 +56,7 @@ typedef struct {
     int64_t seen_generation; /* keeps the numbers rising if etcd is emptied */
     el_token broken;         /* a generation whose workers could not keep their connections */
     char news[EL_REASON_BYTES / 2]; /* why it last lost a worker, or why that generation broke */
+    el_change_kind news_kind;
     el_token unreachable[EL_COMPLAINT_LIMIT]; /* the instances that it complains about */
     size_t unreachable_count;
     bool stalled;  /* none of its workers that hold state is getting on */
@@ -66,20 +66,6 @@ typedef struct {
     bool in_place; /* it runs a script, and knows that this uses libelastic */
     el_relaunch relaunch;
 } el_node;
-
-typedef struct {
-    char node[EL_NAME_BYTES];
-    char why[EL_REASON_BYTES / 2]; /* completes "node NAME ..." */
-    int64_t revision;
-} el_departure;
-
-/* Zero is "not ended". */
-typedef struct {
-    el_token token;
-    bool failed;
-    int64_t step;
-    char detail[EL_REASON_BYTES]; /* the digest of the weights, or the failure */
-} el_ending;
 
 enum { EL_DEPARTURES_KEPT = 32 };
 
@@ -115,7 +101,5 @@ bool el_view_has_holder(const el_view *view, el_token except);
 
 /* NULL if out of memory. */
 json_t *el_node_to_json(const el_node *node);
-json_t *el_departure_to_json(const char *node, const char *why);
-json_t *el_ending_to_json(const el_ending *ending);
 
 #endif

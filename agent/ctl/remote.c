@@ -117,8 +117,7 @@ const el_view *el_remote_view(const el_remote *remote)
 el_status el_remote_check_known(const el_remote *remote, el_error *err)
 {
     const el_view *view = el_remote_view(remote);
-    if (view->node_count > 0 || view->generation_revision > 0 ||
-        el_orders_revision(view, EL_KEY_STOP) > 0)
+    if (view->node_count > 0 || view->generation_revision > 0 || el_orders_say_stop(view))
         return EL_OK;
     return el_fail(err, EL_INVALID, "the etcd at %s knows no job %s", remote->job.etcd,
                    remote->job.job_id);

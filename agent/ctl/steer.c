@@ -1,6 +1,5 @@
 /* The commands that change a job. */
 #include <inttypes.h>
-#include <string.h>
 
 #include "agent/ctl/commands.h"
 #include "common/base/clock.h"
@@ -85,12 +84,12 @@ static el_status await_leaving(el_remote *remote, const char *name, el_order ord
         const el_view *view = el_remote_view(remote);
         const el_node *node = el_view_node(view, name);
         const el_departure *departure = el_view_departure(view, name);
-        if (node ? node->instance != order.drain : departure && el_same(departure->why, EL_DRAINED))
-            return EL_OK;
+        bool drained = departure && departure->farewell.kind == EL_DEPARTURE_DRAINED;
+        if (node ? node->instance != order.drain : drained) return EL_OK;
         if (node) seen_ms = el_now_ms();
         if (el_now_ms() > seen_ms + SETTLE_MS)
             return el_fail(err, EL_IO, "node %s has gone, but not as asked: it %s", name,
-                           departure ? departure->why : "let its lease run out");
+                           departure ? departure->farewell.text : "let its lease run out");
         json_t *progress;
         if (node && el_orders_for(view, order.drain).drain == 0 &&
             !el_rendezvous_trouble(remote->rendezvous))
@@ -114,33 +113,30 @@ el_status el_ctl_drain(el_remote *remote, const char *name, const el_ctl_terms *
     return EL_OK;
 }
 
-static el_status ask_until_answered(el_remote *remote, el_order order, patience *p, json_t **out,
+static el_status ask_until_answered(el_remote *remote, el_order order, patience *p, el_answer *out,
                                     el_error *err)
 {
-    for (;;) {
+    for (json_t *answer;;) {
         EL_TRY(require_nodes(remote, err));
-        EL_TRY(el_remote_ask(remote, order, out, err));
-        if (*out) return EL_OK;
+        EL_TRY(el_remote_ask(remote, order, &answer, err));
+        *out = el_answer_from_json(answer);
+        if (answer) return EL_OK;
         EL_TRY(wait_a_moment(remote, p, err));
     }
 }
 
-/* *out is the checkpoint's event, as valid as the view; NULL if no step has been trained. */
-static el_status save(el_remote *remote, patience *p, const json_t **out, el_error *err)
+/* *out is the last answer, as valid as the view. Its step is 0 if there was nothing to save. */
+static el_status save(el_remote *remote, patience *p, el_answer *out, el_error *err)
 {
-    json_t *progress;
-    *out = NULL;
-    EL_TRY(ask_until_answered(remote, (el_order){0}, p, &progress, err));
-    el_order order = {.save_step = el_json_integer(progress, "step"), .save_id = el_token_create()};
-    double asked_after = el_json_real(json_object_get(progress, "failed_save"), "time");
+    EL_TRY(ask_until_answered(remote, (el_order){0}, p, out, err));
+    el_order order = {.save_step = out->step, .save_id = el_token_create()};
+    double earlier_failure_time = out->failed_save.time;
     while (order.save_step > 0) {
-        EL_TRY(ask_until_answered(remote, order, p, &progress, err));
-        const json_t *failed = json_object_get(progress, "failed_save");
-        *out = json_object_get(progress, "checkpoint");
-        if (el_json_integer(*out, "step") >= order.save_step) break;
-        if (el_json_real(failed, "time") > asked_after)
-            return el_fail(err, EL_IO, "step %" PRId64 " was not saved: %s",
-                           el_json_integer(failed, "step"), el_json_text(failed, "reason"));
+        EL_TRY(ask_until_answered(remote, order, p, out, err));
+        if (out->saved.step >= order.save_step) break;
+        if (out->failed_save.time > earlier_failure_time)
+            return el_fail(err, EL_IO, "step %" PRId64 " was not saved: %s", out->failed_save.step,
+                           out->failed_save.reason);
         for (uint64_t again_ms = el_now_ms() + ASK_AGAIN_MS; el_now_ms() < again_ms;)
             EL_TRY(wait_a_moment(remote, p, err));
     }
@@ -154,16 +150,15 @@ el_status el_ctl_checkpoint(el_remote *remote, const el_ctl_terms *terms, el_err
         return el_fail(err, EL_INVALID,
                        "job %s is a plain program, which saves its own checkpoints",
                        remote->job.job_id);
-    const json_t *saved;
+    el_answer answer;
     el_status status =
-        save(remote, &(patience){"the checkpoint", terms->deadline_ms, 0}, &saved, err);
+        save(remote, &(patience){"the checkpoint", terms->deadline_ms, 0}, &answer, err);
     if (status != EL_OK) return say_if_finished(remote) ? EL_OK : status;
-    if (!saved)
+    if (answer.step <= 0 && answer.saved.step <= 0)
         return el_fail(err, EL_IO,
                        "the running nodes have trained no step, so there is nothing to save");
-    const char *path = el_json_text(saved, "path");
-    el_ctl_print("step %" PRId64 " is saved%s%s", el_json_integer(saved, "step"),
-                 *path ? " in " : "", path);
+    const char *path = answer.saved.path;
+    el_ctl_print("step %" PRId64 " is saved%s%s", answer.saved.step, *path ? " in " : "", path);
     return EL_OK;
 }
 
@@ -171,10 +166,10 @@ el_status el_ctl_checkpoint(el_remote *remote, const el_ctl_terms *terms, el_err
 static el_status prove_saving(el_remote *remote, const el_ctl_terms *terms, el_error *err)
 {
     const el_view *view = el_remote_view(remote);
-    const json_t *saved;
+    el_answer answer;
     patience p = {"a first checkpoint", terms->deadline_ms, 0};
-    if (terms->force || !el_view_has_holder(view, 0) || el_orders_revision(view, EL_KEY_STOP) > 0 ||
-        save(remote, &p, &saved, err) == EL_OK || !is_running(remote))
+    if (terms->force || !el_view_has_holder(view, 0) || el_orders_say_stop(view) ||
+        save(remote, &p, &answer, err) == EL_OK || !is_running(remote))
         return EL_OK;
     el_error_prefix(err,
                     "the job is not stopped, as that could lose steps (--force does it anyway)");
@@ -183,7 +178,7 @@ static el_status prove_saving(el_remote *remote, const el_ctl_terms *terms, el_e
 
 static el_status put_mark(el_remote *remote, const char *key, el_error *err)
 {
-    json_t *mark = json_pack("{s:f}", "time", el_unix_seconds());
+    json_t *mark = el_mark_to_json(el_unix_seconds());
     el_status status =
         mark ? el_remote_set(remote, key, mark, false, err) : el_fail_nomem(err, "writing to etcd");
     json_decref(mark);
@@ -193,7 +188,7 @@ static el_status put_mark(el_remote *remote, const char *key, el_error *err)
 /* Running agents copy the mark into their work folders themselves. */
 static el_status mark_stopped(el_remote *remote, el_error *err)
 {
-    if (el_orders_revision(el_remote_view(remote), EL_KEY_STOP) > 0) return EL_OK;
+    if (el_orders_say_stop(el_remote_view(remote))) return EL_OK;
     EL_TRY(put_mark(remote, EL_KEY_STOP, err));
     if (remote->work_dir && !*remote->job.private_host && !is_running(remote) &&
         el_workdir_mark_stopped(remote->work_dir, remote->job.job_id, err) != EL_OK)
@@ -215,12 +210,9 @@ static el_status unmark_stopped(el_remote *remote, el_error *err)
 static void note_saves(const el_view *view, int64_t *step)
 {
     int64_t since = el_orders_revision(view, EL_KEY_STOP);
-    for (const el_departure *d = view->departures; d < view->departures + EL_DEPARTURES_KEPT; d++) {
-        int64_t saved;
-        if (d->revision > since && el_starts_with(d->why, EL_STOPPED_AND_SAVED) &&
-            el_parse_integer(d->why + strlen(EL_STOPPED_AND_SAVED), &saved))
-            *step = EL_MAX(*step, saved);
-    }
+    for (const el_departure *d = view->departures; d < view->departures + EL_DEPARTURES_KEPT; d++)
+        if (d->revision > since && d->farewell.kind == EL_DEPARTURE_STOPPED_AND_SAVED)
+            *step = EL_MAX(*step, d->farewell.step);
 }
 
 /* *step is the last that a node saved as it left, or stays as it is. */
@@ -229,7 +221,7 @@ static el_status await_stop(el_remote *remote, const el_ctl_terms *terms, int64_
 {
     patience p = {"the nodes to save and leave", terms->deadline_ms, 0};
     for (uint64_t settled_ms = 0; !el_remote_has_gone(remote);) {
-        if (el_orders_revision(el_remote_view(remote), EL_KEY_STOP) == 0) {
+        if (!el_orders_say_stop(el_remote_view(remote))) {
             EL_TRY(mark_stopped(remote, err));
             settled_ms = el_now_ms() + SETTLE_MS;
         }
@@ -267,7 +259,7 @@ el_status el_ctl_stop(el_remote *remote, const el_ctl_terms *terms, el_error *er
 el_status el_ctl_resume(el_remote *remote, el_error *err)
 {
     bool stopped =
-        el_orders_revision(el_remote_view(remote), EL_KEY_STOP) > 0 ||
+        el_orders_say_stop(el_remote_view(remote)) ||
         (remote->work_dir && el_workdir_is_stopped(remote->work_dir, remote->job.job_id));
     EL_TRY(unmark_stopped(remote, err));
     el_ctl_print(stopped ? "job %s may run again; start its agents" : "job %s was not stopped",

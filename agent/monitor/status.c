@@ -63,8 +63,7 @@ static json_t *nodes_to_json(const el_view *view, const json_t *progress, size_t
 
 static const char *state_of(const el_view *view, size_t seated)
 {
-    if (el_orders_revision(view, EL_KEY_STOP) > 0)
-        return view->node_count > 0 ? "stopping" : "stopped";
+    if (el_orders_say_stop(view)) return view->node_count > 0 ? "stopping" : "stopped";
     if (seated > 0) return view->generation.waiting ? "waiting" : "training";
     if (view->node_count > 0) return "waiting";
     if (view->ending.token == 0 || view->ending_revision < view->generation_revision)

@@ -11,7 +11,8 @@
 
 enum { HEALTHY_MS = 600000 };
 
-static void report(el_agent *agent, el_failure failure, const char *what, const char *news)
+static void report(el_agent *agent, el_failure failure, const char *what, el_change_kind kind,
+                   const char *news)
 {
     el_attempt *attempt = &agent->script.attempt;
     el_node *self = &agent->self;
@@ -22,6 +23,7 @@ static void report(el_agent *agent, el_failure failure, const char *what, const 
     self->relaunch.failure = failure;
     self->broken = agent->broken.generation = attempt->generation.token;
     el_copy(self->news, sizeof self->news, news);
+    self->news_kind = kind;
     self->version++;
     el_plain_stop(agent, SIGTERM);
 }
@@ -56,7 +58,9 @@ void el_failure_note_exit(el_agent *agent, size_t local_rank, pid_t pid, int wai
     el_format(what, sizeof what, "worker %zu %s", local_rank, how);
     el_format(news, sizeof news, "lost a worker, which %s", how);
     el_warn("%s", what);
-    report(agent, failure, what, news);
+    report(agent, failure, what,
+           unasked && WIFSIGNALED(wait_status) ? EL_CHANGE_WORKER_KILLED : EL_CHANGE_WORKER_FAILED,
+           news);
 }
 
 /* Output is the only sign of life that a plain program gives, and often only one rank has any. */
@@ -80,7 +84,8 @@ void el_failure_watch_output(el_agent *agent, const el_view *view)
     el_format(what, sizeof what, "no worker printed anything for %g s (--hang-timeout)", timeout_s);
     el_format(news, sizeof news, "found that %s", what);
     el_warn("%s", what);
-    report(agent, (el_failure){.time_us = (int64_t)(el_unix_seconds() * 1e6)}, what, news);
+    report(agent, (el_failure){.time_us = (int64_t)(el_unix_seconds() * 1e6)}, what,
+           EL_CHANGE_WORKER_HUNG, news);
 }
 
 void el_failure_adopt(el_agent *agent, const el_view *view)

@@ -85,7 +85,7 @@ static void judge(el_agent *agent, el_worker *worker, uint64_t limit_ms)
               (double)limit_ms / 1000);
     kill(worker->pid, SIGKILL);
     /* Stuck in a driver, it may take long to die. The group need not wait for that. */
-    el_workers_announce_loss(agent, worker->hang);
+    el_workers_announce_loss(agent, EL_CHANGE_WORKER_HUNG, worker->hang);
 }
 
 static void excuse(const el_agent *agent, el_worker *worker)

@@ -253,7 +253,7 @@ const char *el_plain_quitter(const el_agent *agent, const el_view *view)
     const el_generation *last = &agent->script.attempt.generation;
     for (size_t i = 0; agent->self.relaunch.plain && i < last->world; i++) {
         const el_departure *departure = el_view_departure(view, last->seats[i].node);
-        if (departure && el_starts_with(departure->why, EL_GAVE_UP)) return departure->node;
+        if (departure && departure->farewell.kind == EL_DEPARTURE_GAVE_UP) return departure->node;
     }
     return NULL;
 }

@@ -1,6 +1,7 @@
 /* This node's workers: starting and restarting them, and what they have to say. */
 #include <inttypes.h>
 #include <signal.h>
+#include <sys/wait.h>
 
 #include "agent/agent.h"
 #include "common/base/json.h"
@@ -95,7 +96,8 @@ static void hear_error(el_agent *agent, el_worker *worker, const json_t *message
     el_error err;
     el_error_set(&err, code == EL_EXIT_BAD_INPUT ? EL_INVALID : EL_IO, "%s", text);
     el_agent_fail(agent, &err);
-    el_node_update(agent, agent->farewell);
+    agent->self.news_kind = el_farewell_change(&agent->farewell);
+    el_node_update(agent, agent->farewell.text);
 }
 
 static void hear_finished(el_agent *agent, el_worker *worker, const json_t *message)
@@ -119,7 +121,10 @@ static void hear_left(el_agent *agent, el_worker *worker, const json_t *message)
         agent->left.with_group = agent->seated;
     }
     agent->left.step = EL_MAX(agent->left.step, el_json_integer(message, "step"));
-    el_node_update(agent, *agent->farewell ? agent->farewell : "had a worker told to leave");
+    agent->self.news_kind =
+        *agent->farewell.text ? el_farewell_change(&agent->farewell) : EL_CHANGE_LEFT;
+    el_node_update(agent,
+                   *agent->farewell.text ? agent->farewell.text : "had a worker told to leave");
 }
 
 static void hear(el_agent *agent, el_worker *worker, const json_t *message)
@@ -212,17 +217,20 @@ static void count_failure(el_agent *agent, el_worker_slot *slot, const char *how
     el_agent_fail(agent, &err);
 }
 
-void el_workers_announce_loss(el_agent *agent, const char *how)
+void el_workers_announce_loss(el_agent *agent, el_change_kind kind, const char *how)
 {
     char news[sizeof agent->self.news];
     el_format(news, sizeof news, "lost a worker, which %s", how);
+    agent->self.news_kind = kind;
     el_node_update(agent, news);
 }
 
 static void bury_unasked(el_agent *agent, el_worker_slot *slot, int wait_status, const char *how)
 {
     el_error err;
-    el_workers_announce_loss(agent, how);
+    el_change_kind kind =
+        WIFSIGNALED(wait_status) ? EL_CHANGE_WORKER_KILLED : EL_CHANGE_WORKER_FAILED;
+    el_workers_announce_loss(agent, *slot->worker.hang ? EL_CHANGE_WORKER_HUNG : kind, how);
     if (!agent->options->script.program.path ||
         el_script_explain_exit(agent, (size_t)(slot - agent->slots), wait_status, &err))
         count_failure(agent, slot, how);
@@ -299,7 +307,7 @@ void el_workers_offer(el_agent *agent, const el_generation *generation)
     char secret[EL_KEY_TEXT_BYTES];
     el_secret_encode(&agent->peers.secret, secret);
     el_generation offer = *generation;
-    offer.saved_step = el_record_of(el_rendezvous_view(agent->rendezvous)).saved_step;
+    offer.saved_step = el_run_record_of(el_rendezvous_view(agent->rendezvous)).saved_step;
     for (size_t i = 0; i < slot_count(agent); i++) {
         el_worker *worker = &agent->slots[i].worker;
         if (el_worker_ready(worker))

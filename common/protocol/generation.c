@@ -88,9 +88,10 @@ bool el_seats_from_json(const json_t *array, el_seat **out, size_t *out_count)
 
 json_t *el_generation_to_json(const el_generation *generation)
 {
-    return json_pack("{s:I, s:I, s:b, s:o, s:o, s:I}", "number", (json_int_t)generation->number,
-                     "token", (json_int_t)generation->token, "waiting", generation->waiting,
-                     "reason", el_json_string(generation->reason), "seats",
+    return json_pack("{s:I, s:I, s:b, s:o, s:o, s:o, s:I}", "number",
+                     (json_int_t)generation->number, "token", (json_int_t)generation->token,
+                     "waiting", generation->waiting, "reason", el_json_string(generation->reason),
+                     "changes", el_changes_to_json(&generation->changes), "seats",
                      el_seats_to_json(generation->seats, generation->world), "saved_step",
                      (json_int_t)generation->saved_step);
 }
@@ -100,6 +101,7 @@ bool el_generation_from_json(const json_t *object, el_generation *out)
     el_generation generation = {.number = el_json_integer(object, "number"),
                                 .token = el_json_integer(object, "token"),
                                 .waiting = el_json_flag(object, "waiting"),
+                                .changes = el_changes_from_json(json_object_get(object, "changes")),
                                 .saved_step = el_json_integer(object, "saved_step")};
     el_copy(generation.reason, sizeof generation.reason, el_json_text(object, "reason"));
     if (generation.number <= 0 || generation.number == INT64_MAX || generation.token <= 0 ||

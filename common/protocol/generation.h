@@ -7,11 +7,11 @@
 
 #include "common/base/net.h"
 #include "common/base/random.h"
+#include "common/protocol/change.h"
 
 enum {
     EL_PROTOCOL_VERSION = 5, /* of everything that agents and workers say to each other */
     EL_MAX_WORLD = 4096,
-    EL_NAME_BYTES = 129,
     EL_REASON_BYTES = 512,
 };
 
@@ -32,6 +32,7 @@ typedef struct {
     el_token token;
     bool waiting; /* below the minimum: the members save their state, and do not train */
     char reason[EL_REASON_BYTES];
+    el_changes changes;
     el_seat *seats; /* by rank; those of one node are adjacent */
     size_t world;
     int64_t saved_step; /* to workers: etcd remembers a checkpoint of this step; else 0 */

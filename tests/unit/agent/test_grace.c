@@ -12,7 +12,7 @@ static uint64_t grace_ms_after_a_save_of(double seconds, bool given)
     agent->phase = EL_AGENT_WORKING;
     el_agent_note_save(agent, seconds);
     el_agent_note_save(agent, 0);
-    el_agent_stop(agent, EL_EXIT_LEFT, "left");
+    el_agent_stop(agent, EL_EXIT_LEFT, el_farewell_of(EL_DEPARTURE_LEFT, "left"));
     uint64_t grace_ms = agent->deadline_ms;
     free(agent);
     return grace_ms;

@@ -38,6 +38,8 @@ void actor_restart_worker(actor *a)
     a->self.version++;
 }
 
+const el_farewell drained = {EL_DEPARTURE_DRAINED, 0, "was drained"};
+
 el_verdict verdict_of(const el_node *node, const char *why)
 {
     EL_ASSERT(node);
@@ -78,18 +80,28 @@ void store_publish(store *s, const el_node *node)
     put(s, key, el_node_to_json(node), known ? known->created : 0);
 }
 
-void store_remove(store *s, const char *name, const char *why)
+void store_depart(store *s, const char *name, const el_farewell *farewell)
 {
     char key[2 * EL_NAME_BYTES];
     el_format(key, sizeof key, EL_KEY_NODES "%s", name);
-    if (why) store_put(s, EL_KEY_DEPARTURE, el_departure_to_json(name, why));
+    if (farewell) store_put(s, EL_KEY_DEPARTURE, el_departure_to_json(name, farewell));
     el_view_delete(&s->view, key);
+}
+
+void store_remove(store *s, const char *name, const char *why)
+{
+    el_farewell lost = el_farewell_of(EL_DEPARTURE_LOST, "%s", why ? why : "");
+    store_depart(s, name, why ? &lost : NULL);
 }
 
 void store_apply(store *s, const actor *a, el_action *action)
 {
     if (action->kind == EL_ACT_PUBLISH) store_publish(s, &a->self);
-    if (action->kind == EL_ACT_REMOVE) store_remove(s, action->node->name, action->why);
+    if (action->kind == EL_ACT_REMOVE) {
+        el_facts facts = actor_facts(a, &s->view);
+        el_farewell farewell = el_membership_farewell(action, &facts);
+        store_depart(s, action->node->name, &farewell);
+    }
     if (action->kind == EL_ACT_RECORD_END) store_put(s, EL_KEY_END, el_ending_to_json(&a->ending));
     if (action->kind == EL_ACT_PROPOSE)
         store_put(s, EL_KEY_GENERATION, el_generation_to_json(&action->generation));

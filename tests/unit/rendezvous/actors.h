@@ -13,7 +13,7 @@ typedef struct {
     el_membership membership;
     el_verdict verdicts[EL_WATCH_LIMIT];
     el_ending ending;
-    const char *farewell;
+    const el_farewell *farewell;
 } actor;
 
 /* An agent with one ready worker and the usual settings. */
@@ -22,6 +22,8 @@ void actor_deinit(actor *a);
 void actor_change_settings(actor *a);
 /* Replaces the worker by a new process. */
 void actor_restart_worker(actor *a);
+extern const el_farewell drained;
+
 /* A verdict that `node` is alive, or else that it is gone because of `why`. */
 el_verdict verdict_of(const el_node *node, const char *why);
 el_facts actor_facts(const actor *a, const el_view *view);
@@ -37,6 +39,7 @@ void store_put(store *s, const char *key, json_t *value);
 void store_publish(store *s, const el_node *node);
 /* Deletes a node's key; a NULL `why` stands for a lease that ran out. */
 void store_remove(store *s, const char *name, const char *why);
+void store_depart(store *s, const char *name, const el_farewell *farewell);
 /* Carries out the action if it is a write, and releases it. */
 void store_apply(store *s, const actor *a, el_action *action);
 

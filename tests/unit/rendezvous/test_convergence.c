@@ -42,7 +42,7 @@ static void inject_fault(run *r)
     switch (draw(r, 12)) {
     case 0:
     case 1: r->alive[who] = false; break;
-    case 2: a->farewell = "was drained"; break;
+    case 2: a->farewell = &drained; break;
     case 3: actor_restart_worker(a); break;
     case 4: store_remove(etcd, a->self.name, NULL); break;
     case 5: store_remove(etcd, a->self.name, "seemed silent"); break;

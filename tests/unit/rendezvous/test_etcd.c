@@ -160,7 +160,7 @@ static void an_evicted_agent_changes_nothing(void **state)
     for (size_t i = 0; i < EL_COUNT(stale); i++)
         assert_false(transact(s, stale[i], &view));
     assert_int_equal(view.node_count, 1);
-    assert_string_equal(el_view_departure(&view, "b")->why, "died");
+    assert_string_equal(el_view_departure(&view, "b")->farewell.text, "died");
     el_view_clear(&view);
 }
 

@@ -273,7 +273,7 @@ static void the_end_is_recorded_before_the_farewell(void **state)
     scene *s = *state;
     form(s, 2);
     s->actors[A].ending = (el_ending){.token = 5, .step = 70, .detail = "digest"};
-    s->actors[A].farewell = "finished";
+    s->actors[A].farewell = &(el_farewell){EL_DEPARTURE_JOB_ENDED, 0, "finished"};
     expect(s, A, EL_ACT_RECORD_END);
     expect(s, A, EL_ACT_END);
     expect(s, A, EL_ACT_REMOVE);
@@ -284,12 +284,24 @@ static void the_end_is_recorded_before_the_farewell(void **state)
     assert_string_equal(s->store.view.ending.detail, "digest");
 }
 
+static void the_others_read_a_farewells_kind_and_step(void **state)
+{
+    scene *s = *state;
+    form(s, 2);
+    s->actors[A].farewell = &(el_farewell){EL_DEPARTURE_STOPPED_AND_SAVED, 70, "gave up"};
+    expect(s, A, EL_ACT_REMOVE);
+    const el_farewell *read = &el_view_departure(&s->store.view, "a")->farewell;
+    assert_int_equal(read->kind, EL_DEPARTURE_STOPPED_AND_SAVED);
+    assert_int_equal(read->step, 70);
+    assert_string_equal(read->text, "gave up");
+}
+
 static void a_farewell_leaves_a_namesakes_key_alone(void **state)
 {
     scene *s = *state;
     make_namesake(s);
     expect(s, A, EL_ACT_PUBLISH);
-    s->actors[B].farewell = "was refused";
+    s->actors[B].farewell = &(el_farewell){EL_DEPARTURE_GAVE_UP, 0, "was refused"};
     expect(s, B, EL_ACT_GONE);
 }
 
@@ -315,6 +327,7 @@ int main(void)
         scene_test(nor_is_the_end_of_one_that_left_before_settings_were_compared),
         scene_test(a_node_that_is_still_loading_ends_only_with_a_failure),
         scene_test(the_end_is_recorded_before_the_farewell),
+        scene_test(the_others_read_a_farewells_kind_and_step),
         scene_test(a_farewell_leaves_a_namesakes_key_alone),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

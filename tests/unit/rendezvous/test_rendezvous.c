@@ -94,8 +94,10 @@ static bool agree(const node *a, const node *b, size_t world)
 
 static void leave(cluster *c, node *n, const char *why)
 {
-    n->actor.farewell = why;
+    el_farewell farewell = el_farewell_of(EL_DEPARTURE_LEFT, "%s", why);
+    n->actor.farewell = &farewell;
     run_until(c, n->told[EL_ACT_GONE] > 0);
+    n->actor.farewell = NULL;
     kill_node(n);
 }
 

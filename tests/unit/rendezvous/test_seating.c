@@ -14,6 +14,17 @@ static void expect_plan(scene *s, int64_t min, int64_t max, const char *seats, c
     el_generation_deinit(&next);
 }
 
+/* Of the present generation, as it has come back from etcd. */
+static void expect_changes(const scene *s, const char *expected)
+{
+    const el_changes *changes = &s->store.view.generation.changes;
+    char text[256] = "";
+    for (size_t i = 0; i < changes->count; i++)
+        el_append(text, sizeof text, "%s%s %s", i > 0 ? ", " : "", changes->items[i].node,
+                  el_change_name(changes->items[i].kind));
+    assert_string_equal(text, expected);
+}
+
 static void nothing_forms_until_the_minimum_is_ready(void **state)
 {
     scene *s = *state;
@@ -42,8 +53,9 @@ static void spares_wait_above_the_maximum_and_step_in_by_seniority(void **state)
     scene *s = *state;
     scene_publish(s, "badc");
     expect_plan(s, 1, 2, "b a", NULL);
-    store_remove(&s->store, "b", "was drained");
+    store_depart(&s->store, "b", &drained);
     expect_plan(s, 1, 2, "a d", "node b was drained; node d joined");
+    expect_changes(s, "b left, d joined");
 }
 
 static void an_older_node_that_gets_ready_late_displaces_no_member(void **state)
@@ -64,6 +76,7 @@ static void a_holder_of_state_is_seated_before_empty_members(void **state)
     expect_plan(s, 1, 2, "a b", NULL);
     scene_hold(s, "c");
     expect_plan(s, 1, 2, "c a", "node b gave its seat to a holder of state; node c joined");
+    expect_changes(s, "b displaced, c joined");
     scene_hold(s, "a");
     expect_plan(s, 1, 2, "", NULL);
 }
@@ -76,6 +89,7 @@ static void holders_below_the_minimum_wait_and_then_go_on(void **state)
     store_remove(&s->store, "a", NULL);
     expect_plan(s, 2, 4, "b (waiting)",
                 "node a let its lease run out: it is down, or cannot reach etcd");
+    expect_changes(s, "a lease_expired");
     expect_plan(s, 2, 4, "", NULL);
     scene_publish(s, "c");
     expect_plan(s, 2, 4, "b c", "node c joined");
@@ -89,8 +103,10 @@ static void a_replaced_worker_is_explained_by_its_nodes_news(void **state)
     expect_plan(s, 1, 4, "a b", NULL);
     actor_restart_worker(b);
     el_copy(b->self.news, sizeof b->self.news, "lost a worker");
+    b->self.news_kind = EL_CHANGE_WORKER_HUNG;
     scene_publish(s, "b");
     expect_plan(s, 1, 4, "a b", "node b lost a worker; node b has a new worker");
+    expect_changes(s, "b worker_hung, b new_worker");
 }
 
 static void a_broken_generation_is_formed_again_once(void **state)
@@ -101,8 +117,10 @@ static void a_broken_generation_is_formed_again_once(void **state)
     expect_plan(s, 1, 4, "a b", NULL);
     b->broken = s->store.view.generation.token;
     el_copy(b->news, sizeof b->news, "lost a connection");
+    b->news_kind = EL_CHANGE_LOST_CONNECTION;
     scene_publish(s, "b");
     expect_plan(s, 1, 4, "a b", "node b lost a connection");
+    expect_changes(s, "b lost_connection");
     expect_plan(s, 1, 4, "", NULL);
 }
 
@@ -112,6 +130,7 @@ static void a_reason_names_only_the_first_few_changes(void **state)
     scene_publish(s, "abcdef");
     expect_plan(s, 1, 8, "a b c d e f",
                 "node a joined; node b joined; node c joined; node d joined; and 2 more");
+    expect_changes(s, "a joined, b joined, c joined, d joined");
 }
 
 static void a_new_run_does_not_mention_the_nodes_of_the_last(void **state)
