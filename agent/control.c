@@ -18,7 +18,7 @@ enum {
 static json_t *progress_of(const el_agent *agent, double now)
 {
     el_range nodes = agent->options->nodes;
-    json_t *progress = el_tally_to_json(&agent->journal.tally, now);
+    json_t *progress = el_job_progress_to_json(&agent->journal.progress, now);
     json_t *more =
         json_pack("{s:I, s:I, s:o, s:O?}", "min_nodes", (json_int_t)nodes.min, "max_nodes",
                   (json_int_t)nodes.max, "micro_batches",
@@ -39,10 +39,10 @@ static bool is_ready(const el_agent *agent)
 /* The two times are known from the start, so that a job which never gets anywhere is noticed. */
 static json_t *describe_self(el_agent *agent, double now)
 {
-    const el_tally *tally = &agent->journal.tally;
+    const el_job_progress *progress = &agent->journal.progress;
     if (!agent->seated) agent->control.unseated_time = now;
-    double saved = EL_MAX(el_json_real(tally->checkpoint, "time"), agent->control.unseated_time);
-    double stepped = EL_MAX(el_json_real(tally->last_step, "time"), agent->control.start_time);
+    double saved = EL_MAX(el_json_real(progress->checkpoint, "time"), agent->control.unseated_time);
+    double stepped = EL_MAX(el_json_real(progress->last_step, "time"), agent->control.start_time);
     bool etcd_up =
         el_rendezvous_view(agent->rendezvous) && !el_rendezvous_trouble(agent->rendezvous);
     bool plain = agent->self.relaunch.plain;

@@ -10,13 +10,13 @@
 void el_event_log_deinit(el_event_log *log)
 {
     el_events_close(&log->events);
-    el_tally_deinit(&log->tally);
+    el_job_progress_deinit(&log->progress);
 }
 
 static void count_event(el_event_log *log, json_t *event)
 {
     if (json_object_set_new(event, "time", json_real(el_unix_seconds())) == 0)
-        (void)el_tally_add(&log->tally, "", event);
+        (void)el_job_progress_add(&log->progress, "", event);
     json_decref(event);
 }
 
@@ -98,7 +98,7 @@ static json_t *generation_event(const el_generation *generation)
 void el_event_log_witness(el_event_log *log, const el_generation *generation)
 {
     /* Before this node's first seat, the generation may be an earlier run's. */
-    if (log->tally.changes) count_event(log, generation_event(generation));
+    if (log->progress.changes) count_event(log, generation_event(generation));
 }
 
 void el_event_log_generation(el_event_log *log, const el_generation *generation, el_range nodes,

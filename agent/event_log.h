@@ -5,14 +5,14 @@
 
 #include <sys/types.h>
 
-#include "agent/monitor/tally.h"
+#include "agent/monitor/progress.h"
 #include "common/cli/options.h"
 #include "common/protocol/generation.h"
 #include "common/workdir/events.h"
 
 typedef struct {
     el_events events;
-    el_tally tally;
+    el_job_progress progress;
     int64_t generation, step, evaluated_step, saved_step; /* the last that were logged */
     el_path saved_path;
     int64_t highest_step; /* never goes back, not even after a restore */

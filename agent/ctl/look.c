@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "agent/ctl/commands.h"
-#include "agent/monitor/chronicle.h"
+#include "agent/monitor/event_reader.h"
 #include "agent/monitor/page.h"
 #include "agent/monitor/status.h"
 #include "common/base/clock.h"
@@ -18,7 +18,7 @@ typedef struct {
     const el_target *target;
     el_remote remote;
     bool connected;
-    el_chronicle *chronicle; /* NULL until it is needed */
+    el_event_reader *reader; /* NULL until it is needed */
     el_error remark;         /* the last, so that watching does not repeat it */
 } observer;
 
@@ -28,20 +28,20 @@ static void remark(observer *o, const el_error *what)
     o->remark = *what;
 }
 
-static el_status read_folder(const char *work_dir, el_chronicle **chronicle, json_t **out,
+static el_status read_folder(const char *work_dir, el_event_reader **reader, json_t **out,
                              el_error *err)
 {
     el_path resolved;
     el_endpoint_file signpost;
     bool complete;
-    if (!*chronicle) EL_TRY(el_chronicle_create(work_dir, chronicle, err));
-    EL_TRY(el_chronicle_update(*chronicle, EL_NEVER, &complete, err));
-    if (el_chronicle_timeline(*chronicle)->first_time == 0)
+    if (!*reader) EL_TRY(el_event_reader_create(work_dir, reader, err));
+    EL_TRY(el_event_reader_update(*reader, EL_NEVER, &complete, err));
+    if (el_event_reader_timeline(*reader)->first_time == 0)
         return el_fail(err, EL_INVALID, "%s/events holds no events", work_dir);
     EL_TRY(el_path_resolve(&resolved, work_dir, err));
     bool named = el_endpoint_file_read(work_dir, &signpost, err) == EL_OK && *signpost.job_id;
     *out = el_status_of_folder(named ? signpost.job_id : el_path_name(resolved.text),
-                               el_chronicle_tally(*chronicle), el_unix_seconds());
+                               el_event_reader_tally(*reader), el_unix_seconds());
     return *out ? EL_OK : el_fail_nomem(err, "reading events");
 }
 
@@ -59,7 +59,7 @@ static el_status ask_job(observer *o, json_t **out, el_error *err)
     const el_view *view = el_remote_view(remote);
     if (!o->target->work_dir) EL_TRY(el_remote_check_known(remote, err));
     if (el_json_real(progress, "step_time") == 0 && o->target->work_dir)
-        (void)read_folder(o->target->work_dir, &o->chronicle, &recorded, &why);
+        (void)read_folder(o->target->work_dir, &o->reader, &recorded, &why);
     static const char *const limits[] = {"min_nodes", "max_nodes", "micro_batches"};
     for (size_t i = 0; i < EL_COUNT(limits); i++)
         (void)json_object_set(recorded, limits[i], json_object_get(progress, limits[i]));
@@ -87,7 +87,7 @@ static el_status look(observer *o, json_t **out, el_error *err)
     if (status != EL_IO || !o->target->work_dir) return status;
     el_error why;
     el_error_set(&why, EL_IO, "%s; this is from the events in the work folder", err->message);
-    EL_TRY(read_folder(o->target->work_dir, &o->chronicle, out, err));
+    EL_TRY(read_folder(o->target->work_dir, &o->reader, out, err));
     remark(o, &why);
     return EL_OK;
 }
@@ -139,7 +139,7 @@ el_status el_ctl_status(const el_target *target, bool as_json, double interval_s
     observer o = {.target = target};
     el_status status = watch(&o, as_json, interval_s, err);
     el_remote_close(&o.remote);
-    el_chronicle_destroy(o.chronicle);
+    el_event_reader_destroy(o.reader);
     return status;
 }
 
@@ -147,13 +147,13 @@ el_status el_ctl_report(const char *work_dir, const char *path, el_error *err)
 {
     if (!el_ends_with(path, ".html") && !el_ends_with(path, ".htm"))
         return el_fail(err, EL_INVALID, "the name of a report ends in .html, unlike %s", path);
-    el_chronicle *chronicle = NULL;
+    el_event_reader *reader = NULL;
     json_t *data = NULL;
     char *page = NULL;
-    el_status status = read_folder(work_dir, &chronicle, &data, err);
+    el_status status = read_folder(work_dir, &reader, &data, err);
     if (status == EL_OK &&
         json_object_set_new(data, "timeline",
-                            el_timeline_to_json(el_chronicle_timeline(chronicle))) == 0)
+                            el_timeline_to_json(el_event_reader_timeline(reader))) == 0)
         page = el_page_render(data);
     if (status == EL_OK)
         status = page ? el_replace_file(path, page, strlen(page), err)
@@ -161,6 +161,6 @@ el_status el_ctl_report(const char *work_dir, const char *path, el_error *err)
     if (status == EL_OK) el_ctl_print("wrote %s", path);
     free(page);
     json_decref(data);
-    el_chronicle_destroy(chronicle);
+    el_event_reader_destroy(reader);
     return status;
 }

@@ -10,7 +10,7 @@ string(REGEX REPLACE "(..)" "0x\\1," bytes "${bytes}")
 file(CONFIGURE OUTPUT page_bytes.c CONTENT "const unsigned char el_page_bytes[] = {${bytes} 0};\n")
 
 elastic_module(el_monitor
-  SOURCES access.c chronicle.c metrics.c page.c server.c status.c tally.c timeline.c
+  SOURCES access.c event_reader.c metrics.c page.c progress.c server.c status.c timeline.c
           "${CMAKE_CURRENT_BINARY_DIR}/page_bytes.c"
   PUBLIC el_rendezvous
   PRIVATE PkgConfig::MICROHTTPD)

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "agent/monitor/tally.h"
+#include "agent/monitor/progress.h"
 #include "common/base/json.h"
 #include "common/base/text.h"
 

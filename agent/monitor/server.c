@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "agent/monitor/chronicle.h"
+#include "agent/monitor/event_reader.h"
 #include "agent/monitor/metrics.h"
 #include "agent/monitor/page.h"
 #include "common/base/clock.h"
@@ -33,8 +33,8 @@ struct el_server {
     pthread_mutex_t lock; /* guards the next two */
     json_t *status;
     uint64_t published_ms;
-    pthread_mutex_t chronicle_lock;
-    el_chronicle *chronicle;
+    pthread_mutex_t reader_lock;
+    el_event_reader *reader;
 };
 
 typedef struct {
@@ -76,16 +76,17 @@ static reply say(unsigned code, const char *text)
 
 /* The folder knows the whole run, and the agent only what it has seen. But a folder that cannot be
  * written falls behind. */
-static void add_history(json_t *data, el_chronicle *chronicle)
+static void add_history(json_t *data, el_event_reader *reader)
 {
     el_error err;
     bool complete = false;
-    if (el_chronicle_update(chronicle, el_now_ms() + READING_MS, &complete, &err) != EL_OK)
+    if (el_event_reader_update(reader, el_now_ms() + READING_MS, &complete, &err) != EL_OK)
         (void)json_object_set_new(data, "trouble", el_json_string(err.message));
     (void)json_object_set_new(data, "loading", json_boolean(!complete));
     (void)json_object_set_new(data, "timeline",
-                              el_timeline_to_json(el_chronicle_timeline(chronicle)));
-    json_t *whole = el_tally_to_json(el_chronicle_tally(chronicle), el_json_real(data, "time"));
+                              el_timeline_to_json(el_event_reader_timeline(reader)));
+    json_t *whole =
+        el_job_progress_to_json(el_event_reader_tally(reader), el_json_real(data, "time"));
     if (complete && el_json_real(whole, "step_time") + FRESH_S > el_json_real(data, "step_time"))
         (void)json_object_update(data, whole);
     json_decref(whole);
@@ -94,10 +95,10 @@ static void add_history(json_t *data, el_chronicle *chronicle)
 /* While another request is reading, the page keeps the timeline that it has. */
 static reply serve_data(el_server *server, json_t *data)
 {
-    if (pthread_mutex_trylock(&server->chronicle_lock) != 0)
+    if (pthread_mutex_trylock(&server->reader_lock) != 0)
         return say(MHD_HTTP_TOO_MANY_REQUESTS, "the events are being read\n");
-    add_history(data, server->chronicle);
-    pthread_mutex_unlock(&server->chronicle_lock);
+    add_history(data, server->reader);
+    pthread_mutex_unlock(&server->reader_lock);
     return (reply){MHD_HTTP_OK, JSON, json_dumps(data, JSON_COMPACT | JSON_REAL_PRECISION(13))};
 }
 
@@ -203,8 +204,8 @@ el_status el_server_start(const el_address *address, const el_http_access *acces
     *server = (el_server){.access = *access,
                           .lock = PTHREAD_MUTEX_INITIALIZER,
                           .published_ms = el_now_ms(),
-                          .chronicle_lock = PTHREAD_MUTEX_INITIALIZER};
-    el_status status = el_chronicle_create(work_dir, &server->chronicle, err);
+                          .reader_lock = PTHREAD_MUTEX_INITIALIZER};
+    el_status status = el_event_reader_create(work_dir, &server->reader, err);
     if (status == EL_OK) status = listen_at(server, address, err);
     if (status != EL_OK) {
         el_server_stop(server);
@@ -218,7 +219,7 @@ void el_server_stop(el_server *server)
 {
     if (!server) return;
     if (server->daemon) MHD_stop_daemon(server->daemon);
-    el_chronicle_destroy(server->chronicle);
+    el_event_reader_destroy(server->reader);
     json_decref(server->status);
     free(server);
 }

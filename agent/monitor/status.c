@@ -74,7 +74,7 @@ static const char *state_of(const el_view *view, size_t seated)
 /* Releases `base`. Whatever `progress` lacks is null, so every status has the same fields. */
 static json_t *with_progress(json_t *base, json_t *progress)
 {
-    json_t *blank = el_tally_to_json(&(el_tally){0}, 0);
+    json_t *blank = el_job_progress_to_json(&(el_job_progress){0}, 0);
     bool whole = base && blank;
     const char *key;
     const json_t *value;
@@ -109,13 +109,13 @@ json_t *el_status_of_job(const char *job_id, const el_view *view, json_t *progre
                          progress);
 }
 
-json_t *el_status_of_folder(const char *name, const el_tally *tally, double now)
+json_t *el_status_of_folder(const char *name, const el_job_progress *progress, double now)
 {
-    json_t *progress = el_tally_to_json(tally, 0);
-    json_t *status = progress ? frame(name, tally->outcome ? tally->outcome : "unfinished", now,
-                                      json_array(), &(el_generation){0}, NULL)
-                              : NULL;
-    status = with_progress(status, progress);
-    json_decref(progress);
+    json_t *fields = el_job_progress_to_json(progress, 0);
+    json_t *status = fields ? frame(name, progress->outcome ? progress->outcome : "unfinished", now,
+                                    json_array(), &(el_generation){0}, NULL)
+                            : NULL;
+    status = with_progress(status, fields);
+    json_decref(fields);
     return status;
 }

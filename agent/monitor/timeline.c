@@ -134,13 +134,13 @@ static void add_mark(el_timeline *t, const char *node, json_t *event)
         add_latest(t, t->marks, json_incref(event));
 }
 
-void el_timeline_add(el_timeline *t, el_tally *tally, const char *node, json_t *event)
+void el_timeline_add(el_timeline *t, el_job_progress *progress, const char *node, json_t *event)
 {
     static const char *const last_words[] = {"left", "stopped", "finished", "error", NULL};
     const char *kind = el_json_text(event, "event");
     double time = el_json_real(event, "time");
     if (is_one_of(kind, last_words)) end_span(t, node, time);
-    if (!el_tally_add(tally, node, event)) return;
+    if (!el_job_progress_add(progress, node, event)) return;
     if (t->first_time == 0) t->first_time = time;
     t->last_time = EL_MAX(t->last_time, time);
     if (el_same(kind, "step")) {
@@ -153,11 +153,11 @@ void el_timeline_add(el_timeline *t, el_tally *tally, const char *node, json_t *
         add_thinned(t->checkpoints, json_pack("{s:f, s:I}", "time", time, "step",
                                               (json_int_t)el_json_integer(event, "step")));
     } else if (el_same(kind, "generation") || el_same(kind, "waiting")) {
-        seat_members(t, tally->members, time);
-        /* Shared, as the tally adds the pause once that is over. */
+        seat_members(t, progress->members, time);
+        /* Shared, as the progress adds the pause once that is over. */
         add_latest(
             t, t->changes,
-            json_incref(json_array_get(tally->changes, json_array_size(tally->changes) - 1)));
+            json_incref(json_array_get(progress->changes, json_array_size(progress->changes) - 1)));
     } else {
         add_mark(t, node, event);
     }

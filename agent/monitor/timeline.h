@@ -3,7 +3,7 @@
 #ifndef EL_MONITOR_TIMELINE_H
 #define EL_MONITOR_TIMELINE_H
 
-#include "agent/monitor/tally.h"
+#include "agent/monitor/progress.h"
 
 enum { EL_CURVE_POINTS = 512, EL_TIMELINE_KEPT = 1000 };
 
@@ -26,8 +26,9 @@ typedef struct {
 /* el_timeline_deinit must follow even if this fails. */
 el_status el_timeline_init(el_timeline *timeline, el_error *err);
 void el_timeline_deinit(el_timeline *timeline);
-/* Gives the event to the tally too, which tells news from repeats. */
-void el_timeline_add(el_timeline *timeline, el_tally *tally, const char *node, json_t *event);
+/* Gives the event to `progress` too, which tells news from repeats. */
+void el_timeline_add(el_timeline *timeline, el_job_progress *progress, const char *node,
+                     json_t *event);
 /* Shares nothing with the timeline. NULL if out of memory. */
 json_t *el_timeline_to_json(const el_timeline *timeline);
 

@@ -1,4 +1,4 @@
 unit_test(grace el_agent)
 unit_test(hangs el_agent)
 unit_test(heartbeats el_agent)
-unit_test(tally el_monitor)
+unit_test(progress el_monitor)

@@ -1,6 +1,6 @@
 /* A month of preemptions leaves thousands of files, so none is kept open. Every node logs every
  * step, so most lines are repeats, and those are told without parsing them. */
-#include "agent/monitor/chronicle.h"
+#include "agent/monitor/event_reader.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -26,68 +26,68 @@ typedef struct {
     double time; /* of `line` */
 } source;
 
-struct el_chronicle {
+struct el_event_reader {
     el_path folder;
     json_t *known;    /* the names of the files that have a source */
     source **sources; /* first those with a line, the earliest last; then the others */
     size_t count, ready;
-    el_tally tally;
+    el_job_progress progress;
     el_timeline timeline;
 };
 
-el_status el_chronicle_create(const char *work_dir, el_chronicle **out, el_error *err)
+el_status el_event_reader_create(const char *work_dir, el_event_reader **out, el_error *err)
 {
-    el_chronicle *c = calloc(1, sizeof *c);
-    if (!c) return el_fail_nomem(err, "reading events");
-    c->known = json_object();
-    el_status status =
-        c->known ? el_timeline_init(&c->timeline, err) : el_fail_nomem(err, "reading events");
-    if (status == EL_OK) status = el_path_join(&c->folder, work_dir, "events", err);
+    el_event_reader *reader = calloc(1, sizeof *reader);
+    if (!reader) return el_fail_nomem(err, "reading events");
+    reader->known = json_object();
+    el_status status = reader->known ? el_timeline_init(&reader->timeline, err)
+                                     : el_fail_nomem(err, "reading events");
+    if (status == EL_OK) status = el_path_join(&reader->folder, work_dir, "events", err);
     if (status != EL_OK) {
-        el_chronicle_destroy(c);
+        el_event_reader_destroy(reader);
         return status;
     }
-    *out = c;
+    *out = reader;
     return EL_OK;
 }
 
-void el_chronicle_destroy(el_chronicle *c)
+void el_event_reader_destroy(el_event_reader *reader)
 {
-    if (!c) return;
-    for (size_t i = 0; i < c->count; i++) {
-        free(c->sources[i]->buffer);
-        free(c->sources[i]);
+    if (!reader) return;
+    for (size_t i = 0; i < reader->count; i++) {
+        free(reader->sources[i]->buffer);
+        free(reader->sources[i]);
     }
-    free(c->sources);
-    json_decref(c->known);
-    el_tally_deinit(&c->tally);
-    el_timeline_deinit(&c->timeline);
-    free(c);
+    free(reader->sources);
+    json_decref(reader->known);
+    el_job_progress_deinit(&reader->progress);
+    el_timeline_deinit(&reader->timeline);
+    free(reader);
 }
 
-static el_status add_source(el_chronicle *c, const char *name, el_error *err)
+static el_status add_source(el_event_reader *reader, const char *name, el_error *err)
 {
-    source **grown = realloc(c->sources, (c->count + 1) * sizeof *grown);
-    if (grown) c->sources = grown;
+    source **grown = realloc(reader->sources, (reader->count + 1) * sizeof *grown);
+    if (grown) reader->sources = grown;
     source *s = grown ? calloc(1, sizeof *s) : NULL;
-    if (!s || json_object_set_new_nocheck(c->known, name, json_true()) != 0) {
+    if (!s || json_object_set_new_nocheck(reader->known, name, json_true()) != 0) {
         free(s);
         return el_fail_nomem(err, "reading events");
     }
     el_format(s->node, sizeof s->node, "%.*s", (int)(strlen(name) - strlen(SUFFIX)), name);
-    c->sources[c->count++] = s;
+    reader->sources[reader->count++] = s;
     return EL_OK;
 }
 
-static el_status find_sources(el_chronicle *c, el_error *err)
+static el_status find_sources(el_event_reader *reader, el_error *err)
 {
-    DIR *folder = opendir(c->folder.text);
-    if (!folder) return el_fail_errno(err, EL_INVALID, "cannot list %s", c->folder.text);
+    DIR *folder = opendir(reader->folder.text);
+    if (!folder) return el_fail_errno(err, EL_INVALID, "cannot list %s", reader->folder.text);
     el_status status = EL_OK;
     for (const struct dirent *entry; status == EL_OK && (entry = readdir(folder));)
         if (entry->d_name[0] != '.' && el_ends_with(entry->d_name, SUFFIX) &&
-            !json_object_get(c->known, entry->d_name))
-            status = add_source(c, entry->d_name, err);
+            !json_object_get(reader->known, entry->d_name))
+            status = add_source(reader, entry->d_name, err);
     closedir(folder);
     return status;
 }
@@ -110,10 +110,10 @@ static bool read_lines(source *s, int fd)
 }
 
 /* Leaves the source without a buffer if it has no whole line just now. */
-static el_status refill(const el_chronicle *c, source *s, el_error *err)
+static el_status refill(const el_event_reader *reader, source *s, el_error *err)
 {
     el_path path;
-    EL_TRY(el_path_format(&path, err, "%s/%s" SUFFIX, c->folder.text, s->node));
+    EL_TRY(el_path_format(&path, err, "%s/%s" SUFFIX, reader->folder.text, s->node));
     int fd = open(path.text, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
     bool read = fd >= 0 && read_lines(s, fd);
     bool is_no_file = !read && (errno == ENOENT || errno == EISDIR || errno == ESPIPE);
@@ -127,17 +127,17 @@ static el_status refill(const el_chronicle *c, source *s, el_error *err)
 }
 
 /* Moves the source at index `ready` among those that have a line, if it has one. */
-static void line_up(el_chronicle *c)
+static void line_up(el_event_reader *reader)
 {
-    source *s = c->sources[c->ready];
+    source *s = reader->sources[reader->ready];
     if (!s->buffer) return;
     s->next = rawmemchr(s->line, '\n');
     *s->next++ = '\0';
     if (el_starts_with(s->line, OPENING)) s->time = strtod(s->line + strlen(OPENING), NULL);
-    size_t at = c->ready++;
-    for (; at > 0 && c->sources[at - 1]->time < s->time; at--)
-        c->sources[at] = c->sources[at - 1];
-    c->sources[at] = s;
+    size_t at = reader->ready++;
+    for (; at > 0 && reader->sources[at - 1]->time < s->time; at--)
+        reader->sources[at] = reader->sources[at - 1];
+    reader->sources[at] = s;
 }
 
 static int64_t number_after(const char *line, const char *label)
@@ -146,52 +146,53 @@ static int64_t number_after(const char *line, const char *label)
     return found ? strtoll(found + strlen(label), NULL, 10) : 0;
 }
 
-static void take_line(el_chronicle *c, const source *s)
+static void take_line(el_event_reader *reader, const source *s)
 {
     int64_t step = number_after(s->line, "\"event\": \"step\", \"step\": ");
-    if (step > 0 &&
-        !el_tally_wants_step(&c->tally, s->node, step, number_after(s->line, "\"generation\": ")))
+    if (step > 0 && !el_job_progress_wants_step(&reader->progress, s->node, step,
+                                                number_after(s->line, "\"generation\": ")))
         return;
     json_t *event = json_loads(s->line, 0, NULL);
     if (json_is_number(json_object_get(event, "time")))
-        el_timeline_add(&c->timeline, &c->tally, s->node, event);
+        el_timeline_add(&reader->timeline, &reader->progress, s->node, event);
     json_decref(event);
 }
 
-static el_status wake_sources(el_chronicle *c, el_error *err)
+static el_status wake_sources(el_event_reader *reader, el_error *err)
 {
-    for (size_t i = c->ready; i < c->count; i++) {
-        source *s = c->sources[i];
-        EL_TRY(refill(c, s, err));
-        c->sources[i] = c->sources[c->ready];
-        c->sources[c->ready] = s;
-        line_up(c);
+    for (size_t i = reader->ready; i < reader->count; i++) {
+        source *s = reader->sources[i];
+        EL_TRY(refill(reader, s, err));
+        reader->sources[i] = reader->sources[reader->ready];
+        reader->sources[reader->ready] = s;
+        line_up(reader);
     }
     return EL_OK;
 }
 
-el_status el_chronicle_update(el_chronicle *c, uint64_t deadline_ms, bool *complete, el_error *err)
+el_status el_event_reader_update(el_event_reader *reader, uint64_t deadline_ms, bool *complete,
+                                 el_error *err)
 {
-    EL_TRY(find_sources(c, err));
-    EL_TRY(wake_sources(c, err));
-    for (size_t lines = 1; c->ready > 0; lines++) {
+    EL_TRY(find_sources(reader, err));
+    EL_TRY(wake_sources(reader, err));
+    for (size_t lines = 1; reader->ready > 0; lines++) {
         if (lines % LINES_BETWEEN_LOOKS == 0 && el_now_ms() >= deadline_ms) break;
-        source *s = c->sources[--c->ready];
-        take_line(c, s);
+        source *s = reader->sources[--reader->ready];
+        take_line(reader, s);
         s->line = s->next;
-        if (s->line == s->end) EL_TRY(refill(c, s, err));
-        line_up(c);
+        if (s->line == s->end) EL_TRY(refill(reader, s, err));
+        line_up(reader);
     }
-    *complete = c->ready == 0;
+    *complete = reader->ready == 0;
     return EL_OK;
 }
 
-const el_tally *el_chronicle_tally(const el_chronicle *c)
+const el_job_progress *el_event_reader_tally(const el_event_reader *reader)
 {
-    return &c->tally;
+    return &reader->progress;
 }
 
-const el_timeline *el_chronicle_timeline(const el_chronicle *c)
+const el_timeline *el_event_reader_timeline(const el_event_reader *reader)
 {
-    return &c->timeline;
+    return &reader->timeline;
 }

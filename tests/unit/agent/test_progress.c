@@ -6,7 +6,7 @@
 #include "support.h"
 
 typedef struct {
-    el_tally tally;
+    el_job_progress progress;
     el_timeline timeline;
     json_t *shown;
 } run;
@@ -21,7 +21,7 @@ static int begin(void **state)
 static int end(void **state)
 {
     run *r = *state;
-    el_tally_deinit(&r->tally);
+    el_job_progress_deinit(&r->progress);
     el_timeline_deinit(&r->timeline);
     json_decref(r->shown);
     free(r);
@@ -33,7 +33,7 @@ static void tell(run *r, const char *nodes, double time, json_t *event)
 {
     assert_int_equal(json_object_set_new(event, "time", json_real(1000 + time)), 0);
     for (; *nodes; nodes++)
-        el_timeline_add(&r->timeline, &r->tally, (char[]){*nodes, '\0'}, event);
+        el_timeline_add(&r->timeline, &r->progress, (char[]){*nodes, '\0'}, event);
     json_decref(event);
 }
 
@@ -71,15 +71,16 @@ static const json_t *show(run *r, json_t *value)
 }
 
 #define expect(r, now, key, value)                                                                 \
-    assert_float_equal(el_json_real(show(r, el_tally_to_json(&(r)->tally, now)), key), value, 1e-4)
+    assert_float_equal(el_json_real(show(r, el_job_progress_to_json(&(r)->progress, now)), key),   \
+                       value, 1e-4)
 
 static void repeats_from_other_nodes_count_once(void **state)
 {
     run *r = *state;
     form(r, "abc", 0, 1);
     train(r, "abc", 1, 1, 1, 20);
-    assert_int_equal(r->tally.steps, 20);
-    assert_int_equal(json_array_size(r->tally.changes), 1);
+    assert_int_equal(r->progress.steps, 20);
+    assert_int_equal(json_array_size(r->progress.changes), 1);
     expect(r, 0, "samples_per_second", 10);
     expect(r, 0, "seconds_left", 80);
     expect(r, 0, "goodput", 1);
@@ -93,10 +94,10 @@ static void a_pause_is_lost_less_one_step_and_from_its_start(void **state)
     form(r, "a", 13, 2);
     expect(r, 1020, "goodput", 11.0 / 20);
     train(r, "a", 15, 2, 12, 17);
-    assert_int_equal(r->tally.pauses[EL_RECOVERY].count, 1);
-    assert_int_equal(r->tally.pauses[EL_RECOVERY].within[3], 0);
-    assert_int_equal(r->tally.pauses[EL_RECOVERY].within[4], 1);
-    assert_float_equal(el_json_real(json_array_get(r->tally.changes, 1), "pause_seconds"), 5, 0);
+    assert_int_equal(r->progress.pauses[EL_RECOVERY].count, 1);
+    assert_int_equal(r->progress.pauses[EL_RECOVERY].within[3], 0);
+    assert_int_equal(r->progress.pauses[EL_RECOVERY].within[4], 1);
+    assert_float_equal(el_json_real(json_array_get(r->progress.changes, 1), "pause_seconds"), 5, 0);
     expect(r, 1020, "goodput", 16.0 / 20);
     expect(r, 0, "samples_per_second", 10);
 }
@@ -109,8 +110,8 @@ static void a_join_pauses_after_the_old_generations_last_step_whatever_the_order
     form(r, "bac", 5.5, 2);
     train(r, "ab", 6, 1, 6, 6);
     train(r, "bac", 8, 2, 7, 8);
-    assert_int_equal(r->tally.pauses[EL_RECOVERY].count, 0);
-    assert_float_equal(r->tally.pauses[EL_JOIN].seconds, 2, 0);
+    assert_int_equal(r->progress.pauses[EL_RECOVERY].count, 0);
+    assert_float_equal(r->progress.pauses[EL_JOIN].seconds, 2, 0);
 }
 
 static void steps_that_are_trained_again_are_lost_and_drawn_once(void **state)
@@ -121,7 +122,7 @@ static void steps_that_are_trained_again_are_lost_and_drawn_once(void **state)
     form(r, "ab", 12, 1); /* with a new etcd */
     note(r, "ab", 12, "restored", 6);
     train(r, "ab", 13, 1, 7, 12);
-    assert_int_equal(json_array_size(r->tally.changes), 2);
+    assert_int_equal(json_array_size(r->progress.changes), 2);
     expect(r, 0, "lost_seconds", 3 + 4);
     const json_t *curve = json_object_get(show(r, el_timeline_to_json(&r->timeline)), "loss");
     assert_int_equal(json_array_size(curve), 12);
@@ -136,12 +137,12 @@ static void evaluating_is_no_loss_but_takes_time_and_a_stop_does_not_count(void 
     train(r, "a", 16, 1, 11, 12);
     expect(r, 0, "seconds_left", 88 * 1.5);
     note(r, "s", 17, "stopped", 0); /* a spare */
-    assert_null(r->tally.outcome);
+    assert_null(r->progress.outcome);
     note(r, "a", 18, "stopped", 12);
-    assert_string_equal(r->tally.outcome, "stopped");
+    assert_string_equal(r->progress.outcome, "stopped");
     form(r, "a", 5000, 1);
     train(r, "a", 5001, 1, 13, 20);
-    assert_null(r->tally.outcome);
+    assert_null(r->progress.outcome);
     expect(r, 0, "goodput", 1);
 }
 
@@ -162,7 +163,7 @@ static void a_long_run_stays_bounded_and_keeps_its_shape(void **state)
         form(r, i % 2 ? "a" : "ab", 10 * i, i + 1);
         train(r, "a", 10 * i + 1, i + 1, 10 * i + 1, 10 * i + 10);
     }
-    assert_int_equal(json_array_size(r->tally.changes), EL_CHANGES_KEPT);
+    assert_int_equal(json_array_size(r->progress.changes), EL_CHANGES_KEPT);
     assert_int_equal(json_array_size(r->timeline.changes), EL_TIMELINE_KEPT);
     const json_t *curve = json_object_get(show(r, el_timeline_to_json(&r->timeline)), "loss");
     assert_int_equal(json_array_size(curve), (20000 + 63) / 64);

@@ -4,8 +4,8 @@
  * A *pause* runs from the last step before a change of membership to the first step after it. What
  * it takes beyond a usual step is *lost*, and so are steps that are trained a second time. Goodput
  * is the share of the time that was not lost. */
-#ifndef EL_MONITOR_TALLY_H
-#define EL_MONITOR_TALLY_H
+#ifndef EL_MONITOR_PROGRESS_H
+#define EL_MONITOR_PROGRESS_H
 
 #include "common/protocol/generation.h"
 
@@ -25,7 +25,7 @@ typedef struct {
     int64_t within[EL_PAUSE_BUCKETS]; /* each bound */
 } el_pauses;
 
-/* Zero is a tally of no events. */
+/* Zero is before any event. */
 typedef struct {
     json_t *last_step, *evaluation, *checkpoint, *failed_save, *restored; /* events, or NULL */
     json_t *changes;     /* the latest, oldest first */
@@ -46,17 +46,18 @@ typedef struct {
     double seconds, lost_seconds;
     int64_t steps, samples, failed_saves, failed_workers, corruptions;
     el_pauses pauses[EL_CAUSES];
-} el_tally;
+} el_job_progress;
 
-void el_tally_deinit(el_tally *tally);
+void el_job_progress_deinit(el_job_progress *progress);
 /* Whether that node's event for this step would be news. */
-bool el_tally_wants_step(const el_tally *tally, const char *node, int64_t step, int64_t generation);
+bool el_job_progress_wants_step(const el_job_progress *progress, const char *node, int64_t step,
+                                int64_t generation);
 /* Keeps a reference to `event`, which has its "time". Returns whether it was news, and not what
  * another node has said. Without memory, an event is just not counted. */
-bool el_tally_add(el_tally *tally, const char *node, json_t *event);
+bool el_job_progress_add(el_job_progress *progress, const char *node, json_t *event);
 
-/* The fields of docs/operating.md that describe progress, sharing nothing with the tally. `now` is
+/* The fields of docs/operating.md that describe progress, sharing nothing with it. `now` is
  * the Unix time, or 0 for a run that may be over. NULL if out of memory. */
-json_t *el_tally_to_json(const el_tally *tally, double now);
+json_t *el_job_progress_to_json(const el_job_progress *progress, double now);
 
 #endif
