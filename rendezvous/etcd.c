@@ -19,6 +19,8 @@ enum {
     LOGIN_TIMEOUT_MS = 5000, /* etcd hashes the password, which is slow by design */
     HEADER_LIMIT_BYTES = 64 << 10,
     TOKEN_BYTES = 4096,
+    /* An etcd that ends hangs up too, but then takes no more connections. */
+    STEADY_HANG_UPS = 4,
 };
 
 struct el_etcd {
@@ -28,6 +30,8 @@ struct el_etcd {
     char local_address[EL_HOST_BYTES];
     el_etcd_call *calls; /* a list of them all */
     char last_why[EL_ETCD_WHY_BYTES], refusal[EL_ETCD_WHY_BYTES];
+    bool refusal_is_of_tls;
+    unsigned hang_ups; /* on plain HTTP, in a row */
 
     el_etcd_access access;
     el_etcd_memory_files certificates;
@@ -35,8 +39,6 @@ struct el_etcd {
     bool logged_in;
     uint64_t logins;
     char token[TOKEN_BYTES]; /* empty if etcd has no accounts */
-
-    el_etcd_call *probe; /* finds out why an endpoint hangs up */
 };
 
 typedef enum { IDLE, AWAITING_LOGIN, SENT, DONE, FAILED } call_state;
@@ -55,8 +57,8 @@ struct el_etcd_call {
     uint64_t login; /* whose token it carries */
     bool may_repeat;
 
-    CURLcode outcome;
-    char detail[CURL_ERROR_SIZE];
+    unsigned earlier_hang_ups;
+    el_etcd_transport transport;
     size_t header_bytes;
     char opening[128]; /* of the answer, in case that is not JSON */
     el_lines received;
@@ -91,7 +93,6 @@ el_status el_etcd_create(const char *urls, el_etcd **out, el_error *err)
     el_status status = etcd->multi ? el_etcd_set_endpoints(etcd, urls, err)
                                    : el_fail_nomem(err, "setting up the etcd client");
     if (status == EL_OK) status = el_etcd_call_create(etcd, &etcd->login, err);
-    if (status == EL_OK) status = el_etcd_call_create(etcd, &etcd->probe, err);
     if (status != EL_OK) {
         el_etcd_destroy(etcd);
         return status;
@@ -104,7 +105,6 @@ void el_etcd_destroy(el_etcd *etcd)
 {
     if (!etcd) return;
     el_etcd_call_destroy(etcd->login);
-    el_etcd_call_destroy(etcd->probe);
     curl_multi_cleanup(etcd->multi);
     el_endpoints_deinit(&etcd->endpoints);
     el_etcd_memory_files_deinit(&etcd->certificates);
@@ -131,6 +131,7 @@ el_status el_etcd_use_secret(el_etcd *etcd, const el_secret *secret, el_error *e
     etcd->access.cacert = etcd->certificates.authority.path;
     etcd->access.cert = etcd->access.key = etcd->certificates.identity.path;
     etcd->access.hosted = true;
+    etcd->hang_ups = 0;
     el_endpoints_use_tls(&etcd->endpoints);
     return EL_OK;
 }
@@ -140,6 +141,11 @@ const char *el_etcd_refusal(const el_etcd *etcd)
     for (size_t i = 0; i < etcd->endpoints.count; i++)
         if (!etcd->endpoints.refuses[i]) return NULL;
     return etcd->refusal;
+}
+
+bool el_etcd_may_be_closed(const el_etcd *etcd)
+{
+    return etcd->hang_ups >= STEADY_HANG_UPS || (el_etcd_refusal(etcd) && etcd->refusal_is_of_tls);
 }
 
 static size_t receive(char *bytes, size_t size, size_t count, void *user)
@@ -183,7 +189,7 @@ el_status el_etcd_call_create(el_etcd *etcd, el_etcd_call **out, el_error *err)
         curl_easy_setopt(easy, CURLOPT_DNS_CACHE_TIMEOUT, 5L) ||
         curl_easy_setopt(easy, CURLOPT_CONNECTTIMEOUT_MS, (long)CONNECT_TIMEOUT_MS) ||
         curl_easy_setopt(easy, CURLOPT_TCP_KEEPALIVE, 1L) ||
-        curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, call->detail) ||
+        !el_etcd_transport_attach(&call->transport, easy) ||
         curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, receive) ||
         curl_easy_setopt(easy, CURLOPT_WRITEDATA, call) ||
         curl_easy_setopt(easy, CURLOPT_HEADERFUNCTION, receive_header) ||
@@ -239,7 +245,9 @@ static bool set_headers(el_etcd_call *call, const char *token)
 static bool launch(el_etcd_call *call, const char *url, long timeout_ms)
 {
     call->header_bytes = 0;
-    *call->opening = *call->detail = '\0';
+    *call->opening = '\0';
+    call->transport = (el_etcd_transport){0};
+    call->earlier_hang_ups = call->etcd->hang_ups;
     bool launched = el_etcd_access_apply(&call->etcd->access, call->easy) &&
                     !curl_easy_setopt(call->easy, CURLOPT_URL, url) &&
                     !curl_easy_setopt(call->easy, CURLOPT_TIMEOUT_MS, timeout_ms) &&
@@ -305,8 +313,10 @@ static void blame_endpoint(const el_etcd_call *call, el_etcd_failure *failure)
     el_etcd *etcd = call->etcd;
     el_format(etcd->last_why, sizeof etcd->last_why, "%s: %s", call->endpoint, failure->why);
     el_copy(failure->why, sizeof failure->why, etcd->last_why);
-    if (failure->refusal != EL_REFUSED_NOWHERE)
+    if (failure->refusal != EL_REFUSED_NOWHERE) {
         el_copy(etcd->refusal, sizeof etcd->refusal, failure->why);
+        etcd->refusal_is_of_tls = failure->may_be_closed;
+    }
     for (size_t i = 0; i < etcd->endpoints.count; i++)
         if (failure->refusal == EL_REFUSED_EVERYWHERE ||
             (failure->refusal == EL_REFUSED_HERE &&
@@ -344,9 +354,9 @@ static bool read_answer(el_etcd_call *call, json_t **reply, el_etcd_failure *fai
     if (call->state != DONE) return false;
     long status = 0;
     (void)curl_easy_getinfo(call->easy, CURLINFO_RESPONSE_CODE, &status);
-    *failure = call->outcome == CURLE_OK
+    *failure = call->transport.code == CURLE_OK
                    ? el_etcd_explain_text(status, call->opening)
-                   : el_etcd_explain_transport(&call->etcd->access, call->outcome, call->detail);
+                   : el_etcd_explain_transport(&call->etcd->access, &call->transport);
     return true;
 }
 
@@ -380,38 +390,17 @@ static bool finish_login(el_etcd *etcd)
     return posted;
 }
 
-/* etcd hangs up on plain HTTP at a TLS port, but so does a proxy whose etcd has yet to start. And
- * TLS 1.3 turns a client's certificate down only after the handshake, when a reset can overtake the
- * reason. A bare handshake of TLS 1.2 tells. If it cannot start, the next failure tries again. */
-static void start_probe(const el_etcd_call *call)
+/* Calls that were under way together count once. */
+static void count_hang_up(el_etcd_call *call)
 {
-    el_etcd_call *probe = call->etcd->probe;
-    /* One that has answered before does not change, unless an agent hosts it and closes it. */
-    bool is_known = *call->etcd->local_address && !call->etcd->access.hosted;
-    if (is_known || el_starts_with(call->endpoint, EL_ETCD_SOCKET_SCHEME) || el_etcd_busy(probe))
-        return;
-    char url[URL_BYTES + 1];
-    el_format(url, sizeof url, "https%s", strchr(call->endpoint, ':'));
-    el_copy(probe->endpoint, sizeof probe->endpoint, call->endpoint);
-    if (!curl_easy_setopt(probe->easy, CURLOPT_CONNECT_ONLY, 1L) &&
-        !curl_easy_setopt(probe->easy, CURLOPT_SSLVERSION, (long)CURL_SSLVERSION_MAX_TLSv1_2))
-        (void)launch(probe, url, CONNECT_TIMEOUT_MS);
-}
-
-static void finish_probe(el_etcd_call *probe)
-{
-    if (probe->state != DONE) return;
-    const el_etcd_access *access = &probe->etcd->access;
-    el_etcd_failure failure = el_etcd_explain_transport(access, probe->outcome, probe->detail);
-    if (el_starts_with(probe->endpoint, "http://")) {
-        bool speaks_tls = probe->outcome == CURLE_OK || strstr(probe->detail, "alert") ||
-                          probe->outcome == CURLE_PEER_FAILED_VERIFICATION;
-        failure.refusal = speaks_tls ? EL_REFUSED_HERE : EL_REFUSED_NOWHERE;
-        el_copy(failure.why, sizeof failure.why,
-                access->hosted ? EL_ETCD_WANTS_SECRET : EL_ETCD_SPEAKS_TLS);
-    }
-    if (failure.refusal != EL_REFUSED_NOWHERE) blame_endpoint(probe, &failure);
-    el_etcd_cancel(probe);
+    el_etcd *etcd = call->etcd;
+    CURLcode code = call->transport.code;
+    bool is_cut = code == CURLE_GOT_NOTHING || code == CURLE_RECV_ERROR || code == CURLE_SEND_ERROR;
+    if (!is_cut || call->header_bytes > 0 || !el_starts_with(call->endpoint, "http://"))
+        etcd->hang_ups = 0;
+    else if (call->earlier_hang_ups == etcd->hang_ups)
+        etcd->hang_ups++;
+    call->transport.keeps_hanging_up = etcd->hang_ups >= STEADY_HANG_UPS;
 }
 
 static void mark_done(el_etcd *etcd, const CURLMsg *message)
@@ -421,15 +410,12 @@ static void mark_done(el_etcd *etcd, const CURLMsg *message)
     EL_ASSERT(curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &owner) == CURLE_OK);
     el_etcd_call *call = (el_etcd_call *)owner;
     call->state = DONE;
-    call->outcome = message->data.result;
-    if (call == etcd->probe) return;
-    if (call->outcome == CURLE_COULDNT_CONNECT) forget_refusal(etcd);
+    call->transport.code = message->data.result;
+    count_hang_up(call);
+    if (call->transport.code == CURLE_COULDNT_CONNECT) forget_refusal(etcd);
     /* A last reply need not end its line. */
-    if (!el_lines_add(&call->received, "\n", 1)) call->outcome = CURLE_WRITE_ERROR;
-    if (call->outcome == CURLE_GOT_NOTHING || call->outcome == CURLE_RECV_ERROR ||
-        call->outcome == CURLE_SEND_ERROR)
-        start_probe(call);
-    if (call->outcome != CURLE_OK) return;
+    if (!el_lines_add(&call->received, "\n", 1)) call->transport.code = CURLE_WRITE_ERROR;
+    if (call->transport.code != CURLE_OK) return;
     if (el_starts_with(call->endpoint, EL_ETCD_SOCKET_SCHEME))
         el_copy(etcd->local_address, sizeof etcd->local_address, "127.0.0.1");
     else if (curl_easy_getinfo(call->easy, CURLINFO_LOCAL_IP, &address) == CURLE_OK && address &&
@@ -451,7 +437,6 @@ el_status el_etcd_wait(el_etcd *etcd, const struct pollfd *fds, size_t count, in
     int queued;
     for (const CURLMsg *message; (message = curl_multi_info_read(etcd->multi, &queued));)
         if (message->msg == CURLMSG_DONE) mark_done(etcd, message);
-    finish_probe(etcd->probe);
     return finish_login(etcd) ? EL_OK : el_fail_nomem(err, "calling etcd");
 }
 

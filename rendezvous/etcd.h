@@ -18,8 +18,6 @@
 #define EL_ETCD_PASSWORD_VARIABLE "ELASTIC_ETCD_PASSWORD"
 /* With a path, the one endpoint of an etcd on this machine. */
 #define EL_ETCD_SOCKET_SCHEME "unix://"
-#define EL_ETCD_SPEAKS_TLS "it speaks TLS; write https://, and give --etcd-cacert"
-#define EL_ETCD_UNTRUSTED "its certificate is not trusted"
 
 enum { EL_ETCD_PASSWORD_BYTES = 1024, EL_ETCD_WHY_BYTES = 384 };
 
@@ -55,6 +53,9 @@ el_status el_etcd_set_access(el_etcd *etcd, const el_etcd_access *access, el_err
 el_status el_etcd_use_secret(el_etcd *etcd, const el_secret *secret, el_error *err);
 /* Why etcd turns us away in a way that waiting does not mend, or NULL. */
 const char *el_etcd_refusal(const el_etcd *etcd);
+/* Whether it behaves as one does that an agent has closed with a secret: it keeps hanging up on
+ * plain HTTP, or its certificate is not trusted. A proxy whose etcd is down hangs up as well. */
+bool el_etcd_may_be_closed(const el_etcd *etcd);
 /* The address of this machine from which etcd was last reached; "" before it has been. */
 const char *el_etcd_local_address(const el_etcd *etcd);
 

@@ -1,5 +1,6 @@
 #include "rendezvous/etcd_access.h"
 
+#include <openssl/ssl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -126,49 +127,79 @@ json_t *el_etcd_access_login(el_etcd_access *access)
     return json_pack("{s:s, s:s}", "name", access->user, "password", access->password);
 }
 
-static const char *remedy_for(CURLcode outcome, const char *detail)
+/* libcurl has no code for a client's certificate that is turned down, but shows each TLS message
+ * to a debug callback. An alert is the only one of two bytes: its level and its number. */
+static int note_alert(CURL *easy, curl_infotype type, char *bytes, size_t count, void *user)
 {
-    if (outcome == CURLE_PEER_FAILED_VERIFICATION)
-        return EL_ETCD_UNTRUSTED "; give its authority as --etcd-cacert, and a host "
-                                 "name that the certificate lists";
-    if (outcome == CURLE_SSL_CACERT_BADFILE) return "--etcd-cacert must be a PEM certificate";
-    if (outcome == CURLE_SSL_CERTPROBLEM || strstr(detail, "private key"))
+    (void)easy;
+    el_etcd_transport *transport = user;
+    if (type == CURLINFO_SSL_DATA_IN && count == 2 && bytes[0] == SSL3_AL_FATAL)
+        transport->alert = (uint8_t)bytes[1];
+    return 0;
+}
+
+bool el_etcd_transport_attach(el_etcd_transport *transport, CURL *easy)
+{
+    return !curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, transport->detail) &&
+           !curl_easy_setopt(easy, CURLOPT_DEBUGFUNCTION, note_alert) &&
+           !curl_easy_setopt(easy, CURLOPT_DEBUGDATA, transport) &&
+           !curl_easy_setopt(easy, CURLOPT_VERBOSE, 1L);
+}
+
+static bool refuses_our_certificate(uint8_t alert)
+{
+    return (alert >= SSL_AD_BAD_CERTIFICATE && alert <= SSL_AD_CERTIFICATE_UNKNOWN) ||
+           alert == SSL_AD_UNKNOWN_CA || alert == SSL_AD_CERTIFICATE_REQUIRED;
+}
+
+static const char *remedy_for(const el_etcd_transport *transport)
+{
+    CURLcode code = transport->code;
+    if (code == CURLE_PEER_FAILED_VERIFICATION)
+        return "its certificate is not trusted; give its authority as --etcd-cacert, and a host "
+               "name that the certificate lists";
+    if (code == CURLE_SSL_CACERT_BADFILE) return "--etcd-cacert must be a PEM certificate";
+    /* libcurl 8 gives the second for a key that it cannot use. */
+    if (code == CURLE_SSL_CERTPROBLEM || code == CURLE_BAD_FUNCTION_ARGUMENT)
         return "--etcd-cert and --etcd-key must be a matching pair in PEM, with no passphrase";
-    if (strstr(detail, "alert") && (strstr(detail, "certificate") || strstr(detail, "unknown ca")))
+    if (refuses_our_certificate(transport->alert))
         return "it wants a valid client certificate from its own authority; give --etcd-cert and "
                "--etcd-key";
-    if (strstr(detail, "wrong version number")) return "it does not speak TLS; write http://";
     return NULL;
 }
 
-/* These have other causes too, which pass. */
-static const char *hint_for(CURLcode outcome)
+#define SAME_SECRET "give every node the same --secret-file or " EL_SECRET_VARIABLE
+
+/* These have other causes too, which pass: an etcd that is starting or ending, or a proxy before
+ * one that is down. */
+static const char *hint_for(const el_etcd_transport *transport, bool hosted)
 {
-    if (outcome == CURLE_SSL_CONNECT_ERROR) return "; if it has no TLS, write http://";
-    return outcome == CURLE_SEND_ERROR ? "; if it has TLS, check --etcd-cert" : "";
+    if (transport->keeps_hanging_up)
+        return hosted ? "; if it is closed with a secret, " SAME_SECRET
+                      : "; if it speaks TLS, write https:// and give --etcd-cacert";
+    if (transport->code == CURLE_SSL_CONNECT_ERROR)
+        return hosted ? "; if its host was given no secret, " SAME_SECRET
+                      : "; if it has no TLS, write http://";
+    return transport->code == CURLE_SEND_ERROR && !hosted ? "; if it has TLS, check --etcd-cert"
+                                                          : "";
 }
 
-el_etcd_failure el_etcd_explain_transport(const el_etcd_access *access, CURLcode outcome,
-                                          const char *detail)
+el_etcd_failure el_etcd_explain_transport(const el_etcd_access *access,
+                                          const el_etcd_transport *transport)
 {
-    if (access->hosted && outcome == CURLE_PEER_FAILED_VERIFICATION)
-        return (el_etcd_failure){.refusal = EL_REFUSED_HERE,
-                                 .why = "it is closed with another secret; give every node the "
-                                        "same --secret-file or " EL_SECRET_VARIABLE
-                                        ", or the same work folder"};
-    /* An etcd that is starting or ending hangs up in the same way. */
-    if (access->hosted && outcome == CURLE_SSL_CONNECT_ERROR)
-        return (el_etcd_failure){
-            .why = "it hangs up on TLS; if its host was given no secret, give every node the same "
-                   "--secret-file or " EL_SECRET_VARIABLE};
-    const char *remedy = remedy_for(outcome, detail);
-    el_etcd_failure failure = {.refusal = remedy ? EL_REFUSED_HERE : EL_REFUSED_NOWHERE};
-    if (remedy)
-        el_format(failure.why, sizeof failure.why, "%s (%s)", remedy, detail);
-    else if (outcome == CURLE_WRITE_ERROR) /* our callbacks took no more */
+    bool is_untrusted = transport->code == CURLE_PEER_FAILED_VERIFICATION;
+    const char *remedy = remedy_for(transport);
+    el_etcd_failure failure = {.may_be_closed = is_untrusted,
+                               .refusal = remedy ? EL_REFUSED_HERE : EL_REFUSED_NOWHERE};
+    if (access->hosted && is_untrusted)
+        el_copy(failure.why, sizeof failure.why,
+                "it is closed with another secret; " SAME_SECRET ", or the same work folder");
+    else if (remedy)
+        el_format(failure.why, sizeof failure.why, "%s (%s)", remedy, transport->detail);
+    else if (transport->code == CURLE_WRITE_ERROR) /* our callbacks took no more */
         el_copy(failure.why, sizeof failure.why, "its answer is too large");
     else
-        el_format(failure.why, sizeof failure.why, "%s%s", curl_easy_strerror(outcome),
-                  access->hosted ? "" : hint_for(outcome));
+        el_format(failure.why, sizeof failure.why, "%s%s", curl_easy_strerror(transport->code),
+                  hint_for(transport, access->hosted));
     return failure;
 }

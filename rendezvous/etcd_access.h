@@ -7,14 +7,21 @@
 
 #include "rendezvous/etcd_reply.h"
 
-#define EL_ETCD_WANTS_SECRET                                                                       \
-    "it is closed with a secret; give every node the same --secret-file or " EL_SECRET_VARIABLE
+/* How a call has ended, below HTTP. */
+typedef struct {
+    CURLcode code;
+    char detail[CURL_ERROR_SIZE]; /* only to be shown */
+    uint8_t alert;                /* the fatal TLS alert that etcd sent, or 0 */
+    bool keeps_hanging_up;        /* on plain HTTP */
+} el_etcd_transport;
 
 bool el_etcd_access_apply(const el_etcd_access *access, CURL *easy);
 /* The body of auth/authenticate; NULL if out of memory. */
 json_t *el_etcd_access_login(el_etcd_access *access);
-/* For a call that libcurl could not complete. `detail` is its error buffer. */
-el_etcd_failure el_etcd_explain_transport(const el_etcd_access *access, CURLcode outcome,
-                                          const char *detail);
+/* Has libcurl fill in `detail` and `alert`, for as long as `easy` lives. */
+bool el_etcd_transport_attach(el_etcd_transport *transport, CURL *easy);
+/* For a call that libcurl could not complete. */
+el_etcd_failure el_etcd_explain_transport(const el_etcd_access *access,
+                                          const el_etcd_transport *transport);
 
 #endif

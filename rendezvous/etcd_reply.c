@@ -8,7 +8,8 @@
 #define NO_GATEWAY                                                                                 \
     "no v3 JSON gateway is there; it needs etcd 3.4 or later, with enable-grpc-gateway: true"
 
-/* One code stands for many causes, and a cancelled watch has none, so the words decide. */
+/* One gRPC code stands for many causes, and a cancelled watch has none. These words are the part of
+ * etcd's API that tells them apart. */
 static const struct {
     const char *words;
     el_etcd_failure failure;
@@ -40,7 +41,10 @@ static const struct {
       .why = "it is full (NOSPACE); run etcdctl compact, defrag and alarm disarm, and give it an "
              "--auto-compaction-retention"}},
     {"lease not found", {.code = EL_ETCD_NOT_FOUND, .why = "the lease has ended"}},
-    {"HTTP request to an HTTPS server", {.refusal = EL_REFUSED_HERE, .why = EL_ETCD_SPEAKS_TLS}},
+    {"HTTP request to an HTTPS server",
+     {.may_be_closed = true,
+      .refusal = EL_REFUSED_HERE,
+      .why = "it speaks TLS; write https://, and give --etcd-cacert"}},
 };
 
 static bool recognise(const char *message, el_etcd_failure *out)

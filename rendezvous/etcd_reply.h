@@ -8,9 +8,10 @@
 typedef enum { EL_REFUSED_NOWHERE, EL_REFUSED_HERE, EL_REFUSED_EVERYWHERE } el_refusal;
 
 typedef struct {
-    int64_t code;     /* gRPC's, or 0 */
-    bool wants_login; /* nothing was done, and a new token may help */
-    bool no_accounts; /* a login failed because authentication is off */
+    int64_t code;       /* gRPC's, or 0 */
+    bool wants_login;   /* nothing was done, and a new token may help */
+    bool no_accounts;   /* a login failed because authentication is off */
+    bool may_be_closed; /* see el_etcd_may_be_closed */
     el_refusal refusal;
     char why[EL_ETCD_WHY_BYTES];
 } el_etcd_failure;

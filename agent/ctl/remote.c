@@ -1,7 +1,6 @@
 #include "agent/ctl/remote.h"
 
 #include <inttypes.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "agent/etcd/private_etcd.h"
@@ -43,26 +42,27 @@ static el_status locate(el_endpoint_file *job, const el_target *target, el_error
                    job->job_id, owner);
 }
 
-static el_status give_up(const el_remote *remote, el_error *err)
+static const char *trouble_of(const el_remote *remote)
 {
     const char *trouble = el_rendezvous_trouble(remote->rendezvous);
-    return el_fail(err, EL_IO, "cannot use etcd at %s", trouble ? trouble : remote->job.etcd);
+    return trouble ? trouble : remote->job.etcd;
 }
 
-/* An etcd that refuses a client with no certificate or user may be one that an agent hosts. */
+static el_status give_up(const el_remote *remote, el_error *err)
+{
+    return el_fail(err, EL_IO, "cannot use etcd at %s", trouble_of(remote));
+}
+
+/* For an etcd that may be one that an agent hosts. */
 static el_status try_secret(el_remote *remote, const el_target *target, el_error *err)
 {
-    const char *refusal = el_etcd_refusal(remote->etcd);
-    if (target->access.cacert || target->access.cert || target->access.user ||
-        !(strstr(refusal, EL_ETCD_SPEAKS_TLS) || strstr(refusal, EL_ETCD_UNTRUSTED)))
-        return el_fail(err, EL_INVALID, "cannot use etcd at %s", refusal);
     el_secret secret = target->secret;
     if (!target->has_secret) {
         if (!target->work_dir || !el_secret_is_in_work_folder(target->work_dir, EL_SECRET_FILE))
             return el_fail(err, EL_INVALID,
                            "cannot use etcd at %s\nIf an agent hosts it, give the job's secret "
                            "instead, as --secret-file or " EL_SECRET_VARIABLE ".",
-                           refusal);
+                           trouble_of(remote));
         el_path path;
         EL_TRY(el_workdir_lock_path(&path, target->work_dir, EL_SECRET_FILE, err));
         EL_TRY(el_secret_from_file(&secret, path.text, err));
@@ -80,15 +80,17 @@ el_status el_remote_open(el_remote *remote, const el_target *target, el_error *e
     EL_TRY(el_etcd_set_access(remote->etcd, &target->access, err));
     EL_TRY(el_rendezvous_create(remote->etcd, remote->job.job_id, (el_range){0}, LEASE_S,
                                 &remote->rendezvous, err));
+    bool has_credentials = target->access.cacert || target->access.cert || target->access.user;
     bool uses_secret = false;
     for (uint64_t deadline_ms = el_now_ms() + ETCD_PATIENCE_MS; !el_remote_view(remote);) {
+        if (!has_credentials && !uses_secret && el_etcd_may_be_closed(remote->etcd)) {
+            EL_TRY(try_secret(remote, target, err));
+            uses_secret = true;
+        }
         const char *refusal = el_etcd_refusal(remote->etcd);
-        if (refusal && uses_secret)
-            return el_fail(err, EL_INVALID,
-                           "cannot use etcd at %s\nIf no agent hosts it, give --etcd-cacert.",
-                           refusal);
-        if (refusal) EL_TRY(try_secret(remote, target, err));
-        uses_secret |= refusal != NULL;
+        if (refusal)
+            return el_fail(err, EL_INVALID, "cannot use etcd at %s%s", refusal,
+                           uses_secret ? "\nIf no agent hosts it, give --etcd-cacert." : "");
         if (*remote->job.private_host && el_rendezvous_trouble(remote->rendezvous))
             return el_fail(err, EL_IO, "job %s is not running", remote->job.job_id);
         if (el_now_ms() > deadline_ms) return give_up(remote, err);

@@ -31,7 +31,7 @@ el_status el_hosted_etcd_service(el_private_etcd *server, const el_agent_options
 {
     if (!options->etcd_access.hosted || server->closed) return EL_OK;
     bool closes = uses_folder && server->hosted.port != 0;
-    bool follows = el_etcd_refusal(client) &&
+    bool follows = el_etcd_may_be_closed(client) &&
                    el_secret_is_in_work_folder(options->work_dir.text, EL_SECRET_FILE);
     if (!closes && !follows) return EL_OK;
     EL_TRY(take_secret(server, options, err));

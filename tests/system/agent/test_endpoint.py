@@ -58,11 +58,13 @@ def test_a_given_secret_closes_the_etcd_and_is_all_that_others_need(plain, tmp_p
     options += ("--rdzv-conf", "is_host=0", "--work-dir", plain.work / "elsewhere")
     ctl = ("elastic-ctl", "status", "--json", "--etcd", f"127.0.0.1:{port}", "--job-id", "none")
     wrong = {"ELASTIC_SECRET": SECRET.upper()}
-    refusals = [({}, "closed with a secret"), (wrong, "closed with another secret")]
-    strangers = [plain.start(*options, **variables) for variables, _ in refusals]
-    for stranger, (variables, message) in zip(strangers, refusals, strict=True):
-        stranger.wait_exit(2)
-        assert message in stranger.output
+    without, stranger = plain.start(*options), plain.start(*options, **wrong)
+    without.wait_output("if it is closed with a secret")
+    stranger.wait_exit(2)
+    assert "closed with another secret" in stranger.output
+    assert not without.worker_pids
+    without.kill()
+    for variables in ({}, wrong):
         assert "--secret-file or ELASTIC_SECRET" in run(*ctl, expect=2, **variables).stderr
 
     (tmp_path / "secret").write_text(f"\N{BYTE ORDER MARK}{SECRET}\r\n", "utf-8")

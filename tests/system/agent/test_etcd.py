@@ -126,9 +126,17 @@ def test_what_waiting_cannot_mend_is_refused_with_the_remedy(toy, own, tmp_path,
         ((*url, *authority.options(other.client), *login), "from its own authority"),
         ((*url, *mismatched, *login), "a matching pair"),
         ((*url, *tls, "--etcd-cacert", login[-1]), "must be a PEM certificate"),
-        (("--etcd", f"http://127.0.0.1:{etcd.port}"), "it speaks TLS; write https://"),
     ]:
         assert_refused(toy, options, message)
+
+
+def test_plain_http_to_a_tls_port_is_waited_for_with_the_remedy(toy, own, tmp_path, authority):
+    """That looks just like a proxy whose etcd has yet to start."""
+    etcd = own(Member(tmp_path, authority=authority)).start().wait_ready()
+    node = toy.start("--etcd", f"http://127.0.0.1:{etcd.port}")
+    node.wait_output("if it speaks TLS, write https://")
+    node.process.terminate()
+    node.wait_exit(75)
 
 
 def test_options_that_cannot_work_are_refused_at_once(toy, tmp_path, authority, login):
