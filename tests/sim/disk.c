@@ -27,14 +27,14 @@ static const sim_checkpoint *find_newest(void)
 
 static sim_checkpoint *open_checkpoint(elastic_job *job)
 {
-    el_token name = job->group.generation.token + job->group.saves_begun++;
+    el_token name = job->group.generation.token + job->notes.saves_begun++;
     for (sim_checkpoint *c = sim.checkpoints; c; c = c->next)
-        if (c->name == name && c->progress.step == job->run.progress.step) return c;
+        if (c->name == name && c->progress.step == job->state.run.progress.step) return c;
     sim_checkpoint *added = sim_allocate(sizeof *added);
     *added = (sim_checkpoint){.next = sim.checkpoints,
                               .name = name,
-                              .progress = job->run.progress,
-                              .run = sim_keep(el_state_run_to_json(job)),
+                              .progress = job->state.run.progress,
+                              .run = sim_keep(el_state_run_to_json(&job->state)),
                               .missing = job->group.links.world};
     return sim.checkpoints = added;
 }
@@ -52,14 +52,14 @@ static void write_part(elastic_job *job)
         TRACE("completes the checkpoint of step %" PRIu64, c->progress.step);
         sim_check_weights(&c->weights, c->progress.step, "a checkpoint");
         sim.totals->checkpoints++;
-        sim.finished |= el_plan_complete(&job->plan, &c->progress);
+        sim.finished |= el_plan_complete(&job->settings.plan, &c->progress);
     }
     (void)el_fault_point(EL_POINT_SAVE_WRITTEN);
 }
 
 static bool is_saved(const elastic_job *job)
 {
-    return job->group.ballot[EL_VOTE_SAVED_VERSION] >= el_progress_version(&job->run.progress);
+    return job->ballot.save.saved_version >= el_progress_version(&job->state.run.progress);
 }
 
 static el_status restore(elastic_job *job, const sim_checkpoint *c, el_error *err)
@@ -67,12 +67,12 @@ static el_status restore(elastic_job *job, const sim_checkpoint *c, el_error *er
     TRACE("reads the checkpoint of step %" PRIu64, c->progress.step);
     elastic_state state;
     el_layout layout = {0};
-    el_status status = el_state_describe(job, &state, &layout, err);
+    el_status status = el_state_describe(&job->state, &state, &layout, err);
     if (status == EL_OK)
-        status =
-            el_state_adopt(job, &layout, (const uint8_t *)&c->weights, ELASTIC_HOST, c->run, err);
+        status = el_state_adopt(&job->state, &layout, (const uint8_t *)&c->weights, ELASTIC_HOST,
+                                c->run, err);
     el_layout_deinit(&layout);
-    job->holds_state = true;
+    job->state.held = true;
     sim.self->saved_version = el_progress_version(&c->progress);
     return status;
 }
@@ -103,17 +103,17 @@ FAKE(el_catalog_entry, el_saving_newest, (const elastic_job *job))
 
 FAKE(bool, el_saving_due, (const elastic_job *job, const el_progress *after))
 {
-    return !el_plan_evaluation_due(&job->plan, after) && after->step % sim.save_every == 0;
+    return !el_plan_evaluation_due(&job->settings.plan, after) && after->step % sim.save_every == 0;
 }
 
-FAKE(void, el_saving_cast_vote, (elastic_job * job, uint64_t *ballot))
+FAKE(void, el_saving_cast_vote, (elastic_job * job, el_save_vote *ballot))
 {
     sim_process *self = sim.self;
     if (self->save && self->save->missing == 0)
         self->saved_version =
             EL_MAX(self->saved_version, el_progress_version(&self->save->progress));
-    ballot[EL_VOTE_SAVE_OWED] = job->saving.owed;
-    ballot[EL_VOTE_SAVED_VERSION] = self->saved_version;
+    ballot->owed = job->saving.owed;
+    ballot->saved_version = self->saved_version;
 }
 
 FAKE(void, el_saving_cut_short, (elastic_job * job))
@@ -126,11 +126,11 @@ FAKE(void, el_saving_cut_short, (elastic_job * job))
 FAKE(el_status, el_saving_follow_ballot,
      (elastic_job * job, bool wanted, bool *settled, el_error *err))
 {
-    const uint64_t *ballot = job->group.ballot;
-    sim.self->saved_version = ballot[EL_VOTE_SAVED_VERSION];
+    const el_save_vote *ballot = &job->ballot.save;
+    sim.self->saved_version = ballot->saved_version;
     job->saving.owed = false;
     *settled = true;
-    wanted |= ballot[EL_VOTE_SAVE_DUE] || ballot[EL_VOTE_SAVE_OWED];
+    wanted |= ballot->due || ballot->owed;
     if (wanted && !is_saved(job)) write_part(job);
     return EL_OK;
 }
@@ -140,7 +140,7 @@ FAKE(el_status, el_saving_flush, (elastic_job * job, el_error *err))
 {
     if (is_saved(job)) return EL_OK;
     write_part(job);
-    EL_TRY(el_group_vote(job, 0, err));
+    EL_TRY(el_loop_vote(job, err));
     return is_saved(job) ? EL_OK : el_fail(err, EL_UNSAVED, "the ranks did not all save");
 }
 
@@ -153,7 +153,7 @@ FAKE(el_status, el_restore_for_group,
         sim_check_read(newest->progress.step);
         EL_TRY(restore(job, newest, err));
     }
-    el_wait wait = el_group_wait(job, "rank 0 to read a checkpoint");
+    el_wait wait = el_group_wait(&job->group, "rank 0 to read a checkpoint");
     EL_TRY(el_tree_reduce(&job->group.links, EL_TREE_MAX, &outcome, 1, &wait, err));
     *found = outcome;
     return EL_OK;
@@ -162,7 +162,7 @@ FAKE(el_status, el_restore_for_group,
 FAKE(el_status, el_restore_if_complete, (elastic_job * job, bool *complete, el_error *err))
 {
     *complete = sim.finished;
-    bool holds_it = job->holds_state && job->group.replicas == EL_REPLICAS_EQUAL &&
-                    el_plan_complete(&job->plan, &job->run.progress);
+    bool holds_it = job->state.held && job->state.replicas == EL_REPLICAS_EQUAL &&
+                    el_plan_complete(&job->settings.plan, &job->state.run.progress);
     return sim.finished && !holds_it ? restore(job, find_newest(), err) : EL_OK;
 }

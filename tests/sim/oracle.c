@@ -32,7 +32,7 @@ static bool is_reference(const sim_weights *weights, uint64_t step)
 
 static bool is_sound(const sim_process *worker)
 {
-    return is_reference(&worker->weights, worker->job->run.progress.step);
+    return is_reference(&worker->weights, worker->job->state.run.progress.step);
 }
 
 /* No protocol can notice a change to the only copy. Such a seed ends where that change shows. */
@@ -49,15 +49,16 @@ void sim_check_weights(const sim_weights *weights, uint64_t step, const char *wh
 
 static bool is_holder(const sim_process *p)
 {
-    return !p->dead && p->job && p->job->holds_state && !p->job->dispute.open && is_sound(p);
+    return !p->dead && p->job && p->job->state.held && !p->job->state.dispute.open && is_sound(p);
 }
 
 bool sim_is_state_aside(void)
 {
     uint64_t held[2] = {0};
     for (const sim_process *p = sim.processes; p; p = p->next)
-        if (!p->dead && p->job && p->job->holds_state)
-            held[p->node->aside] = EL_MAX(held[p->node->aside], p->job->run.progress.step + 1);
+        if (!p->dead && p->job && p->job->state.held)
+            held[p->node->aside] =
+                EL_MAX(held[p->node->aside], p->job->state.run.progress.step + 1);
     return held[true] > held[false];
 }
 
@@ -75,8 +76,8 @@ FAKE(el_census, el_census_take, (const el_holding *ranks, size_t world))
         /* One that has set its own state aside over this very difference could still show it. */
         for (const sim_process *p = sim.processes; p; p = p->next)
             others += p != self && !p->dead && p->job && p->generation == self->generation &&
-                      p->job->dispute.open && is_sound(p) &&
-                      p->job->run.progress.step == self->job->run.progress.step;
+                      p->job->state.dispute.open && is_sound(p) &&
+                      p->job->state.run.progress.step == self->job->state.run.progress.step;
         oracle.unwitnessed |= others == 0;
         self->may_go_back = true;
     }
@@ -155,7 +156,8 @@ static const sim_process *find_holder(uint64_t step, bool also_members)
 {
     const sim_generation *ours = sim.self->generation;
     for (const sim_process *p = sim.processes; p; p = p->next) {
-        if (!is_holder(p) || p->job->run.progress.step < step || p->may_go_back || !p->generation)
+        if (!is_holder(p) || p->job->state.run.progress.step < step || p->may_go_back ||
+            !p->generation)
             continue;
         if (p->generation == ours ? also_members
                                   : !p->struck && !p->node->disturbed && !p->node->agent->struck &&
@@ -175,7 +177,7 @@ void sim_check_read(uint64_t step)
 
 void sim_check_task(sim_process *worker)
 {
-    uint64_t step = worker->job->run.progress.step;
+    uint64_t step = worker->job->state.run.progress.step;
     if (step < worker->step && !worker->may_go_back)
         sim_fail("a committed step is lost: back from %" PRIu64 " to %" PRIu64, worker->step, step);
     worker->step = step;
@@ -183,7 +185,7 @@ void sim_check_task(sim_process *worker)
 
 void sim_check_commit(sim_process *worker, bool training)
 {
-    worker->step = worker->job->run.progress.step;
+    worker->step = worker->job->state.run.progress.step;
     const sim_process *holder = training ? find_holder(worker->step + 1, false) : NULL;
     if (holder && !worker->may_go_back)
         sim_fail("a committed step is lost: %" PRIu64 " is trained again while worker %d on %s is "

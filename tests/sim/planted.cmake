@@ -37,16 +37,16 @@ function(plant name file finding options)
   slow_tests(sim_finds_${name})
 endfunction()
 
-plant(commit_without_vote trainer/core/task.c "a commit differs" ""
-  "EL_TRY(el_group_vote(job, task->sums->count, err));"
-  "(void)el_group_vote(job, task->sums->count, err);")
+plant(commit_without_vote trainer/core/job.c "a commit differs" ""
+  "EL_TRY(vote(job, ballot, task->sums->count, err));"
+  "(void)vote(job, ballot, task->sums->count, err);")
 
-plant(commit_without_audit trainer/core/task.c "a commit differs" ""
-  "!el_audit_passed(group->ballot + EL_VOTE_CHECKSUM)" "false")
+plant(commit_without_replica_check trainer/core/step.c "a commit differs" ""
+  "!el_comparison_is_equal(ballot->checksum)" "false")
 
 plant(accumulator_held_twice trainer/core/task.c "a commit differs"
   "--fault;node paused"
-  "!el_assignment_disjoint(&task->share)" "false")
+  "!el_assignment_disjoint(assignment)" "false")
 
 plant(lowest_rank_wins trainer/core/state/census.c "step is lost|checkpoint .* is read"
   "--fault;paused at a fault point"
@@ -76,9 +76,9 @@ plant(reset_ring_unseen trainer/comm/tree.c "no progress"
   "--nodes;2;--fault;connection reset at a fault point"
   "{.fd = c->links->connections[EL_LINK_NEXT].fd}" "{.fd = -1}")
 
-plant(dispute_forgotten trainer/core/heal.c "differs from the reference"
+plant(dispute_forgotten trainer/core/state/heal.c "differs from the reference"
   "--nodes;2;--fault;bit flipped"
-  "    if (job->holds_state) {" "    if (job->holds_state && !job->dispute.open) {")
+  "    if (state->held) {" "    if (state->held && !state->dispute.open) {")
 
 plant(old_links_unwatched agent/node.c "no progress"
   "--nodes;8;--fault;partition that stays"

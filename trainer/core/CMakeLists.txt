@@ -1,14 +1,17 @@
-elastic_module(el_core
-  SOURCES control/agent_line.c control/report.c group/group.c group/staged.c group/transport.c
-          heal.c launch.c loop.c save/best.c save/collect.c save/restore.c save/saving.c
-          save/shared_disk.c save/spread.c setup.c start/import.c start/start.c state/census.c
-          state/errors.c state/history.c state/replica_check.c state/settings.c state/state.c
-          state/transfer.c sum/assignment.c sum/host_device.c sum/plan.c sum/prefetch.c
-          sum/stragglers.c sum/sums.c task.c
-  PUBLIC el_comm el_source)
-target_include_directories(el_core PUBLIC include)
-
 # Clients see include/elastic.h and nothing else of this folder.
+add_library(el_core_header INTERFACE)
+target_include_directories(el_core_header INTERFACE include)
+
+# Each part is a module that sees only what it links to.
+foreach(part sum group control state start)
+  add_subdirectory(${part})
+endforeach()
+
+elastic_module(el_core
+  SOURCES config.c job.c open.c step.c task.c save/best.c save/collect.c save/restore.c
+          save/saving.c save/shared_disk.c save/spread.c
+  PUBLIC el_core_start)
+
 add_library(elastic SHARED api.c)
 target_link_libraries(elastic PRIVATE el_core)
 target_include_directories(elastic PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>")
@@ -19,8 +22,4 @@ install(TARGETS elastic EXPORT ElasticTrain INCLUDES DESTINATION "${CMAKE_INSTAL
 if(ELASTIC_LIBRARY_ONLY)
   install(PROGRAMS $<TARGET_FILE:elastic> DESTINATION elastic_train RENAME libelastic.so
           COMPONENT python)
-endif()
-
-if(ELASTIC_HAS_CUDA)
-  add_subdirectory(sum/cuda)
 endif()

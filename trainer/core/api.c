@@ -2,10 +2,11 @@
 #include <math.h>
 #include <string.h>
 
-#include "common/base/json.h"
-#include "common/base/log.h"
 #include "common/base/module.h"
 #include "trainer/core/job.h"
+#include "trainer/core/open.h"
+#include "trainer/core/state/errors.h"
+#include "trainer/core/sum/prefetch.h"
 
 bool elastic_has_cuda(elastic_error *err)
 {
@@ -18,31 +19,32 @@ bool elastic_has_cuda(elastic_error *err)
 elastic_status elastic_open(const elastic_config *config, elastic_job **out, elastic_error *err)
 {
     el_error error;
-    return el_error_to_public(el_job_create(config, out, &error), &error, err);
+    return el_error_to_public(el_open_job(config, out, &error), &error, err);
 }
 
 void elastic_close(elastic_job *job)
 {
-    el_job_destroy(job);
+    el_close_job(job);
 }
 
 static elastic_task describe_task(const elastic_job *job)
 {
-    const el_plan *plan = &job->plan;
-    const el_progress *progress = &job->run.progress;
-    bool training = !job->ended && job->task.batch.training;
+    const el_plan *plan = &job->settings.plan;
+    const el_progress *progress = &job->state.run.progress;
+    bool ended = job->phase == EL_JOB_ENDED;
+    bool training = !ended && job->task.batch.training;
     bool in_epoch = training || progress->position > 0;
     uint64_t steps_per_epoch = el_plan_steps_per_epoch(plan);
     uint64_t done = (progress->position + plan->global_batch - 1) / plan->global_batch;
     elastic_task_kind kind = training ? ELASTIC_TRAIN : ELASTIC_EVALUATE;
     return (elastic_task){
-        .kind = job->ended ? job->ending : kind,
+        .kind = ended ? job->ending : kind,
         .step = progress->step + training,
         .total_steps = progress->step + el_plan_steps_left(plan, progress),
         .epoch = progress->epoch + in_epoch,
         .step_in_epoch = in_epoch ? EL_MIN(done + training, steps_per_epoch) : steps_per_epoch,
         .steps_per_epoch = steps_per_epoch,
-        .samples = job->ended ? 0 : job->task.batch.samples,
+        .samples = ended ? 0 : job->task.batch.samples,
         .nodes = el_generation_nodes(&job->group.generation),
         .world = job->group.generation.world,
         .rank = job->group.links.rank,
@@ -50,52 +52,62 @@ static elastic_task describe_task(const elastic_job *job)
     };
 }
 
+static el_status next(elastic_job *job, el_error *err)
+{
+    if (job->phase == EL_JOB_FAILED)
+        return el_fail(err, EL_INVALID, "after an error, a job can only be closed");
+    if (job->task.phase == EL_TASK_RUNNING)
+        return el_fail(err, EL_INVALID, "elastic_commit must follow each task");
+    return el_loop_next(job, err);
+}
+
 elastic_status elastic_next(elastic_job *job, elastic_task *out, elastic_error *err)
 {
     el_error error;
-    el_status status = job->task.phase == EL_TASK_RUNNING
-                           ? el_fail(&error, EL_INVALID, "elastic_commit must follow each task")
-                           : el_loop_next(job, &error);
+    el_status status = next(job, &error);
     if (status == EL_OK) *out = describe_task(job);
     return el_error_to_public(status, &error, err);
 }
 
 bool elastic_take(elastic_job *job, elastic_micro *out)
 {
-    return job->task.phase == EL_TASK_RUNNING && el_task_take(job, out);
+    return !job->agent.aborted && el_task_take(&job->task, &job->settings.plan, out);
 }
 
 uint64_t elastic_sample(const elastic_job *job, const elastic_micro *micro, uint64_t i)
 {
     const el_batch *batch = &job->task.batch;
     if (i >= micro->samples || micro->first + i - batch->first >= batch->samples) return UINT64_MAX;
-    return el_plan_sample(&job->plan, batch, micro->first + i);
+    return el_plan_sample(&job->settings.plan, batch, micro->first + i);
 }
 
 bool elastic_foresee(const elastic_job *job, uint64_t ahead, elastic_foreseen *out,
                      uint64_t *samples)
 {
-    return job->task.phase == EL_TASK_RUNNING && el_foresee(job, ahead, out, samples);
+    const el_task *task = &job->task;
+    if (task->phase != EL_TASK_RUNNING) return false;
+    const el_prefetch now = {.plan = &job->settings.plan,
+                             .progress = job->state.run.progress,
+                             .batch = &task->batch,
+                             .assignment = &task->assignment,
+                             .dealt_whole = task->dealt_whole,
+                             .is_last = job->settings.evaluate_only,
+                             .rank = job->group.links.rank,
+                             .world = job->group.links.world};
+    return el_prefetch_guess(&now, ahead, out, samples);
 }
 
 void elastic_add(elastic_job *job, const elastic_micro *micro, size_t sum, const float *values)
 {
-    el_task *task = &job->task;
-    if (task->phase != EL_TASK_RUNNING || sum >= task->sums->count ||
-        micro->index >= task->batch.micro_count) {
-        task->misused = true;
-        return;
-    }
     job->agent.active = true;
-    if (values) el_sums_add(task->sums, sum, &task->batch, micro->samples, values);
-    el_assignment_count_add(&task->share, micro->index, sum);
+    el_task_add(&job->task, micro, sum, values);
 }
 
 elastic_status elastic_commit(elastic_job *job, bool *committed, elastic_error *err)
 {
     el_error error;
     el_status status = job->task.phase == EL_TASK_RUNNING
-                           ? el_task_commit(job, &error)
+                           ? el_loop_commit(job, &error)
                            : el_fail(&error, EL_INVALID, "elastic_commit has no task to commit");
     *committed = status == EL_OK && job->task.phase == EL_TASK_COMMITTED;
     return el_error_to_public(status, &error, err);
@@ -130,25 +142,32 @@ elastic_status elastic_report(elastic_job *job, const elastic_metric *metrics, s
 
 bool elastic_best(const elastic_job *job, elastic_score *out)
 {
-    return el_best_find(job, out);
+    const el_run *run = &job->state.run;
+    const el_task *task = &job->task;
+    double score;
+    bool is_new = task->phase == EL_TASK_COMMITTED && !task->batch.training &&
+                  el_score_beats(&job->settings.scoring, task->metrics, run->best, &score);
+    *out = is_new ? (elastic_score){run->progress.step, run->progress.epoch, score}
+                  : el_score_of_record(run->best);
+    return is_new || run->best;
 }
 
 const elastic_point *elastic_history(const elastic_job *job, size_t *count)
 {
-    *count = job->run.history.count;
-    return job->run.history.points;
+    *count = job->state.run.history.count;
+    return job->state.run.history.points;
 }
 
 void elastic_record(elastic_job *job, const float values[ELASTIC_POINT_VALUES])
 {
-    el_history *history = &job->run.history;
-    if (job->task.phase != EL_TASK_COMMITTED || !job->keep_history) return;
+    el_history *history = &job->state.run.history;
+    if (job->task.phase != EL_TASK_COMMITTED || !job->settings.keep_history) return;
     memcpy(history->points[history->count - 1].values, values, sizeof history->points->values);
 }
 
 void elastic_finish(elastic_job *job)
 {
-    if (job->task.phase == EL_TASK_COMMITTED) job->run.progress.cut_short = true;
+    if (job->task.phase == EL_TASK_COMMITTED) job->finish_version = el_state_version(&job->state);
 }
 
 const char *elastic_node(const elastic_job *job)
@@ -172,14 +191,5 @@ int elastic_fail(const elastic_error *err)
 {
     el_error error;
     if (el_error_from_public(err->status, err, &error) == EL_OK) return EL_EXIT_FINISHED;
-    int code = el_exit_code(error.status);
-    /* A restart after a failed last save would train the same steps again, for ever. */
-    bool final = code != EL_EXIT_GAVE_UP || error.status == EL_UNSAVED;
-    json_t *message = json_pack("{s:s, s:o, s:i, s:b}", "type", "error", "message",
-                                el_json_string(error.message), "exit_code", code, "final", final);
-    el_lines outbox = {0};
-    int agent = el_agent_line_find();
-    bool told = el_lines_add_json(&outbox, message) && agent >= 0 && el_lines_send(&outbox, agent);
-    el_lines_deinit(&outbox);
-    return told ? code : el_report(&error);
+    return el_report_fatal(&error);
 }

@@ -1,203 +1,227 @@
-/* One task: deal out its micro-batches, sum, vote, and only then commit. */
+#include "trainer/core/task.h"
+
 #include <inttypes.h>
+#include <stdlib.h>
 
 #include "common/base/clock.h"
 #include "common/base/fault_point.h"
-#include "trainer/comm/tree.h"
-#include "trainer/core/job.h"
+#include "trainer/core/state/replica_check.h"
 
 /* An evaluation can be long, so it stops this often for a vote: a drain or a join need not wait
  * for its end. What has been added stays in the accumulators. */
 enum { EVALUATION_ROUND_MS = 1000 };
 
+static bool may_follow(el_task_phase from, el_task_phase to)
+{
+    switch (to) {
+    case EL_TASK_NONE: return from == EL_TASK_PAUSED || from == EL_TASK_COMMITTED;
+    case EL_TASK_PAUSED: return from == EL_TASK_NONE || from == EL_TASK_RUNNING;
+    case EL_TASK_RUNNING:
+    case EL_TASK_COMMITTED: return from == EL_TASK_PAUSED;
+    }
+    return false;
+}
+
+static void enter(el_task *task, el_task_phase phase)
+{
+    EL_ASSERT(may_follow(task->phase, phase));
+    task->phase = phase;
+}
+
+el_status el_task_init(el_task *task, const el_device *device, const elastic_config *config,
+                       el_error *err)
+{
+    *task = (el_task){0};
+    EL_TRY(
+        el_sums_init(&task->train_sums, device, config->train_sums, config->train_sum_count, err));
+    EL_TRY(el_sums_check_names(&task->train_sums, err));
+    EL_TRY(el_sums_init(&task->test_sums, device, config->test_sums, config->test_sum_count, err));
+    el_sums_only_record(&task->test_sums);
+    if (config->results) {
+        el_sums_use_results(&task->train_sums, config->results);
+        el_sums_use_results(&task->test_sums, config->results);
+    }
+    uint64_t largest = EL_MAX(config->global_batch, config->test_samples);
+    EL_TRY(el_assignment_init(&task->assignment, largest / config->micro_batch + 1, err));
+    task->peaks =
+        calloc(EL_MAX(config->train_sum_count, config->test_sum_count), sizeof *task->peaks);
+    task->metrics = json_object();
+    return task->peaks && task->metrics ? EL_OK : el_fail_nomem(err, "opening the job");
+}
+
+void el_task_deinit(el_task *task)
+{
+    el_assignment_deinit(&task->assignment);
+    el_stragglers_deinit(&task->stragglers);
+    el_sums_deinit(&task->train_sums);
+    el_sums_deinit(&task->test_sums);
+    free(task->peaks);
+    json_decref(task->metrics);
+}
+
+el_status el_task_regroup(el_task *task, size_t world, el_error *err)
+{
+    EL_ASSERT(task->phase == EL_TASK_NONE || task->phase == EL_TASK_PAUSED);
+    task->dealt = false;
+    el_stragglers_deinit(&task->stragglers);
+    return el_stragglers_init(&task->stragglers, world, err);
+}
+
 static void start_empty(el_task *task)
 {
     el_sums_clear(task->sums);
-    el_assignment_reset(&task->share, task->batch.micro_count);
+    el_assignment_reset(&task->assignment, task->batch.micro_count);
 }
 
-static void choose_batch(elastic_job *job)
+static void choose_batch(el_task *task, const el_state *state)
 {
-    el_task *task = &job->task;
-    task->batch = job->evaluate_only ? el_plan_test_batch(&job->plan)
-                                     : el_plan_next_batch(&job->plan, &job->run.progress);
-    task->sums = task->batch.training ? &job->train_sums : &job->test_sums;
+    const el_settings *settings = state->settings;
+    task->batch = settings->evaluate_only
+                      ? el_plan_test_batch(&settings->plan)
+                      : el_plan_next_batch(&settings->plan, &state->run.progress);
+    task->adoptions = state->adoptions;
+    task->sums = task->batch.training ? &task->train_sums : &task->test_sums;
     /* Every evaluation starts from the same bounds, so they need not be part of the state. */
     if (!task->batch.training) el_sums_set_bounds(task->sums, NULL);
     start_empty(task);
+    enter(task, EL_TASK_PAUSED);
 }
 
 /* In a new generation, learns which micro-batches the survivors still hold. */
-static el_status gather_held(elastic_job *job, el_error *err)
+static el_status gather_held(el_task *task, el_group *group, el_error *err)
 {
-    el_task *task = &job->task;
+    el_assignment *assignment = &task->assignment;
     /* Newcomers know only the committed bounds. Going back to them leads to the same retry. */
     if (el_sums_forget_trial(task->sums)) start_empty(task);
-    el_assignment_list_held(&task->share);
-    el_wait wait = el_group_wait(job, "the other ranks to list their micro-batches");
-    EL_TRY(el_tree_reduce(&job->group.links, EL_TREE_SUM, task->share.holders,
-                          task->share.micro_count, &wait, err));
-    if (!el_assignment_disjoint(&task->share)) start_empty(task);
+    el_assignment_list_held(assignment);
+    EL_TRY(el_group_reduce(group, EL_TREE_SUM, assignment->holders, assignment->micro_count,
+                           "the other ranks to list their micro-batches", err));
+    if (!el_assignment_disjoint(assignment)) start_empty(task);
     return EL_OK;
 }
 
-static el_status compare_paces(elastic_job *job, el_error *err)
+static el_status find_stragglers(el_task *task, el_group *group, el_worker_reporter *reporter,
+                                 uint64_t step, el_error *err)
 {
-    el_stragglers *pace = &job->group.pace;
-    el_wait wait = el_group_wait(job, "the other ranks' timings");
-    EL_TRY(
-        el_tree_reduce(&job->group.links, EL_TREE_MAX, pace->timings, 2 * pace->world, &wait, err));
-    el_report_speeds(job);
-    el_stragglers_judge(pace);
-    el_report_stragglers(job);
+    el_stragglers *stragglers = &task->stragglers;
+    EL_TRY(el_group_reduce(group, EL_TREE_MAX, stragglers->timings, 2 * stragglers->world,
+                           "the other ranks' timings", err));
+    el_report_speeds(reporter, group, stragglers, el_batch_micro_samples(&task->batch, 0));
+    el_stragglers_judge(stragglers);
+    el_report_stragglers(reporter, group, stragglers, step);
     return EL_OK;
 }
 
-static void deal(elastic_job *job)
+static void deal(el_task *task, const el_group *group)
 {
-    const el_links *links = &job->group.links;
-    el_assignment_deal(&job->task.share, links->rank, links->world,
-                       el_stragglers_costs(&job->group.pace));
+    el_assignment_deal(&task->assignment, group->links.rank, group->links.world,
+                       el_stragglers_costs(&task->stragglers));
 }
 
-el_status el_task_begin(elastic_job *job, el_error *err)
+el_status el_task_begin(el_task *task, const el_state *state, el_group *group,
+                        el_worker_reporter *reporter, el_error *err)
 {
-    el_task *task = &job->task;
-    el_group *group = &job->group;
+    EL_ASSERT(el_group_is_open(group) && state->replicas != EL_REPLICAS_DIFFER);
+    uint64_t step = state->run.progress.step;
+    if (task->phase == EL_TASK_PAUSED && task->adoptions != state->adoptions) el_task_end(task);
     bool is_new = task->phase == EL_TASK_NONE;
-    if (is_new) choose_batch(job);
-    task->phase = EL_TASK_PAUSED;
-    if (el_stragglers_due(&group->pace)) EL_TRY(compare_paces(job, err));
-    if (!group->dealt) EL_TRY(gather_held(job, err));
-    if (is_new || !group->dealt) deal(job);
-    task->whole_share = is_new && group->dealt;
-    group->dealt = true;
-    if (task->batch.training) el_fault_gate(job->run.progress.step + 1);
-    if (el_fault_point(EL_POINT_STEP_BEGUN) == EL_FLIP_BIT) EL_TRY(el_audit_flip_bit(job, err));
+    if (is_new) choose_batch(task, state);
+    if (el_stragglers_due(&task->stragglers))
+        EL_TRY(find_stragglers(task, group, reporter, step, err));
+    if (!task->dealt) EL_TRY(gather_held(task, group, err));
+    if (is_new || !task->dealt) deal(task, group);
+    task->dealt_whole = is_new && task->dealt;
+    task->dealt = true;
+    if (task->batch.training) el_fault_gate(step + 1);
+    if (el_fault_point(EL_POINT_STEP_BEGUN) == EL_FLIP_BIT) EL_TRY(el_replica_flip_bit(state, err));
     task->began_seconds = el_now_seconds();
     task->pause_ms = task->batch.training ? EL_NEVER : el_now_ms() + EVALUATION_ROUND_MS;
-    task->phase = EL_TASK_RUNNING;
+    enter(task, EL_TASK_RUNNING);
     return EL_OK;
 }
 
-elastic_micro el_task_micro(const el_plan *plan, const el_batch *batch, uint64_t index)
+bool el_task_take(el_task *task, const el_plan *plan, elastic_micro *out)
 {
-    uint64_t first = batch->first + index * batch->micro_batch;
-    return (elastic_micro){.index = index,
-                           .first = first,
-                           .samples = el_batch_micro_samples(batch, index),
-                           .seed = el_plan_micro_seed(plan, batch, first)};
-}
-
-bool el_task_take(elastic_job *job, elastic_micro *out)
-{
-    el_task *task = &job->task;
     size_t index;
-    if (job->agent.aborted || el_now_ms() >= task->pause_ms ||
-        !el_assignment_take(&task->share, &index))
+    if (task->phase != EL_TASK_RUNNING || el_now_ms() >= task->pause_ms ||
+        !el_assignment_take(&task->assignment, &index))
         return false;
-    *out = el_task_micro(&job->plan, &task->batch, index);
+    *out = el_plan_micro(plan, &task->batch, index);
     return true;
 }
 
-/* Waits for the device, and gives the time that this rank's micro-batches took. */
-static el_status finish_computing(elastic_job *job, uint64_t *busy_us, el_error *err)
+void el_task_add(el_task *task, const elastic_micro *micro, size_t sum, const float *values)
 {
-    el_task *task = &job->task;
-    EL_TRY(el_sums_read_peaks(task->sums, job->group.ballot + EL_VOTE_PEAKS, err));
+    if (task->phase != EL_TASK_RUNNING || sum >= task->sums->count ||
+        micro->index >= task->batch.micro_count) {
+        task->misused = true;
+        return;
+    }
+    if (values) el_sums_add(task->sums, sum, &task->batch, micro->samples, values);
+    el_assignment_count_add(&task->assignment, micro->index, sum);
+}
+
+el_status el_task_check_adds(const el_task *task, el_error *err)
+{
+    EL_ASSERT(task->phase == EL_TASK_RUNNING);
+    if (!task->misused && el_assignment_consistent(&task->assignment, task->sums->count))
+        return EL_OK;
+    return el_fail(err, EL_INVALID,
+                   "each micro-batch needs exactly one elastic_add for each of the %zu sums",
+                   task->sums->count);
+}
+
+el_status el_task_pause(el_task *task, el_error *err)
+{
+    EL_ASSERT(task->phase == EL_TASK_RUNNING);
+    enter(task, EL_TASK_PAUSED);
+    EL_TRY(el_sums_read_peaks(task->sums, task->peaks, err));
     if (el_fault_point(EL_POINT_STEP_COMPUTED) == EL_SLOW_DOWN)
         el_sleep_seconds(2 * (el_now_seconds() - task->began_seconds));
-    *busy_us = (uint64_t)((el_now_seconds() - task->began_seconds) * 1e6);
+    task->busy_us = (uint64_t)((el_now_seconds() - task->began_seconds) * 1e6);
     /* A commit lets the caller change the state, which a save may still be copying. */
-    return job->device->await_fetches(job->device, err);
+    return task->sums->device->await_fetches(task->sums->device, err);
 }
 
-static el_status sum_over_ranks(elastic_job *job, el_error *err)
+el_status el_task_exchange(el_task *task, const el_state *state, el_group *group, el_ballot *ballot,
+                           el_error *err)
 {
-    el_task *task = &job->task;
-    el_comm *comm = job->group.comm;
-    el_links *links = &job->group.links;
-    el_wait wait = el_group_wait(job, "the other ranks' sums");
-    /* That deadline is for the collective, and must not run while a rank is still at work. */
-    uint64_t arrived = 0;
-    if (job->group.comm_has_deadline)
-        EL_TRY(el_tree_reduce(links, EL_TREE_MAX, &arrived, 1, &wait, err));
-    if (job->parameter_server && links->world > 1)
-        return el_sums_reduce_by_server(task->sums, &task->batch, comm, links->rank, &wait, err);
-    return el_sums_reduce(task->sums, &task->batch, comm, links->rank, links->world, &wait, err);
-}
-
-/* A rank votes only once its own sum has finished, so a complete vote proves every rank's sum. */
-static el_status sum_and_vote(elastic_job *job, const el_progress *after, el_error *err)
-{
-    el_task *task = &job->task;
-    el_group *group = &job->group;
-    if (job->agent.aborted) return el_fail(err, EL_PEER_LOST, "the group changed during a task");
-    EL_TRY(el_audit_cast_vote(job, group->ballot + EL_VOTE_CHECKSUM, err));
-    EL_TRY(sum_over_ranks(job, err));
+    EL_ASSERT(task->phase == EL_TASK_PAUSED);
+    uint64_t checksum;
+    EL_TRY(el_replica_checksum(state, group->links.world, &checksum, err));
+    /* A rank with another bound adds at another scale, and all would get the same wrong sum. */
+    ballot->checksum = el_comparison_of(checksum + el_sums_hash_bounds(task->sums, true));
+    ballot->unfinished = !el_assignment_all_taken(&task->assignment);
+    EL_TRY(el_group_exchange(group, task->sums, &task->batch, err));
     (void)el_fault_point(EL_POINT_STEP_SUMMED);
-    group->ballot[EL_VOTE_UNFINISHED] = !el_assignment_all_taken(&task->share);
-    group->ballot[EL_VOTE_SAVE_DUE] = el_saving_due(job, after);
-    EL_TRY(el_group_vote(job, task->sums->count, err));
-    (void)el_fault_point(EL_POINT_STEP_VOTED);
     return EL_OK;
 }
 
-static void commit(elastic_job *job, const el_progress *after, uint64_t busy_us)
+el_status el_task_settle(el_task *task, el_state *state, const el_group *group, bool whole,
+                         uint64_t unix_us, el_error *err)
 {
-    el_task *task = &job->task;
-    el_group *group = &job->group;
-    if (task->batch.training)
-        el_stragglers_record(&group->pace, group->links.rank, busy_us,
-                             task->whole_share ? task->share.queued : 0);
-    job->run.progress = *after;
-    job->run.has_begun = true;
-    if (job->keep_history)
-        el_history_add(&job->run.history, task->batch.training ? ELASTIC_TRAIN : ELASTIC_EVALUATE,
-                       after->step, group->ballot[EL_VOTE_TIME_US]);
-    group->replicas = EL_REPLICAS_UNCHECKED;
-    task->phase = EL_TASK_COMMITTED;
-}
-
-el_status el_task_commit(elastic_job *job, el_error *err)
-{
-    el_task *task = &job->task;
-    el_group *group = &job->group;
-    if (task->misused || !el_assignment_consistent(&task->share, task->sums->count))
-        return el_fail(err, EL_INVALID,
-                       "each micro-batch needs exactly one elastic_add for each of the %zu sums",
-                       task->sums->count);
-    task->phase = EL_TASK_PAUSED;
-    el_progress after = el_plan_advance(&job->plan, job->run.progress, &task->batch);
-    if (job->keep_history)
-        EL_TRY(el_history_reserve(&job->run.history, job->run.history.count + 1, err));
-    uint64_t busy_us;
-    EL_TRY(finish_computing(job, &busy_us, err));
-    el_status status = sum_and_vote(job, &after, err);
-    if (status != EL_OK) return el_group_survive(job, status, err);
-
-    if (job->fallback.on_trial) job->fallback = (el_fallback){0};
-    /* This comes first: a spoilt replica may well be where a NaN came from. */
-    if (!el_audit_passed(group->ballot + EL_VOTE_CHECKSUM)) {
-        group->replicas = EL_REPLICAS_DIFFER;
-        group->ballot[EL_VOTE_SAVE_DUE] = false;
-        return EL_OK;
-    }
-    const uint64_t *peaks = group->ballot + EL_VOTE_PEAKS;
-    const el_sum *diverged = el_sums_find_diverged(task->sums, peaks);
+    EL_ASSERT(task->phase == EL_TASK_PAUSED && task->adoptions == state->adoptions);
+    const el_sum *diverged = el_sums_find_diverged(task->sums, task->peaks);
     if (diverged)
         return el_fail(err, EL_DIVERGED, "step %" PRIu64 " gave a NaN or an infinity for %s",
-                       after.step, diverged->name);
-    bool whole = !group->ballot[EL_VOTE_UNFINISHED];
-    if (whole && el_sums_judge(task->sums, peaks)) {
-        EL_TRY(el_sums_mark_not_finite(task->sums, peaks, err));
-        commit(job, &after, busy_us);
+                       state->run.progress.step + 1, diverged->name);
+    if (!whole) return EL_OK;
+    if (!el_sums_judge(task->sums, task->peaks)) {
+        start_empty(task);
+        deal(task, group);
         return EL_OK;
     }
-    if (whole) {
-        start_empty(task);
-        deal(job);
-    }
-    group->ballot[EL_VOTE_SAVE_DUE] = false;
+    EL_TRY(el_sums_mark_not_finite(task->sums, task->peaks, err));
+    if (task->batch.training)
+        el_stragglers_record(&task->stragglers, group->links.rank, task->busy_us,
+                             task->dealt_whole ? task->assignment.queued : 0);
+    el_state_commit(state, &task->batch, unix_us);
+    enter(task, EL_TASK_COMMITTED);
     return EL_OK;
+}
+
+void el_task_end(el_task *task)
+{
+    enter(task, EL_TASK_NONE);
+    EL_ASSERT(json_object_clear(task->metrics) == 0);
 }

@@ -1,6 +1,6 @@
 #include "support.h"
 
-#include "trainer/core/job.h"
+#include "trainer/core/sum/prefetch.h"
 
 enum { MICRO = 4, MOST = 200 };
 
@@ -17,48 +17,49 @@ typedef struct {
     uint64_t samples[MICRO];
 } guess;
 
-static void begin(elastic_job *job, const uint64_t *costs)
+static void begin(const el_prefetch *now, el_batch *batch, el_assignment *assignment,
+                  const uint64_t *costs)
 {
-    el_task *task = &job->task;
-    task->batch = el_plan_next_batch(&plan, &job->run.progress);
-    task->whole_share = true;
-    el_assignment_reset(&task->share, task->batch.micro_count);
-    el_assignment_deal(&task->share, job->group.links.rank, job->group.links.world, costs);
+    *batch = el_plan_next_batch(&plan, &now->progress);
+    el_assignment_reset(assignment, batch->micro_count);
+    el_assignment_deal(assignment, now->rank, now->world, costs);
 }
 
 /* Foresees all at the start, and compares that with what is dealt in the next `tasks` tasks. */
 static void check(size_t rank, size_t world, const uint64_t *costs, size_t tasks)
 {
     el_error err;
-    elastic_job *job = test_calloc(1, sizeof *job);
-    job->plan = plan;
-    job->group.links.rank = rank;
-    job->group.links.world = world;
-    assert_ok(el_assignment_init(&job->task.share, MOST, &err));
-    begin(job, costs);
+    el_batch batch;
+    el_assignment assignment = {0};
+    el_prefetch now = {.plan = &plan,
+                       .batch = &batch,
+                       .assignment = &assignment,
+                       .dealt_whole = true,
+                       .rank = rank,
+                       .world = world};
+    assert_ok(el_assignment_init(&assignment, MOST, &err));
+    begin(&now, &batch, &assignment, costs);
     guess guesses[MOST];
     size_t count = 0;
-    while (el_foresee(job, count, &guesses[count].what, guesses[count].samples))
+    while (el_prefetch_guess(&now, count, &guesses[count].what, guesses[count].samples))
         assert_true(++count < MOST);
 
     size_t taken = 0;
-    for (; tasks > 0 && !el_plan_complete(&plan, &job->run.progress); tasks--) {
-        begin(job, costs);
-        const el_batch *batch = &job->task.batch;
-        for (size_t index; el_assignment_take(&job->task.share, &index); taken++) {
+    for (; tasks > 0 && !el_plan_complete(&plan, &now.progress); tasks--) {
+        begin(&now, &batch, &assignment, costs);
+        for (size_t index; el_assignment_take(&assignment, &index); taken++) {
             assert_true(taken < count);
-            elastic_micro micro = el_task_micro(&plan, batch, index);
+            elastic_micro micro = el_plan_micro(&plan, &batch, index);
             assert_memory_equal(&guesses[taken].what.micro, &micro, sizeof micro);
-            assert_int_equal(guesses[taken].what.kind == ELASTIC_TRAIN, batch->training);
+            assert_int_equal(guesses[taken].what.kind == ELASTIC_TRAIN, batch.training);
             for (size_t i = 0; i < micro.samples; i++)
                 assert_int_equal(guesses[taken].samples[i],
-                                 el_plan_sample(&plan, batch, micro.first + i));
+                                 el_plan_sample(&plan, &batch, micro.first + i));
         }
-        job->run.progress = el_plan_advance(&plan, job->run.progress, batch);
+        now.progress = el_plan_advance(&plan, now.progress, &batch);
     }
     if (tasks > 0) assert_int_equal(taken, count);
-    el_assignment_deinit(&job->task.share);
-    test_free(job);
+    el_assignment_deinit(&assignment);
 }
 
 static void an_undisturbed_rank_foresees_all_that_it_takes(void **state)

@@ -10,13 +10,13 @@
 
 #include "common/base/clock.h"
 #include "common/base/files.h"
-#include "common/base/json.h"
 #include "common/base/text.h"
 #include "common/base/thread.h"
 
 enum { CONFIRM_TIMEOUT_MS = 3000, PULSE_MS = 200 };
 
-int el_agent_line_find(void)
+/* The agent's socket as the environment names it, or -1. */
+static int find_socket(void)
 {
     int fd = el_variable_number(EL_AGENT_FD_VARIABLE, -1);
     struct stat info;
@@ -41,36 +41,36 @@ static void abort_generation(el_agent_line *line)
     raise_flag(line->abort_fd);
 }
 
-static void receive_generation(el_agent_line *line, const json_t *message)
+/* Takes over the offer's generation. */
+static void receive_offer(el_agent_line *line, const el_offer_message *offer)
 {
-    el_generation generation;
-    if (!el_secret_decode(&line->offered_secret, el_json_text(message, "secret")) ||
-        !el_generation_from_json(json_object_get(message, "generation"), &generation))
-        return;
-    if (!line->connected || !el_generation_keeps(&generation, &line->in_use))
+    if (!line->connected || !el_generation_keeps(&offer->generation, &line->in_use))
         abort_generation(line);
     el_generation_deinit(&line->offered);
-    line->offered = generation;
-    line->offered_rank = el_generation_rank(&generation, el_json_integer(message, "worker"));
+    line->offered = offer->generation;
+    line->offered_rank = el_generation_rank(&offer->generation, offer->worker);
+    line->offered_secret = offer->secret;
     line->superseded = true;
     raise_flag(line->wake_fd);
 }
 
-static void receive(el_agent_line *line, const json_t *message)
+static void receive(el_agent_line *line, const json_t *object)
 {
-    const char *type = el_json_text(message, "type");
+    el_agent_message message;
+    if (!el_agent_message_from_json(object, &message)) return;
     pthread_mutex_lock(&line->lock);
-    if (el_same(type, "generation")) {
-        receive_generation(line, message);
-    } else if (el_same(type, "leave")) {
-        if (el_json_flag(message, "all")) line->stopping = true;
+    switch (message.type) {
+    case EL_AGENT_GENERATION: receive_offer(line, &message.offer); break;
+    case EL_AGENT_LEAVE:
+        if (message.leave_all) line->stopping = true;
         el_agent_line_leave(line);
-    } else if (el_same(type, "save")) {
-        line->save_step = (uint64_t)el_json_integer(message, "step");
-    } else if (el_same(type, "confirmed")) {
-        line->answers = (uint64_t)el_json_integer(message, "question");
-        line->confirmed = el_json_flag(message, "current");
+        break;
+    case EL_AGENT_SAVE: line->save_step = (uint64_t)message.save_step; break;
+    case EL_AGENT_CONFIRMED:
+        line->answers = (uint64_t)message.confirmed.question;
+        line->confirmed = message.confirmed.current;
         pthread_cond_broadcast(&line->answered);
+        break;
     }
     pthread_mutex_unlock(&line->lock);
 }
@@ -82,7 +82,7 @@ static void await_message(el_agent_line *line, uint64_t *pulse_ms)
     do {
         if (el_now_ms() < *pulse_ms || !atomic_exchange(&line->active, false)) continue;
         *pulse_ms = el_now_ms() + PULSE_MS / 2;
-        el_agent_line_send(line, json_pack("{s:s}", "type", "active"));
+        el_agent_line_send(line, &(el_worker_message){.type = EL_WORKER_ACTIVE});
     } while (poll(&agent, 1, PULSE_MS) == 0);
 }
 
@@ -105,7 +105,7 @@ static void *listen_to_agent(void *argument)
 
 el_status el_agent_line_init(el_agent_line *line, el_error *err)
 {
-    *line = (el_agent_line){.fd = el_agent_line_find(),
+    *line = (el_agent_line){.fd = find_socket(),
                             .abort_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
                             .wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
                             .busy_lock = PTHREAD_MUTEX_INITIALIZER,
@@ -138,15 +138,27 @@ void el_agent_line_deinit(el_agent_line *line)
     el_generation_deinit(&line->offered);
 }
 
-void el_agent_line_send(el_agent_line *line, json_t *message)
+static bool send_message(int fd, const el_worker_message *message)
 {
     el_lines outbox = {0};
-    if (el_lines_add_json(&outbox, message) && line->fd >= 0) {
-        pthread_mutex_lock(&line->send_lock);
-        (void)el_lines_send(&outbox, line->fd);
-        pthread_mutex_unlock(&line->send_lock);
-    }
+    bool sent = el_lines_add_json(&outbox, el_worker_message_to_json(message)) &&
+                el_lines_send(&outbox, fd);
     el_lines_deinit(&outbox);
+    return sent;
+}
+
+void el_agent_line_send(el_agent_line *line, const el_worker_message *message)
+{
+    if (line->fd < 0) return;
+    pthread_mutex_lock(&line->send_lock);
+    (void)send_message(line->fd, message);
+    pthread_mutex_unlock(&line->send_lock);
+}
+
+bool el_agent_line_send_last(const el_worker_message *message)
+{
+    int fd = find_socket();
+    return fd >= 0 && send_message(fd, message);
 }
 
 el_status el_agent_line_take(el_agent_line *line, el_generation *out, int64_t *out_rank,
@@ -193,7 +205,7 @@ void el_agent_line_set_busy(el_agent_line *line, bool busy)
         line->busy_depth--;
     line->active = true;
     if (was_busy != (line->busy_depth > 0))
-        el_agent_line_send(line, json_pack("{s:s, s:b}", "type", "busy", "busy", busy));
+        el_agent_line_send(line, &(el_worker_message){EL_WORKER_BUSY, .busy = busy});
     pthread_mutex_unlock(&line->busy_lock);
 }
 
@@ -205,12 +217,24 @@ void el_agent_line_leave(el_agent_line *line)
     errno = saved_errno;
 }
 
+void el_agent_line_stop(el_agent_line *line)
+{
+    line->stopping = true;
+    line->leaving = true;
+}
+
+void el_agent_line_settle_save(el_agent_line *line, uint64_t step)
+{
+    uint64_t asked = line->save_step;
+    if (asked <= step) (void)atomic_compare_exchange_strong(&line->save_step, &asked, 0);
+}
+
 bool el_agent_line_confirm(el_agent_line *line, el_token generation)
 {
     if (line->fd < 0) return true;
     uint64_t question = ++line->questions;
-    el_agent_line_send(line, json_pack("{s:s, s:I, s:I}", "type", "confirm", "generation",
-                                       (json_int_t)generation, "question", (json_int_t)question));
+    const el_confirm_message confirm = {generation, (int64_t)question};
+    el_agent_line_send(line, &(el_worker_message){EL_WORKER_CONFIRM, .confirm = confirm});
     uint64_t deadline_ms = el_now_ms() + CONFIRM_TIMEOUT_MS;
     pthread_mutex_lock(&line->lock);
     while (line->answers != question &&

@@ -9,8 +9,7 @@
 #include <stdatomic.h>
 
 #include "common/base/channel.h"
-#include "common/protocol/generation.h"
-#include "common/protocol/secret.h"
+#include "common/protocol/messages.h"
 
 typedef struct {
     int fd;       /* -1 if this process has no agent */
@@ -43,15 +42,15 @@ typedef struct {
     bool confirmed;
 } el_agent_line;
 
-/* The agent's socket as the environment names it, or -1. */
-int el_agent_line_find(void);
 /* el_agent_line_deinit must follow even if this fails. */
 el_status el_agent_line_init(el_agent_line *line, el_error *err);
 void el_agent_line_deinit(el_agent_line *line);
 
-/* Releases `message`. Thread-safe. An agent that is gone takes its workers with it, so there is
+/* Thread-safe. An agent that is gone takes its workers with it, so there is
  * nothing to do about a failure. */
-void el_agent_line_send(el_agent_line *line, json_t *message);
+void el_agent_line_send(el_agent_line *line, const el_worker_message *message);
+/* For a process that has no line, or has closed it. False if no agent was told. */
+bool el_agent_line_send_last(const el_worker_message *message);
 
 /* Moves the newest generation, if there is one, to *out. *out_rank is -1 if it has no seat for this
  * worker. */
@@ -65,6 +64,10 @@ void el_agent_line_idle(el_agent_line *line, int timeout_ms);
 void el_agent_line_set_busy(el_agent_line *line, bool busy);
 /* Async-signal-safe. */
 void el_agent_line_leave(el_agent_line *line);
+/* The whole group is to save and leave, whether or not this node's agent has heard so. */
+void el_agent_line_stop(el_agent_line *line);
+/* A save of `step` has begun. Forgets a request that this meets, but none that comes meanwhile. */
+void el_agent_line_settle_save(el_agent_line *line, uint64_t step);
 /* Has the agent ask etcd whether this is still the job's generation; false if it cannot tell soon.
  * Always true without an agent. */
 bool el_agent_line_confirm(el_agent_line *line, el_token generation);

@@ -1,92 +1,142 @@
-/* What a worker tells the world. With an agent, events and last words go to it, so that a node with
- * several workers says each thing once. */
+#include "trainer/core/control/report.h"
+
 #include <inttypes.h>
 
 #include "common/base/json.h"
 #include "common/base/log.h"
-#include "trainer/core/job.h"
 
-void el_report_event(elastic_job *job, json_t *event)
+void el_worker_reporter_init(el_worker_reporter *reporter, el_agent_line *agent,
+                             const char *work_dir)
 {
-    if (job->agent.fd >= 0) {
-        el_agent_line_send(&job->agent, json_pack("{s:s, s:o}", "type", "event", "event", event));
-        return;
-    }
-    /* The saver's thread reports too. */
-    pthread_mutex_lock(&job->agent.send_lock);
-    el_events_write(&job->events, event);
-    pthread_mutex_unlock(&job->agent.send_lock);
+    *reporter = (el_worker_reporter){.agent = agent,
+                                     .work_dir = work_dir,
+                                     .lock = PTHREAD_MUTEX_INITIALIZER,
+                                     .events = {.fd = -1}};
 }
 
-void el_report_restored(elastic_job *job, const char *source)
+void el_worker_reporter_deinit(el_worker_reporter *reporter)
 {
-    el_report_event(job, json_pack("{s:s, s:I, s:s, s:I, s:I}", "event", "restored", "step",
-                                   (json_int_t)job->run.progress.step, "source", source,
-                                   "generation", (json_int_t)job->group.generation.number,
-                                   "local_rank", (json_int_t)job->agent.local_rank));
+    el_events_close(&reporter->events);
 }
 
-void el_report_communicator(elastic_job *job, const char *obstacle, double seconds)
+static bool has_agent(const el_worker_reporter *reporter)
 {
-    bool is_news = obstacle && obstacle != job->fallback.reported;
-    job->fallback.reported = obstacle;
-    if (job->device->memory == ELASTIC_HOST || job->agent.local_rank != 0) return;
-    if (is_news) el_warn("gradients travel over TCP, which is slower than NCCL: %s", obstacle);
-    el_report_event(job, json_pack("{s:s, s:I, s:s, s:s*, s:f}", "event", "communicator",
-                                   "generation", (json_int_t)job->group.generation.number, "via",
-                                   obstacle ? "tcp" : "nccl", "reason", obstacle, "build_ms",
-                                   seconds * 1e3));
+    return reporter->agent->fd >= 0;
+}
+
+el_status el_worker_reporter_open_file(el_worker_reporter *reporter, el_error *err)
+{
+    EL_ASSERT(!has_agent(reporter));
+    return el_events_open(&reporter->events, reporter->work_dir, "local", err);
+}
+
+bool el_report_speaks_for_node(const el_worker_reporter *reporter)
+{
+    return reporter->agent->local_rank == 0;
 }
 
 /* So that a large job's logs are not all the same lines, only these two speak of a rank. */
-static bool speaks_of(const elastic_job *job, size_t rank)
+static bool speaks_of(const el_group *group, size_t rank)
 {
-    return job->group.links.rank == 0 || job->group.links.rank == rank;
+    return group->links.rank == 0 || group->links.rank == rank;
 }
 
-void el_report_speeds(elastic_job *job)
+static void tell(el_worker_reporter *reporter, el_worker_message message)
 {
-    if (job->agent.fd < 0 || job->agent.local_rank != 0) return;
-    const el_stragglers *pace = &job->group.pace;
-    double samples = (double)el_batch_micro_samples(&job->task.batch, 0);
-    json_t *speeds = json_array();
-    for (size_t rank = 0; rank < pace->world; rank++) {
-        uint64_t micro_us = pace->timings[pace->world + rank];
-        json_t *speed = micro_us > 0 ? json_real(samples * 1e6 / (double)micro_us) : json_null();
-        if (json_array_append_new(speeds, speed) == 0) continue;
-        json_decref(speeds);
+    el_agent_line_send(reporter->agent, &message);
+}
+
+/* Releases `event`. */
+static void emit(el_worker_reporter *reporter, json_t *event)
+{
+    if (has_agent(reporter)) {
+        tell(reporter, (el_worker_message){EL_WORKER_EVENT, .event = event});
+        json_decref(event);
         return;
     }
-    el_agent_line_send(&job->agent,
-                       json_pack("{s:s, s:I, s:o}", "type", "speeds", "generation",
-                                 (json_int_t)job->group.generation.token, "speeds", speeds));
+    pthread_mutex_lock(&reporter->lock);
+    el_events_write(&reporter->events, event);
+    pthread_mutex_unlock(&reporter->lock);
 }
 
-void el_report_stragglers(elastic_job *job)
+void el_report_communicator(el_worker_reporter *reporter, const el_group *group,
+                            const el_comm_choice *choice)
 {
-    const el_stragglers *pace = &job->group.pace;
-    for (size_t rank = 0; rank < pace->world; rank++) {
-        bool lags = pace->costs[rank] != EL_NORMAL_COST;
-        if (lags == (pace->scratch[rank] != EL_NORMAL_COST) || !speaks_of(job, rank)) continue;
-        const char *node = job->group.generation.seats[rank].node;
-        double slowness = (double)pace->costs[rank] / EL_NORMAL_COST;
+    if (!choice->is_lasting) return;
+    const char *obstacle = choice->obstacle;
+    bool is_news = obstacle && obstacle != reporter->last_obstacle;
+    reporter->last_obstacle = obstacle;
+    if (group->options.device->memory == ELASTIC_HOST || !el_report_speaks_for_node(reporter))
+        return;
+    if (is_news) el_warn("gradients travel over TCP, which is slower than NCCL: %s", obstacle);
+    emit(reporter, json_pack("{s:s, s:I, s:s, s:s*, s:f}", "event", "communicator", "generation",
+                             (json_int_t)group->generation.number, "via", obstacle ? "tcp" : "nccl",
+                             "reason", obstacle, "build_ms", choice->seconds * 1e3));
+}
+
+void el_report_broken(el_worker_reporter *reporter, const el_group *group, const char *why)
+{
+    tell(reporter, (el_worker_message){EL_WORKER_BROKEN, .broken = {group->generation.token, why}});
+}
+
+void el_report_speeds(el_worker_reporter *reporter, const el_group *group,
+                      const el_stragglers *stragglers, uint64_t samples)
+{
+    if (!has_agent(reporter) || !el_report_speaks_for_node(reporter)) return;
+    json_t *speeds = json_array();
+    bool listed = true;
+    for (size_t rank = 0; listed && rank < stragglers->world; rank++) {
+        double micro_us = (double)stragglers->timings[stragglers->world + rank];
+        json_t *speed = micro_us > 0 ? json_real((double)samples * 1e6 / micro_us) : json_null();
+        listed = json_array_append_new(speeds, speed) == 0;
+    }
+    if (listed)
+        tell(reporter,
+             (el_worker_message){EL_WORKER_SPEEDS, .speeds = {group->generation.token, speeds}});
+    json_decref(speeds);
+}
+
+void el_report_stragglers(el_worker_reporter *reporter, const el_group *group,
+                          const el_stragglers *stragglers, uint64_t step)
+{
+    for (size_t rank = 0; rank < stragglers->world; rank++) {
+        bool lags = stragglers->costs[rank] != EL_NORMAL_COST;
+        bool lagged = stragglers->scratch[rank] != EL_NORMAL_COST;
+        if (lags == lagged || !speaks_of(group, rank)) continue;
+        const char *node = group->generation.seats[rank].node;
+        double slowness = (double)stragglers->costs[rank] / EL_NORMAL_COST;
         if (lags)
             el_warn(
                 "rank %zu on node %s takes %.1f times as long as is usual, and now gets less work",
                 rank, node, slowness);
         else
             el_log("rank %zu on node %s keeps up again", rank, node);
-        el_report_event(job, json_pack("{s:s, s:I, s:s, s:I, s:f}", "event",
-                                       lags ? "straggler" : "caught_up", "step",
-                                       (json_int_t)job->run.progress.step, "node", node, "rank",
-                                       (json_int_t)rank, "slowness", slowness));
+        emit(reporter, json_pack("{s:s, s:I, s:s, s:I, s:f}", "event",
+                                 lags ? "straggler" : "caught_up", "step", (json_int_t)step, "node",
+                                 node, "rank", (json_int_t)rank, "slowness", slowness));
     }
 }
 
-void el_report_corruption(elastic_job *job, int64_t rank, uint64_t step)
+void el_report_holding(el_worker_reporter *reporter, const el_group *group, uint64_t step)
 {
-    if (rank < 0 ? job->agent.local_rank != 0 : !speaks_of(job, (size_t)rank)) return;
-    const char *node = rank < 0 ? NULL : job->group.generation.seats[rank].node;
+    tell(reporter, (el_worker_message){EL_WORKER_HOLDING,
+                                       .holding = {(int64_t)step, group->generation.token}});
+}
+
+void el_report_restored(el_worker_reporter *reporter, const el_group *group, uint64_t step,
+                        const char *source)
+{
+    emit(reporter,
+         json_pack("{s:s, s:I, s:s, s:I, s:I}", "event", "restored", "step", (json_int_t)step,
+                   "source", source, "generation", (json_int_t)group->generation.number,
+                   "local_rank", (json_int_t)reporter->agent->local_rank));
+}
+
+void el_report_corruption(el_worker_reporter *reporter, const el_group *group, int64_t rank,
+                          uint64_t step)
+{
+    if (!(rank < 0 ? el_report_speaks_for_node(reporter) : speaks_of(group, (size_t)rank))) return;
+    const char *node = rank < 0 ? NULL : group->generation.seats[rank].node;
     if (node)
         el_warn("the state of rank %" PRId64 " on node %s changed by itself after step %" PRIu64
                 ", and is replaced by the majority's. Have that machine's memory and GPU checked.",
@@ -95,90 +145,98 @@ void el_report_corruption(elastic_job *job, int64_t rank, uint64_t step)
         el_warn("the replicas differ after step %" PRIu64
                 " and none has a majority, so all go back to a checkpoint",
                 step);
-    el_report_event(job, json_pack("{s:s, s:I, s:s?, s:o}", "event", "corruption", "step",
-                                   (json_int_t)step, "node", node, "rank",
-                                   node ? json_integer(rank) : json_null()));
+    emit(reporter,
+         json_pack("{s:s, s:I, s:s?, s:o}", "event", "corruption", "step", (json_int_t)step, "node",
+                   node, "rank", node ? json_integer(rank) : json_null()));
 }
 
-static json_t *step_event(const elastic_job *job)
+void el_report_mixed_numerics(el_worker_reporter *reporter, uint64_t step, const char *numerics)
 {
-    const el_progress *progress = &job->run.progress;
-    uint64_t total_steps = progress->step + el_plan_steps_left(&job->plan, progress);
+    el_warn("workers with different numerics have taken part in this run (here: %s). The replicas "
+            "still agree, but the run can no longer be replayed bit for bit.",
+            numerics);
+    emit(reporter, json_pack("{s:s, s:I, s:o}", "event", "mixed_numerics", "step", (json_int_t)step,
+                             "numerics", el_json_string(numerics)));
+}
+
+static json_t *step_event(const el_group *group, const el_task_report *task)
+{
     return json_pack("{s:s, s:I, s:I, s:I, s:I, s:I, s:b, s:I}", "event", "step", "step",
-                     (json_int_t)progress->step, "epoch", (json_int_t)job->task.batch.epoch + 1,
-                     "generation", (json_int_t)job->group.generation.number, "world",
-                     (json_int_t)job->group.generation.world, "total_steps",
-                     (json_int_t)total_steps, "epoch_end", progress->position == 0, "samples",
-                     (json_int_t)job->task.batch.samples);
+                     (json_int_t)task->progress.step, "epoch", (json_int_t)task->batch->epoch + 1,
+                     "generation", (json_int_t)group->generation.number, "world",
+                     (json_int_t)group->generation.world, "total_steps",
+                     (json_int_t)task->total_steps, "epoch_end", task->progress.position == 0,
+                     "samples", (json_int_t)task->batch->samples);
 }
 
-/* Keeps the evaluation in the state, and returns its event. */
-static json_t *record_evaluation(elastic_job *job)
+static json_t *evaluation_event(const el_task_report *task)
 {
-    el_run *run = &job->run;
-    void *score = el_best_reported_score(job);
-    json_t *record =
-        json_pack("{s:I, s:I, s:I}", "step", (json_int_t)run->progress.step, "epoch",
-                  (json_int_t)run->progress.epoch, "samples", (json_int_t)job->task.batch.samples);
-    json_t *event = json_pack("{s:s}", "event", "evaluation");
-    if (json_object_update(event, record) != 0 ||
-        json_object_update_missing(record, job->task.metrics) != 0 ||
-        (score && json_object_update_new(
-                      record, json_pack("{s:O, s:s, s:b}", "score", json_object_iter_value(score),
-                                        "score_metric", json_object_iter_key(score),
-                                        "score_is_lowest", job->best_is_lowest)) != 0)) {
-        json_decref(record);
-        json_decref(event);
-        return NULL;
-    }
-    json_decref(run->evaluation);
-    run->evaluation = record;
-    if (el_best_is_beaten(job)) {
-        json_decref(run->best);
-        run->best = json_incref(record);
-    }
-    return event;
+    return json_pack("{s:s, s:I, s:I, s:I}", "event", "evaluation", "step",
+                     (json_int_t)task->progress.step, "epoch", (json_int_t)task->progress.epoch,
+                     "samples", (json_int_t)task->batch->samples);
 }
 
-el_status el_report_committed_task(elastic_job *job, el_error *err)
+el_status el_report_task(el_worker_reporter *reporter, const el_group *group,
+                         const el_task_report *task, el_error *err)
 {
-    if (!job->task.batch.training && job->best_metric && !el_best_reported_score(job))
-        return el_fail(err, EL_INVALID,
-                       "the best evaluation is to be picked by \"%s\", but none of this one's "
-                       "metrics has that name",
-                       job->best_metric);
-    json_t *event = job->task.batch.training ? step_event(job) : record_evaluation(job);
-    if (json_object_update_missing(event, job->task.metrics) != 0 ||
-        json_object_clear(job->task.metrics) != 0) {
+    json_t *event = task->batch->training ? step_event(group, task) : evaluation_event(task);
+    if (json_object_update_missing(event, task->metrics) != 0) {
         json_decref(event);
         return el_fail_nomem(err, "reporting a task");
     }
-    el_report_event(job, event);
+    emit(reporter, event);
     return EL_OK;
 }
 
-el_status el_report_finished(elastic_job *job, bool already, el_error *err)
+void el_report_checkpoint(el_worker_reporter *reporter, uint64_t step, const char *path,
+                          double stall_ms, double seconds)
 {
-    el_digest digest;
-    EL_TRY(el_state_digest(job, &digest, err));
-    uint64_t step = job->run.progress.step;
-    if (job->agent.fd >= 0) {
-        el_agent_line_send(&job->agent,
-                           json_pack("{s:s, s:I, s:s, s:b}", "type", "finished", "step",
-                                     (json_int_t)step, "digest", digest.text, "already", already));
-        return EL_OK;
+    emit(reporter,
+         json_pack("{s:s, s:I, s:o, s:f, s:f}", "event", "checkpoint", "step", (json_int_t)step,
+                   "path", el_json_string(path), "stall_ms", stall_ms, "seconds", seconds));
+}
+
+void el_report_checkpoint_failed(el_worker_reporter *reporter, uint64_t step, const char *reason)
+{
+    el_warn("THE CHECKPOINT OF STEP %" PRIu64 " WAS NOT SAVED: %s", step, reason);
+    emit(reporter, json_pack("{s:s, s:I, s:o}", "event", "checkpoint_failed", "step",
+                             (json_int_t)step, "reason", el_json_string(reason)));
+}
+
+void el_report_peer_save_failed(el_worker_reporter *reporter, uint64_t step)
+{
+    tell(reporter, (el_worker_message){EL_WORKER_SAVE_FAILED, .failed_save_step = (int64_t)step});
+}
+
+void el_report_finished(el_worker_reporter *reporter, const el_finished_message *finished)
+{
+    if (has_agent(reporter)) {
+        tell(reporter, (el_worker_message){EL_WORKER_FINISHED, .finished = *finished});
+        return;
     }
-    el_events_finished(&job->events, job->work_dir.text, (int64_t)step, digest.text, already);
-    return EL_OK;
+    pthread_mutex_lock(&reporter->lock);
+    el_events_finished(&reporter->events, reporter->work_dir, finished->step, finished->digest,
+                       finished->already);
+    pthread_mutex_unlock(&reporter->lock);
 }
 
-void el_report_left(elastic_job *job, bool last)
+void el_report_left(el_worker_reporter *reporter, uint64_t step, bool last)
 {
-    uint64_t step = job->holds_state ? job->run.progress.step : 0;
-    if (job->agent.fd >= 0)
-        el_agent_line_send(&job->agent, json_pack("{s:s, s:I, s:b, s:b}", "type", "left", "step",
-                                                  (json_int_t)step, "last", last, "stopped",
-                                                  (bool)job->agent.stopping));
-    else
-        el_events_left(&job->events, job->work_dir.text, (int64_t)step, last, false);
+    if (has_agent(reporter)) {
+        const el_left_message left = {(int64_t)step, last, reporter->agent->stopping};
+        tell(reporter, (el_worker_message){EL_WORKER_LEFT, .left = left});
+        return;
+    }
+    pthread_mutex_lock(&reporter->lock);
+    el_events_left(&reporter->events, reporter->work_dir, (int64_t)step, last, false);
+    pthread_mutex_unlock(&reporter->lock);
+}
+
+int el_report_fatal(const el_error *error)
+{
+    int code = el_exit_code(error->status);
+    /* A restart after a failed last save would train the same steps again, for ever. */
+    bool final = code != EL_EXIT_GAVE_UP || error->status == EL_UNSAVED;
+    const el_worker_message message = {EL_WORKER_ERROR, .error = {error->message, code, final}};
+    return el_agent_line_send_last(&message) ? code : el_report(error);
 }

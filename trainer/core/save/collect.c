@@ -177,7 +177,7 @@ static el_status send_shard(search *s, attempt *a, size_t index, el_error *err)
 {
     const el_device *device = s->job->device;
     el_comm *comm = s->job->group.comm;
-    void *transit = s->job->transit;
+    void *transit = s->job->group.transit;
     size_t reader = a->bids[index] % EL_MAX_WORLD % s->links->world;
     size_t begin;
     size_t end;
@@ -249,7 +249,7 @@ el_status el_collect(elastic_job *job, uint64_t min_step, el_collection *out, el
     el_links *links = &job->group.links;
     search s = {.job = job,
                 .links = links,
-                .wait = el_group_wait(job, "the other nodes to read their checkpoints"),
+                .wait = el_group_wait(&job->group, "the other nodes to read their checkpoints"),
                 .reads = el_spread_leads_node(&job->group.generation, links->rank),
                 .out = out};
     el_status status = s.reads ? el_catalog_list(job->work_dir.text, &s.catalog, err) : EL_OK;

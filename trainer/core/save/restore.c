@@ -21,16 +21,16 @@ enum {
 static el_status take_on(elastic_job *job, const el_layout *layout, const uint8_t *bytes,
                          const json_t *run, const char *path, el_error *err)
 {
-    EL_TRY(el_start_check_run(job, run, path, err));
-    el_status status = el_state_adopt(job, layout, bytes, ELASTIC_HOST, run, err);
+    EL_TRY(el_settings_check(&job->settings, run, path, err));
+    el_status status = el_state_adopt(&job->state, layout, bytes, ELASTIC_HOST, run, err);
     if (status != EL_OK) {
         el_error_prefix(err, "%s", path);
         return status;
     }
-    job->holds_state = true;
-    job->saving.saved_version = el_progress_version(&job->run.progress);
-    if (!el_plan_complete(&job->plan, &job->run.progress))
-        el_log("resuming after step %" PRIu64 " from %s", job->run.progress.step, path);
+    job->state.held = true;
+    job->saving.saved_version = el_progress_version(&job->state.run.progress);
+    if (!el_plan_complete(&job->settings.plan, &job->state.run.progress))
+        el_log("resuming after step %" PRIu64 " from %s", job->state.run.progress.step, path);
     return EL_OK;
 }
 
@@ -50,7 +50,7 @@ static el_status restore(elastic_job *job, uint64_t min_step, bool *found, el_er
  */
 static el_status outlive(const elastic_job *job, el_status status, const el_error *err)
 {
-    if (!job->holds_state || job->dispute.open || (status != EL_IO && status != EL_NOMEM))
+    if (!job->state.held || job->state.dispute.open || (status != EL_IO && status != EL_NOMEM))
         return status;
     el_warn("%s; going on with the state in memory", err->message);
     return EL_OK;
@@ -67,8 +67,9 @@ static el_status share_outcome(elastic_job *job, el_status status, const el_erro
     status = outlive(job, status, refusal);
     outcome[REFUSED] = status == EL_INVALID || status == EL_DAMAGED;
     if (status != EL_OK && !outcome[REFUSED]) return el_fail(err, status, "%s", refusal->message);
-    if (outcome[FOUND]) el_report_restored(job, "checkpoint");
-    el_wait wait = el_group_wait(job, "rank 0 to read a checkpoint");
+    if (outcome[FOUND])
+        el_report_restored(&job->reporter, &job->group, job->state.run.progress.step, "checkpoint");
+    el_wait wait = el_group_wait(&job->group, "rank 0 to read a checkpoint");
     EL_TRY(el_tree_reduce(links, EL_TREE_MAX, outcome, COUNT, &wait, err));
     *found = outcome[FOUND];
     if (!outcome[REFUSED]) return EL_OK;
@@ -82,7 +83,8 @@ static el_status share_outcome(elastic_job *job, el_status status, const el_erro
 
 static bool is_end(const elastic_job *job, const json_t *run, el_progress *saved)
 {
-    return run && el_state_read_progress(job, run, saved) && el_plan_complete(&job->plan, saved);
+    return run && el_settings_read_progress(&job->settings, run, saved) &&
+           el_plan_complete(&job->settings.plan, saved);
 }
 
 /* The agent learns that the job is over. The caller must not think that it holds the result. */
@@ -90,11 +92,10 @@ static void end_without_state(elastic_job *job, const json_t *run, const char *p
 {
     if (job->agent.local_rank == 0)
         el_warn("%s is only a part of the finished job's last checkpoint; " EL_GATHER_ADVICE, path);
-    el_agent_line_send(&job->agent,
-                       json_pack("{s:s, s:I, s:s, s:b, s:b}", "type", "finished", "step",
-                                 (json_int_t)el_json_integer(run, "step"), "digest",
-                                 el_json_text(run, "digest"), "already", true, "part", true));
-    job->ended = true;
+    el_report_finished(&job->reporter,
+                       &(el_finished_message){el_json_integer(run, "step"),
+                                              el_json_text(run, "digest"), true, true});
+    job->phase = EL_JOB_ENDED;
     job->ending = ELASTIC_LEFT;
 }
 
@@ -106,7 +107,7 @@ static el_status await_nodes(elastic_job *job, uint64_t patience_ms, el_error *e
     for (;;) {
         uint64_t news[COUNT] = {job->agent.superseded || job->agent.leaving,
                                 el_now_ms() >= deadline_ms};
-        el_wait wait = el_group_wait(job, "the other ranks' votes");
+        el_wait wait = el_group_wait(&job->group, "the other ranks' votes");
         EL_TRY(el_tree_reduce(&job->group.links, EL_TREE_MAX, news, COUNT, &wait, err));
         if (news[CHANGED]) return el_fail(err, EL_PEER_LOST, "the nodes have changed");
         if (news[OVERDUE]) return EL_OK;
@@ -174,7 +175,7 @@ static void consider_part(elastic_job *job, const json_t *run, const char *path)
 {
     el_saving *saving = &job->saving;
     *saving->inspected = '\0';
-    if (job->holds_state) return;
+    if (job->state.held) return;
     if (saving->end_seen_ms == 0) saving->end_seen_ms = el_now_ms();
     if (el_now_ms() - saving->end_seen_ms >= FINISHED_PATIENCE_MS)
         end_without_state(job, run, path);
@@ -182,10 +183,11 @@ static void consider_part(elastic_job *job, const json_t *run, const char *path)
 
 static el_status look_for_end(elastic_job *job, bool *complete, el_error *err)
 {
-    const el_progress *ours = &job->run.progress;
+    const el_progress *ours = &job->state.run.progress;
     el_catalog_entry newest = el_saving_newest(job);
     if (newest.step == 0 || el_same(newest.name, job->saving.inspected) ||
-        (job->holds_state && newest.step < ours->step + el_plan_steps_left(&job->plan, ours)))
+        (job->state.held &&
+         newest.step < ours->step + el_plan_steps_left(&job->settings.plan, ours)))
         return EL_OK;
     el_copy(job->saving.inspected, sizeof job->saving.inspected, newest.name);
 
@@ -195,8 +197,8 @@ static el_status look_for_end(elastic_job *job, bool *complete, el_error *err)
     EL_TRY(el_catalog_peek(job->work_dir.text, &run, &path, err));
     bool over = is_end(job, run, &saved);
     /* A state that was not compared with the others' after its last commit may be spoilt. */
-    bool found = job->holds_state && job->group.replicas == EL_REPLICAS_EQUAL &&
-                 el_plan_complete(&job->plan, ours);
+    bool found = job->state.held && job->state.replicas == EL_REPLICAS_EQUAL &&
+                 el_plan_complete(&job->settings.plan, ours);
     bool is_part = over && job->agent.fd >= 0 && el_is_part(path.text);
     found &= !is_part || job->saving.saved_version >= el_progress_version(ours);
     bool needs_peers = is_part && !found;
@@ -204,7 +206,7 @@ static el_status look_for_end(elastic_job *job, bool *complete, el_error *err)
     json_decref(run);
     if (!over || needs_peers) return EL_OK;
     if (!found) EL_TRY(restore(job, saved.step, &found, err));
-    *complete = found && el_plan_complete(&job->plan, ours);
+    *complete = found && el_plan_complete(&job->settings.plan, ours);
     return EL_OK;
 }
 

@@ -42,7 +42,7 @@ bool el_saving_due(const elastic_job *job, const el_progress *after)
 {
     const el_saving *saving = &job->saving;
     /* An epoch's end is saved once it has been evaluated. */
-    if (el_plan_evaluation_due(&job->plan, after)) return false;
+    if (el_plan_evaluation_due(&job->settings.plan, after)) return false;
     return el_saving_is_asked(job, after->step) ||
            (saving->every_steps > 0 && after->step % saving->every_steps == 0) ||
            (saving->every_epochs > 0 && after->position == 0 &&
@@ -56,10 +56,8 @@ static void on_complete(void *user, const char *path)
 {
     elastic_job *job = user;
     const el_saving *saving = &job->saving;
-    el_report_event(job, json_pack("{s:s, s:I, s:o, s:f, s:f}", "event", "checkpoint", "step",
-                                   (json_int_t)saving->step, "path", el_json_string(path),
-                                   "stall_ms", saving->stall_ms, "seconds",
-                                   el_now_seconds() - saving->began_seconds));
+    el_report_checkpoint(&job->reporter, saving->step, path, saving->stall_ms,
+                         el_now_seconds() - saving->began_seconds);
     el_error err;
     if (saving->prunes && el_agent_line_confirm(&job->agent, saving->generation) &&
         el_catalog_prune(job->work_dir.text, path, saving->keep, saving->keep_best, &err) != EL_OK)
@@ -86,7 +84,7 @@ static el_status reserve_share(elastic_job *job, size_t bytes, el_error *err)
     job->device->release_pinned(job->device, saving->share);
     saving->share = NULL;
     /* The history grows from save to save, and to pin memory is slow. */
-    saving->share_capacity = bytes + (job->keep_history ? HISTORY_ROOM_BYTES : 0);
+    saving->share_capacity = bytes + (job->settings.keep_history ? HISTORY_ROOM_BYTES : 0);
     el_status status =
         job->device->allocate_pinned(job->device, saving->share_capacity, &saving->share, err);
     if (status != EL_OK) el_error_prefix(err, "copying the state for a checkpoint");
@@ -103,7 +101,7 @@ static size_t fetch_shards(const elastic_job *job, const elastic_state *state, c
         size_t begin;
         size_t end;
         el_layout_share(&save->layout, (save->index + i) % save->count, save->count, &begin, &end);
-        if (out) el_state_fetch(job, state, &save->layout, begin, end, out + bytes);
+        if (out) el_state_fetch(&job->state, state, &save->layout, begin, end, out + bytes);
         bytes += end - begin;
     }
     return bytes;
@@ -114,7 +112,7 @@ static size_t fetch_shards(const elastic_job *job, const elastic_state *state, c
 static el_status record_digest(elastic_job *job, json_t *run, el_error *err)
 {
     el_digest digest;
-    EL_TRY(el_state_digest(job, &digest, err));
+    EL_TRY(el_state_digest(&job->state, &digest, err));
     if (json_object_set_new(run, "digest", json_string(digest.text)) == 0) return EL_OK;
     return el_fail_nomem(err, "saving a checkpoint");
 }
@@ -123,16 +121,17 @@ static el_status copy_share(elastic_job *job, el_save *save, el_error *err)
 {
     el_group *group = &job->group;
     /* No two saves share a folder, not even a second try at one step. */
-    el_token name = group->generation.token + group->saves_begun++;
+    el_token name = group->generation.token + job->notes.saves_begun++;
     EL_TRY(el_catalog_new_path(&save->path, job->work_dir.text, save->step, name, err));
     elastic_state state;
-    EL_TRY(el_state_describe(job, &state, &save->layout, err));
+    EL_TRY(el_state_describe(&job->state, &state, &save->layout, err));
     EL_TRY(reserve_share(job, fetch_shards(job, &state, save, NULL), err));
     (void)fetch_shards(job, &state, save, job->saving.share);
     save->bytes = job->saving.share;
-    save->run = el_state_run_to_json(job);
+    save->run = el_state_run_to_json(&job->state);
     if (!save->run) return el_fail_nomem(err, "saving a checkpoint");
-    bool is_spread_end = save->span > 0 && el_plan_complete(&job->plan, &job->run.progress);
+    bool is_spread_end =
+        save->span > 0 && el_plan_complete(&job->settings.plan, &job->state.run.progress);
     return is_spread_end ? record_digest(job, save->run, err) : EL_OK;
 }
 
@@ -141,7 +140,7 @@ static el_status start_save(elastic_job *job, el_error *err)
     el_saving *saving = &job->saving;
     const el_generation *generation = &job->group.generation;
     size_t rank = job->group.links.rank;
-    el_save save = {.step = job->run.progress.step,
+    el_save save = {.step = job->state.run.progress.step,
                     .index = rank,
                     .count = job->group.links.world,
                     .await_bytes = prepare,
@@ -156,9 +155,9 @@ static el_status start_save(elastic_job *job, el_error *err)
         json_decref(save.run);
         return status;
     }
-    if (job->agent.save_step <= save.step) job->agent.save_step = 0;
+    el_agent_line_settle_save(&job->agent, save.step);
     saving->active = true;
-    saving->version = el_progress_version(&job->run.progress);
+    saving->version = el_progress_version(&job->state.run.progress);
     saving->step = save.step;
     saving->abandoned = saving->lost ? saving->path : (el_path){""};
     saving->lost = false;
@@ -189,7 +188,7 @@ void el_saving_cut_short(elastic_job *job)
     if (job->saving.replicas == 0) return;
     /* A member that is gone has taken its disk along, and perhaps the last copy of a shard. */
     job->saving.saved_version = job->saving.version = 0;
-    job->saving.owed |= job->holds_state;
+    job->saving.owed |= job->state.held;
 }
 
 static void report_failure(elastic_job *job)
@@ -198,14 +197,10 @@ static void report_failure(elastic_job *job)
     saving->failed = true;
     /* While we were away the others took this save again, and pruned the folder from under us. */
     if (saving->replicas == 0 && el_saving_newest(job).step >= saving->step) return;
-    el_warn("THE CHECKPOINT OF STEP %" PRIu64 " WAS NOT SAVED: %s", saving->step,
-            saving->error.message);
-    el_report_event(job, json_pack("{s:s, s:I, s:o}", "event", "checkpoint_failed", "step",
-                                   (json_int_t)saving->step, "reason",
-                                   el_json_string(saving->error.message)));
+    el_report_checkpoint_failed(&job->reporter, saving->step, saving->error.message);
 }
 
-void el_saving_cast_vote(elastic_job *job, uint64_t *ballot)
+void el_saving_cast_vote(elastic_job *job, el_save_vote *ballot)
 {
     el_saving *saving = &job->saving;
     el_save_state state = EL_SAVE_IDLE;
@@ -217,11 +212,11 @@ void el_saving_cast_vote(elastic_job *job, uint64_t *ballot)
         if (state == EL_SAVE_IDLE) saving->owed = saving->retake;
         if (state == EL_SAVE_FAILED) report_failure(job);
     }
-    ballot[EL_VOTE_SAVE_WRITING] = state == EL_SAVE_WRITING;
-    ballot[EL_VOTE_SAVE_WAITING] = state == EL_SAVE_WAITING;
-    ballot[EL_VOTE_SAVE_OWED] = saving->owed;
-    ballot[EL_VOTE_SAVE_FAILED] = saving->failed;
-    ballot[EL_VOTE_SAVED_VERSION] = saving->saved_version;
+    ballot->writing = state == EL_SAVE_WRITING;
+    ballot->waiting = state == EL_SAVE_WAITING;
+    ballot->owed = saving->owed;
+    ballot->failed = saving->failed;
+    ballot->saved_version = saving->saved_version;
     saving->failed = false;
 }
 
@@ -253,39 +248,38 @@ static void report_skip(elastic_job *job)
             saving->step, job->work_dir.text, seconds);
 }
 
-static bool is_busy(const uint64_t *ballot)
+static bool is_busy(const el_save_vote *ballot)
 {
-    return ballot[EL_VOTE_SAVE_WRITING] || ballot[EL_VOTE_SAVE_WAITING];
+    return ballot->writing || ballot->waiting;
 }
 
 static bool is_saved(const elastic_job *job)
 {
-    return job->group.ballot[EL_VOTE_SAVED_VERSION] >= el_progress_version(&job->run.progress);
+    return job->ballot.save.saved_version >= el_progress_version(&job->state.run.progress);
 }
 
 el_status el_saving_follow_ballot(elastic_job *job, bool wanted, bool *settled, el_error *err)
 {
     el_saving *saving = &job->saving;
-    const uint64_t *ballot = job->group.ballot;
-    saving->saved_version = ballot[EL_VOTE_SAVED_VERSION];
-    if (ballot[EL_VOTE_SAVE_FAILED] && !saving->lost && saving->error.status == EL_OK)
-        el_agent_line_send(&job->agent, json_pack("{s:s, s:I}", "type", "save_failed", "step",
-                                                  (json_int_t)saving->step));
-    saving->lost |= ballot[EL_VOTE_SAVE_FAILED] != 0;
+    const el_save_vote *ballot = &job->ballot.save;
+    saving->saved_version = ballot->saved_version;
+    if (ballot->failed && !saving->lost && saving->error.status == EL_OK)
+        el_report_peer_save_failed(&job->reporter, saving->step);
+    saving->lost |= ballot->failed != 0;
     *settled = !is_busy(ballot);
     if (*settled) {
         saving->owed = false;
-        wanted |= ballot[EL_VOTE_SAVE_DUE] || ballot[EL_VOTE_SAVE_OWED];
+        wanted |= ballot->due || ballot->owed;
         return wanted && !is_saved(job) ? start_save(job, err) : EL_OK;
     }
-    if (ballot[EL_VOTE_SAVE_DUE]) report_skip(job);
-    if (ballot[EL_VOTE_SAVE_FAILED] || ballot[EL_VOTE_SAVE_OWED]) {
-        cancel(saving, ballot[EL_VOTE_SAVE_OWED]);
-    } else if (!ballot[EL_VOTE_SAVE_WRITING] && saving->replicas > 0) {
+    if (ballot->due) report_skip(job);
+    if (ballot->failed || ballot->owed) {
+        cancel(saving, ballot->owed);
+    } else if (!ballot->writing && saving->replicas > 0) {
         bool stuck;
         EL_TRY(el_spread_advance(job, &stuck, err));
         if (stuck) cancel(saving, true);
-    } else if (!ballot[EL_VOTE_SAVE_WRITING] && saving->active) {
+    } else if (!ballot->writing && saving->active) {
         watch_publication(job);
     }
     return EL_OK;
@@ -294,21 +288,22 @@ el_status el_saving_follow_ballot(elastic_job *job, bool wanted, bool *settled, 
 el_status el_saving_flush(elastic_job *job, el_error *err)
 {
     el_saving *saving = &job->saving;
-    el_wait wait = el_group_wait(job, "the last checkpoint to be written");
+    el_wait wait = el_group_wait(&job->group, "the last checkpoint to be written");
     bool tried = false;
-    while (is_busy(job->group.ballot) || !is_saved(job)) {
-        if (tried && !is_busy(job->group.ballot))
-            return el_fail(
-                err, EL_UNSAVED, "step %" PRIu64 " could not be saved: %s", job->run.progress.step,
-                saving->error.status != EL_OK ? saving->error.message
-                                              : "another rank failed to write its shard");
+    while (is_busy(&job->ballot.save) || !is_saved(job)) {
+        if (tried && !is_busy(&job->ballot.save))
+            return el_fail(err, EL_UNSAVED, "step %" PRIu64 " could not be saved: %s",
+                           job->state.run.progress.step,
+                           saving->error.status != EL_OK
+                               ? saving->error.message
+                               : "another rank failed to write its shard");
         bool settled;
         EL_TRY(el_saving_follow_ballot(job, true, &settled, err));
         tried |= settled;
         el_saver_wait(saving->saver, FLUSH_POLL_MS);
         struct pollfd none[1];
         EL_TRY(el_wait_poll(&wait, none, 0, 0, err));
-        EL_TRY(el_group_vote(job, 0, err));
+        EL_TRY(el_loop_vote(job, err));
     }
     return EL_OK;
 }

@@ -5,6 +5,7 @@
 #include "elastic.h"
 #include "storage/catalog.h"
 #include "storage/saver.h"
+#include "trainer/core/group/ballot.h"
 #include "trainer/core/sum/plan.h"
 
 typedef struct {
@@ -46,7 +47,7 @@ el_catalog_entry el_saving_newest(const elastic_job *job);
 /* Whether elastic-ctl wants the state of that step saved. */
 bool el_saving_is_asked(const elastic_job *job, uint64_t step);
 bool el_saving_due(const elastic_job *job, const el_progress *after);
-void el_saving_cast_vote(elastic_job *job, uint64_t *ballot);
+void el_saving_cast_vote(elastic_job *job, el_save_vote *ballot);
 /* A writer of the save under way may be gone: drops it, to be taken again. With replicas, the state
  * is saved again in any case. */
 void el_saving_cut_short(elastic_job *job);
@@ -54,6 +55,15 @@ void el_saving_cut_short(elastic_job *job);
 el_status el_saving_follow_ballot(elastic_job *job, bool wanted, bool *settled, el_error *err);
 /* Returns once the current state is in a checkpoint, or with EL_UNSAVED. */
 el_status el_saving_flush(elastic_job *job, el_error *err);
+
+/* best.c */
+/* Whether the current state is the best, and the group must save it before it trains on. */
+bool el_best_is_unsaved(const elastic_job *job);
+bool el_best_is_overdue(const elastic_job *job);
+/* Gives that save up if it has failed or is overdue. Comes before el_saving_follow_ballot. */
+void el_best_follow_ballot(elastic_job *job);
+/* Gives the save a moment, and votes again. */
+el_status el_best_await(elastic_job *job, el_error *err);
 
 /* restore.c */
 /* Every rank of the group calls this. Unless some checkpoint has at least `min_step`, *found is

@@ -41,7 +41,7 @@ static el_status probe(elastic_job *job, size_t marker, el_wait *wait, el_error 
     el_links *links = &job->group.links;
     const el_seat *seats = job->group.generation.seats;
     el_token mark = links->rank == marker ? el_mark_leave(job->work_dir.text) : 0;
-    bool looks = !job->holds_state && !el_same(seats[links->rank].node, seats[marker].node);
+    bool looks = !job->state.held && !el_same(seats[links->rank].node, seats[marker].node);
     bool missed = false;
     uint64_t any_missed = 0;
     el_status status = search(job, (uint64_t)mark, looks, wait, &missed, &any_missed, err);
@@ -66,10 +66,10 @@ el_status el_shared_disk_check(elastic_job *job, el_error *err)
     if (el_generation_nodes(&job->group.generation) < 2) return EL_OK;
     /* The run's folder is that of its first holder, or else the one with the newest checkpoint. */
     const uint64_t holder = UINT64_MAX / EL_MAX_WORLD;
-    uint64_t claim = job->holds_state ? holder : EL_MIN(el_saving_newest(job).step, holder - 1);
-    uint64_t values[COUNT] = {!job->holds_state,
+    uint64_t claim = job->state.held ? holder : EL_MIN(el_saving_newest(job).step, holder - 1);
+    uint64_t values[COUNT] = {!job->state.held,
                               claim * EL_MAX_WORLD + links->world - 1 - links->rank};
-    el_wait wait = el_group_wait(job, "the other nodes to look at the work folder");
+    el_wait wait = el_group_wait(&job->group, "the other nodes to look at the work folder");
     EL_TRY(el_tree_reduce(links, EL_TREE_MAX, values, COUNT, &wait, err));
     if (!values[NEWCOMER]) return EL_OK;
     return probe(job, links->world - 1 - values[BEST_CLAIM] % EL_MAX_WORLD % links->world, &wait,

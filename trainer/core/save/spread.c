@@ -71,7 +71,7 @@ el_status el_spread_advance(elastic_job *job, bool *stuck, el_error *err)
     /* Silence proves nothing, so the writers are counted. */
     uint64_t count = gate != EL_GATE_NONE ? saving->shard_count : 0;
     uint64_t arrived[] = {gate == EL_GATE_WRITTEN, gate == EL_GATE_PUBLISHED};
-    el_wait wait = el_group_wait(job, "the other ranks' word on a checkpoint");
+    el_wait wait = el_group_wait(&job->group, "the other ranks' word on a checkpoint");
     EL_TRY(el_tree_reduce(links, EL_TREE_MAX, &count, 1, &wait, err));
     EL_TRY(el_tree_reduce(links, EL_TREE_SUM, arrived, EL_COUNT(arrived), &wait, err));
     bool all = count > 0 && count <= links->world && (arrived[0] == count || arrived[1] == count);

@@ -1,4 +1,5 @@
-/* Starting from weights that this run did not save, and saying what was taken from them. */
+#include "trainer/core/start/import.h"
+
 #include <inttypes.h>
 #include <math.h>
 
@@ -7,7 +8,6 @@
 #include "common/base/text.h"
 #include "storage/weights/epoch.h"
 #include "storage/weights/fit.h"
-#include "trainer/core/job.h"
 
 static void report_tensors(const el_fit_report *report)
 {
@@ -109,11 +109,11 @@ static const json_t *find_setting(const json_t *group, const char *key)
 }
 
 /* The job file decides. Of the groups that differ from it, this names the first. */
-static void compare_setting(const elastic_job *job, const el_weights *weights, const char *key)
+static void compare_setting(const el_start *start, const el_weights *weights, const char *key)
 {
     char name[32];
     el_format(name, sizeof name, "optimizer.%s", key);
-    const json_t *ours = json_object_get(job->settings, name);
+    const json_t *ours = json_object_get(start->state->settings->values, name);
     size_t count = json_array_size(weights->groups);
     for (size_t i = 0; ours && i < count; i++) {
         const json_t *theirs = find_setting(json_array_get(weights->groups, i), key);
@@ -130,12 +130,12 @@ static void compare_setting(const elastic_job *job, const el_weights *weights, c
     }
 }
 
-static void compare_settings(const elastic_job *job, const el_weights *weights)
+static void compare_settings(const el_start *start, const el_weights *weights)
 {
     static const char *const keys[] = {"lr",       "momentum", "weight_decay",
                                        "nesterov", "betas",    "eps"};
     for (size_t i = 0; i < EL_COUNT(keys); i++)
-        compare_setting(job, weights, keys[i]);
+        compare_setting(start, weights, keys[i]);
     const json_t *group = json_array_get(weights->groups, 0);
     if (json_is_false(json_object_get(group, "decoupled_weight_decay")) &&
         setting_value(json_object_get(group, "weight_decay")) != 0)
@@ -144,10 +144,10 @@ static void compare_settings(const elastic_job *job, const el_weights *weights)
 }
 
 /* Also writes a sentence that says how it came to that. */
-static el_status read_epochs(const elastic_job *job, const elastic_config *config,
-                             const el_weights *weights, uint64_t *finished, char *how, size_t size,
-                             el_error *err)
+static el_status read_epochs(const el_start *start, const el_weights *weights, uint64_t *finished,
+                             char *how, size_t size, el_error *err)
 {
+    const elastic_config *config = start->config;
     const el_stored_progress *stored = &weights->progress;
     if (config->has_epochs_done) {
         *finished = config->epochs_done;
@@ -159,7 +159,8 @@ static el_status read_epochs(const elastic_job *job, const elastic_config *confi
                        "%s stores no epoch.\nSay how many it has finished with --epochs-done N, or "
                        "take only its weights with --load.",
                        weights->path.text);
-    el_epoch_reading reading = el_epoch_read(stored, el_plan_steps_per_epoch(&job->plan));
+    el_epoch_reading reading =
+        el_epoch_read(stored, el_plan_steps_per_epoch(&start->state->settings->plan));
     if (!reading.because)
         return el_fail(
             err, EL_INVALID,
@@ -178,29 +179,31 @@ static el_status read_epochs(const elastic_job *job, const elastic_config *confi
 }
 
 /* The "run" of a checkpoint at the end of an epoch that has yet to be evaluated. */
-static el_status find_position(const elastic_job *job, const elastic_config *config,
-                               const el_weights *weights, json_t **out, el_error *err)
+static el_status find_position(const el_start *start, const el_weights *weights, json_t **out,
+                               el_error *err)
 {
+    const el_plan *plan = &start->state->settings->plan;
     char how[256];
     uint64_t finished;
-    EL_TRY(read_epochs(job, config, weights, &finished, how, sizeof how, err));
-    if (finished > job->plan.epochs)
+    EL_TRY(read_epochs(start, weights, &finished, how, sizeof how, err));
+    if (finished > plan->epochs)
         return el_fail(err, EL_INVALID,
                        "%s is beyond the job's %" PRIu64 " epochs: %s.\nRaise epochs, or take only "
                        "its weights with --load.",
-                       weights->path.text, job->plan.epochs, how);
-    if (job->agent.local_rank == 0) el_log("epochs: %s", how);
-    uint64_t step = finished * el_plan_steps_per_epoch(&job->plan);
+                       weights->path.text, plan->epochs, how);
+    if (start->speaks) el_log("epochs: %s", how);
+    uint64_t step = finished * el_plan_steps_per_epoch(plan);
     *out = json_pack("{s:I, s:I, s:i, s:i}", "step", (json_int_t)step, "epoch",
                      (json_int_t)finished, "position", 0, "evaluated_step", 0);
     return *out ? EL_OK : el_fail_nomem(err, "resuming");
 }
 
 /* Our exports name their classes, and the outputs of one that is resumed keep their meaning. */
-static el_status check_classes(const elastic_job *job, const el_weights *weights, el_error *err)
+static el_status check_classes(const el_start *start, const el_weights *weights, el_error *err)
 {
-    if (!weights->class_names || !job->class_names || job->accept_changes ||
-        json_equal(weights->class_names, job->class_names))
+    const el_settings *settings = start->state->settings;
+    if (!weights->class_names || !settings->class_names || settings->accept_changes ||
+        json_equal(weights->class_names, settings->class_names))
         return EL_OK;
     return el_fail(err, EL_INVALID,
                    "%s was trained on other classes than the data's.\nTo go on with the new ones "
@@ -208,49 +211,50 @@ static el_status check_classes(const elastic_job *job, const el_weights *weights
                    weights->path.text);
 }
 
-static el_status import_into(elastic_job *job, const elastic_config *config, el_weights *weights,
-                             const size_t *tied_to, el_snapshot *state, el_error *err)
+static el_status import_into(const el_start *start, el_weights *weights, el_snapshot *snapshot,
+                             el_error *err)
 {
-    bool resuming = config->resume_from && !job->evaluate_only;
+    const elastic_config *config = start->config;
+    bool resuming = config->resume_from && !config->evaluate_only;
     bool zeroes = config->optimizer_state && el_same(config->optimizer_state, "zero");
     /* To score or resume a model with a new head would be to do so on random weights. */
     const el_fit_rules rules = {.head = config->head,
-                                .needs_head = resuming || job->evaluate_only,
+                                .needs_head = resuming || config->evaluate_only,
                                 .renews_head = config->renew_head,
                                 .allowed = config->allow_mismatch,
                                 .with_optimizer = resuming && !zeroes,
-                                .tied_to = tied_to};
+                                .tied_to = start->tied_to};
     el_fit_report report;
-    EL_TRY(el_state_snapshot(job, state, err));
-    if (resuming && el_layout_find(&state->layout, EL_BLOB_TENSOR))
+    EL_TRY(el_state_snapshot(start->state, snapshot, err));
+    if (resuming && el_layout_find(&snapshot->layout, EL_BLOB_TENSOR))
         return el_fail(err, EL_INVALID,
                        "%s lacks a part of this program's state, such as its scheduler; resume a "
                        "checkpoint of this program, or take only the weights with --load",
                        weights->path.text);
-    if (resuming) EL_TRY(check_classes(job, weights, err));
-    EL_TRY(el_weights_fit(weights, &rules, state, &report, err));
+    if (resuming) EL_TRY(check_classes(start, weights, err));
+    EL_TRY(el_weights_fit(weights, &rules, snapshot, &report, err));
     EL_TRY(check_parameters_known(config, weights, &report, err));
-    if (job->agent.local_rank == 0) {
+    if (start->speaks) {
         el_log("starting from %s%s%s", resuming ? "" : "the weights of ", weights->path.text,
                el_weights_describe_origin(weights).text);
         report_tensors(&report);
         if (rules.with_optimizer) report_momentum(weights, &report);
-        if (resuming && !report.other_optimizer) compare_settings(job, weights);
+        if (resuming && !report.other_optimizer) compare_settings(start, weights);
     }
-    if (resuming) EL_TRY(find_position(job, config, weights, &state->run, err));
-    el_status status =
-        el_state_adopt(job, &state->layout, state->bytes, ELASTIC_HOST, state->run, err);
+    if (resuming) EL_TRY(find_position(start, weights, &snapshot->run, err));
+    el_status status = el_state_adopt(start->state, &snapshot->layout, snapshot->bytes,
+                                      ELASTIC_HOST, snapshot->run, err);
     if (status != EL_OK) el_error_prefix(err, "%s", weights->path.text);
     return status;
 }
 
-el_status el_import(elastic_job *job, const elastic_config *config, el_weights *weights,
-                    const size_t *tied_to, el_error *err)
+el_status el_import(const el_start *start, el_weights *weights, el_error *err)
 {
-    el_snapshot state = {0};
-    el_status status = import_into(job, config, weights, tied_to, &state, err);
-    el_snapshot_deinit(&state);
-    if (job->evaluate_only)
-        (void)el_state_read_progress(job, weights->checkpoint.manifest.run, &job->run.progress);
+    el_snapshot snapshot = {0};
+    el_status status = import_into(start, weights, &snapshot, err);
+    el_snapshot_deinit(&snapshot);
+    if (start->config->evaluate_only)
+        (void)el_settings_read_progress(start->state->settings, weights->checkpoint.manifest.run,
+                                        &start->state->run.progress);
     return status;
 }

@@ -1,6 +1,6 @@
-/* Translates between the public error type and the internal one. */
+#include "trainer/core/state/errors.h"
+
 #include "common/base/text.h"
-#include "trainer/core/job.h"
 
 static const struct {
     elastic_status outside;

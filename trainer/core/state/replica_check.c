@@ -1,63 +1,63 @@
-/* Checks that the replicas are still equal.
- *
- * Bad memory or a faulty device can change one without any error. Its gradients would then spoil
- * all the others, equally and for good. So the check is part of every vote on a sum, after the
- * micro-batches and before the commit, and it is made again before a state is saved. */
-#include "trainer/comm/tree.h"
-#include "trainer/core/job.h"
+#include "trainer/core/state/replica_check.h"
 
-el_status el_audit_checksum(elastic_job *job, uint64_t *out, el_error *err)
+#include "common/base/random.h"
+
+/* `cut_short` stays out. A vote that broke half way leaves it on some ranks only, and the next one
+ * takes it to the others. */
+static uint64_t checksum_own(const el_state *state)
+{
+    const el_progress *at = &state->run.progress;
+    const uint64_t words[] = {at->step, at->epoch, at->position, at->evaluated_step,
+                              state->settings->keep_best ? el_score_of_record(state->run.best).step
+                                                         : 0};
+    uint64_t checksum = el_sums_hash_bounds(state->train_sums, false);
+    for (size_t i = 0; i < EL_COUNT(words); i++)
+        checksum = el_random(checksum, words[i]);
+    return checksum;
+}
+
+el_status el_replica_checksum(const el_state *state, size_t world, uint64_t *out, el_error *err)
 {
     *out = 0;
-    if (job->group.links.world == 1) return EL_OK;
-    const el_device *device = job->device;
-    elastic_state state;
-    EL_TRY(el_state_view(job, &state, err));
-    device->zero(device, job->checksum, sizeof *out);
-    el_host_device.checksum(&el_host_device, out, state.blob, state.blob_bytes, 0);
-    for (size_t i = 0; i < state.tensor_count; i++) {
-        const elastic_tensor *tensor = &state.tensors[i];
+    if (world == 1) return EL_OK;
+    const el_device *device = state->device;
+    elastic_state view;
+    EL_TRY(el_state_view(state, &view, err));
+    device->zero(device, state->checksum, sizeof *out);
+    el_host_device.checksum(&el_host_device, out, view.blob, view.blob_bytes, 0);
+    for (size_t i = 0; i < view.tensor_count; i++) {
+        const elastic_tensor *tensor = &view.tensors[i];
         bool on_host = tensor->memory == ELASTIC_HOST;
         const el_device *owner = on_host ? &el_host_device : device;
-        owner->checksum(owner, on_host ? out : job->checksum, tensor->data,
+        owner->checksum(owner, on_host ? out : state->checksum, tensor->data,
                         el_state_tensor_bytes(tensor), (uint32_t)el_random(0, i));
     }
     uint64_t on_device;
-    EL_TRY(device->copy(device, &on_device, job->checksum, sizeof on_device, err));
-    *out += on_device;
+    EL_TRY(device->copy(device, &on_device, state->checksum, sizeof on_device, err));
+    *out += on_device + checksum_own(state);
     return EL_OK;
 }
 
-el_status el_audit_cast_vote(elastic_job *job, uint64_t pair[2], el_error *err)
+el_status el_replica_check(el_state *state, el_group *group, bool *finishing, el_error *err)
 {
-    EL_TRY(el_audit_checksum(job, &pair[0], err));
-    pair[1] = ~pair[0];
+    uint64_t checksum;
+    EL_TRY(el_replica_checksum(state, group->links.world, &checksum, err));
+    el_ballot ballot = {.checksum = el_comparison_of(checksum), .finishing = *finishing};
+    EL_TRY(el_group_vote(group, &ballot, NULL, 0, err));
+    state->replicas =
+        el_comparison_is_equal(ballot.checksum) ? EL_REPLICAS_EQUAL : EL_REPLICAS_DIFFER;
+    *finishing = ballot.finishing;
     return EL_OK;
 }
 
-bool el_audit_passed(const uint64_t pair[2])
+el_status el_replica_flip_bit(const el_state *state, el_error *err)
 {
-    return pair[0] == ~pair[1];
-}
-
-el_status el_audit_run(elastic_job *job, el_error *err)
-{
-    uint64_t pair[2];
-    EL_TRY(el_audit_cast_vote(job, pair, err));
-    el_wait wait = el_group_wait(job, "the other ranks' checksums");
-    EL_TRY(el_tree_reduce(&job->group.links, EL_TREE_MAX, pair, 2, &wait, err));
-    job->group.replicas = el_audit_passed(pair) ? EL_REPLICAS_EQUAL : EL_REPLICAS_DIFFER;
-    return EL_OK;
-}
-
-el_status el_audit_flip_bit(elastic_job *job, el_error *err)
-{
-    elastic_state state;
-    EL_TRY(el_state_view(job, &state, err));
-    if (state.tensor_count == 0 || el_state_tensor_bytes(state.tensors) == 0) return EL_OK;
-    uint8_t *target = (uint8_t *)state.tensors->data + el_state_tensor_bytes(state.tensors) / 2;
+    elastic_state view;
+    EL_TRY(el_state_view(state, &view, err));
+    if (view.tensor_count == 0 || el_state_tensor_bytes(view.tensors) == 0) return EL_OK;
+    uint8_t *target = (uint8_t *)view.tensors->data + el_state_tensor_bytes(view.tensors) / 2;
     uint8_t byte;
-    EL_TRY(job->device->copy(job->device, &byte, target, 1, err));
+    EL_TRY(state->device->copy(state->device, &byte, target, 1, err));
     byte ^= 0x40;
-    return job->device->copy(job->device, target, &byte, 1, err);
+    return state->device->copy(state->device, target, &byte, 1, err);
 }

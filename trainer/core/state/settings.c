@@ -1,11 +1,16 @@
-/* The settings: whatever decides the result, and so tells one job from another. */
+#include "trainer/core/state/settings.h"
+
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "common/base/json.h"
 #include "common/base/text.h"
 #include "common/cli/arguments.h"
-#include "trainer/core/job.h"
+
+#define ALLOW_UNLIKE "ELASTIC_ALLOW_UNLIKE"
+/* Keeps a version, times the largest world, within 64 bits. */
+#define STEP_LIMIT (INT64_C(1) << 48)
 
 /* The keys that runs began to record with version 2, by how they start. */
 static const char *const added_in_version_2[] = {EL_ARGUMENT_PREFIX,      "data.fingerprint",
@@ -43,20 +48,69 @@ static el_status add_arguments(json_t *settings, const elastic_config *config, e
     return EL_OK;
 }
 
-el_status el_settings_build(elastic_job *job, const elastic_config *config, el_error *err)
+static el_status list_values(el_settings *settings, const elastic_config *config, el_error *err)
 {
-    job->settings = json_loads(config->settings ? config->settings : "{}", 0, NULL);
-    if (!json_is_object(job->settings))
+    settings->values = json_loads(config->settings ? config->settings : "{}", 0, NULL);
+    if (!json_is_object(settings->values))
         return el_fail(err, EL_INVALID, "elastic_config.settings is not a JSON object");
-    EL_TRY(add_arguments(job->settings, config, err));
-    const el_plan *plan = &job->plan;
+    EL_TRY(add_arguments(settings->values, config, err));
+    const el_plan *plan = &settings->plan;
     json_t *ours = json_pack(
         "{s:I, s:I, s:I, s:I, s:b, s:I, s:I}", "epochs", (json_int_t)plan->epochs, "seed",
         (json_int_t)plan->seed, "batch.global", (json_int_t)plan->global_batch, "batch.micro",
         (json_int_t)plan->micro_batch, "batch.drop_last", plan->drop_last, "data.train_samples",
         (json_int_t)plan->train_samples, "data.test_samples", (json_int_t)plan->test_samples);
-    if (json_object_update_new(job->settings, ours) == 0) return EL_OK;
+    if (json_object_update_new(settings->values, ours) == 0) return EL_OK;
     return el_fail_nomem(err, "listing the settings");
+}
+
+/* What checkpoints record about the job, besides its settings. */
+static el_status copy_descriptions(el_settings *settings, const elastic_config *config,
+                                   el_error *err)
+{
+    settings->numerics = strdup(config->numerics ? config->numerics : "");
+    settings->scoring.metric = config->best_metric ? strdup(config->best_metric) : NULL;
+    settings->class_names = config->class_names ? json_array() : NULL;
+    bool copied = settings->numerics && !settings->scoring.metric == !config->best_metric &&
+                  !settings->class_names == !config->class_names;
+    for (size_t i = 0; copied && settings->class_names && i < config->class_count; i++) {
+        if (!config->class_names[i]) return el_fail(err, EL_INVALID, "class %zu has no name", i);
+        copied = json_array_append_new(settings->class_names,
+                                       el_json_string(config->class_names[i])) == 0;
+    }
+    return copied ? EL_OK : el_fail_nomem(err, "opening the job");
+}
+
+el_status el_settings_init(el_settings *settings, const elastic_config *config, el_error *err)
+{
+    bool on_gpu = config->memory == ELASTIC_CUDA || config->computes_on_gpu;
+    *settings = (el_settings){.plan = {.seed = config->seed,
+                                       .epochs = config->epochs,
+                                       .train_samples = config->train_samples,
+                                       .test_samples = config->test_samples,
+                                       .global_batch = config->global_batch,
+                                       .micro_batch = config->micro_batch,
+                                       .smallest_micro_batch = config->smallest_micro_batch,
+                                       .drop_last = config->drop_last},
+                              .scoring.lowest = config->best_is_lowest,
+                              .checkpoint_replicas = config->checkpoint_replicas,
+                              .keep_best = config->keep_best,
+                              .keep_history = config->keep_history,
+                              .parameter_server = config->parameter_server,
+                              .on_gpu = on_gpu,
+                              .fell_back_to_cpu = config->fell_back_to_cpu && !on_gpu,
+                              .accept_changes = config->accept_changes,
+                              .evaluate_only = config->evaluate_only};
+    EL_TRY(list_values(settings, config, err));
+    return copy_descriptions(settings, config, err);
+}
+
+void el_settings_deinit(el_settings *settings)
+{
+    json_decref(settings->values);
+    json_decref(settings->class_names);
+    free(settings->numerics);
+    free(settings->scoring.metric);
 }
 
 static bool is_added_in_version_2(const char *key)
@@ -84,8 +138,6 @@ static void forget_fixed_options(json_t *stored, const json_t *ours)
 /* What version 1 did not record cannot be compared, and counts as ours. */
 static bool upgrade(json_t *stored, json_t *ours)
 {
-    /* The earliest record this, although it does not change the result. */
-    (void)json_object_del(stored, "reduce");
     forget_fixed_options(stored, ours);
     /* A job file's schedule was recorded but for its length, which by default was the job's. */
     bool has_schedule = json_object_get(stored, "schedule.name") != NULL;
@@ -108,12 +160,12 @@ static bool upgrade(json_t *stored, json_t *ours)
 }
 
 /* A run's settings as this release would have recorded them. NULL if out of memory. */
-static json_t *stored_settings(const elastic_job *job, const json_t *run)
+static json_t *stored_settings(const el_settings *settings, const json_t *run)
 {
     json_t *recorded = json_object_get(run, "settings");
     json_t *stored = json_is_object(recorded) ? json_copy(recorded) : json_object();
     if (!stored || el_json_integer(run, "settings_version") >= 2 ||
-        !json_object_get(stored, "epochs") || upgrade(stored, job->settings))
+        !json_object_get(stored, "epochs") || upgrade(stored, settings->values))
         return stored;
     json_decref(stored);
     return NULL;
@@ -144,24 +196,45 @@ static bool raises_steps(const json_t *stored, const json_t *ours, const char *k
            read_number(json_object_get(ours, key), &is) && is > was;
 }
 
-bool el_settings_are_longer(const elastic_job *job, const json_t *run)
+/* Whether the job has more epochs than that run had, or an argument such as --max-steps is raised.
+ */
+static bool are_longer(const el_settings *settings, const json_t *run)
 {
     const json_t *stored = json_object_get(run, "settings");
     const char *key;
     json_t *value;
-    json_object_foreach (job->settings, key, value)
-        if (raises_steps(stored, job->settings, key)) return true;
-    return el_json_integer(stored, "epochs") < (int64_t)job->plan.epochs;
+    json_object_foreach (settings->values, key, value)
+        if (raises_steps(stored, settings->values, key)) return true;
+    return el_json_integer(stored, "epochs") < (int64_t)settings->plan.epochs;
+}
+
+static bool read_count(const json_t *run, const char *key, uint64_t *out)
+{
+    const json_t *value = json_object_get(run, key);
+    *out = (uint64_t)json_integer_value(value);
+    return json_is_integer(value) && *out < STEP_LIMIT;
+}
+
+bool el_settings_read_progress(const el_settings *settings, const json_t *run, el_progress *out)
+{
+    el_progress progress = {.cut_short =
+                                el_json_flag(run, "cut_short") && !are_longer(settings, run)};
+    if (!read_count(run, "step", &progress.step) || !read_count(run, "epoch", &progress.epoch) ||
+        !read_count(run, "position", &progress.position) ||
+        !read_count(run, "evaluated_step", &progress.evaluated_step))
+        return false;
+    *out = el_plan_settle(&settings->plan, progress);
+    return true;
 }
 
 /* Raising a length is allowed. What depends on it is a setting of its own. A number of steps that
  * would leave the job finished is no length, but a setting such as a sampler's. */
-static bool allow_longer(const elastic_job *job, const json_t *run, json_t *stored)
+static bool allow_longer(const el_settings *settings, const json_t *run, json_t *stored)
 {
-    json_t *ours = job->settings;
+    json_t *ours = settings->values;
     el_progress saved;
-    bool goes_on =
-        el_state_read_progress(job, run, &saved) && !el_plan_complete(&job->plan, &saved);
+    bool goes_on = el_settings_read_progress(settings, run, &saved) &&
+                   !el_plan_complete(&settings->plan, &saved);
     bool more_epochs = el_json_integer(stored, "epochs") < el_json_integer(ours, "epochs");
     const char *key;
     json_t *value;
@@ -190,16 +263,16 @@ static bool add_changes(json_t *changes, json_t *listed, const json_t *stored, c
     return true;
 }
 
-el_status el_settings_changes(const elastic_job *job, const json_t *run, json_t **out,
+el_status el_settings_changes(const el_settings *settings, const json_t *run, json_t **out,
                               el_error *err)
 {
-    json_t *stored = stored_settings(job, run);
+    json_t *stored = stored_settings(settings, run);
     json_t *changes = json_object();
     /* A PyTorch file's run has no settings. */
     bool listed = stored && changes &&
                   (json_object_size(stored) == 0 ||
-                   (add_changes(changes, job->settings, stored, job->settings) &&
-                    add_changes(changes, stored, stored, job->settings)));
+                   (add_changes(changes, settings->values, stored, settings->values) &&
+                    add_changes(changes, stored, stored, settings->values)));
     json_decref(stored);
     if (!listed) {
         json_decref(changes);
@@ -209,11 +282,11 @@ el_status el_settings_changes(const elastic_job *job, const json_t *run, json_t 
     return EL_OK;
 }
 
-void el_settings_follow_run(elastic_job *job, const json_t *run)
+void el_settings_follow_run(el_settings *settings, const json_t *run)
 {
     const char *key;
     json_t *ours;
-    json_object_foreach (job->settings, key, ours) {
+    json_object_foreach (settings->values, key, ours) {
         const json_t *stored = json_object_get(json_object_get(run, "settings"), key);
         const json_t *path = json_object_get(ours, EL_JSON_PATH);
         if (path && stored && !json_object_get(stored, EL_JSON_CONTENTS) &&
@@ -241,16 +314,16 @@ static void append_ways_out(el_error *err, const char *differences, const json_t
               "add --accept-changes; to start over add --fresh or give another --work-dir.");
 }
 
-el_status el_settings_check(const elastic_job *job, const json_t *run, const char *path,
-                            el_error *err)
+static el_status check_values(const el_settings *settings, const json_t *run, const char *path,
+                              el_error *err)
 {
-    if (job->accept_changes) return EL_OK;
-    json_t *stored = stored_settings(job, run);
+    if (settings->accept_changes) return EL_OK;
+    json_t *stored = stored_settings(settings, run);
     char list[EL_MESSAGE_BYTES / 2] = "";
     el_status status = EL_OK;
-    if (!stored || !allow_longer(job, run, stored)) {
+    if (!stored || !allow_longer(settings, run, stored)) {
         status = el_fail_nomem(err, "comparing settings");
-    } else if (el_json_differences(list, sizeof list, job->settings, stored, "there") > 0) {
+    } else if (el_json_differences(list, sizeof list, settings->values, stored, "there") > 0) {
         status =
             el_fail(err, EL_INVALID,
                     "the training settings differ from those of the checkpoint %s:%s", path, list);
@@ -260,15 +333,41 @@ el_status el_settings_check(const elastic_job *job, const json_t *run, const cha
     return status;
 }
 
-json_t *el_settings_for_peers(const elastic_job *job)
+/* Runs of the first release do not name their device, but their numerics tell. */
+static bool was_on_gpu(const json_t *run)
 {
-    json_t *settings = json_copy(job->settings);
-    json_t *more = json_pack("{s:b, s:I, s:b, s:s*, s:b, s:s}", "history", job->keep_history,
-                             "checkpoint.replicas", (json_int_t)job->saving.replicas,
-                             "checkpoint.keep_best", job->saving.keep_best, "best.metric",
-                             job->best_metric, "best.lowest", job->best_is_lowest, "reduce",
-                             job->parameter_server ? "parameter-server" : "all-reduce");
-    if (json_object_update_new(settings, more) == 0) return settings;
-    json_decref(settings);
+    const char *device = el_json_text(run, "device");
+    return *device ? el_same(device, "cuda")
+                   : strstr(el_json_text(run, "numerics"), "cuDNN") != NULL;
+}
+
+el_status el_settings_check(const el_settings *settings, const json_t *run, const char *path,
+                            el_error *err)
+{
+    EL_TRY(check_values(settings, run, path, err));
+    el_progress saved;
+    if (!settings->fell_back_to_cpu || !was_on_gpu(run) ||
+        el_variable_number(ALLOW_UNLIKE, 0) == 1 ||
+        (el_settings_read_progress(settings, run, &saved) &&
+         el_plan_complete(&settings->plan, &saved)))
+        return EL_OK;
+    return el_fail(
+        err, EL_INVALID,
+        "the run of %s was on a GPU, and none is in use here. On the CPU it would be far "
+        "slower, and end with other bits.\nTo go on all the same, give a job file "
+        "--device cpu, or a script " ALLOW_UNLIKE "=1.",
+        path);
+}
+
+json_t *el_settings_for_peers(const el_settings *settings)
+{
+    json_t *values = json_copy(settings->values);
+    json_t *more = json_pack(
+        "{s:b, s:I, s:b, s:s*, s:b, s:s}", "history", settings->keep_history, "checkpoint.replicas",
+        (json_int_t)settings->checkpoint_replicas, "checkpoint.keep_best", settings->keep_best,
+        "best.metric", settings->scoring.metric, "best.lowest", settings->scoring.lowest, "reduce",
+        settings->parameter_server ? "parameter-server" : "all-reduce");
+    if (json_object_update_new(values, more) == 0) return values;
+    json_decref(values);
     return NULL;
 }

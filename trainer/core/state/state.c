@@ -1,30 +1,64 @@
-/* Moves the state between the caller's tensors and one run of bytes. */
+#include "trainer/core/state/state.h"
+
 #include <stdlib.h>
 #include <string.h>
 
 #include "common/base/json.h"
 #include "common/base/machine.h"
 #include "common/base/text.h"
-#include "trainer/core/job.h"
+#include "trainer/core/state/errors.h"
 
 _Static_assert((int)EL_MAX_DIMS == (int)ELASTIC_MAX_DIMS, "shapes are copied whole");
 
-/* Keeps a version, times the largest world, within 64 bits. */
-#define STEP_LIMIT (INT64_C(1) << 48)
+el_status el_state_init(el_state *state, el_settings *settings, const elastic_callbacks *callbacks,
+                        el_sums *train_sums, el_error *err)
+{
+    const el_device *device = train_sums->device;
+    *state = (el_state){
+        .settings = settings, .device = device, .train_sums = train_sums, .callbacks = *callbacks};
+    return device->allocate(device, sizeof(uint64_t), &state->checksum, err);
+}
 
-el_status el_state_view(elastic_job *job, elastic_state *state, el_error *err)
+void el_state_deinit(el_state *state)
+{
+    if (!state->device) return;
+    state->device->release(state->device, state->checksum);
+    free(state->landing);
+    json_decref(state->run.evaluation);
+    json_decref(state->run.best);
+    el_history_deinit(&state->run.history);
+    *state = (el_state){0};
+}
+
+uint64_t el_state_version(const el_state *state)
+{
+    return el_progress_version(&state->run.progress);
+}
+
+bool el_state_is_complete(const el_state *state)
+{
+    return el_plan_complete(&state->settings->plan, &state->run.progress);
+}
+
+bool el_state_is_best_to_keep(const el_state *state)
+{
+    return state->settings->keep_best && state->run.best &&
+           el_score_of_record(state->run.best).step == state->run.progress.step;
+}
+
+el_status el_state_view(const el_state *state, elastic_state *view, el_error *err)
 {
     elastic_error failure;
     *failure.message = '\0';
-    *state = (elastic_state){0};
-    elastic_status status = job->callbacks.describe(job->callbacks.user, state, &failure);
+    *view = (elastic_state){0};
+    elastic_status status = state->callbacks.describe(state->callbacks.user, view, &failure);
     EL_TRY(el_error_from_public(status, &failure, err));
-    if (state->tensor_count == 0 && state->blob_bytes == 0)
+    if (view->tensor_count == 0 && view->blob_bytes == 0)
         return el_fail(err, EL_INVALID, "the state has neither a tensor nor a blob");
-    for (size_t i = 0; i < state->tensor_count; i++) {
-        const elastic_tensor *tensor = &state->tensors[i];
+    for (size_t i = 0; i < view->tensor_count; i++) {
+        const elastic_tensor *tensor = &view->tensors[i];
         if (!tensor->name || !tensor->dtype || tensor->dims > ELASTIC_MAX_DIMS ||
-            (tensor->memory != ELASTIC_HOST && tensor->memory != job->device->memory))
+            (tensor->memory != ELASTIC_HOST && tensor->memory != state->device->memory))
             return el_fail(
                 err, EL_INVALID,
                 "state tensor %zu needs a name, a type, at most %d dimensions, and memory "
@@ -50,17 +84,17 @@ static bool are_tied(const elastic_tensor *a, const elastic_tensor *b)
            memcmp(a->shape, b->shape, a->dims * sizeof *a->shape) == 0;
 }
 
-el_status el_state_find_tied(elastic_job *job, size_t **out, el_error *err)
+el_status el_state_find_tied(const el_state *state, size_t **out, el_error *err)
 {
     enum { BLOBS = 2 }; /* the caller's, and the history */
-    elastic_state state;
-    EL_TRY(el_state_view(job, &state, err));
-    size_t *tied_to = calloc(state.tensor_count + BLOBS, sizeof *tied_to);
+    elastic_state view;
+    EL_TRY(el_state_view(state, &view, err));
+    size_t *tied_to = calloc(view.tensor_count + BLOBS, sizeof *tied_to);
     if (!tied_to) return el_fail_nomem(err, "looking for tied tensors");
     bool any = false;
-    for (size_t i = 0; i < state.tensor_count + BLOBS; i++) {
-        size_t first = i < state.tensor_count ? 0 : i;
-        while (first < i && !are_tied(&state.tensors[first], &state.tensors[i]))
+    for (size_t i = 0; i < view.tensor_count + BLOBS; i++) {
+        size_t first = i < view.tensor_count ? 0 : i;
+        while (first < i && !are_tied(&view.tensors[first], &view.tensors[i]))
             first++;
         tied_to[i] = first;
         any |= first < i;
@@ -82,12 +116,12 @@ static bool is_history(const el_tensor_info *info)
     return info->role == EL_ROLE_BLOB && el_same(info->name, EL_HISTORY_TENSOR);
 }
 
-el_status el_state_describe(elastic_job *job, elastic_state *state, el_layout *layout,
+el_status el_state_describe(const el_state *state, elastic_state *view, el_layout *layout,
                             el_error *err)
 {
-    EL_TRY(el_state_view(job, state, err));
-    for (size_t i = 0; i < state->tensor_count; i++) {
-        const elastic_tensor *tensor = &state->tensors[i];
+    EL_TRY(el_state_view(state, view, err));
+    for (size_t i = 0; i < view->tensor_count; i++) {
+        const elastic_tensor *tensor = &view->tensors[i];
         el_tensor_info info = {.name = tensor->name,
                                .dtype = tensor->dtype,
                                .role = tensor->role == ELASTIC_MODEL ? EL_ROLE_MODEL
@@ -96,8 +130,19 @@ el_status el_state_describe(elastic_job *job, elastic_state *state, el_layout *l
         memcpy(info.shape, tensor->shape, sizeof info.shape);
         EL_TRY(el_layout_add(layout, &info, err));
     }
-    EL_TRY(add_blob(layout, EL_BLOB_TENSOR, state->blob_bytes, err));
-    return add_blob(layout, EL_HISTORY_TENSOR, job->run.history.count * sizeof(elastic_point), err);
+    EL_TRY(add_blob(layout, EL_BLOB_TENSOR, view->blob_bytes, err));
+    return add_blob(layout, EL_HISTORY_TENSOR, state->run.history.count * sizeof(elastic_point),
+                    err);
+}
+
+el_status el_state_measure(const el_state *state, size_t *out_bytes, el_error *err)
+{
+    elastic_state view;
+    el_layout layout = {0};
+    el_status status = el_state_describe(state, &view, &layout, err);
+    if (status == EL_OK) *out_bytes = layout.total_bytes;
+    el_layout_deinit(&layout);
+    return status;
 }
 
 /* The part of one tensor that lies within a range of the layout. */
@@ -108,78 +153,95 @@ typedef struct {
     elastic_memory memory;
 } piece;
 
-static piece find_piece(const elastic_job *job, const elastic_state *state, const el_layout *layout,
+static piece find_piece(const el_state *state, const elastic_state *view, const el_layout *layout,
                         size_t index, size_t begin, size_t end)
 {
     const el_tensor_info *info = &layout->tensors[index];
     size_t from = EL_MAX(begin, info->offset);
     size_t to = EL_MIN(end, info->offset + info->bytes);
     if (from >= to) return (piece){0};
-    bool is_blob = index >= state->tensor_count;
-    const uint8_t *data = is_blob ? state->blob : state->tensors[index].data;
-    if (is_history(info)) data = (const uint8_t *)job->run.history.points;
+    bool is_blob = index >= view->tensor_count;
+    const uint8_t *data = is_blob ? view->blob : view->tensors[index].data;
+    if (is_history(info)) data = (const uint8_t *)state->run.history.points;
     return (piece){data + (from - info->offset), from - begin, to - from,
-                   is_blob ? ELASTIC_HOST : state->tensors[index].memory};
+                   is_blob ? ELASTIC_HOST : view->tensors[index].memory};
 }
 
-el_status el_state_copy(const elastic_job *job, const elastic_state *state, const el_layout *layout,
+el_status el_state_copy(const el_state *state, const elastic_state *view, const el_layout *layout,
                         size_t begin, size_t end, uint8_t *out, el_error *err)
 {
     for (size_t i = 0; i < layout->count; i++) {
-        piece p = find_piece(job, state, layout, i, begin, end);
+        piece p = find_piece(state, view, layout, i, begin, end);
         if (p.bytes > 0)
-            EL_TRY(job->device->copy(job->device, out + p.offset, p.data, p.bytes, err));
+            EL_TRY(state->device->copy(state->device, out + p.offset, p.data, p.bytes, err));
     }
     return EL_OK;
 }
 
-void el_state_fetch(const elastic_job *job, const elastic_state *state, const el_layout *layout,
+void el_state_fetch(const el_state *state, const elastic_state *view, const el_layout *layout,
                     size_t begin, size_t end, uint8_t *out)
 {
     for (size_t i = 0; i < layout->count; i++) {
-        piece p = find_piece(job, state, layout, i, begin, end);
-        const el_device *owner = p.memory == ELASTIC_HOST ? &el_host_device : job->device;
+        piece p = find_piece(state, view, layout, i, begin, end);
+        const el_device *owner = p.memory == ELASTIC_HOST ? &el_host_device : state->device;
         owner->fetch(owner, out + p.offset, p.data, p.bytes);
     }
 }
 
-json_t *el_state_run_to_json(const elastic_job *job)
+json_t *el_state_run_to_json(const el_state *state)
 {
-    const el_run *run = &job->run;
+    const el_settings *settings = state->settings;
+    const el_run *run = &state->run;
     const el_progress *at = &run->progress;
     json_t *object = json_pack(
         "{s:I, s:I, s:I, s:I, s:b, s:O?, s:O?, s:O, s:s, s:o, s:I, s:b, s:o, s:b, s:i, s:s, s:O*, "
         "s:b}",
         "step", (json_int_t)at->step, "epoch", (json_int_t)at->epoch, "position",
         (json_int_t)at->position, "evaluated_step", (json_int_t)at->evaluated_step, "finished",
-        el_plan_complete(&job->plan, at), "evaluation", run->evaluation, "best", run->best,
-        "settings", job->settings, "start", job->start, "numerics", el_json_string(job->numerics),
+        el_state_is_complete(state), "evaluation", run->evaluation, "best", run->best, "settings",
+        settings->values, "start", settings->start, "numerics", el_json_string(settings->numerics),
         "numerics_hash", (json_int_t)run->numerics, "mixed_numerics", run->mixed_numerics, "bounds",
-        el_sums_bounds_to_json(&job->train_sums), "cut_short", at->cut_short, "settings_version",
-        EL_SETTINGS_VERSION, "device", job->on_gpu ? "cuda" : "cpu", "class_names",
-        job->class_names, "has_begun", run->has_begun);
+        el_sums_bounds_to_json(state->train_sums), "cut_short", at->cut_short, "settings_version",
+        EL_SETTINGS_VERSION, "device", settings->on_gpu ? "cuda" : "cpu", "class_names",
+        settings->class_names, "has_begun", run->has_begun);
     json_t *copy = json_deep_copy(object);
     json_decref(object);
     return copy;
 }
 
-static bool read_count(const json_t *run, const char *key, uint64_t *out)
+el_status el_state_prepare_commit(el_state *state, el_error *err)
 {
-    const json_t *value = json_object_get(run, key);
-    *out = (uint64_t)json_integer_value(value);
-    return json_is_integer(value) && *out < STEP_LIMIT;
+    if (!state->settings->keep_history) return EL_OK;
+    return el_history_reserve(&state->run.history, state->run.history.count + 1, err);
 }
 
-bool el_state_read_progress(const elastic_job *job, const json_t *run, el_progress *out)
+void el_state_commit(el_state *state, const el_batch *batch, uint64_t unix_us)
 {
-    el_progress progress = {.cut_short = el_json_flag(run, "cut_short") &&
-                                         !el_settings_are_longer(job, run)};
-    if (!read_count(run, "step", &progress.step) || !read_count(run, "epoch", &progress.epoch) ||
-        !read_count(run, "position", &progress.position) ||
-        !read_count(run, "evaluated_step", &progress.evaluated_step))
-        return false;
-    *out = el_plan_settle(&job->plan, progress);
-    return true;
+    el_run *run = &state->run;
+    EL_ASSERT(!batch->training ||
+              (!run->progress.cut_short && batch->first == run->progress.position));
+    run->progress = el_plan_advance(&state->settings->plan, run->progress, batch);
+    run->has_begun = true;
+    if (state->settings->keep_history)
+        el_history_add(&run->history, batch->training ? ELASTIC_TRAIN : ELASTIC_EVALUATE,
+                       run->progress.step, unix_us);
+    state->replicas = EL_REPLICAS_UNCHECKED;
+}
+
+el_status el_state_record_evaluation(el_state *state, uint64_t samples, json_t *metrics,
+                                     el_error *err)
+{
+    const el_scoring *scoring = &state->settings->scoring;
+    el_run *run = &state->run;
+    json_t *record;
+    EL_TRY(el_score_make_record(scoring, metrics, &run->progress, samples, &record, err));
+    json_decref(run->evaluation);
+    run->evaluation = record;
+    double score;
+    if (!el_score_beats(scoring, metrics, run->best, &score)) return EL_OK;
+    json_decref(run->best);
+    run->best = json_incref(record);
+    return EL_OK;
 }
 
 static void take_object(json_t **target, const json_t *run, const char *key)
@@ -199,30 +261,32 @@ static bool keeps_test_set(json_t *changes)
     return true;
 }
 
-static void take_run(elastic_job *job, const json_t *run, const el_progress *progress,
+static void take_run(el_state *state, const json_t *run, const el_progress *progress,
                      json_t *changes)
 {
     bool keeps_best =
-        keeps_test_set(changes) && el_best_is_comparable(job, json_object_get(run, "best"));
-    el_settings_follow_run(job, run);
-    job->run.progress = *progress;
-    job->run.numerics = (uint64_t)el_json_integer(run, "numerics_hash");
-    job->run.has_begun = !json_is_false(json_object_get(run, "has_begun"));
-    job->run.mixed_numerics = el_json_flag(run, "mixed_numerics");
-    take_object(&job->run.evaluation, run, "evaluation");
-    take_object(&job->run.best, keeps_best ? run : NULL, "best");
-    el_sums_set_bounds(&job->train_sums, json_object_get(run, "bounds"));
-    job->task.phase = EL_TASK_NONE;
+        keeps_test_set(changes) &&
+        el_score_is_comparable(&state->settings->scoring, json_object_get(run, "best"));
+    el_settings_follow_run(state->settings, run);
+    state->run.progress = *progress;
+    state->run.numerics = (uint64_t)el_json_integer(run, "numerics_hash");
+    state->run.has_begun = !json_is_false(json_object_get(run, "has_begun"));
+    state->run.mixed_numerics = el_json_flag(run, "mixed_numerics");
+    take_object(&state->run.evaluation, run, "evaluation");
+    take_object(&state->run.best, keeps_best ? run : NULL, "best");
+    el_sums_set_bounds(state->train_sums, json_object_get(run, "bounds"));
+    state->adoptions++;
 }
 
 /* Without `changes`, only the weights. */
-static el_status hand_to_caller(elastic_job *job, const el_layout *layout, const uint8_t *bytes,
-                                elastic_memory memory, const json_t *changes, el_error *err)
+static el_status hand_to_caller(const el_state *state, const el_layout *layout,
+                                const uint8_t *bytes, elastic_memory memory, const json_t *changes,
+                                el_error *err)
 {
     bool weights_only = !changes;
     elastic_tensor *tensors = calloc(layout->count + 1, sizeof *tensors);
     if (!tensors) return el_fail_nomem(err, "taking on a state");
-    elastic_state state = {.tensors = tensors};
+    elastic_state view = {.tensors = tensors};
     void *blob = NULL;
     el_status status = EL_OK;
     for (size_t i = 0; i < layout->count && status == EL_OK; i++) {
@@ -230,14 +294,14 @@ static el_status hand_to_caller(elastic_job *job, const el_layout *layout, const
         if (is_history(info) || (weights_only && info->role != EL_ROLE_MODEL)) continue;
         if (info->role == EL_ROLE_BLOB) {
             free(blob);
-            state.blob = blob = el_allocate_aligned(info->bytes);
-            state.blob_bytes = info->bytes;
-            status =
-                blob ? job->device->copy(job->device, blob, bytes + info->offset, info->bytes, err)
-                     : el_fail_nomem(err, "taking on a state");
+            view.blob = blob = el_allocate_aligned(info->bytes);
+            view.blob_bytes = info->bytes;
+            status = blob ? state->device->copy(state->device, blob, bytes + info->offset,
+                                                info->bytes, err)
+                          : el_fail_nomem(err, "taking on a state");
             continue;
         }
-        elastic_tensor *tensor = &tensors[state.tensor_count++];
+        elastic_tensor *tensor = &tensors[view.tensor_count++];
         *tensor = (elastic_tensor){.name = info->name,
                                    .dtype = info->dtype,
                                    .role = info->role == EL_ROLE_MODEL ? ELASTIC_MODEL
@@ -249,13 +313,13 @@ static el_status hand_to_caller(elastic_job *job, const el_layout *layout, const
     }
     char *changed = NULL;
     if (status == EL_OK && json_object_size(changes) > 0) {
-        state.changed_settings = changed = json_dumps(changes, JSON_COMPACT);
+        view.changed_settings = changed = json_dumps(changes, JSON_COMPACT);
         if (!changed) status = el_fail_nomem(err, "taking on a state");
     }
     elastic_error failure = {0};
     if (status == EL_OK)
         status = el_error_from_public(
-            job->callbacks.adopt(job->callbacks.user, &state, weights_only, &failure), &failure,
+            state->callbacks.adopt(state->callbacks.user, &view, weights_only, &failure), &failure,
             err);
     free(changed);
     free(blob);
@@ -264,57 +328,57 @@ static el_status hand_to_caller(elastic_job *job, const el_layout *layout, const
 }
 
 /* A state from before there were histories has none, and then one begins at its step. */
-static el_status take_history(elastic_job *job, const el_layout *layout, const uint8_t *bytes,
+static el_status take_history(el_state *state, const el_layout *layout, const uint8_t *bytes,
                               el_error *err)
 {
-    el_history *history = &job->run.history;
+    el_history *history = &state->run.history;
     history->count = 0;
     for (const el_tensor_info *info = layout->tensors; info < layout->tensors + layout->count;
          info++) {
         size_t count = is_history(info) ? info->bytes / sizeof(elastic_point) : 0;
         if (count == 0) continue;
         EL_TRY(el_history_reserve(history, count, err));
-        EL_TRY(job->device->copy(job->device, history->points, bytes + info->offset,
-                                 count * sizeof(elastic_point), err));
+        EL_TRY(state->device->copy(state->device, history->points, bytes + info->offset,
+                                   count * sizeof(elastic_point), err));
         history->count = count;
     }
     return EL_OK;
 }
 
-el_status el_state_adopt(elastic_job *job, const el_layout *layout, const uint8_t *bytes,
+el_status el_state_adopt(el_state *state, const el_layout *layout, const uint8_t *bytes,
                          elastic_memory memory, const json_t *run, el_error *err)
 {
     el_progress progress;
-    if (run && !el_state_read_progress(job, run, &progress))
+    if (run && !el_settings_read_progress(state->settings, run, &progress))
         return el_fail(err, EL_INVALID, "it does not say how far its run had come");
-    EL_TRY(job->device->await_fetches(job->device, err));
-    if (!run) return hand_to_caller(job, layout, bytes, memory, NULL, err);
+    EL_TRY(state->device->await_fetches(state->device, err));
+    if (!run) return hand_to_caller(state, layout, bytes, memory, NULL, err);
     json_t *changes;
-    EL_TRY(el_settings_changes(job, run, &changes, err));
-    el_status status = hand_to_caller(job, layout, bytes, memory, changes, err);
-    if (status == EL_OK) take_run(job, run, &progress, changes);
+    EL_TRY(el_settings_changes(state->settings, run, &changes, err));
+    el_status status = hand_to_caller(state, layout, bytes, memory, changes, err);
+    if (status == EL_OK) take_run(state, run, &progress, changes);
     json_decref(changes);
     EL_TRY(status);
-    if (take_history(job, layout, bytes, err) == EL_OK) return EL_OK;
+    if (take_history(state, layout, bytes, err) == EL_OK) return EL_OK;
     /* With a shorter history than its peers', this rank would cut their checkpoints differently. */
-    job->holds_state = false;
+    state->held = false;
     return err->status;
 }
 
-el_status el_state_snapshot(elastic_job *job, el_snapshot *snapshot, el_error *err)
+el_status el_state_snapshot(const el_state *state, el_snapshot *snapshot, el_error *err)
 {
-    elastic_state state;
-    EL_TRY(el_state_describe(job, &state, &snapshot->layout, err));
+    elastic_state view;
+    EL_TRY(el_state_describe(state, &view, &snapshot->layout, err));
     size_t bytes = snapshot->layout.total_bytes;
     snapshot->bytes = el_allocate_aligned(bytes);
     if (!snapshot->bytes) return el_fail_nomem(err, "copying the state");
-    return el_state_copy(job, &state, &snapshot->layout, 0, bytes, snapshot->bytes, err);
+    return el_state_copy(state, &view, &snapshot->layout, 0, bytes, snapshot->bytes, err);
 }
 
-el_status el_state_digest(elastic_job *job, el_digest *out, el_error *err)
+el_status el_state_digest(const el_state *state, el_digest *out, el_error *err)
 {
     el_snapshot snapshot = {0};
-    el_status status = el_state_snapshot(job, &snapshot, err);
+    el_status status = el_state_snapshot(state, &snapshot, err);
     if (status == EL_OK) status = el_layout_digest(&snapshot.layout, snapshot.bytes, out, err);
     el_snapshot_deinit(&snapshot);
     return status;

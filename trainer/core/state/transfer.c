@@ -1,127 +1,118 @@
-/* Sends one rank's state to the ranks that need it, from device to device.
- *
- * It travels in pieces through a small buffer that was set aside at the start. Only a rank that
- * needs the state makes room for all of it, so a join cannot run the survivors out of memory. That
- * rank takes it on only when it is whole, and so keeps what it had if the sender dies. */
+#include "trainer/core/state/transfer.h"
+
 #include <stdlib.h>
 
 #include "common/base/fault_point.h"
 #include "common/base/machine.h"
-#include "trainer/comm/tree.h"
-#include "trainer/core/job.h"
 
 typedef struct {
+    el_state *state;
+    el_group *group;
     size_t source;
-    elastic_state state; /* on the source */
+    elastic_state view; /* on the source */
     el_layout layout;
     json_t *header;
     const el_device *keeper; /* these two on a rank that needs the state */
     void *bytes;
-} parcel;
+} transfer;
 
-static el_status write_header(elastic_job *job, parcel *p, char **out, el_error *err)
+static el_status write_header(transfer *t, char **out, el_error *err)
 {
-    EL_TRY(el_state_describe(job, &p->state, &p->layout, err));
-    p->header = json_pack("{s:o, s:o}", "tensors", el_layout_to_json(&p->layout), "run",
-                          el_state_run_to_json(job));
-    *out = p->header ? json_dumps(p->header, JSON_COMPACT) : NULL;
+    EL_TRY(el_state_describe(t->state, &t->view, &t->layout, err));
+    t->header = json_pack("{s:o, s:o}", "tensors", el_layout_to_json(&t->layout), "run",
+                          el_state_run_to_json(t->state));
+    *out = t->header ? json_dumps(t->header, JSON_COMPACT) : NULL;
     return *out ? EL_OK : el_fail_nomem(err, "describing the state");
 }
 
-static el_status share_header(elastic_job *job, parcel *p, el_wait *wait, el_error *err)
+static el_status share_header(transfer *t, el_wait *wait, el_error *err)
 {
-    bool sends = job->group.links.rank == p->source;
+    bool sends = t->group->links.rank == t->source;
     char *ours = NULL;
     char *header;
-    if (sends) EL_TRY(write_header(job, p, &ours, err));
-    el_status status = el_tree_share_text(&job->group.links, ours, &header, wait, err);
+    if (sends) EL_TRY(write_header(t, &ours, err));
+    el_status status = el_tree_share_text(&t->group->links, ours, &header, wait, err);
     free(ours);
     EL_TRY(status);
-    if (!sends) p->header = json_loads(header, 0, NULL);
+    if (!sends) t->header = json_loads(header, 0, NULL);
     free(header);
     if (sends) return EL_OK;
-    return el_layout_from_json(json_object_get(p->header, "tensors"), &p->layout, err);
+    return el_layout_from_json(json_object_get(t->header, "tensors"), &t->layout, err);
 }
 
-el_status el_transfer_expect(elastic_job *job, el_error *err)
+void el_transfer_expect(el_state *state, size_t bytes)
 {
     enum { GROWTH_BYTES = 1 << 20 }; /* for the blob and the history */
-    if (job->agent.fd < 0 || job->device != &el_host_device) return EL_OK;
-    elastic_state state;
-    el_layout layout = {0};
-    el_status status = el_state_describe(job, &state, &layout, err);
-    size_t bytes = layout.total_bytes + GROWTH_BYTES;
-    el_layout_deinit(&layout);
-    EL_TRY(status);
-    job->landing = el_allocate_aligned(bytes);
-    job->landing_bytes = job->landing ? bytes : 0;
-    return EL_OK;
+    if (state->device != &el_host_device) return;
+    state->landing = el_allocate_aligned(bytes + GROWTH_BYTES);
+    state->landing_bytes = state->landing ? bytes + GROWTH_BYTES : 0;
 }
 
-void el_transfer_stop_expecting(elastic_job *job)
+void el_transfer_stop_expecting(el_state *state)
 {
-    free(job->landing);
-    job->landing = NULL;
-    job->landing_bytes = 0;
+    free(state->landing);
+    state->landing = NULL;
+    state->landing_bytes = 0;
 }
 
 /* On the host if the device is too full. */
-static el_status make_room(elastic_job *job, parcel *p, el_error *err)
+static el_status make_room(transfer *t, el_error *err)
 {
-    p->keeper = job->device;
-    if (job->landing_bytes >= p->layout.total_bytes) {
-        p->bytes = job->landing;
-        job->landing = NULL;
+    t->keeper = t->state->device;
+    if (t->state->landing_bytes >= t->layout.total_bytes) {
+        t->bytes = t->state->landing;
+        t->state->landing = NULL;
     }
-    el_transfer_stop_expecting(job);
-    if (p->bytes) return EL_OK;
-    el_status status = p->keeper->allocate(p->keeper, p->layout.total_bytes, &p->bytes, err);
-    if (status == EL_NOMEM && p->keeper != &el_host_device) {
-        p->keeper = &el_host_device;
-        status = p->keeper->allocate(p->keeper, p->layout.total_bytes, &p->bytes, err);
+    el_transfer_stop_expecting(t->state);
+    if (t->bytes) return EL_OK;
+    el_status status = t->keeper->allocate(t->keeper, t->layout.total_bytes, &t->bytes, err);
+    if (status == EL_NOMEM && t->keeper != &el_host_device) {
+        t->keeper = &el_host_device;
+        status = t->keeper->allocate(t->keeper, t->layout.total_bytes, &t->bytes, err);
     }
     if (status != EL_OK) el_error_prefix(err, "making room for a peer's state");
     return status;
 }
 
-static el_status move_piece(elastic_job *job, parcel *p, size_t begin, el_wait *wait, el_error *err)
+static el_status move_piece(transfer *t, size_t begin, el_wait *wait, el_error *err)
 {
-    el_comm *comm = job->group.comm;
-    size_t bytes = EL_MIN(p->layout.total_bytes - begin, EL_TRANSIT_BYTES);
-    uint8_t *place = p->bytes ? (uint8_t *)p->bytes + begin : NULL;
-    uint8_t *buffer = place && p->keeper == job->device ? place : job->transit;
-    if (job->group.links.rank == p->source)
-        EL_TRY(el_state_copy(job, &p->state, &p->layout, begin, begin + bytes, buffer, err));
-    EL_TRY(comm->ops->broadcast_start(comm, buffer, bytes, p->source, err));
+    el_comm *comm = t->group->comm;
+    size_t bytes = EL_MIN(t->layout.total_bytes - begin, EL_TRANSIT_BYTES);
+    uint8_t *place = t->bytes ? (uint8_t *)t->bytes + begin : NULL;
+    uint8_t *buffer = place && t->keeper == t->state->device ? place : t->group->transit;
+    if (t->group->links.rank == t->source)
+        EL_TRY(el_state_copy(t->state, &t->view, &t->layout, begin, begin + bytes, buffer, err));
+    EL_TRY(comm->ops->broadcast_start(comm, buffer, bytes, t->source, err));
     EL_TRY(el_comm_finish(comm, wait, err));
     (void)el_fault_point(EL_POINT_RECOVERY_COPYING);
     if (!place || place == buffer) return EL_OK;
-    return job->device->copy(job->device, place, buffer, bytes, err);
+    return t->state->device->copy(t->state->device, place, buffer, bytes, err);
 }
 
-static el_status deliver(elastic_job *job, parcel *p, bool needed, el_error *err)
+static el_status deliver(transfer *t, bool needed, el_error *err)
 {
-    el_wait wait = el_group_wait(job, "the state from a peer");
-    EL_TRY(share_header(job, p, &wait, err));
-    if (needed) EL_TRY(make_room(job, p, err));
-    for (size_t begin = 0; begin < p->layout.total_bytes; begin += EL_TRANSIT_BYTES)
-        EL_TRY(move_piece(job, p, begin, &wait, err));
+    el_wait wait = el_group_wait(t->group, "the state from a peer");
+    EL_TRY(share_header(t, &wait, err));
+    if (needed) EL_TRY(make_room(t, err));
+    for (size_t begin = 0; begin < t->layout.total_bytes; begin += EL_TRANSIT_BYTES)
+        EL_TRY(move_piece(t, begin, &wait, err));
     /* As with a sum, the bytes count only once every rank has finished. */
     uint64_t nothing = 0;
-    EL_TRY(el_tree_reduce(&job->group.links, EL_TREE_MAX, &nothing, 1, &wait, err));
+    EL_TRY(el_tree_reduce(&t->group->links, EL_TREE_MAX, &nothing, 1, &wait, err));
     if (!needed) return EL_OK;
-    return el_state_adopt(job, &p->layout, p->bytes, p->keeper->memory,
-                          json_object_get(p->header, "run"), err);
+    return el_state_adopt(t->state, &t->layout, t->bytes, t->keeper->memory,
+                          json_object_get(t->header, "run"), err);
 }
 
-el_status el_transfer_state(elastic_job *job, size_t source, bool needed, el_error *err)
+el_status el_transfer_state(el_state *state, el_group *group, size_t source, bool needed,
+                            el_error *err)
 {
-    parcel p = {.source = source};
-    el_status status = deliver(job, &p, needed, err);
+    transfer t = {.state = state, .group = group, .source = source};
+    el_status status = deliver(&t, needed, err);
     /* The communicator may still be borrowing the bytes. */
-    if (status != EL_OK) el_group_close(job);
-    if (p.keeper) p.keeper->release(p.keeper, p.bytes);
-    json_decref(p.header);
-    el_layout_deinit(&p.layout);
+    if (status != EL_OK) el_group_close(group);
+    if (t.keeper) t.keeper->release(t.keeper, t.bytes);
+    json_decref(t.header);
+    el_layout_deinit(&t.layout);
     return status;
 }

@@ -11,9 +11,8 @@
 
 typedef struct {
     size_t micro_count;
-    _Atomic uint64_t
-        *adds;         /* by micro-batch: a checksum of which sums have been added; 0 for none */
-    uint64_t *holders; /* by micro-batch: how many ranks hold it */
+    _Atomic uint64_t *adds; /* by micro-batch: a checksum of the sums added; 0 for none */
+    uint64_t *holders;      /* by micro-batch: how many ranks hold it */
     size_t *queue;
     size_t queued;
     atomic_size_t taken;

@@ -99,3 +99,12 @@ uint64_t el_plan_micro_seed(const el_plan *plan, const el_batch *batch, uint64_t
     uint64_t key = el_random_named(plan->seed, batch->training ? "train" : "test");
     return el_random(el_random(key, batch->epoch), position);
 }
+
+elastic_micro el_plan_micro(const el_plan *plan, const el_batch *batch, uint64_t index)
+{
+    uint64_t first = batch->first + index * batch->micro_batch;
+    return (elastic_micro){.index = index,
+                           .first = first,
+                           .samples = el_batch_micro_samples(batch, index),
+                           .seed = el_plan_micro_seed(plan, batch, first)};
+}

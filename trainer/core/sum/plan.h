@@ -6,6 +6,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "elastic.h"
+
 typedef struct {
     uint64_t seed;
     uint64_t epochs;
@@ -56,5 +58,6 @@ uint64_t el_batch_micro_samples(const el_batch *batch, uint64_t index);
 /* The data set's index of the sample at `position`. */
 uint64_t el_plan_sample(const el_plan *plan, const el_batch *batch, uint64_t position);
 uint64_t el_plan_micro_seed(const el_plan *plan, const el_batch *batch, uint64_t position);
+elastic_micro el_plan_micro(const el_plan *plan, const el_batch *batch, uint64_t index);
 
 #endif

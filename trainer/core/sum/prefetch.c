@@ -1,5 +1,4 @@
-/* Guesses which micro-batches this rank will take, so that their samples can be loaded early. */
-#include "trainer/core/job.h"
+#include "trainer/core/sum/prefetch.h"
 
 /* A hot spare would find none however far it looked. */
 enum { TASKS_AHEAD = 64 };
@@ -8,34 +7,34 @@ static void describe(const el_plan *plan, const el_batch *batch, uint64_t index,
                      elastic_foreseen *out, uint64_t *samples)
 {
     out->kind = batch->training ? ELASTIC_TRAIN : ELASTIC_EVALUATE;
-    out->micro = el_task_micro(plan, batch, index);
+    out->micro = el_plan_micro(plan, batch, index);
     for (uint64_t i = 0; samples && i < out->micro.samples; i++)
         samples[i] = el_plan_sample(plan, batch, out->micro.first + i);
 }
 
-bool el_foresee(const elastic_job *job, uint64_t ahead, elastic_foreseen *out, uint64_t *samples)
+bool el_prefetch_guess(const el_prefetch *now, uint64_t ahead, elastic_foreseen *out,
+                       uint64_t *samples)
 {
-    const el_assignment *share = &job->task.share;
-    size_t taken = share->taken;
-    el_batch batch = job->task.batch;
-    if (ahead < share->queued - taken) {
-        describe(&job->plan, &batch, share->queue[taken + ahead], out, samples);
+    const el_assignment *assignment = now->assignment;
+    size_t taken = assignment->taken;
+    el_batch batch = *now->batch;
+    if (ahead < assignment->queued - taken) {
+        describe(now->plan, &batch, assignment->queue[taken + ahead], out, samples);
         return true;
     }
-    ahead -= share->queued - taken;
-    const el_links *links = &job->group.links;
-    el_progress progress = job->run.progress;
-    for (size_t i = 0; i < TASKS_AHEAD && !job->evaluate_only; i++) {
-        progress = el_plan_advance(&job->plan, progress, &batch);
-        if (el_plan_complete(&job->plan, &progress)) break;
-        batch = el_plan_next_batch(&job->plan, &progress);
+    ahead -= assignment->queued - taken;
+    el_progress progress = now->progress;
+    for (size_t i = 0; i < TASKS_AHEAD && !now->is_last; i++) {
+        progress = el_plan_advance(now->plan, progress, &batch);
+        if (el_plan_complete(now->plan, &progress)) break;
+        batch = el_plan_next_batch(now->plan, &progress);
         /* A like task is dealt alike, even while a slow rank is given less. */
-        bool alike = job->task.whole_share && batch.micro_count == share->micro_count;
-        uint64_t evenly = (batch.micro_count + links->world - 1 - links->rank) / links->world;
-        uint64_t ours = alike ? share->queued : evenly;
+        bool alike = now->dealt_whole && batch.micro_count == assignment->micro_count;
+        uint64_t evenly = (batch.micro_count + now->world - 1 - now->rank) / now->world;
+        uint64_t ours = alike ? assignment->queued : evenly;
         if (ahead < ours) {
-            uint64_t index = alike ? share->queue[ahead] : links->rank + ahead * links->world;
-            describe(&job->plan, &batch, index, out, samples);
+            uint64_t index = alike ? assignment->queue[ahead] : now->rank + ahead * now->world;
+            describe(now->plan, &batch, index, out, samples);
             return true;
         }
         ahead -= ours;

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/base/random.h"
+
 enum {
     HEADROOM_BITS = 16, /* how far a tensor may grow from one step to the next */
     SLACK_BITS = 32,    /* how far below its bound it may be before too much is rounded away */
@@ -258,6 +260,29 @@ bool el_sums_forget_trial(el_sums *sums)
         sums->items[i].trial_bound = sums->items[i].bound;
     }
     return changed;
+}
+
+uint64_t el_sums_hash_bounds(const el_sums *sums, bool trial)
+{
+    uint64_t hash = trial;
+    for (const el_sum *sum = sums->items; sum < sums->items + sums->count; sum++)
+        hash = el_random(hash, (uint64_t)(trial ? sum->trial_bound : sum->bound));
+    return hash;
+}
+
+el_status el_sums_check_names(const el_sums *sums, el_error *err)
+{
+    json_t *seen = json_object();
+    el_status status = seen ? EL_OK : el_fail_nomem(err, "setting up the sums");
+    for (size_t i = 0; status == EL_OK && i < sums->count; i++) {
+        const char *name = sums->items[i].name;
+        if (json_object_get(seen, name))
+            status = el_fail(err, EL_INVALID, "two sums have the name %s", name);
+        else if (json_object_set_new(seen, name, json_null()) != 0)
+            status = el_fail(err, EL_INVALID, "sum %zu needs a name in UTF-8", i);
+    }
+    json_decref(seen);
+    return status;
 }
 
 json_t *el_sums_bounds_to_json(const el_sums *sums)

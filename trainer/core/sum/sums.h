@@ -77,6 +77,10 @@ el_status el_sums_mark_not_finite(el_sums *sums, const uint64_t *peaks, el_error
 /* Goes back to the committed bounds, and says whether that changed any. */
 bool el_sums_forget_trial(el_sums *sums);
 
+/* Of the committed bounds, or else those of this attempt. */
+uint64_t el_sums_hash_bounds(const el_sums *sums, bool trial);
+/* Bounds are stored and sent by name, so this refuses names that are not unique UTF-8. */
+el_status el_sums_check_names(const el_sums *sums, el_error *err);
 /* An object of committed bounds by name; NULL if out of memory. */
 json_t *el_sums_bounds_to_json(const el_sums *sums);
 /* A tensor that `bounds` lacks, or all if it is NULL, gets the initial bound. */

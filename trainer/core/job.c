@@ -1,0 +1,441 @@
+/* The loop: finds a group, heals it, takes its votes, and carries out what step.c decides. */
+#include "trainer/core/job.h"
+
+#include "common/base/clock.h"
+#include "common/base/fault_point.h"
+#include "trainer/core/state/heal.h"
+#include "trainer/core/state/replica_check.h"
+#include "trainer/core/state/transfer.h"
+#include "trainer/core/step.h"
+
+enum {
+    IDLE_MS = 50,              /* between the votes of a group that is waiting for more nodes */
+    LOOK_FOR_END_MS = 500,     /* between looks at the checkpoints by a worker with no group */
+    LEAVER_PATIENCE_MS = 2000, /* for a generation in which to hand over, before saving alone */
+};
+
+static void enter(elastic_job *job, el_job_phase phase)
+{
+    EL_ASSERT(phase > job->phase);
+    job->phase = phase;
+}
+
+static bool has_ended(const elastic_job *job)
+{
+    return job->phase == EL_JOB_ENDED;
+}
+
+/* Ending early. The caller's wish is this rank's alone until a vote has carried it. */
+
+static bool wants_to_finish(const elastic_job *job)
+{
+    return job->state.run.progress.cut_short ||
+           (job->finish_version > 0 && el_state_version(&job->state) >= job->finish_version);
+}
+
+static void cut_short(elastic_job *job)
+{
+    if (job->state.run.progress.cut_short) return;
+    job->state.run.progress.cut_short = true;
+    if (job->task.phase == EL_TASK_PAUSED) el_task_end(&job->task);
+}
+
+/* Voting. */
+
+/* Adds all that this rank alone knows to `ballot`, and leaves the group's in the job. */
+static el_status vote(elastic_job *job, el_ballot ballot, size_t peak_count, el_error *err)
+{
+    job->notes.voted_to_leave = job->agent.leaving || job->group.worn_out;
+    job->notes.save_followed = false;
+    ballot.leaving = job->notes.voted_to_leave;
+    ballot.staying = !job->notes.voted_to_leave;
+    ballot.stopping = job->agent.stopping;
+    ballot.superseded = job->agent.superseded;
+    ballot.finishing = wants_to_finish(job);
+    ballot.retry_nccl = el_group_wants_nccl_retry(&job->group);
+    ballot.time_us = job->settings.keep_history ? (uint64_t)(el_unix_seconds() * 1e6) : 0;
+    ballot.save.best_overdue = el_best_is_overdue(job);
+    el_saving_cast_vote(job, &ballot.save);
+    job->ballot = ballot;
+    return el_group_vote(&job->group, &job->ballot, job->task.peaks, peak_count, err);
+}
+
+el_status el_loop_vote(elastic_job *job, el_error *err)
+{
+    /* A group that takes no steps has no commit at which to notice that a save was asked for. */
+    bool due =
+        job->group.generation.waiting && el_saving_is_asked(job, job->state.run.progress.step);
+    EL_TRY(vote(job, (el_ballot){.save.due = due}, 0, err));
+    if (job->ballot.finishing) cut_short(job);
+    return EL_OK;
+}
+
+/* Turns EL_PEER_LOST into a closed group and EL_OK; passes any other status through. */
+static el_status survive(elastic_job *job, el_status status, const el_error *err)
+{
+    if (status != EL_PEER_LOST) return status;
+    el_group_close(&job->group);
+    /* Usually a member has died and the agents know. If not, they form the same group again. */
+    el_report_broken(&job->reporter, &job->group, err->message);
+    return EL_OK;
+}
+
+/* Ending. */
+
+static void end_job(elastic_job *job, elastic_task_kind ending)
+{
+    el_group_close(&job->group);
+    enter(job, EL_JOB_ENDED);
+    job->ending = ending;
+}
+
+/* A worker that leaves unasked ends with an error, so that its agent starts another. */
+static el_status leave(elastic_job *job, bool last, el_error *err)
+{
+    end_job(job, ELASTIC_LEFT);
+    if (!job->agent.leaving) return job->device->check_wear(job->device, err);
+    el_report_left(&job->reporter, job->state.held ? job->state.run.progress.step : 0, last);
+    return EL_OK;
+}
+
+static el_status finish(elastic_job *job, el_error *err)
+{
+    EL_ASSERT(el_state_is_complete(&job->state));
+    bool already = job->phase == EL_JOB_OPENED;
+    end_job(job, ELASTIC_FINISHED);
+    el_digest digest;
+    EL_TRY(el_state_digest(&job->state, &digest, err));
+    el_report_finished(&job->reporter,
+                       &(el_finished_message){.step = (int64_t)job->state.run.progress.step,
+                                              .digest = digest.text,
+                                              .already = already});
+    return EL_OK;
+}
+
+/* The manifest decides whether the job is over, so a worker that comes late, or that lost its
+ * group at the very end, needs nobody else to find out. */
+static el_status finish_if_saved_complete(elastic_job *job, el_error *err)
+{
+    bool complete;
+    EL_TRY(el_restore_if_complete(job, &complete, err));
+    return complete ? finish(job, err) : EL_OK;
+}
+
+/* Joining. */
+
+static el_status announce(elastic_job *job, el_error *err)
+{
+    EL_TRY(finish_if_saved_complete(job, err));
+    if (has_ended(job)) return EL_OK;
+    /* A state that could never be saved is refused here, before the first step. */
+    size_t bytes;
+    EL_TRY(el_state_measure(&job->state, &bytes, err));
+    if (job->agent.fd >= 0) el_transfer_expect(&job->state, bytes);
+    const el_settings *settings = &job->settings;
+    el_batch first = el_plan_next_batch(&settings->plan, &(el_progress){0});
+    const el_ready_message ready = {.protocol = EL_PROTOCOL_VERSION,
+                                    .port = (uint16_t)job->group.address.port,
+                                    .micro_batches = (int64_t)first.micro_count,
+                                    .settings = el_settings_for_peers(settings),
+                                    .start = settings->start,
+                                    .numerics = settings->numerics};
+    if (!ready.settings) return el_fail_nomem(err, "reporting to the agent");
+    enter(job, EL_JOB_READY);
+    el_agent_line_send(&job->agent, &(el_worker_message){EL_WORKER_READY, .ready = ready});
+    json_decref(ready.settings);
+    return EL_OK;
+}
+
+static el_status heal(elastic_job *job, el_error *err)
+{
+    el_state *state = &job->state;
+    el_heal healing = {.state = state, .group = &job->group, .reporter = &job->reporter};
+    bool held_before = state->held;
+    bool restored;
+    EL_TRY(el_heal_compare(&healing, err));
+    el_status status = el_restore_for_group(job, healing.min_saved_step, &restored, err);
+    if (status == EL_OK) status = el_heal_level(&healing, restored, err);
+    /* This rank may have read a checkpoint before the group broke. */
+    if (status == EL_OK || (status == EL_PEER_LOST && state->held))
+        el_report_holding(&job->reporter, &job->group, state->run.progress.step);
+    EL_TRY(status);
+    job->task.dealt = false;
+    if (!held_before) job->saving.last_seconds = el_now_seconds();
+    return EL_OK;
+}
+
+static el_status build_comm(elastic_job *job, el_error *err)
+{
+    el_comm_choice choice;
+    EL_TRY(el_group_build_comm(&job->group, &choice, err));
+    el_report_communicator(&job->reporter, &job->group, &choice);
+    return EL_OK;
+}
+
+/* Takes over `generation`; connects, heals and votes. */
+static el_status join(elastic_job *job, el_generation *generation, size_t rank, el_error *err)
+{
+    const el_generation *last = &job->group.generation;
+    /* After a fault, or a generation that we missed, the others may have given the save up. */
+    bool save_goes_on = job->notes.handed_over && generation->number == last->number + 1 &&
+                        el_generation_keeps(generation, last);
+    if (!save_goes_on) el_saving_cut_short(job);
+    job->notes = (el_group_notes){0};
+    job->state.replicas = EL_REPLICAS_UNCHECKED;
+    EL_TRY(el_group_connect(&job->group, generation, rank, &job->agent.secret, err));
+    /* From here on a mere join waits for the next vote, as an abandoned NCCL initialisation leaks.
+     */
+    el_agent_line_mark_connected(&job->agent);
+    (void)el_fault_point(EL_POINT_RECOVERY_CONNECTED);
+    EL_TRY(el_task_regroup(&job->task, job->group.links.world, err));
+    EL_TRY(build_comm(job, err));
+    if (!job->settings.evaluate_only) EL_TRY(heal(job, err));
+    return el_loop_vote(job, err);
+}
+
+/* A group of this process alone, unknown to any agent. */
+static el_status join_alone(elastic_job *job, el_error *err)
+{
+    el_seat seat = {.node = "local", .worker = el_token_create()};
+    el_generation alone = {.number = 1, .token = el_token_create(), .seats = &seat, .world = 1};
+    el_generation generation;
+    if (!el_generation_copy(&generation, &alone)) return el_fail_nomem(err, "forming a group");
+    return join(job, &generation, 0, err);
+}
+
+/* With no group to hand the state to, this may be its last holder. */
+static el_status leave_alone(elastic_job *job, el_error *err)
+{
+    const el_state *state = &job->state;
+    /* With replicas, what this node's disk shows may be only a part. */
+    bool unsaved =
+        job->saving.replicas > 0 || el_saving_newest(job).step < state->run.progress.step;
+    if (state->held && !state->dispute.open && unsaved) return join_alone(job, err);
+    return leave(job, false, err);
+}
+
+static el_status find_group(elastic_job *job, el_error *err)
+{
+    if (job->agent.fd < 0) return join_alone(job, err);
+    uint64_t began_ms = el_now_ms();
+    uint64_t looked_ms = began_ms;
+    bool expects_seat = job->state.held;
+    while (!has_ended(job)) {
+        el_generation generation;
+        int64_t rank;
+        bool taken;
+        EL_TRY(el_agent_line_take(&job->agent, &generation, &rank, &taken, err));
+        if (taken && rank >= 0) return join(job, &generation, (size_t)rank, err);
+        if (taken) {
+            el_generation_deinit(&generation);
+            expects_seat = false;
+        }
+        uint64_t now_ms = el_now_ms();
+        if (job->agent.leaving && (!expects_seat || now_ms - began_ms > LEAVER_PATIENCE_MS))
+            return leave_alone(job, err);
+        if (now_ms - looked_ms >= LOOK_FOR_END_MS) {
+            looked_ms = now_ms;
+            EL_TRY(finish_if_saved_complete(job, err));
+        } else {
+            el_agent_line_idle(&job->agent, LOOK_FOR_END_MS / 2);
+        }
+    }
+    return EL_OK;
+}
+
+/* A task. */
+
+/* A rank votes only once its own sum has finished, so a complete vote proves every rank's sum. */
+static el_status sum_and_vote(elastic_job *job, el_error *err)
+{
+    el_task *task = &job->task;
+    EL_TRY(el_task_pause(task, err));
+    EL_TRY(el_state_prepare_commit(&job->state, err));
+    if (job->agent.aborted) return el_fail(err, EL_PEER_LOST, "the group changed during a task");
+    el_ballot ballot = {0};
+    EL_TRY(el_task_exchange(task, &job->state, &job->group, &ballot, err));
+    el_progress after = el_plan_advance(&job->settings.plan, job->state.run.progress, &task->batch);
+    ballot.save.due = el_saving_due(job, &after);
+    EL_TRY(vote(job, ballot, task->sums->count, err));
+    (void)el_fault_point(EL_POINT_STEP_VOTED);
+    return EL_OK;
+}
+
+static el_status try_to_commit(elastic_job *job, el_error *err)
+{
+    EL_TRY(sum_and_vote(job, err));
+    el_task_outcome outcome = el_step_judge_task(&job->state.run.progress, &job->ballot);
+    switch (outcome) {
+    case EL_TASK_SPOILT: job->state.replicas = EL_REPLICAS_DIFFER; break;
+    case EL_TASK_VOID: cut_short(job); break;
+    case EL_TASK_PARTIAL:
+    case EL_TASK_WHOLE:
+        EL_TRY(el_task_settle(&job->task, &job->state, &job->group, outcome == EL_TASK_WHOLE,
+                              job->ballot.time_us, err));
+        break;
+    }
+    /* It was the state after the commit that was due. */
+    if (job->task.phase != EL_TASK_COMMITTED) job->ballot.save.due = false;
+    return EL_OK;
+}
+
+static el_status begin_task(elastic_job *job, el_error *err)
+{
+    EL_TRY(el_task_begin(&job->task, &job->state, &job->group, &job->reporter, err));
+    /* The others are at work on this task, and hear nothing before its vote. So a rank that wants
+     * to finish goes straight there, and its caller never sees the task. */
+    bool has_news = wants_to_finish(job) && !job->state.run.progress.cut_short;
+    return has_news ? try_to_commit(job, err) : EL_OK;
+}
+
+/* The caller has applied the results, and reported its metrics. */
+static el_status conclude_task(elastic_job *job, el_error *err)
+{
+    el_task *task = &job->task;
+    if (!task->batch.training)
+        EL_TRY(el_state_record_evaluation(&job->state, task->batch.samples, task->metrics, err));
+    el_task_report report = {
+        .batch = &task->batch, .progress = job->state.run.progress, .metrics = task->metrics};
+    report.total_steps = report.progress.step;
+    if (!wants_to_finish(job))
+        report.total_steps += el_plan_steps_left(&job->settings.plan, &report.progress);
+    EL_TRY(el_report_task(&job->reporter, &job->group, &report, err));
+    el_task_end(task);
+    return EL_OK;
+}
+
+/* Between tasks: the actions of step.h. */
+
+static el_status check_replicas(elastic_job *job, el_error *err)
+{
+    bool finishing = wants_to_finish(job);
+    EL_TRY(el_replica_check(&job->state, &job->group, &finishing, err));
+    if (finishing) cut_short(job);
+    return EL_OK;
+}
+
+static el_status repair(elastic_job *job, el_error *err)
+{
+    job->saving.owed |= job->ballot.save.due;
+    EL_TRY(heal(job, err));
+    return el_loop_vote(job, err);
+}
+
+static el_status save_and_finish(elastic_job *job, el_error *err)
+{
+    EL_TRY(el_saving_flush(job, err));
+    return finish(job, err);
+}
+
+static el_status save_and_leave(elastic_job *job, el_error *err)
+{
+    if (job->ballot.stopping) el_agent_line_stop(&job->agent);
+    EL_TRY(el_saving_flush(job, err));
+    return leave(job, true, err);
+}
+
+static el_status follow_save(elastic_job *job, bool once, el_error *err)
+{
+    bool settled;
+    el_best_follow_ballot(job);
+    bool wanted = el_best_is_unsaved(job) || (once && !job->notes.saved_for_waiting);
+    EL_TRY(el_saving_follow_ballot(job, wanted, &settled, err));
+    job->notes.saved_for_waiting |= once && settled;
+    job->notes.save_followed = true;
+    return EL_OK;
+}
+
+static el_status hand_over(elastic_job *job, el_error *err)
+{
+    if (job->notes.voted_to_leave) return leave(job, false, err);
+    job->notes.handed_over = true;
+    el_group_close(&job->group);
+    return EL_OK;
+}
+
+static el_status retry_nccl(elastic_job *job, el_error *err)
+{
+    EL_TRY(build_comm(job, err));
+    return el_loop_vote(job, err);
+}
+
+/* A node without a seat may finish the job meanwhile, and tells nobody. The first rank to see that
+ * breaks the group, and then the others look too. */
+static el_status await_nodes(elastic_job *job, el_error *err)
+{
+    el_agent_line_idle(&job->agent, IDLE_MS);
+    if (el_now_ms() - job->notes.looked_ms >= LOOK_FOR_END_MS) {
+        job->notes.looked_ms = el_now_ms();
+        EL_TRY(finish_if_saved_complete(job, err));
+    }
+    return has_ended(job) ? EL_OK : el_loop_vote(job, err);
+}
+
+static el_status follow_ballot(elastic_job *job, el_error *err)
+{
+    EL_ASSERT(job->state.held);
+    const el_shared shared = {.plan = &job->settings.plan,
+                              .progress = job->state.run.progress,
+                              .replicas = job->state.replicas,
+                              .below_minimum = job->group.generation.waiting,
+                              .best_unsaved = el_best_is_unsaved(job),
+                              .save_followed = job->notes.save_followed};
+    switch (el_step_next(&shared, &job->ballot)) {
+    case EL_STEP_CHECK_REPLICAS: return check_replicas(job, err);
+    case EL_STEP_REPAIR: return repair(job, err);
+    case EL_STEP_FINISH: return save_and_finish(job, err);
+    case EL_STEP_STOP: return save_and_leave(job, err);
+    case EL_STEP_SAVE_IF_DUE: return follow_save(job, false, err);
+    case EL_STEP_SAVE_ONCE: return follow_save(job, true, err);
+    case EL_STEP_HAND_OVER: return hand_over(job, err);
+    case EL_STEP_RETRY_NCCL: return retry_nccl(job, err);
+    case EL_STEP_AWAIT_BEST: return el_best_await(job, err);
+    case EL_STEP_AWAIT_NODES: return await_nodes(job, err);
+    case EL_STEP_BEGIN_TASK: break;
+    }
+    return begin_task(job, err);
+}
+
+static el_status evaluate_once(elastic_job *job, bool done, el_error *err)
+{
+    if (!el_group_is_open(&job->group)) EL_TRY(join_alone(job, err));
+    if (!done && !job->agent.leaving)
+        return el_task_begin(&job->task, &job->state, &job->group, &job->reporter, err);
+    end_job(job, done ? ELASTIC_FINISHED : ELASTIC_LEFT);
+    return EL_OK;
+}
+
+static el_status advance(elastic_job *job, el_error *err)
+{
+    bool committed = job->task.phase == EL_TASK_COMMITTED;
+    if (committed) EL_TRY(conclude_task(job, err));
+    if (has_ended(job)) return EL_OK;
+    if (job->settings.evaluate_only) return evaluate_once(job, committed, err);
+    if (job->phase == EL_JOB_OPENED) EL_TRY(announce(job, err));
+    while (!has_ended(job) && job->task.phase != EL_TASK_RUNNING) {
+        bool in_group = el_group_is_open(&job->group);
+        /* With nobody to keep in step with, it needs no vote; and a joiner will copy it. */
+        if (wants_to_finish(job) && (!in_group || job->group.links.world == 1)) cut_short(job);
+        EL_TRY(survive(job, in_group ? follow_ballot(job, err) : find_group(job, err), err));
+    }
+    return EL_OK;
+}
+
+static el_status note_failure(elastic_job *job, el_status status)
+{
+    if (status != EL_OK) enter(job, EL_JOB_FAILED);
+    return status;
+}
+
+el_status el_loop_next(elastic_job *job, el_error *err)
+{
+    EL_ASSERT(job->phase != EL_JOB_FAILED && job->task.phase != EL_TASK_RUNNING);
+    return note_failure(job, advance(job, err));
+}
+
+el_status el_loop_commit(elastic_job *job, el_error *err)
+{
+    EL_ASSERT(job->phase < EL_JOB_ENDED && el_group_is_open(&job->group));
+    EL_TRY(el_task_check_adds(&job->task, err));
+    return note_failure(job, survive(job, try_to_commit(job, err), err));
+}

@@ -1,0 +1,103 @@
+#include "trainer/core/open.h"
+
+#include <stdlib.h>
+
+#include "common/base/module.h"
+#include "common/workdir/workdir.h"
+#include "trainer/core/config.h"
+#include "trainer/core/job.h"
+#include "trainer/core/start/start.h"
+
+static el_status open_device(elastic_job *job, const elastic_config *config, el_error *err)
+{
+    if (config->memory != ELASTIC_CUDA) return EL_OK;
+    const void *table;
+    EL_TRY(el_module_load(EL_CUDA_SUMS_MODULE, &table, err));
+    const el_cuda_sums_module *cuda = table;
+    return cuda->open(config->cuda_device, config->cuda_stream, job->agent.host, &job->device, err);
+}
+
+static el_status init_group(elastic_job *job, const elastic_config *config, el_error *err)
+{
+    const el_sums *train = &job->task.train_sums;
+    const el_sums *test = &job->task.test_sums;
+    const el_group_options options = {.device = job->device,
+                                      .host = job->agent.host,
+                                      .most_values = EL_MAX(train->total, test->total),
+                                      .most_peaks = EL_MAX(train->count, test->count),
+                                      .parameter_server = config->parameter_server,
+                                      .abort_fd = job->agent.abort_fd,
+                                      .leaving = &job->agent.leaving,
+                                      .active = &job->agent.active};
+    return el_group_init(&job->group, &options, err);
+}
+
+static el_status init_saving(elastic_job *job, const elastic_config *config, el_error *err)
+{
+    job->saving.every_steps = config->save_every_steps;
+    job->saving.every_epochs = config->save_every_epochs;
+    job->saving.every_seconds = config->save_every_seconds;
+    job->saving.keep = config->keep_checkpoints;
+    job->saving.keep_best = config->keep_best;
+    job->saving.replicas = config->checkpoint_replicas;
+    return el_saver_create(&job->saving.saver, err);
+}
+
+static el_status init(elastic_job *job, const elastic_config *config, el_error *err)
+{
+    job->workdir_claim = -1;
+    job->device = &el_host_device;
+    el_worker_reporter_init(&job->reporter, &job->agent, job->work_dir.text);
+    EL_TRY(el_agent_line_init(&job->agent, err));
+    EL_TRY(el_path_format(&job->work_dir, err, "%s", config->work_dir));
+    EL_TRY(el_settings_init(&job->settings, config, err));
+    EL_TRY(open_device(job, config, err));
+    EL_TRY(el_task_init(&job->task, job->device, config, err));
+    EL_TRY(
+        el_state_init(&job->state, &job->settings, &config->callbacks, &job->task.train_sums, err));
+    EL_TRY(init_group(job, config, err));
+    EL_TRY(init_saving(job, config, err));
+
+    bool alone = job->agent.fd < 0;
+    if (alone && !config->evaluate_only)
+        EL_TRY(el_workdir_claim(config->work_dir, &(el_workdir_user){0}, config->fresh,
+                                &job->workdir_claim, err));
+    EL_TRY(el_start_choose(&job->state, config, el_report_speaks_for_node(&job->reporter), err));
+    if (!alone) return EL_OK;
+    el_status status = el_worker_reporter_open_file(&job->reporter, err);
+    /* Scoring a checkpoint must also work where nothing can be written. */
+    return config->evaluate_only ? EL_OK : status;
+}
+
+el_status el_open_job(const elastic_config *config, elastic_job **out, el_error *err)
+{
+    elastic_config prepared;
+    el_path default_work_dir;
+    EL_TRY(el_config_prepare(config, &prepared, &default_work_dir, err));
+    elastic_job *job = calloc(1, sizeof *job);
+    if (!job) return el_fail_nomem(err, "opening the job");
+    el_status status = init(job, &prepared, err);
+    if (status != EL_OK) {
+        el_close_job(job);
+        return status;
+    }
+    *out = job;
+    return EL_OK;
+}
+
+void el_close_job(elastic_job *job)
+{
+    if (!job) return;
+    el_group_close(&job->group);
+    el_saver_destroy(job->saving.saver); /* before the line and the reporter, which it uses */
+    el_agent_line_deinit(&job->agent);
+    el_worker_reporter_deinit(&job->reporter);
+    el_close(&job->workdir_claim);
+    el_group_deinit(&job->group);
+    el_state_deinit(&job->state);
+    el_task_deinit(&job->task);
+    job->device->release_pinned(job->device, job->saving.share);
+    job->device->destroy(job->device);
+    el_settings_deinit(&job->settings);
+    free(job);
+}

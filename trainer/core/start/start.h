@@ -1,0 +1,13 @@
+/* Where a run starts from: --resume, --load, or the checkpoints that its work folder has. */
+#ifndef EL_CORE_START_START_H
+#define EL_CORE_START_START_H
+
+#include "trainer/core/state/state.h"
+
+/* A checkpoint in the work folder wins over the starting point, which then need not even exist; it
+ * is only checked here, and a group reads it later. Otherwise the state takes on the starting
+ * point, if there is one. A worker that `speaks` logs what was taken. */
+el_status el_start_choose(el_state *state, const elastic_config *config, bool speaks,
+                          el_error *err);
+
+#endif

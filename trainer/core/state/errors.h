@@ -1,0 +1,11 @@
+/* Translates between the public error type and the internal one. Each returns the new status. */
+#ifndef EL_CORE_STATE_ERRORS_H
+#define EL_CORE_STATE_ERRORS_H
+
+#include "common/base/error.h"
+#include "elastic.h"
+
+elastic_status el_error_to_public(el_status status, const el_error *from, elastic_error *err);
+el_status el_error_from_public(elastic_status status, const elastic_error *from, el_error *err);
+
+#endif

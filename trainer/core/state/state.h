@@ -1,0 +1,97 @@
+/* This rank's replica: the caller's tensors, and what the library keeps beside them. It is the same
+ * on every rank of a group, and changes only by a commit, by the group's vote to finish early, or
+ * by taking on a whole other state. */
+#ifndef EL_CORE_STATE_STATE_H
+#define EL_CORE_STATE_STATE_H
+
+#include "storage/layout.h"
+#include "trainer/core/state/history.h"
+#include "trainer/core/state/settings.h"
+#include "trainer/core/sum/sums.h"
+
+#define EL_BLOB_TENSOR "elastic/blob"
+
+/* The part of the state that is the library's own, but for the sums' bounds. */
+typedef struct {
+    el_progress progress;
+    json_t *evaluation; /* the last and the best, or NULL */
+    json_t *best;
+    uint64_t numerics; /* hash of those that the run began with; 0 before it has */
+    bool mixed_numerics;
+    bool has_begun; /* the state is not merely new, or a starting point */
+    el_history history;
+} el_run;
+
+/* What the group has found out since its last commit. */
+typedef enum { EL_REPLICAS_UNCHECKED, EL_REPLICAS_EQUAL, EL_REPLICAS_DIFFER } el_replicas;
+
+typedef struct {
+    bool open;         /* the replicas differed with no majority, so the state is not believed */
+    uint64_t in_a_row; /* times, without getting beyond `step` */
+    uint64_t step;
+} el_dispute;
+
+typedef struct {
+    el_settings *settings; /* these three are borrowed */
+    const el_device *device;
+    el_sums *train_sums; /* for their bounds */
+    elastic_callbacks callbacks;
+    void *checksum; /* device memory for one */
+    el_run run;
+
+    /* What this rank knows of its copy. */
+    bool held; /* false until a group has agreed that this is the run's state */
+    el_replicas replicas;
+    el_dispute dispute;
+    uint64_t adoptions; /* of other states; what was computed before the last is void */
+    void *landing;      /* host memory for a peer's state; see el_transfer_expect */
+    size_t landing_bytes;
+} el_state;
+
+/* el_state_deinit must follow even if this fails, and accepts a zeroed state. */
+el_status el_state_init(el_state *state, el_settings *settings, const elastic_callbacks *callbacks,
+                        el_sums *train_sums, el_error *err);
+void el_state_deinit(el_state *state);
+
+uint64_t el_state_version(const el_state *state);
+bool el_state_is_complete(const el_state *state);
+/* Whether these are the weights of the best evaluation, and the job is to keep them. */
+bool el_state_is_best_to_keep(const el_state *state);
+
+/* Reading it. */
+
+/* The caller's state, checked. Allocates nothing. */
+el_status el_state_view(const el_state *state, elastic_state *view, el_error *err);
+size_t el_state_tensor_bytes(const elastic_tensor *tensor);
+/* As el_fit_rules' `tied_to`, for the state's layout; NULL if nothing is tied. Free it. */
+el_status el_state_find_tied(const el_state *state, size_t **out, el_error *err);
+/* Fills an empty layout, and the view that el_state_copy needs. */
+el_status el_state_describe(const el_state *state, elastic_state *view, el_layout *layout,
+                            el_error *err);
+/* The layout's length. Fails, as a save would, for a state that cannot be stored. */
+el_status el_state_measure(const el_state *state, size_t *out_bytes, el_error *err);
+/* Copies bytes `begin` to `end` of the layout to `out`. */
+el_status el_state_copy(const el_state *state, const elastic_state *view, const el_layout *layout,
+                        size_t begin, size_t end, uint8_t *out, el_error *err);
+/* The same into pinned memory, without waiting for the device; see el_device's fetch. */
+void el_state_fetch(const el_state *state, const elastic_state *view, const el_layout *layout,
+                    size_t begin, size_t end, uint8_t *out);
+/* NULL if out of memory. Shares nothing with the state. */
+json_t *el_state_run_to_json(const el_state *state);
+/* Fills an empty snapshot, but for its `run`. Release it even after a failure. */
+el_status el_state_snapshot(const el_state *state, el_snapshot *snapshot, el_error *err);
+el_status el_state_digest(const el_state *state, el_digest *out, el_error *err);
+
+/* Changing it. */
+
+/* Comes before the vote, so that el_state_commit cannot fail after it. */
+el_status el_state_prepare_commit(el_state *state, el_error *err);
+void el_state_commit(el_state *state, const el_batch *batch, uint64_t unix_us);
+/* Keeps the evaluation that was just committed, as the last and perhaps as the best. */
+el_status el_state_record_evaluation(el_state *state, uint64_t samples, json_t *metrics,
+                                     el_error *err);
+/* Takes on a state whose bytes are in `memory`; with a NULL `run`, its weights only. */
+el_status el_state_adopt(el_state *state, const el_layout *layout, const uint8_t *bytes,
+                         elastic_memory memory, const json_t *run, el_error *err);
+
+#endif

@@ -1,0 +1,39 @@
+#include "trainer/core/step.h"
+
+/* Survivors take the last step, evaluate and save even below the minimum. */
+static bool must_wait_for_nodes(const el_shared *shared)
+{
+    return shared->below_minimum &&
+           (shared->progress.step == 0 || el_plan_steps_left(shared->plan, &shared->progress) > 1);
+}
+
+el_step_action el_step_next(const el_shared *shared, const el_ballot *ballot)
+{
+    bool complete = el_plan_complete(shared->plan, &shared->progress);
+    bool all_leave = !ballot->staying || ballot->stopping;
+    bool waits = must_wait_for_nodes(shared);
+
+    /* These are all the reasons for a save. No state is saved unless its replicas are equal. */
+    bool may_save = ballot->save.due || ballot->save.owed || shared->best_unsaved || waits ||
+                    all_leave || complete;
+    if (shared->replicas == EL_REPLICAS_UNCHECKED && may_save) return EL_STEP_CHECK_REPLICAS;
+    if (shared->replicas == EL_REPLICAS_DIFFER) return EL_STEP_REPAIR;
+    if (complete) return EL_STEP_FINISH;
+    if (all_leave) return EL_STEP_STOP;
+    if (!shared->save_followed) return waits ? EL_STEP_SAVE_ONCE : EL_STEP_SAVE_IF_DUE;
+
+    if (ballot->leaving || ballot->superseded) return EL_STEP_HAND_OVER;
+    if (ballot->retry_nccl) return EL_STEP_RETRY_NCCL;
+    /* The next step would overwrite the best weights, and a save that a fault cuts short can only
+     * be taken again from the current ones. */
+    if (shared->best_unsaved) return EL_STEP_AWAIT_BEST;
+    return waits ? EL_STEP_AWAIT_NODES : EL_STEP_BEGIN_TASK;
+}
+
+el_task_outcome el_step_judge_task(const el_progress *progress, const el_ballot *ballot)
+{
+    /* This comes first: a spoilt replica may well be where a NaN came from. */
+    if (!el_comparison_is_equal(ballot->checksum)) return EL_TASK_SPOILT;
+    if (ballot->finishing && !progress->cut_short) return EL_TASK_VOID;
+    return ballot->unfinished ? EL_TASK_PARTIAL : EL_TASK_WHOLE;
+}

@@ -1,0 +1,7 @@
+elastic_module(el_core_sum
+  SOURCES assignment.c host_device.c plan.c prefetch.c stragglers.c sums.c
+  PUBLIC el_comm el_core_header)
+
+if(ELASTIC_HAS_CUDA)
+  add_subdirectory(cuda)
+endif()

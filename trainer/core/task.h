@@ -1,0 +1,65 @@
+/* One task, a training step or an evaluation: deal out its micro-batches, add them, sum over the
+ * ranks, and after the vote commit. What a rank has added outlives a group that breaks. */
+#ifndef EL_CORE_TASK_H
+#define EL_CORE_TASK_H
+
+#include "trainer/core/control/report.h"
+#include "trainer/core/state/state.h"
+#include "trainer/core/sum/assignment.h"
+
+typedef enum {
+    EL_TASK_NONE,
+    EL_TASK_PAUSED,    /* it is the library's; the accumulator may hold a part of it */
+    EL_TASK_RUNNING,   /* the caller takes and adds micro-batches */
+    EL_TASK_COMMITTED, /* the caller applies the results */
+} el_task_phase;
+
+typedef struct {
+    el_sums train_sums, test_sums;
+    el_stragglers stragglers;
+    bool dealt; /* the group has begun a task since it last healed */
+
+    el_task_phase phase;
+    el_batch batch;
+    uint64_t adoptions; /* the state's, when this task was chosen */
+    el_sums *sums;
+    el_assignment assignment;
+    bool dealt_whole;    /* this attempt computes all that the rank was dealt, so it can be timed */
+    atomic_bool misused; /* elastic_add has no way to say so itself */
+    double began_seconds;
+    uint64_t busy_us;
+    uint64_t pause_ms; /* an evaluation stops for a vote at this time */
+    uint64_t *peaks;   /* one for each sum: this rank's, and after the vote the group's */
+    json_t *metrics;   /* from elastic_report */
+} el_task;
+
+/* el_task_deinit must follow even if this fails, and accepts a zeroed task. */
+el_status el_task_init(el_task *task, const el_device *device, const elastic_config *config,
+                       el_error *err);
+void el_task_deinit(el_task *task);
+/* Forgets how fast the ranks of the last group were. */
+el_status el_task_regroup(el_task *task, size_t world, el_error *err);
+
+/* To running: goes on with the paused task, or begins the next one. Every rank calls it. */
+el_status el_task_begin(el_task *task, const el_state *state, el_group *group,
+                        el_worker_reporter *reporter, el_error *err);
+
+/* As elastic_take and elastic_add, and as thread-safe. */
+bool el_task_take(el_task *task, const el_plan *plan, elastic_micro *out);
+void el_task_add(el_task *task, const elastic_micro *micro, size_t sum, const float *values);
+/* EL_INVALID unless each micro-batch that was taken has been added properly. */
+el_status el_task_check_adds(const el_task *task, el_error *err);
+
+/* From running to paused. Waits for the device. */
+el_status el_task_pause(el_task *task, el_error *err);
+/* Sums over the ranks, and fills in what this rank's `ballot` says about the task. */
+el_status el_task_exchange(el_task *task, const el_state *state, el_group *group, el_ballot *ballot,
+                           el_error *err);
+/* After a vote that found the replicas equal: commits the task if it is `whole` and its sums fit
+ * their bounds, and otherwise leaves it paused. EL_DIVERGED for a NaN or an infinity. */
+el_status el_task_settle(el_task *task, el_state *state, const el_group *group, bool whole,
+                         uint64_t unix_us, el_error *err);
+/* To none, from committed or paused. */
+void el_task_end(el_task *task);
+
+#endif
