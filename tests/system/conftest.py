@@ -16,6 +16,7 @@ from harness import (
     exported,
     run,
 )
+from needed_tools import why_missing
 from plain_nodes import Plain
 
 FAILED = pytest.StashKey[bool]()
@@ -32,6 +33,17 @@ NARROW_CONVNET = [
     {"op": "relu"},
     {"name": "fc2", "op": "linear"},
 ]
+
+
+def pytest_itemcollected(item):
+    if hasattr(item, "callspec") and item.callspec.params.get("device") == "cuda":
+        item.add_marker(pytest.mark.needs("cuda"))
+
+
+def pytest_runtest_setup(item):
+    for mark in item.iter_markers("needs"):
+        for reason in filter(None, map(why_missing, mark.args)):
+            pytest.skip(reason)
 
 
 @pytest.hookimpl(hookwrapper=True)
@@ -56,8 +68,6 @@ def machine(device, monkeypatch):
     monkeypatch.delenv("ELASTIC_MODULE_PATH", raising=False)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     if device == "cuda":
-        if not DOUBLE_MODULES.exists():
-            pytest.skip("built without the CUDA toolkit")
         monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
         monkeypatch.setenv("ELASTIC_MODULE_PATH", str(DOUBLE_MODULES))
 

@@ -5,6 +5,8 @@ import signal
 import pytest
 from harness import assert_unbroken, exported, run, trace_of, wait_for
 
+pytestmark = pytest.mark.needs("cuda")
+
 
 @pytest.fixture
 def device():

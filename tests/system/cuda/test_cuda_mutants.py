@@ -13,7 +13,7 @@ from typing import NamedTuple
 import pytest
 from harness import BIN, DOUBLE_LIBRARY, DOUBLE_MODULES, ROOT, checkpoints, exported, run
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.needs("cuda")]
 
 BUILD = BIN.parent
 OPS, SUMS, NCCL = "trainer/backend/cuda/", "trainer/core/sum/cuda/", "trainer/comm/cuda/"

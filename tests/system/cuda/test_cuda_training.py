@@ -18,6 +18,7 @@ from harness import (
 
 REAL_MODULES = BIN.parent / "lib/elastic-train"
 SHORT = ["--set", "epochs=1", "--set", "data.train_limit=198", "--set", "data.test_limit=8"]
+pytestmark = pytest.mark.needs("cuda")
 
 
 @pytest.fixture

@@ -12,10 +12,7 @@ from pathlib import Path
 import pytest
 from harness import BIN, DOUBLE_MODULES, PATIENCE_S, ROOT, environment, wait_for
 
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.skipif(not DOUBLE_MODULES.exists(), reason="built without the CUDA toolkit"),
-]
+pytestmark = [pytest.mark.slow, pytest.mark.needs("cuda", "patchelf")]
 
 PACK = ROOT / "scripts/gpu_bundle.sh"
 GLIBC = re.compile(r"(ld-linux.*|lib(c|m|dl|rt|pthread|resolv))\.so")

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 from harness import BIN, PATIENCE_S, environment, run
-from installed import PROGRAMS, needs, output_of
+from installed import PROGRAMS, output_of
 
 pytestmark = pytest.mark.slow
 SCRIPTS = BIN.parent / "bash-completion"
@@ -87,6 +87,6 @@ def test_it_offers_every_subcommand_and_option_in_the_help(press, program):
     assert offered == described - {"--bash-completion"}
 
 
-@needs("shellcheck")
+@pytest.mark.needs("shellcheck")
 def test_shellcheck_accepts_them():
     output_of("shellcheck", "--shell=bash", *(SCRIPTS / program for program in PROGRAMS))

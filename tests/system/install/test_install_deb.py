@@ -11,13 +11,12 @@ from installed import (
     check_contents,
     check_main_job,
     check_python_package,
-    needs,
     output_of,
     public_folder,
 )
 from oracles import needs_pytorch
 
-pytestmark = [pytest.mark.slow, needs("dpkg-deb", "dpkg-shlibdeps")]
+pytestmark = [pytest.mark.slow, pytest.mark.needs("dpkg-deb", "dpkg-shlibdeps")]
 NVIDIA = re.compile("cuda|cublas|cudnn|nccl|nvidia")
 
 
@@ -87,17 +86,15 @@ def test_it_depends_on_what_it_links_to_but_nothing_of_nvidia(package, root):
     assert "dataset-fashion-mnist" in related(package, "Suggests")
 
 
-@needs("patchelf")
+@pytest.mark.needs("cuda", "patchelf")
 def test_without_the_libraries_of_nvidia_it_uses_the_cpu_and_says_why(root, job):
     modules = list(root.glob("usr/lib/**/elastic-train/*.so"))
-    if not modules:
-        pytest.skip("built without the CUDA toolkit")
     output_of("patchelf", "--replace-needed", "libcudart.so.13", "libabsent.so.13", *modules)
     output = run(root / "usr/bin/elastic-train", job, "--check").stderr
     assert re.search("computing on the CPU: .*libabsent.so.13", output)
 
 
-@needs("lintian")
+@pytest.mark.needs("lintian")
 def test_lintian_has_no_complaint(package):
     output_of("lintian", "--fail-on", "error,warning", package)
 

@@ -10,14 +10,13 @@ from installed import (
     check_contents,
     check_main_job,
     check_python_package,
-    needs,
     output_of,
     public_folder,
     publish,
 )
 from oracles import PYTHON, needs_pytorch
 
-pytestmark = [pytest.mark.slow, needs("git")]
+pytestmark = [pytest.mark.slow, pytest.mark.needs("git")]
 # Compiling is most of these tests.
 QUICKLY = ["-DCMAKE_C_FLAGS_RELEASE=-O1", "-DCMAKE_CUDA_ARCHITECTURES=90-real"]
 

@@ -9,7 +9,7 @@ import pytest
 from harness import run, wait_for
 from web import AWKWARD, HTTP, chromium, url_of
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.needs("selenium", "chromedriver")]
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ from network import Network, may_create_namespaces
 from web import AWKWARD, HTTP, get, url_of
 
 RULES = ROOT / "deploy/prometheus/alerts.yml"
-needs_promtool = pytest.mark.skipif(not shutil.which("promtool"), reason="needs promtool")
+needs_promtool = pytest.mark.needs("promtool")
 
 
 def promtool(*words, text=None):

@@ -21,11 +21,9 @@ from harness import (
     run,
     wait_for,
 )
+from needed_tools import TENSORBOARD
 
-TENSORBOARD = os.environ.get("ELASTIC_TEST_TENSORBOARD", "none")
-needs_tensorboard = pytest.mark.skipif(
-    TENSORBOARD == "none", reason="ELASTIC_TEST_TENSORBOARD names no Python with TensorBoard"
-)
+needs_tensorboard = pytest.mark.needs("tensorboard")
 TINY = ("--set", "data.train_limit=70", "--set", "data.test_limit=8")
 
 

@@ -8,7 +8,6 @@ import tempfile
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-import pytest
 from harness import (
     BIN,
     PATIENCE_S,
@@ -25,13 +24,6 @@ from oracles import PYTHON
 PROGRAMS = sorted(path.name for path in BIN.glob("elastic-*"))
 USER = pwd.getpwnam("nobody") if os.getuid() == 0 else pwd.getpwuid(os.getuid())
 HOLD = "step-voted hang"  # after the first step, so that the job cannot end before the kill
-
-
-def needs(*tools):
-    """Under CI a missing tool fails the test instead."""
-    missing = [tool for tool in tools if not shutil.which(tool)]
-    skips = bool(missing) and os.environ.get("CI") != "true"
-    return pytest.mark.skipif(skips, reason=f"not installed: {', '.join(missing)}")
 
 
 def output_of(*command, cwd=None, umask=-1, **variables):

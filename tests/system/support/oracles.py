@@ -1,14 +1,13 @@
 """Runs the scripts in tests/oracle, under the Python that has PyTorch."""
 
 import json
-import os
 import subprocess
 
 import pytest
 from harness import BIN, PATIENCE_S, ROOT, environment
+from needed_tools import PYTORCH as PYTHON
 
-PYTHON = os.environ.get("ELASTIC_TEST_TORCH", "none")
-needs_pytorch = pytest.mark.skipif(PYTHON == "none", reason="ELASTIC_TEST_TORCH names no PyTorch")
+needs_pytorch = pytest.mark.needs("pytorch")
 # glibc would give each large tensor fresh pages, which takes longer than the arithmetic.
 TUNABLES = "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=0x400000000:glibc.malloc.hugetlb=1"
 # For a script that uses PyTorch, and the Python package of this checkout and build.

@@ -6,7 +6,6 @@ import shutil
 import urllib.error
 import urllib.request
 
-import pytest
 from harness import PATIENCE_S
 
 HTTP = ("--http", "127.0.0.1:0")
@@ -32,9 +31,9 @@ def get(node, path, **request):
 
 @contextlib.contextmanager
 def chromium(folder, width=1400, height=1000):
-    webdriver = pytest.importorskip("selenium.webdriver")
-    if not (driver := shutil.which("chromedriver")):
-        pytest.skip("needs Chromium and its driver")
+    from selenium import webdriver  # which the quick tests do without
+
+    driver = shutil.which("chromedriver")
     options = webdriver.ChromeOptions()
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
     options.ignore_local_proxy_environment_variables()

@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 from harness import PATIENCE_S, ROOT
+from needed_tools import INSTALLER
 
-INSTALLER = ROOT / "build-installer/bin/python"
 LOCKS = ROOT / "scripts/locks"
 
 
@@ -20,7 +20,7 @@ def test_the_oldest_pytorch_that_is_tested_is_the_oldest_that_is_claimed():
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not INSTALLER.exists(), reason="./run has not made its installer")
+@pytest.mark.needs("installer")
 def test_only_a_changed_lock_installs_again_and_only_what_has_its_hash(tmp_path):
     shutil.copytree(ROOT / "scripts", tmp_path / "scripts")
     lines = (LOCKS / "linux-64/linters.lock").read_text().splitlines()
