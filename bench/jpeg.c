@@ -9,7 +9,7 @@
 #include "common/base/log.h"
 #include "common/base/random.h"
 #include "common/base/text.h"
-#include "trainer/job/job.h"
+#include "trainer/job/job_file.h"
 
 typedef struct {
     const el_dataset *dataset;

@@ -9,7 +9,7 @@
 #include "common/base/json.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
-#include "common/cli/arguments.h"
+#include "common/cli/argv.h"
 #include "rendezvous/relaunch.h"
 
 enum {

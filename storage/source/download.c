@@ -14,7 +14,7 @@
 #include "common/base/clock.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
-#include "storage/source/address.h"
+#include "storage/source/url.h"
 
 enum { REDIRECT_LIMIT = 10, CONNECT_TIMEOUT_S = 30, STALL_TIMEOUT_S = 60 };
 enum { HTTP_OK = 200, HTTP_REQUEST_TIMEOUT = 408, HTTP_TOO_MANY_REQUESTS = 429 };

@@ -13,7 +13,7 @@
 #include "common/base/log.h"
 #include "common/base/text.h"
 #include "storage/hash.h"
-#include "storage/source/address.h"
+#include "storage/source/url.h"
 #include "storage/source/download.h"
 #include "storage/source/hub.h"
 #include "storage/weights/weights.h"

@@ -9,7 +9,7 @@
 #include <strings.h>
 
 #include "common/base/text.h"
-#include "storage/source/address.h"
+#include "storage/source/url.h"
 #include "storage/weights/input.h"
 
 #define BLANKS " \t\r\n"

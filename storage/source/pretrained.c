@@ -4,7 +4,7 @@
 
 #include "common/base/json.h"
 #include "common/base/text.h"
-#include "storage/source/address.h"
+#include "storage/source/url.h"
 #include "storage/source/fetch.h"
 
 #define CONFIG_FILE "config.json"

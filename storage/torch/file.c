@@ -5,7 +5,7 @@
 
 #include "common/base/json.h"
 #include "common/base/text.h"
-#include "storage/torch/script.h"
+#include "storage/torch/torchscript.h"
 #include "storage/torch/types.h"
 
 #define PICKLE_ENTRY "data.pkl"

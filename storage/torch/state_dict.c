@@ -4,7 +4,7 @@
 
 #include "common/base/text.h"
 #include "storage/torch/object.h"
-#include "storage/torch/script.h"
+#include "storage/torch/torchscript.h"
 #include "storage/torch/survey.h"
 #include "storage/torch/tensor.h"
 #include "storage/weights/names.h"

@@ -1,6 +1,6 @@
 #include "trainer/app/footprint.h"
 
-#include "trainer/app/crew.h"
+#include "trainer/app/compute_threads.h"
 #include "trainer/backend/cpu/cpu.h"
 
 /* For each value, libelastic has a 64-bit sum and a float result, and on a GPU some scratch. */

@@ -4,7 +4,7 @@
 #define EL_TRAINER_APP_RECIPE_H
 
 #include "trainer/app/arguments.h"
-#include "trainer/job/job.h"
+#include "trainer/job/job_file.h"
 #include "trainer/model/executor.h"
 
 typedef struct {

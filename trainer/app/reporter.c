@@ -10,9 +10,9 @@
 #include "common/base/text.h"
 #include "common/workdir/workdir.h"
 #include "trainer/metrics/curve.h"
-#include "trainer/metrics/gauges.h"
-#include "trainer/metrics/meter.h"
-#include "trainer/metrics/scribe.h"
+#include "trainer/metrics/device_stats.h"
+#include "trainer/metrics/progress_bar.h"
+#include "trainer/metrics/metrics_writer.h"
 
 enum { LINE_BYTES = 320, CLOSE_PATIENCE_MS = 5000 };
 

@@ -3,7 +3,7 @@
 #define EL_TRAINER_APP_REPORTER_H
 
 #include "elastic.h"
-#include "trainer/job/job.h"
+#include "trainer/job/job_file.h"
 
 typedef struct el_reporter el_reporter;
 

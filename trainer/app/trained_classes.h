@@ -4,7 +4,7 @@
 #define EL_TRAINER_APP_TRAINED_CLASSES_H
 
 #include "trainer/app/arguments.h"
-#include "trainer/job/job.h"
+#include "trainer/job/job_file.h"
 
 /* Adds them to an empty list, if there are any. *is_ours is true for a checkpoint of ours. */
 el_status el_trained_classes_read(const el_arguments *arguments, const el_job *job,

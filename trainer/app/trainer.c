@@ -10,11 +10,11 @@
 #include "trainer/app/bridge.h"
 #include "trainer/app/dry_run.h"
 #include "trainer/app/footprint.h"
-#include "trainer/app/fresh.h"
-#include "trainer/app/loop.h"
+#include "trainer/app/fresh_check.h"
+#include "trainer/app/training_loop.h"
 #include "trainer/app/replica.h"
 #include "trainer/app/signals.h"
-#include "trainer/app/start.h"
+#include "trainer/app/starting_point.h"
 #include "trainer/job/settings.h"
 
 /* Each part is NULL until it has been made. */

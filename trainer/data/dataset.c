@@ -7,8 +7,8 @@
 #include "common/base/clock.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
-#include "trainer/data/ledger.h"
-#include "trainer/data/store.h"
+#include "trainer/data/bad_samples.h"
+#include "trainer/data/sample_store.h"
 
 enum { READ_ATTEMPTS = 5, FIRST_PAUSE_MS = 50 };
 

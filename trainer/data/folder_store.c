@@ -12,8 +12,8 @@
 #include "common/base/text.h"
 #include "trainer/data/decode.h"
 #include "trainer/data/image_sets.h"
-#include "trainer/data/store.h"
-#include "trainer/data/sweep.h"
+#include "trainer/data/sample_store.h"
+#include "trainer/data/parallel_visit.h"
 
 enum { FILES_IN_DIGEST = 32 };
 

@@ -5,7 +5,7 @@
 #include "trainer/data/classes.h"
 #include "trainer/data/labels.h"
 #include "trainer/data/listing.h"
-#include "trainer/data/parts.h"
+#include "trainer/data/split_paths.h"
 
 /* Fills an empty listing, in an order that does not depend on that of the rows. Each of
  * labels->classes is tagged with its label. Errors do not name the labels file. */

@@ -2,7 +2,7 @@
 #ifndef EL_TRAINER_DATA_RESIDENT_H
 #define EL_TRAINER_DATA_RESIDENT_H
 
-#include "trainer/data/store.h"
+#include "trainer/data/sample_store.h"
 
 typedef struct {
     uint8_t *pixels[EL_SPLITS]; /* [samples][height][width][channels] */

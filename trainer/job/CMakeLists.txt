@@ -2,6 +2,6 @@
 elastic_module(el_document SOURCES document.c PUBLIC el_common)
 
 elastic_module(el_job
-  SOURCES field.c job.c keys.c layer_list.c network.c schedule.c settings.c
+  SOURCES field.c job_file.c keys.c layer_list.c network.c schedule.c settings.c
           transform_list.c
   PUBLIC el_common el_data el_document el_model)

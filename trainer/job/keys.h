@@ -3,7 +3,7 @@
 #define EL_TRAINER_JOB_KEYS_H
 
 #include "trainer/job/field.h"
-#include "trainer/job/job.h"
+#include "trainer/job/job_file.h"
 
 enum { EL_JOB_KEYS_LIMIT = 128 };
 

@@ -2,7 +2,7 @@
 #ifndef EL_TRAINER_JOB_NETWORK_H
 #define EL_TRAINER_JOB_NETWORK_H
 
-#include "trainer/job/job.h"
+#include "trainer/job/job_file.h"
 #include "trainer/model/graph.h"
 
 /* The graph is finished. An error starts with the key at fault. */

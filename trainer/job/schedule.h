@@ -2,7 +2,7 @@
 #ifndef EL_TRAINER_JOB_SCHEDULE_H
 #define EL_TRAINER_JOB_SCHEDULE_H
 
-#include "trainer/job/job.h"
+#include "trainer/job/job_file.h"
 
 /* The length of a cosine. */
 uint64_t el_schedule_epochs(const el_job *job);

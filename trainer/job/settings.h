@@ -3,7 +3,7 @@
 #ifndef EL_TRAINER_JOB_SETTINGS_H
 #define EL_TRAINER_JOB_SETTINGS_H
 
-#include "trainer/job/job.h"
+#include "trainer/job/job_file.h"
 
 /* A flat JSON object, the same for all spellings of a job and all places of its data, which must
  * have been loaded. Free the result. */

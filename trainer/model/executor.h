@@ -4,7 +4,7 @@
 #define EL_MODEL_EXECUTOR_H
 
 #include "trainer/model/model.h"
-#include "trainer/model/program.h"
+#include "trainer/model/compiled_graph.h"
 
 enum {
     /* Kernels are kept for this many batch sizes; the one unused for longest makes way. */

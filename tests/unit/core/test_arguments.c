@@ -5,7 +5,7 @@
 
 #include "common/base/json.h"
 #include "common/base/text.h"
-#include "common/cli/arguments.h"
+#include "common/cli/argv.h"
 
 /* Splits `line` at its spaces. */
 static json_t *describe(el_argv_kind kind, const char *line)

@@ -1,6 +1,6 @@
 #include "support.h"
 #include "trainer/model/networks.h"
-#include "trainer/model/program.h"
+#include "trainer/model/compiled_graph.h"
 
 static void a_network_that_cannot_be_built_says_why(void **state)
 {

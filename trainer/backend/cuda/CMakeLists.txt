@@ -1,5 +1,5 @@
 elastic_module(el_cuda_ops
-  SOURCES average_pool.c backend.c batch_norm.c convolution.c dnn.c inbox.c lane.c linear.c max_pool.c
+  SOURCES average_pool.c backend.c batch_norm.c convolution.c dnn.c upload_ring.c lane.c linear.c max_pool.c
           pointwise.c rounding.c
   PUBLIC el_backend el_cuda)
 add_library(el_cuda_layer_kernels STATIC kernels.cu)

@@ -6,7 +6,7 @@
 #include <cudnn.h>
 
 #include "trainer/backend/backend.h"
-#include "trainer/backend/cuda/inbox.h"
+#include "trainer/backend/cuda/upload_ring.h"
 
 typedef struct el_rounded_weights el_rounded_weights;
 

@@ -8,7 +8,7 @@
 
 #include "common/base/log.h"
 #include "common/base/text.h"
-#include "trainer/job/job.h"
+#include "trainer/job/job_file.h"
 
 static el_status print_samples(const el_dataset *dataset, el_split split, size_t draws,
                                el_error *err)

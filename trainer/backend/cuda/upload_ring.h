@@ -1,0 +1,32 @@
+/* Brings host data to the GPU while it computes.
+ *
+ * Data goes through a ring of slots: into a slot's pinned half, from there to its device half on a
+ * stream of its own, and last to where it belongs, in the compute stream's order. So the slow leg
+ * never waits for the buffer that the batch before is still using. */
+#ifndef EL_BACKEND_CUDA_UPLOAD_RING_H
+#define EL_BACKEND_CUDA_UPLOAD_RING_H
+
+#include <stdint.h>
+
+#include "trainer/cuda/runtime.h"
+
+typedef struct {
+    el_cuda_queue compute; /* borrowed */
+    cudaStream_t stream;
+    cudaEvent_t arrived;
+    void *pinned, *staged; /* every slot's two halves */
+    cudaEvent_t *emptied;  /* for each slot */
+    size_t slot_count, next_slot;
+} el_cuda_inbox;
+
+/* Makes room for two batches of `batch_bytes`. el_cuda_inbox_deinit must follow even if it fails.
+ */
+el_status el_cuda_inbox_init(el_cuda_inbox *inbox, el_cuda_queue compute, size_t batch_bytes,
+                             el_error *err);
+void el_cuda_inbox_deinit(el_cuda_inbox *inbox);
+
+/* Waits only if the ring is full, which also keeps the host from running far ahead of the GPU. */
+el_status el_cuda_inbox_upload(el_cuda_inbox *inbox, void *to, const void *host, size_t bytes,
+                               el_error *err);
+
+#endif

@@ -1,0 +1,115 @@
+#include "trainer/metrics/device_stats.h"
+
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "common/base/clock.h"
+#include "common/base/files.h"
+
+enum { FRESH_MS = 1000, BUS_ID_BYTES = 32 };
+
+/* As nvml.h and cuda.h declare them; a build needs neither. Every call gives 0 for success. */
+typedef struct {
+    unsigned gpu, memory;
+} nvml_utilization;
+
+typedef struct {
+    unsigned long long total, free, used;
+} nvml_memory;
+
+struct el_gauges {
+    bool on_gpu;
+    void *nvml, *device; /* NULL unless NVML has found the GPU */
+    int (*shutdown)(void);
+    int (*get_utilization)(void *device, nvml_utilization *out);
+    int (*get_memory)(void *device, nvml_memory *out);
+    el_reading last;
+    uint64_t stale_ms;
+};
+
+/* `out` points to a function pointer, to which C has no cast. */
+static bool find(void *library, const char *name, void *out)
+{
+    void *symbol = library ? dlsym(library, name) : NULL;
+    memcpy(out, (const void *)&symbol, sizeof symbol);
+    return symbol != NULL;
+}
+
+/* CUDA and NVML number the GPUs differently, and only CUDA obeys CUDA_VISIBLE_DEVICES. */
+static bool find_bus_id(int gpu, char out[BUS_ID_BYTES])
+{
+    void *driver = dlopen("libcuda.so.1", RTLD_LAZY);
+    int (*get_device)(int *device, int ordinal);
+    int (*get_bus_id)(char *out, int size, int device);
+    int device;
+    bool found = find(driver, "cuDeviceGet", (void *)&get_device) &&
+                 find(driver, "cuDeviceGetPCIBusId", (void *)&get_bus_id) &&
+                 get_device(&device, gpu) == 0 && get_bus_id(out, BUS_ID_BYTES, device) == 0;
+    if (driver) dlclose(driver);
+    return found;
+}
+
+static void open_nvml(el_gauges *self, const char *bus_id)
+{
+    void *nvml = dlopen("libnvidia-ml.so.1", RTLD_LAZY);
+    int (*init)(void);
+    int (*get_handle)(const char *bus_id, void **out);
+    bool started = find(nvml, "nvmlInit_v2", (void *)&init) &&
+                   find(nvml, "nvmlDeviceGetHandleByPciBusId_v2", (void *)&get_handle) &&
+                   find(nvml, "nvmlDeviceGetUtilizationRates", (void *)&self->get_utilization) &&
+                   find(nvml, "nvmlDeviceGetMemoryInfo", (void *)&self->get_memory) &&
+                   find(nvml, "nvmlShutdown", (void *)&self->shutdown) && init() == 0;
+    if (started && get_handle(bus_id, &self->device) == 0) {
+        self->nvml = nvml;
+        return;
+    }
+    if (started) (void)self->shutdown();
+    if (nvml) dlclose(nvml);
+}
+
+el_gauges *el_gauges_create(int gpu)
+{
+    el_gauges *self = calloc(1, sizeof *self);
+    if (!self) return NULL;
+    self->on_gpu = gpu >= 0;
+    char bus_id[BUS_ID_BYTES];
+    if (self->on_gpu && find_bus_id(gpu, bus_id)) open_nvml(self, bus_id);
+    return self;
+}
+
+void el_gauges_destroy(el_gauges *gauges)
+{
+    if (gauges && gauges->nvml) {
+        (void)gauges->shutdown();
+        dlclose(gauges->nvml);
+    }
+    free(gauges);
+}
+
+static int64_t resident_bytes(void)
+{
+    char *text;
+    size_t bytes;
+    el_error ignored;
+    if (el_read_file("/proc/self/statm", 256, EL_IO, &text, &bytes, &ignored) != EL_OK) return -1;
+    const char *second = strchr(text, ' ');
+    int64_t pages = second ? strtoll(second, NULL, 10) : 0;
+    free(text);
+    return pages > 0 ? pages * sysconf(_SC_PAGESIZE) : -1;
+}
+
+el_reading el_gauges_read(el_gauges *gauges)
+{
+    if (el_now_ms() < gauges->stale_ms) return gauges->last;
+    gauges->stale_ms = el_now_ms() + FRESH_MS;
+    el_reading reading = {-1, gauges->on_gpu ? -1 : resident_bytes()};
+    nvml_utilization utilization;
+    nvml_memory memory;
+    if (gauges->nvml && gauges->get_utilization(gauges->device, &utilization) == 0)
+        reading.gpu_percent = utilization.gpu;
+    if (gauges->nvml && gauges->get_memory(gauges->device, &memory) == 0)
+        reading.memory_bytes = (int64_t)memory.used;
+    return gauges->last = reading;
+}

@@ -1,0 +1,129 @@
+#include "trainer/metrics/progress_bar.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "common/base/files.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
+
+enum { LINE_BYTES = 200, USUAL_COLUMNS = 80, BAR_CELLS = 10, MAX_BAR_CELLS = 40 };
+
+static const double REDRAW_SECONDS = 0.25;
+static const double LOG_SECONDS = 5;
+static const double MEMORY_SECONDS = 5; /* how long the speed takes to follow a change */
+
+void el_meter_init(el_meter *meter)
+{
+    *meter = (el_meter){.terminal = el_log_is_terminal()};
+}
+
+static void draw(const char *text)
+{
+    char line[LINE_BYTES + 8];
+    el_format(line, sizeof line, "\r%s\033[K", text);
+    (void)el_write_all(STDERR_FILENO, line, strlen(line));
+}
+
+void el_meter_deinit(el_meter *meter)
+{
+    if (meter->drawn) draw("");
+    meter->drawn = false;
+}
+
+static bool is_last(const el_meter_step *step)
+{
+    return step->step == step->total_steps;
+}
+
+bool el_meter_update(el_meter *meter, const el_meter_step *step, double now_seconds)
+{
+    double seconds = fmax(step->seconds, 1e-6);
+    double kept = exp(-seconds / MEMORY_SECONDS);
+    meter->recent.steps = kept * meter->recent.steps + 1;
+    meter->recent.samples = kept * meter->recent.samples + (double)step->samples;
+    meter->recent.seconds = kept * meter->recent.seconds + seconds;
+    meter->last = *step;
+
+    double interval = meter->terminal ? REDRAW_SECONDS : LOG_SECONDS;
+    if (meter->started && !is_last(step) && now_seconds < meter->shown_seconds + interval)
+        return false;
+    meter->started = true;
+    meter->shown_seconds = now_seconds;
+    return true;
+}
+
+double el_meter_samples_per_second(const el_meter *meter)
+{
+    return meter->recent.samples / meter->recent.seconds;
+}
+
+/* It shows the epoch, and grows with the terminal. */
+static void append_bar(char *out, size_t size, const el_meter_step *step, size_t columns)
+{
+    size_t cells =
+        EL_MIN(BAR_CELLS + (columns - EL_MIN(columns, USUAL_COLUMNS)) / 2, MAX_BAR_CELLS);
+    size_t filled = cells * step->step_in_epoch / EL_MAX(step->steps_per_epoch, 1);
+    el_append(out, size, "[");
+    for (size_t i = 0; i < cells; i++)
+        el_append(out, size, "%c", i < filled ? '#' : '.');
+    el_append(out, size, "] ");
+}
+
+void el_meter_format(char *out, size_t size, const el_meter *meter)
+{
+    const el_meter_step *step = &meter->last;
+    bool has_bar = meter->terminal && !is_last(step);
+    char nodes[32];
+    el_format(nodes, sizeof nodes, "  %" PRIu64 " node%s", step->nodes, el_plural(step->nodes));
+    char line[LINE_BYTES] = "";
+    if (has_bar) append_bar(line, sizeof line, step, size);
+    el_append(line, sizeof line,
+              "epoch %" PRIu64 "/%" PRIu64 "  step %" PRIu64 "/%" PRIu64
+              "  loss %.4f  %.0f images/s%s",
+              step->epoch, step->epochs, step->step, step->total_steps, step->loss,
+              el_meter_samples_per_second(meter), has_bar ? "" : nodes);
+    if (!is_last(step)) {
+        double step_seconds = meter->recent.seconds / meter->recent.steps;
+        el_append(line, sizeof line, "  ");
+        el_append_duration(line, sizeof line,
+                           (double)(step->total_steps - step->step) * step_seconds);
+        el_append(line, sizeof line, " left");
+    }
+    /* Beside the bar not all fields may fit, and this is the one to lose. */
+    if (has_bar) el_append(line, sizeof line, "%s", nodes);
+    /* Half a number would mislead, so whole fields go. */
+    size_t length = strlen(line);
+    if (length >= size) {
+        length = size - 1;
+        while (length > 0 && !el_starts_with(line + length, "  "))
+            length--;
+    }
+    el_format(out, size, "%.*s", (int)length, line);
+}
+
+static size_t terminal_columns(void)
+{
+    struct winsize window;
+    if (ioctl(STDERR_FILENO, TIOCGWINSZ, &window) != 0 || window.ws_col == 0) return USUAL_COLUMNS;
+    return window.ws_col;
+}
+
+void el_meter_show(el_meter *meter)
+{
+    char line[LINE_BYTES];
+    meter->drawn = meter->terminal && !is_last(&meter->last);
+    if (meter->drawn) {
+        /* The last column stays free, since some terminals wrap as soon as it is filled. */
+        size_t columns = terminal_columns();
+        el_meter_format(line, EL_MIN(columns, sizeof line), meter);
+        draw(line);
+    } else {
+        el_meter_format(line, sizeof line, meter);
+        el_log("%s", line);
+    }
+}

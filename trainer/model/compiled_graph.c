@@ -1,0 +1,214 @@
+#include "trainer/model/compiled_graph.h"
+
+#include <stdlib.h>
+
+typedef struct {
+    el_program *program;
+    const el_graph *graph;
+    size_t batch_limit;
+    size_t capacity; /* of instructions, and of buffers */
+    bool again;      /* the forward pass is over */
+    /* For each layer, the buffers that hold its output and its output's gradient so far. */
+    size_t outputs[EL_LAYERS_LIMIT], gradients[EL_LAYERS_LIMIT];
+} compiler;
+
+/* In the shape of that layer's output, and alive from the next instruction. */
+static size_t new_buffer(compiler *c, size_t layer)
+{
+    el_program *program = c->program;
+    EL_ASSERT(program->buffer_count < c->capacity);
+    size_t count =
+        el_aligned_floats(c->batch_limit * el_shape_count(c->graph->layers[layer].shape));
+    program->buffers[program->buffer_count] =
+        (el_program_buffer){.count = count, .first = program->instruction_count};
+    return program->buffer_count++;
+}
+
+static void emit(compiler *c, el_instruction instruction)
+{
+    el_program *program = c->program;
+    EL_ASSERT(program->instruction_count < c->capacity);
+    const size_t used[] = {instruction.in, instruction.other, instruction.out,
+                           instruction.in_gradient, instruction.out_gradient};
+    for (size_t i = 0; i < EL_COUNT(used); i++)
+        program->buffers[used[i]].last = program->instruction_count;
+    program->instructions[program->instruction_count++] = instruction;
+}
+
+static size_t emit_sum(compiler *c, size_t layer, size_t a, size_t b)
+{
+    size_t sum = new_buffer(c, layer);
+    emit(c, (el_instruction){.kind = EL_DO_ADD, .layer = layer, .in = a, .other = b, .out = sum});
+    return sum;
+}
+
+/* The outputs of the layer's inputs must be at hand. Returns its own. */
+static size_t emit_forward(compiler *c, size_t layer)
+{
+    const el_layer_spec *spec = &c->graph->layers[layer].spec;
+    size_t in = layer == EL_GRAPH_INPUT ? c->program->images : c->outputs[spec->inputs[0]];
+    if (spec->junction == EL_ADD) {
+        for (size_t i = 1; i < spec->input_count; i++)
+            in = emit_sum(c, layer, in, c->outputs[spec->inputs[i]]);
+        return in;
+    }
+    size_t out = new_buffer(c, layer);
+    if (spec->junction == EL_NO_JUNCTION) {
+        emit(c,
+             (el_instruction){
+                 .kind = EL_DO_FORWARD, .layer = layer, .in = in, .out = out, .again = c->again});
+        return out;
+    }
+    el_instruction place = {.kind = EL_DO_PLACE, .layer = layer, .out = out};
+    for (size_t i = 0; i < spec->input_count; i++, place.first_channel += place.channels) {
+        place.in = c->outputs[spec->inputs[i]];
+        place.channels = c->graph->layers[spec->inputs[i]].shape.channels;
+        emit(c, place);
+    }
+    return out;
+}
+
+/* The layer's output, computed from the nearest ones at hand if need be. */
+/* NOLINTNEXTLINE(misc-no-recursion): at most as deep as there are layers */
+static size_t output_of(compiler *c, size_t layer)
+{
+    if (c->outputs[layer] != EL_NO_BUFFER) return c->outputs[layer];
+    const el_layer_spec *spec = &c->graph->layers[layer].spec;
+    for (size_t i = 0; i < spec->input_count; i++)
+        output_of(c, spec->inputs[i]);
+    return c->outputs[layer] = emit_forward(c, layer);
+}
+
+static void forget_cheap_outputs(compiler *c)
+{
+    for (size_t i = 0; i < c->graph->layer_count; i++) {
+        const el_layer_spec *spec = &c->graph->layers[i].spec;
+        if (spec->junction == EL_CONCATENATE || el_layer_is(spec, EL_OP_BATCH_NORM) ||
+            el_layer_is(spec, EL_OP_RELU) || el_layer_is(spec, EL_OP_DROPOUT))
+            c->outputs[i] = EL_NO_BUFFER;
+    }
+}
+
+/* One reader's part of a layer's gradient. */
+static void contribute(compiler *c, size_t layer, size_t part)
+{
+    size_t so_far = c->gradients[layer];
+    c->gradients[layer] = so_far == EL_NO_BUFFER ? part : emit_sum(c, layer, so_far, part);
+}
+
+static void emit_junction_backward(compiler *c, size_t layer)
+{
+    const el_layer_spec *spec = &c->graph->layers[layer].spec;
+    el_instruction slice = {.kind = EL_DO_SLICE, .layer = layer, .in = c->gradients[layer]};
+    for (size_t i = 0; i < spec->input_count; i++, slice.first_channel += slice.channels) {
+        size_t input = spec->inputs[i];
+        slice.channels = c->graph->layers[input].shape.channels;
+        if (!c->graph->layers[input].needs_gradient) continue;
+        size_t part = c->gradients[layer];
+        if (spec->junction == EL_CONCATENATE) {
+            part = slice.out = new_buffer(c, input);
+            emit(c, slice);
+        }
+        contribute(c, input, part);
+    }
+}
+
+static void emit_operation_backward(compiler *c, size_t index)
+{
+    const el_layer *layer = &c->graph->layers[index];
+    size_t input = layer->spec.inputs[0];
+    el_instruction backward = {
+        .kind = EL_DO_BACKWARD, .layer = index, .out_gradient = c->gradients[index]};
+    el_reads reads = el_backward_reads(layer->spec.kind, layer->trains);
+    if (reads.input) backward.in = output_of(c, input);
+    if (reads.output) backward.out = output_of(c, index);
+    if (c->graph->layers[input].needs_gradient) backward.in_gradient = new_buffer(c, input);
+    emit(c, backward);
+    if (backward.in_gradient != EL_NO_BUFFER) contribute(c, input, backward.in_gradient);
+}
+
+static void compile(compiler *c, el_program_mode mode)
+{
+    el_program *program = c->program;
+    const el_layer *layers = c->graph->layers;
+    size_t last = c->graph->layer_count - 1;
+    program->buffer_count = EL_NO_BUFFER + 1;
+    program->images = new_buffer(c, EL_GRAPH_INPUT);
+    for (size_t i = 0; i <= last; i++)
+        output_of(c, i);
+    program->logits = c->outputs[last];
+    bool goes_back = mode != EL_EVALUATING && layers[last].needs_gradient;
+    if (goes_back) c->gradients[last] = new_buffer(c, last);
+    emit(c, (el_instruction){.kind = EL_DO_LOSS,
+                             .layer = last,
+                             .in = program->logits,
+                             .in_gradient = c->gradients[last]});
+
+    c->again = true;
+    if (mode == EL_RECOMPUTING) forget_cheap_outputs(c);
+    for (size_t i = last; goes_back && i > EL_GRAPH_INPUT; i--) {
+        if (!layers[i].needs_gradient) continue;
+        if (layers[i].spec.junction == EL_NO_JUNCTION)
+            emit_operation_backward(c, i);
+        else
+            emit_junction_backward(c, i);
+    }
+    program->buffers[program->logits].last = program->instruction_count;
+}
+
+static int larger_first(const void *left, const void *right)
+{
+    const el_program_buffer *a = *(el_program_buffer *const *)left;
+    const el_program_buffer *b = *(el_program_buffer *const *)right;
+    if (a->count != b->count) return a->count > b->count ? -1 : 1;
+    return (a > b) - (a < b);
+}
+
+/* Gives order[count] the lowest place that is free all its life. Those before it have theirs, and
+ * are sorted by them; it joins them. */
+static void place(el_program_buffer **order, size_t count)
+{
+    el_program_buffer *buffer = order[count];
+    for (size_t i = 0; i < count && order[i]->offset < buffer->offset + buffer->count; i++)
+        if (order[i]->first <= buffer->last && buffer->first <= order[i]->last)
+            buffer->offset = EL_MAX(buffer->offset, order[i]->offset + order[i]->count);
+    for (; count > 0 && order[count - 1]->offset > buffer->offset; count--)
+        order[count] = order[count - 1];
+    order[count] = buffer;
+}
+
+static el_status place_all(el_program *program, el_error *err)
+{
+    el_program_buffer **order = calloc(program->buffer_count, sizeof *order);
+    if (!order) return el_fail_nomem(err, "planning the activations' memory");
+    for (size_t i = 0; i < program->buffer_count; i++)
+        order[i] = &program->buffers[i];
+    qsort(order, program->buffer_count, sizeof *order, larger_first);
+    for (size_t i = 0; i < program->buffer_count; i++)
+        place(order, i);
+    for (size_t i = 0; i < program->buffer_count; i++)
+        program->floats = EL_MAX(program->floats, order[i]->offset + order[i]->count);
+    free(order);
+    return EL_OK;
+}
+
+el_status el_program_init(el_program *program, const el_graph *graph, el_program_mode mode,
+                          size_t batch_limit, el_error *err)
+{
+    /* Each connection is crossed forwards, again, backwards, and by a sum of gradients. */
+    size_t capacity = 4 * (graph->connection_count + 1);
+    *program = (el_program){.instructions = calloc(capacity, sizeof *program->instructions),
+                            .buffers = calloc(capacity, sizeof *program->buffers)};
+    if (!program->instructions || !program->buffers)
+        return el_fail_nomem(err, "planning the network's passes");
+    compiler c = {
+        .program = program, .graph = graph, .batch_limit = batch_limit, .capacity = capacity};
+    compile(&c, mode);
+    return place_all(program, err);
+}
+
+void el_program_deinit(el_program *program)
+{
+    free(program->instructions);
+    free(program->buffers);
+}
