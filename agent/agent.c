@@ -84,7 +84,7 @@ void el_agent_fail(el_agent *agent, const el_error *err)
     el_event_log_write(&agent->journal, json_pack("{s:s, s:i, s:o}", "event", "error", "exit_code",
                                                   el_exit_code(err->status), "message",
                                                   el_json_string(err->message)));
-    begin_stopping(agent, el_report(err), farewell);
+    begin_stopping(agent, el_report_error(err), farewell);
     el_workers_dismiss(agent, true);
 }
 
@@ -305,13 +305,13 @@ static int run(el_agent_options *options, int signals, el_janitor *janitor)
     el_agent *agent = calloc(1, sizeof *agent);
     if (!agent) {
         el_error_set(&err, EL_NOMEM, "out of memory");
-        return el_report(&err);
+        return el_report_error(&err);
     }
     agent->signals = signals;
     el_status status = init(agent, options, &err);
     while (status == EL_OK && agent->phase != EL_AGENT_DONE)
         turn(agent, janitor);
-    int exit_code = status == EL_OK ? conclude(agent) : el_report(&err);
+    int exit_code = status == EL_OK ? conclude(agent) : el_report_error(&err);
     deinit(agent);
     free(agent);
     return exit_code;
@@ -322,7 +322,7 @@ int el_agent_run(el_agent_options *options, int signals)
     el_error err;
     el_janitor janitor;
     el_status status = el_janitor_start(&janitor, options->argv, &err);
-    int exit_code = status == EL_OK ? run(options, signals, &janitor) : el_report(&err);
+    int exit_code = status == EL_OK ? run(options, signals, &janitor) : el_report_error(&err);
     el_janitor_stop(&janitor);
     return exit_code;
 }

@@ -31,7 +31,7 @@ static void stop_watching(el_heartbeats *heartbeats, size_t slot)
 void el_heartbeats_deinit(el_heartbeats *heartbeats)
 {
     el_close(&heartbeats->listener);
-    el_lobby_clear(&heartbeats->lobby);
+    el_pending_handshakes_clear(&heartbeats->pending);
     while (heartbeats->watcher_count > 0)
         el_connection_close(&heartbeats->watchers[--heartbeats->watcher_count]);
     for (size_t i = 0; i < EL_WATCH_LIMIT; i++)
@@ -89,19 +89,19 @@ static bool send_beat(el_connection connection)
 }
 
 /* One too many is turned away before it has an answer, and so calls again. */
-static bool expects(void *user, const el_handshake *guest)
+static bool expects(void *user, const el_handshake *caller)
 {
     const el_heartbeats *heartbeats = user;
-    return heartbeats->watcher_count + EL_LOBBY_SEATS <= EL_WATCHER_LIMIT &&
-           el_handshake_says(guest, hello_for(heartbeats->instance));
+    return heartbeats->watcher_count + EL_PENDING_HANDSHAKES_LIMIT <= EL_WATCHER_LIMIT &&
+           el_handshake_has_hello(caller, hello_for(heartbeats->instance));
 }
 
-static void admit(void *user, const el_handshake *guest)
+static void admit(void *user, const el_handshake *caller)
 {
     el_heartbeats *heartbeats = user;
     EL_ASSERT(heartbeats->watcher_count < EL_WATCHER_LIMIT);
-    if (send_beat(guest->connection))
-        heartbeats->watchers[heartbeats->watcher_count++] = guest->connection;
+    if (send_beat(caller->connection))
+        heartbeats->watchers[heartbeats->watcher_count++] = caller->connection;
 }
 
 static void serve_watchers(el_heartbeats *heartbeats, uint64_t now_ms)
@@ -118,8 +118,9 @@ static void serve_watchers(el_heartbeats *heartbeats, uint64_t now_ms)
         heartbeats->watcher_count = kept;
         heartbeats->outdated_count = outdated;
     }
-    el_lobby_serve(&heartbeats->lobby, heartbeats->listener,
-                   &(el_lobby_rules){&heartbeats->secret, expects, admit, heartbeats}, now_ms);
+    el_pending_handshakes_serve(
+        &heartbeats->pending, heartbeats->listener,
+        &(el_accept_policy){&heartbeats->secret, expects, admit, heartbeats}, now_ms);
 }
 
 static void hang_up(el_watch *watch, uint64_t redial_ms)
@@ -134,7 +135,7 @@ void el_heartbeats_change_secret(el_heartbeats *heartbeats, const el_secret *sec
     if (el_secret_equal(&heartbeats->secret, secret)) return;
     heartbeats->secret = *secret;
     heartbeats->outdated_count = heartbeats->watcher_count;
-    el_lobby_clear(&heartbeats->lobby);
+    el_pending_handshakes_clear(&heartbeats->pending);
     for (size_t slot = 0; slot < EL_WATCH_LIMIT; slot++)
         if (heartbeats->watches[slot].in_use) hang_up(&heartbeats->watches[slot], 0);
 }
@@ -181,13 +182,13 @@ static void listen_to(const el_heartbeats *heartbeats, el_watch *watch, el_verdi
         (state == EL_HANDSHAKE_DONE &&
          !el_connection_receive(&watch->line.connection, beats, sizeof beats, &count))) {
         lose_line(watch, verdict, now_ms);
-    } else if (count > 0 || state == EL_HANDSHAKE_STRANGER) {
-        if (!watch->answered) el_poll_lazily(watch->line.connection.fd);
+    } else if (count > 0 || state == EL_HANDSHAKE_WRONG_SECRET) {
+        if (!watch->answered) el_set_low_water(watch->line.connection.fd);
         watch->answered = true;
         watch->heard_ms = now_ms;
         verdict->state = EL_PEER_ALIVE;
     }
-    if (state == EL_HANDSHAKE_STRANGER) hang_up(watch, now_ms + BEAT_MS);
+    if (state == EL_HANDSHAKE_WRONG_SECRET) hang_up(watch, now_ms + BEAT_MS);
 }
 
 static void judge_silence(const el_heartbeats *heartbeats, el_watch *watch, el_verdict *verdict,
@@ -228,8 +229,8 @@ size_t el_heartbeats_fds(const el_heartbeats *heartbeats, struct pollfd out[EL_H
 {
     size_t count = 0;
     if (heartbeats->listener >= 0) out[count++] = (struct pollfd){.fd = heartbeats->listener};
-    for (size_t i = 0; i < heartbeats->lobby.count; i++)
-        out[count++] = (struct pollfd){.fd = heartbeats->lobby.guests[i].connection.fd};
+    for (size_t i = 0; i < heartbeats->pending.count; i++)
+        out[count++] = (struct pollfd){.fd = heartbeats->pending.callers[i].connection.fd};
     for (size_t slot = 0; slot < EL_WATCH_LIMIT; slot++)
         if (heartbeats->watches[slot].in_use && heartbeats->watches[slot].line.connection.fd >= 0)
             out[count++] = (struct pollfd){.fd = heartbeats->watches[slot].line.connection.fd};

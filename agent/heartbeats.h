@@ -13,7 +13,10 @@
 #include "common/protocol/handshake.h"
 #include "rendezvous/membership.h"
 
-enum { EL_WATCHER_LIMIT = 256, EL_HEARTBEATS_FD_COUNT = 1 + EL_WATCH_LIMIT + EL_LOBBY_SEATS };
+enum {
+    EL_WATCHER_LIMIT = 256,
+    EL_HEARTBEATS_FD_COUNT = 1 + EL_WATCH_LIMIT + EL_PENDING_HANDSHAKES_LIMIT
+};
 
 typedef struct {
     bool in_use;
@@ -29,7 +32,7 @@ typedef struct {
     uint64_t timeout_ms;
     el_secret secret;
     int listener; /* -1 until el_heartbeats_listen */
-    el_lobby lobby;
+    el_pending_handshakes pending;
     el_connection watchers[EL_WATCHER_LIMIT];
     size_t watcher_count;
     size_t outdated_count; /* the first watchers, which called under an earlier secret */

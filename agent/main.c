@@ -127,5 +127,5 @@ int main(int argc, char **argv)
 {
     el_error err;
     int exit_code = 0;
-    return run(argc, argv, &exit_code, &err) == EL_OK ? exit_code : el_report(&err);
+    return run(argc, argv, &exit_code, &err) == EL_OK ? exit_code : el_report_error(&err);
 }

@@ -346,8 +346,8 @@ el_status el_node_service(el_agent *agent, el_error *err)
         if (agent->phase == EL_AGENT_WORKING) el_node_update(agent, NULL);
         bool plain = agent->self.relaunch.plain;
         if (agent->phase == EL_AGENT_WORKING && plain) EL_TRY(el_plain_service(agent, view, err));
-        agent->self.version += el_membership_testify(el_rendezvous_membership(agent->rendezvous),
-                                                     view, agent->peers.verdicts, &agent->self);
+        agent->self.version += el_membership_update_complaints(
+            el_rendezvous_membership(agent->rendezvous), view, agent->peers.verdicts, &agent->self);
         el_facts facts = {.self = &agent->self,
                           .verdicts = agent->peers.verdicts,
                           .ending = &agent->ending,

@@ -6,7 +6,7 @@ function(bench_program name)
                         RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
 endfunction()
 
-bench_program(jpeg el_job)
+bench_program(jpeg el_job_file)
 bench_program(exchange el_core)
 target_link_options(bench-exchange PRIVATE LINKER:--wrap=el_is_loopback)
 bench_program(restore el_storage)

@@ -91,13 +91,14 @@ int main(int argc, char **argv)
     el_error err;
     for (int64_t rank = 0; rank < ranks; rank++)
         if (el_listen("127.0.0.1", &t.listeners[rank], &t.seats[rank].address, &err) != EL_OK)
-            return el_report(&err);
+            return el_report_error(&err);
     for (size_t rank = 1; rank < t.generation.world; rank++) {
         pid_t child = fork();
         if (child < 0) return EXIT_FAILURE;
-        if (child == 0) return be_rank(&t, rank, &err) == EL_OK ? EXIT_SUCCESS : el_report(&err);
+        if (child == 0)
+            return be_rank(&t, rank, &err) == EL_OK ? EXIT_SUCCESS : el_report_error(&err);
     }
-    int code = be_rank(&t, 0, &err) == EL_OK ? EXIT_SUCCESS : el_report(&err);
+    int code = be_rank(&t, 0, &err) == EL_OK ? EXIT_SUCCESS : el_report_error(&err);
     for (int outcome; wait(&outcome) > 0;)
         if (outcome != 0) code = EXIT_FAILURE;
     return code;

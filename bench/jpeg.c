@@ -56,15 +56,15 @@ int main(int argc, char **argv)
 {
     int64_t epoch;
     if (argc != 4 || !el_parse_integer(argv[3], &epoch)) return EL_EXIT_BAD_INPUT;
-    static el_job job;
+    static el_job_file job;
     el_error err;
     el_dataset *dataset = NULL;
     el_split split = el_same(argv[2], "train") ? EL_TRAIN_SET : EL_TEST_SET;
-    el_status status = el_job_load(&job, argv[1], NULL, &(el_words){0}, &err);
+    el_status status = el_job_file_load(&job, argv[1], NULL, &(el_words){0}, &err);
     if (status == EL_OK) status = el_dataset_open(&job.data, &dataset, &err);
     if (status == EL_OK) status = el_dataset_load(dataset, &err);
     if (status == EL_OK)
         status = measure((loader){dataset, split, job.batch.micro, NULL}, (uint64_t)epoch, &err);
     el_dataset_close(dataset);
-    return status == EL_OK ? EXIT_SUCCESS : el_report(&err);
+    return status == EL_OK ? EXIT_SUCCESS : el_report_error(&err);
 }

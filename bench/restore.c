@@ -38,5 +38,5 @@ int main(int argc, char **argv)
     el_status status = load(argv[1], &tensors, &err);
     if (status == EL_OK) status = measure(argv[1], &tensors, &err);
     el_snapshot_deinit(&tensors);
-    return status == EL_OK ? EXIT_SUCCESS : el_report(&err);
+    return status == EL_OK ? EXIT_SUCCESS : el_report_error(&err);
 }

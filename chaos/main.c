@@ -148,7 +148,7 @@ int main(int argc, char **argv)
     el_chaos_settings settings;
     bool answered;
     if (el_chaos_settings_parse(argc, argv, &settings, &answered, &err) != EL_OK)
-        return el_report(&err);
+        return el_report_error(&err);
     if (answered) return EL_EXIT_FINISHED;
 
     el_children children;
@@ -157,5 +157,5 @@ int main(int argc, char **argv)
     if (status == EL_OK) status = run(settings, &children, &exit_code, &err);
     el_children_deinit(&children);
     el_scenario_deinit(&settings.scenario);
-    return status == EL_OK ? exit_code : el_report(&err);
+    return status == EL_OK ? exit_code : el_report_error(&err);
 }

@@ -99,8 +99,8 @@ static const el_node *subject_of(const el_view *view, const el_verdict *verdict)
     return node && node->created == verdict->created ? node : NULL;
 }
 
-bool el_membership_testify(const el_membership *m, const el_view *view, const el_verdict *verdicts,
-                           el_node *self)
+bool el_membership_update_complaints(const el_membership *m, const el_view *view,
+                                     const el_verdict *verdicts, el_node *self)
 {
     el_token unreachable[EL_COMPLAINT_LIMIT];
     size_t count = 0;

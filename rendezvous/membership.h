@@ -94,8 +94,8 @@ el_farewell el_membership_farewell(const el_action *removal, const el_facts *fac
 
 /* Brings the complaints in `self` up to date, and what it says in its own defence. Returns whether
  * anything changed. */
-bool el_membership_testify(const el_membership *membership, const el_view *view,
-                           const el_verdict *verdicts, el_node *self);
+bool el_membership_update_complaints(const el_membership *membership, const el_view *view,
+                                     const el_verdict *verdicts, el_node *self);
 
 /* Whether to tell the others that this node's workers lost their connections `waited_ms` ago.
  * Nearly always a death is the cause and a new generation is on its way; and one node's word is

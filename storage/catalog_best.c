@@ -65,7 +65,7 @@ static el_status choose(const char *source, el_path *folder, const el_catalog *c
 
 el_status el_catalog_find_best(const char *source, el_path *out, el_error *err)
 {
-    bool single = el_is_address(source) || (el_exists(source) && !el_is_folder(source));
+    bool single = el_is_url(source) || (el_exists(source) && !el_is_folder(source));
     if (!single) EL_TRY(el_catalog_locate(source, out, &single, err));
     if (single) return el_fail(err, EL_INVALID, "--best chooses among a work folder's checkpoints");
     el_catalog catalog;

@@ -189,5 +189,5 @@ int main(int argc, char **argv)
     el_status status = run(&r, argc, argv, &err);
     if ((fflush(stdout) != 0 || ferror(stdout)) && status == EL_OK)
         status = el_fail_errno(&err, EL_IO, "cannot write to standard output");
-    return status == EL_OK ? 0 : el_report(&err);
+    return status == EL_OK ? 0 : el_report_error(&err);
 }

@@ -19,18 +19,18 @@ const char *el_point_name(el_point point)
     return names[point];
 }
 
-static el_mischief strike(const char *action, const char *path)
+static el_fault_action strike(const char *action, const char *path)
 {
     if (el_starts_with(action, "slow")) return EL_SLOW_DOWN;
     /* Whoever armed it may have just taken it back. */
-    if (unlink(path) != 0) return EL_BEHAVE;
+    if (unlink(path) != 0) return EL_NO_FAULT;
     if (el_starts_with(action, "kill")) (void)raise(SIGKILL);
     while (el_starts_with(action, "hang"))
         pause();
-    return el_starts_with(action, "flip") ? EL_FLIP_BIT : EL_BEHAVE;
+    return el_starts_with(action, "flip") ? EL_FLIP_BIT : EL_NO_FAULT;
 }
 
-el_mischief el_fault_point(el_point point)
+el_fault_action el_fault_point(el_point point)
 {
     const char *folder = getenv(EL_FAULT_DIR_VARIABLE);
     el_path path;
@@ -39,11 +39,11 @@ el_mischief el_fault_point(el_point point)
     size_t bytes;
     if (!folder || el_path_format(&path, &unarmed, "%s/%d", folder, (int)getpid()) != EL_OK ||
         el_read_file(path.text, 256, EL_IO, &order, &bytes, &unarmed) != EL_OK)
-        return EL_BEHAVE;
+        return EL_NO_FAULT;
     const char *name = el_point_name(point);
     size_t length = strlen(name);
     bool here = el_starts_with(order, name) && order[length] == ' ';
-    el_mischief mischief = here ? strike(order + length + 1, path.text) : EL_BEHAVE;
+    el_fault_action mischief = here ? strike(order + length + 1, path.text) : EL_NO_FAULT;
     free(order);
     return mischief;
 }

@@ -1,7 +1,7 @@
 /* Places in the code at which elastic-chaos and the tests can make a process misbehave.
  *
  * They do nothing unless ELASTIC_FAULT_DIR is set. Then a file in that folder, named by the process
- * id and holding "POINT ACTION", arms one. The process removes the file as the fault strikes,
+ * id and holding "POINT ACTION", arms one. The process removes the file as the fault occurs,
  * except for `slow`, which lasts as long as its file.
  *
  * The file EL_GATE_FILE in that folder holds the number of the last step that may be computed. It
@@ -35,13 +35,13 @@ typedef enum { EL_FAULT_POINTS(EL_POINT_ENUMERATOR) EL_POINT_COUNT } el_point;
 const char *el_point_name(el_point point);
 
 typedef enum {
-    EL_BEHAVE,
+    EL_NO_FAULT,
     EL_FLIP_BIT, /* `flip`: change one bit of the weights */
     EL_SLOW_DOWN /* `slow`: a step takes three times as long, and a shard far longer */
-} el_mischief;
+} el_fault_action;
 
 /* Carries out `kill` (SIGKILL) and `hang` (this thread sleeps for ever) itself. */
-el_mischief el_fault_point(el_point point);
+el_fault_action el_fault_point(el_point point);
 /* Blocks until the gate lets this step, counted from 1, be computed. To the agent that looks like
  * a hang, so whoever closes the gate must open it within the hang timeout. */
 void el_fault_gate(uint64_t step);

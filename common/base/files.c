@@ -62,7 +62,7 @@ const char *el_path_name(const char *path)
     return slash ? slash + 1 : path;
 }
 
-bool el_is_address(const char *text)
+bool el_is_url(const char *text)
 {
     return el_starts_with(text, "https://") || el_starts_with(text, "http://") ||
            el_starts_with(text, "hf:");
@@ -183,7 +183,7 @@ el_status el_read_file(const char *path, size_t limit_bytes, el_status blame, ch
 
 #define OWN_DESCRIPTORS "/proc/self/fd"
 
-el_status el_draft_open(el_draft *draft, const char *path, el_error *err)
+el_status el_atomic_file_open(el_atomic_file *draft, const char *path, el_error *err)
 {
     EL_TRY(el_path_format(&draft->path, err, "%s", path));
     EL_TRY(el_path_format(&draft->draft, err, "%s.%" PRIx64 ".tmp", path, el_token_create()));
@@ -197,14 +197,15 @@ el_status el_draft_open(el_draft *draft, const char *path, el_error *err)
     return draft->fd >= 0 ? EL_OK : el_fail_errno(err, EL_IO, "cannot write %s", path);
 }
 
-el_status el_draft_write(el_draft *draft, const void *bytes, size_t count, el_error *err)
+el_status el_atomic_file_write(el_atomic_file *draft, const void *bytes, size_t count,
+                               el_error *err)
 {
     if (el_write_all(draft->fd, bytes, count)) return EL_OK;
     return el_fail_errno(err, EL_IO, "cannot write %s", draft->path.text);
 }
 
 /* A link cannot replace a file, so the draft gets a name of its own first. */
-static bool name_draft(const el_draft *draft)
+static bool name_draft(const el_atomic_file *draft)
 {
     char link[64];
     el_format(link, sizeof link, OWN_DESCRIPTORS "/%d", draft->fd);
@@ -212,7 +213,7 @@ static bool name_draft(const el_draft *draft)
            linkat(AT_FDCWD, link, AT_FDCWD, draft->draft.text, AT_SYMLINK_FOLLOW) == 0;
 }
 
-el_status el_draft_close(el_draft *draft, el_status status, el_error *err)
+el_status el_atomic_file_close(el_atomic_file *draft, el_status status, el_error *err)
 {
     if (status == EL_OK && (fsync(draft->fd) != 0 || !name_draft(draft) ||
                             rename(draft->draft.text, draft->path.text) != 0))
@@ -224,7 +225,7 @@ el_status el_draft_close(el_draft *draft, el_status status, el_error *err)
 
 el_status el_replace_file(const char *path, const void *bytes, size_t count, el_error *err)
 {
-    el_draft draft;
-    EL_TRY(el_draft_open(&draft, path, err));
-    return el_draft_close(&draft, el_draft_write(&draft, bytes, count, err), err);
+    el_atomic_file draft;
+    EL_TRY(el_atomic_file_open(&draft, path, err));
+    return el_atomic_file_close(&draft, el_atomic_file_write(&draft, bytes, count, err), err);
 }

@@ -23,7 +23,7 @@ void el_path_parent(el_path *out, const char *path);
 const char *el_path_name(const char *path);
 
 /* Whether it is no path at all, but an HTTP URL or hf:OWNER/NAME. */
-bool el_is_address(const char *text);
+bool el_is_url(const char *text);
 bool el_exists(const char *path);
 bool el_is_folder(const char *path);
 /* Makes the folder and any missing parents. */
@@ -50,12 +50,13 @@ typedef struct {
     bool nameless;
     el_path path;
     el_path draft;
-} el_draft;
+} el_atomic_file;
 
-el_status el_draft_open(el_draft *draft, const char *path, el_error *err);
-el_status el_draft_write(el_draft *draft, const void *bytes, size_t count, el_error *err);
+el_status el_atomic_file_open(el_atomic_file *draft, const char *path, el_error *err);
+el_status el_atomic_file_write(el_atomic_file *draft, const void *bytes, size_t count,
+                               el_error *err);
 /* Publishes an open draft if `status` is EL_OK and removes it otherwise; returns the outcome. */
-el_status el_draft_close(el_draft *draft, el_status status, el_error *err);
+el_status el_atomic_file_close(el_atomic_file *draft, el_status status, el_error *err);
 /* The three calls above in one. */
 el_status el_replace_file(const char *path, const void *bytes, size_t count, el_error *err);
 

@@ -54,7 +54,7 @@ bool el_log_is_terminal(void)
     return isatty(STDERR_FILENO) && !(kind && el_same(kind, "dumb"));
 }
 
-int el_report(const el_error *err)
+int el_report_error(const el_error *err)
 {
     el_log("error: %s", err->message);
     return el_exit_code(err->status);

@@ -12,6 +12,6 @@ void el_warn(const char *format, ...) EL_PRINTF(1);
 /* Whether a line can be redrawn there. */
 bool el_log_is_terminal(void);
 /* Prints the error and returns the exit code that it calls for. */
-int el_report(const el_error *err);
+int el_report_error(const el_error *err);
 
 #endif

@@ -111,7 +111,7 @@ int el_connect(const el_address *address)
     return fd;
 }
 
-void el_poll_lazily(int fd)
+void el_set_low_water(int fd)
 {
     const int bytes = 512;
     (void)setsockopt(fd, SOL_SOCKET, SO_RCVLOWAT, &bytes, sizeof bytes);

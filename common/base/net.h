@@ -27,8 +27,9 @@ int el_accept(int listener);
 /* Starts to connect; a failure shows here (-1 and errno) or on the first use of the socket. */
 int el_connect(const el_address *address);
 
-/* From now on poll reports the socket only once it closes, or has much to read. A mere economy. */
-void el_poll_lazily(int fd);
+/* From now on poll reports the socket only once it closes, or has much to read. It only saves
+ * wake-ups. */
+void el_set_low_water(int fd);
 /* Whether this end sees a connection that stays within the machine: one with 127.0.0.0/8, ::1 or
  * its own address. */
 bool el_is_loopback(int fd);

@@ -63,7 +63,7 @@ el_handshake el_handshake_call(int fd, el_hello hello)
     return h;
 }
 
-bool el_handshake_says(const el_handshake *h, el_hello hello)
+bool el_handshake_has_hello(const el_handshake *h, el_hello hello)
 {
     bool same = true;
     for (size_t i = 0; i < EL_HELLO_WORDS; i++)
@@ -71,12 +71,12 @@ bool el_handshake_says(const el_handshake *h, el_hello hello)
     return same;
 }
 
-void el_handshake_welcome(el_handshake *h, const el_secret *secret)
+void el_handshake_accept(el_handshake *h, const el_secret *secret)
 {
     EL_ASSERT(!h->calling && h->done == CALLEE_NONCE);
     randombytes_buf(h->transcript + CALLEE_NONCE, EL_NONCE_BYTES);
     prove(h, CALLEE_PROOF, secret);
-    h->welcomed = true;
+    h->accepted = true;
 }
 
 short el_handshake_events(const el_handshake *h)
@@ -89,7 +89,7 @@ short el_handshake_events(const el_handshake *h)
 static el_handshake_state exchange_proofs(el_handshake *h, const el_secret *secret)
 {
     while (h->done < END) {
-        if (!h->calling && !h->welcomed && h->done == CALLEE_NONCE) return EL_HANDSHAKE_HELLO;
+        if (!h->calling && !h->accepted && h->done == CALLEE_NONCE) return EL_HANDSHAKE_HELLO;
         size_t end = h->done < CALLEE_NONCE   ? CALLEE_NONCE
                      : h->done < CALLER_PROOF ? CALLER_PROOF
                                               : END;
@@ -99,7 +99,7 @@ static el_handshake_state exchange_proofs(el_handshake *h, const el_secret *secr
         if (!open) return EL_HANDSHAKE_LOST;
         if (h->done < end) return EL_HANDSHAKE_PENDING;
         if (end != (h->calling ? CALLER_PROOF : END)) continue;
-        if (!accept_proof(h, end - EL_PROOF_BYTES, secret)) return EL_HANDSHAKE_STRANGER;
+        if (!accept_proof(h, end - EL_PROOF_BYTES, secret)) return EL_HANDSHAKE_WRONG_SECRET;
         if (h->calling) prove(h, CALLER_PROOF, secret);
     }
     return EL_HANDSHAKE_DONE;
@@ -126,57 +126,60 @@ el_handshake_state el_handshake_advance(el_handshake *h, const el_secret *secret
     return h->tls_events ? EL_HANDSHAKE_PENDING : EL_HANDSHAKE_DONE;
 }
 
-static void remove_guest(el_lobby *lobby, size_t index)
+static void remove_caller(el_pending_handshakes *pending, size_t index)
 {
-    el_handshake *guest = &lobby->guests[index];
-    memmove(guest, guest + 1, (--lobby->count - index) * sizeof *guest);
+    el_handshake *caller = &pending->callers[index];
+    memmove(caller, caller + 1, (--pending->count - index) * sizeof *caller);
 }
 
-/* Returns whether the guest is still there. */
-static bool serve_guest(el_lobby *lobby, size_t index, const el_lobby_rules *rules, uint64_t now_ms)
+/* Returns whether the caller is still there. */
+static bool serve_caller(el_pending_handshakes *pending, size_t index,
+                         const el_accept_policy *policy, uint64_t now_ms)
 {
-    el_handshake *guest = &lobby->guests[index];
-    el_handshake_state state = el_handshake_advance(guest, rules->secret);
-    if (state == EL_HANDSHAKE_HELLO && rules->expects(rules->user, guest)) {
-        el_handshake_welcome(guest, rules->secret);
-        state = el_handshake_advance(guest, rules->secret);
+    el_handshake *caller = &pending->callers[index];
+    el_handshake_state state = el_handshake_advance(caller, policy->secret);
+    if (state == EL_HANDSHAKE_HELLO && policy->expects(policy->user, caller)) {
+        el_handshake_accept(caller, policy->secret);
+        state = el_handshake_advance(caller, policy->secret);
     }
-    if (state == EL_HANDSHAKE_PENDING && now_ms - guest->arrived_ms < EL_LOBBY_PATIENCE_MS)
+    if (state == EL_HANDSHAKE_PENDING && now_ms - caller->arrived_ms < EL_HANDSHAKE_TIMEOUT_MS)
         return true;
     if (state == EL_HANDSHAKE_DONE)
-        rules->admit(rules->user, guest);
+        policy->admit(policy->user, caller);
     else
-        el_connection_close(&guest->connection);
-    remove_guest(lobby, index);
+        el_connection_close(&caller->connection);
+    remove_caller(pending, index);
     return false;
 }
 
-static void make_room(el_lobby *lobby)
+static void make_room(el_pending_handshakes *pending)
 {
-    if (lobby->count < EL_LOBBY_SEATS) return;
+    if (pending->count < EL_PENDING_HANDSHAKES_LIMIT) return;
     size_t index = 0;
-    while (index < lobby->count && lobby->guests[index].welcomed)
+    while (index < pending->count && pending->callers[index].accepted)
         index++;
-    index %= lobby->count;
-    el_connection_close(&lobby->guests[index].connection);
-    remove_guest(lobby, index);
+    index %= pending->count;
+    el_connection_close(&pending->callers[index].connection);
+    remove_caller(pending, index);
 }
 
-void el_lobby_serve(el_lobby *lobby, int listener, const el_lobby_rules *rules, uint64_t now_ms)
+void el_pending_handshakes_serve(el_pending_handshakes *pending, int listener,
+                                 const el_accept_policy *policy, uint64_t now_ms)
 {
-    for (size_t i = 0; i < lobby->count;)
-        i += serve_guest(lobby, i, rules, now_ms);
-    for (size_t i = 0; i < EL_LOBBY_SEATS; i++) {
+    for (size_t i = 0; i < pending->count;)
+        i += serve_caller(pending, i, policy, now_ms);
+    for (size_t i = 0; i < EL_PENDING_HANDSHAKES_LIMIT; i++) {
         int fd = el_accept(listener);
         if (fd < 0) break;
-        make_room(lobby);
-        lobby->guests[lobby->count++] = (el_handshake){.connection.fd = fd, .arrived_ms = now_ms};
-        (void)serve_guest(lobby, lobby->count - 1, rules, now_ms);
+        make_room(pending);
+        pending->callers[pending->count++] =
+            (el_handshake){.connection.fd = fd, .arrived_ms = now_ms};
+        (void)serve_caller(pending, pending->count - 1, policy, now_ms);
     }
 }
 
-void el_lobby_clear(el_lobby *lobby)
+void el_pending_handshakes_clear(el_pending_handshakes *pending)
 {
-    while (lobby->count > 0)
-        el_connection_close(&lobby->guests[--lobby->count].connection);
+    while (pending->count > 0)
+        el_connection_close(&pending->callers[--pending->count].connection);
 }

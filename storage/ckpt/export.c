@@ -10,7 +10,8 @@
 #include "storage/torch/write.h"
 #include "storage/weights/safetensors.h"
 
-typedef el_status writer(el_draft *, el_weights *, bool with_optimizer, uint8_t *, el_error *);
+typedef el_status writer(el_atomic_file *, el_weights *, bool with_optimizer, uint8_t *,
+                         el_error *);
 
 static writer *writer_for(const char *path)
 {
@@ -81,10 +82,10 @@ static el_status write_file(el_weights *weights, bool with_optimizer, const char
     uint8_t *buffer;
     EL_TRY(el_weights_buffer(weights, with_optimizer ? EL_ROLE_OPTIMIZER : EL_ROLE_MODEL, &buffer,
                              err));
-    el_draft draft;
-    el_status status = el_draft_open(&draft, path, err);
+    el_atomic_file draft;
+    el_status status = el_atomic_file_open(&draft, path, err);
     if (status == EL_OK)
-        status = el_draft_close(
+        status = el_atomic_file_close(
             &draft, writer_for(path)(&draft, weights, with_optimizer, buffer, err), err);
     free(buffer);
     return status;

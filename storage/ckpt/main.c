@@ -168,6 +168,6 @@ int main(int argc, char **argv)
     el_error err;
     request r = {.step = -1, .tolerance = -1};
     if (run(&r, argc, argv, &err) == EL_OK) return r.differ ? EXIT_DIFFERENT : EL_EXIT_FINISHED;
-    int code = el_report(&err);
+    int code = el_report_error(&err);
     return r.verb == DIFF ? EXIT_TROUBLE : code;
 }

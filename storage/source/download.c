@@ -111,7 +111,7 @@ typedef struct {
     const library *curl;
     CURL *handle;
     el_download *download;
-    el_draft *draft; /* NULL to ask only for the headers */
+    el_atomic_file *draft; /* NULL to ask only for the headers */
     el_error *err;
     bool is_own_server;
     const char *token;
@@ -138,7 +138,7 @@ static size_t take_bytes(char *bytes, size_t size, size_t count, void *user)
     transfer *t = user;
     t->bytes += (double)(size * count);
     if (status_of(t) != HTTP_OK) return t->bytes <= PAGE_LIMIT_BYTES ? size * count : 0;
-    t->written = el_draft_write(t->draft, bytes, size * count, t->err);
+    t->written = el_atomic_file_write(t->draft, bytes, size * count, t->err);
     return t->written == EL_OK ? size * count : 0;
 }
 
@@ -308,7 +308,8 @@ static double choose_wait_s(int attempts, int64_t retry_after_s)
     return wait_s * (1 + randombytes_uniform(250) / 1000.0);
 }
 
-el_status el_download_run(el_download *download, const char *url, el_draft *draft, el_error *err)
+el_status el_download_run(el_download *download, const char *url, el_atomic_file *draft,
+                          el_error *err)
 {
     library curl;
     download->answer = (el_answer){0};

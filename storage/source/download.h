@@ -24,7 +24,8 @@ typedef struct {
 
 /* Waits and asks again while the server is busy, for at most 10 minutes. EL_INVALID if it refuses,
  * and EL_IO if trying again may help. */
-el_status el_download_run(el_download *download, const char *url, el_draft *draft, el_error *err);
+el_status el_download_run(el_download *download, const char *url, el_atomic_file *draft,
+                          el_error *err);
 /* Asks with HEAD for what the last run's answer lacks, as some mirrors of the hub tell a file's
  * hash and commit only so. It is no error if they do not. */
 void el_download_complete_answer(el_download *download, const char *url);

@@ -13,9 +13,9 @@
 #include "common/base/log.h"
 #include "common/base/text.h"
 #include "storage/hash.h"
-#include "storage/source/url.h"
 #include "storage/source/download.h"
 #include "storage/source/hub.h"
+#include "storage/source/url.h"
 #include "storage/weights/weights.h"
 
 static el_status find_cache(el_path *out, el_error *err)
@@ -35,8 +35,8 @@ static el_status name_file(const char *address, const char *folder, el_path *out
 {
     char url[EL_URL_BYTES];
     el_path shown;
-    EL_TRY(el_address_url(address, 0, url, err));
-    el_address_show(&shown, address);
+    EL_TRY(el_url_candidate(address, 0, url, err));
+    el_url_show(&shown, address);
     char name[64];
     el_copy(name, sizeof name, el_path_name(shown.text));
     for (char *next = name; *next; next++)
@@ -96,15 +96,15 @@ static el_status read_record(el_fetched *out, el_error *err)
 static el_status download_url(el_download *request, const char *url, bool is_hub, const char *path,
                               el_error *err)
 {
-    el_draft draft;
+    el_atomic_file draft;
     const el_answer *answer = &request->answer;
-    EL_TRY(el_draft_open(&draft, path, err));
+    EL_TRY(el_atomic_file_open(&draft, path, err));
     el_status status = el_download_run(request, url, &draft, err);
     if (status == EL_OK && is_hub) el_download_complete_answer(request, url);
     if (status == EL_OK && is_hub && *answer->hash)
         status = el_hub_check_hash(&draft, answer->hash, err);
     if (status == EL_OK && is_hub) status = write_record(path, url, answer->commit, err);
-    return el_draft_close(&draft, status, err);
+    return el_atomic_file_close(&draft, status, err);
 }
 
 static const char *advise(const el_answer *answer, bool tried_all_names)
@@ -121,14 +121,14 @@ static const char *advise(const el_answer *answer, bool tried_all_names)
 
 static el_status download(const char *address, const char *shown, el_fetched *out, el_error *err)
 {
-    bool is_hub = el_is_hub_address(address);
+    bool is_hub = el_is_hub_url(address);
     char token[EL_HUB_TOKEN_BYTES] = "";
     if (is_hub) EL_TRY(el_hub_token(token, err));
     el_download request = {.label = shown, .token = *token ? token : NULL};
     char url[EL_URL_BYTES];
     size_t tried = 0;
     for (;; tried++) {
-        EL_TRY(el_address_url(address, tried, url, err));
+        EL_TRY(el_url_candidate(address, tried, url, err));
         if (!*url) break;
         if (download_url(&request, url, is_hub, out->path.text, err) == EL_OK) return EL_OK;
         if (request.answer.http_status != EL_HTTP_NOT_FOUND) break;
@@ -145,8 +145,8 @@ static el_status download_once(const char *address, const char *folder, el_fetch
     const char *path = out->path.text;
     el_path shown;
     el_path lock_path;
-    el_address_show(&shown, address);
-    if (el_is_hub_address(address) && el_hub_is_offline())
+    el_url_show(&shown, address);
+    if (el_is_hub_url(address) && el_hub_is_offline())
         return el_fail(err, EL_INVALID,
                        "it is in neither %s nor Hugging Face's cache, and HF_HUB_OFFLINE is set",
                        folder);

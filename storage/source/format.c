@@ -86,7 +86,7 @@ static const char *describe(const head *h)
     return "not a PyTorch or safetensors file";
 }
 
-el_status el_format_detect(el_input *input, const el_file_format **out, el_error *err)
+el_status el_file_format_detect(el_input *input, const el_file_format **out, el_error *err)
 {
     static const el_file_format zip = {"PyTorch zip", el_torch_read_zip, false};
     static const el_file_format legacy = {"PyTorch legacy", el_torch_read_legacy, false};

@@ -12,6 +12,6 @@ typedef struct {
 } el_file_format;
 
 /* EL_DAMAGED for any other file, saying what it seems to be. */
-el_status el_format_detect(el_input *input, const el_file_format **out, el_error *err);
+el_status el_file_format_detect(el_input *input, const el_file_format **out, el_error *err);
 
 #endif

@@ -84,7 +84,7 @@ el_status el_hub_token(char out[EL_HUB_TOKEN_BYTES], el_error *err)
 }
 
 /* The client keeps a file for each branch or tag, with its commit in it. */
-static void resolve_revision(const char *repository, const el_hub_address *hub, el_path *out)
+static void resolve_revision(const char *repository, const el_hub_url *hub, el_path *out)
 {
     el_format(out->text, sizeof out->text, "%.*s", hub->revision_length, hub->revision);
     for (char *slash; (slash = strcasestr(out->text, "%2F"));) {
@@ -104,11 +104,10 @@ static void resolve_revision(const char *repository, const el_hub_address *hub, 
 
 bool el_hub_find_snapshot(const char *address, el_path *out)
 {
-    el_hub_address hub;
+    el_hub_url hub;
     el_path repository;
     el_path commit;
-    if (!el_hub_address_parse(address, &hub) ||
-        !find_client_file("HF_HUB_CACHE", "hub", &repository))
+    if (!el_hub_url_parse(address, &hub) || !find_client_file("HF_HUB_CACHE", "hub", &repository))
         return false;
     int owner_length = (int)strcspn(hub.model, "/");
     el_append(repository.text, sizeof repository.text, "/models--%.*s--%.*s", owner_length,
@@ -146,7 +145,7 @@ static el_status has_hash(el_input *input, const EVP_MD *kind, bool as_git_blob,
     return EL_OK;
 }
 
-el_status el_hub_check_hash(const el_draft *draft, const char *hash, el_error *err)
+el_status el_hub_check_hash(const el_atomic_file *draft, const char *hash, el_error *err)
 {
     el_path path = draft->draft;
     if (draft->nameless) el_format(path.text, sizeof path.text, "/proc/self/fd/%d", draft->fd);

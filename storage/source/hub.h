@@ -13,6 +13,6 @@ el_status el_hub_token(char out[EL_HUB_TOKEN_BYTES], el_error *err);
 /* The file or folder that `hf download` has stored for a hub address, if there is one. */
 bool el_hub_find_snapshot(const char *address, el_path *out);
 /* EL_DAMAGED unless what has been written has this hash: a SHA-256, or a SHA-1. */
-el_status el_hub_check_hash(const el_draft *draft, const char *hash, el_error *err);
+el_status el_hub_check_hash(const el_atomic_file *draft, const char *hash, el_error *err);
 
 #endif

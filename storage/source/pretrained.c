@@ -4,8 +4,8 @@
 
 #include "common/base/json.h"
 #include "common/base/text.h"
-#include "storage/source/url.h"
 #include "storage/source/fetch.h"
+#include "storage/source/url.h"
 
 #define CONFIG_FILE "config.json"
 #define TIE_KEY "tie_word_embeddings"
@@ -105,7 +105,7 @@ static el_status fetch_config(const el_weights *weights, const char *address, el
     if (!has_embedding(weights)) return EL_OK;
     char beside[EL_URL_BYTES];
     el_fetched fetched = {0};
-    EL_TRY(el_address_beside(address, weights->commit, CONFIG_FILE, beside, err));
+    EL_TRY(el_url_beside(address, weights->commit, CONFIG_FILE, beside, err));
     if (el_fetch(beside, &fetched, err) == EL_OK) *out = fetched.path;
     if (*out->text || fetched.is_missing) return EL_OK;
     el_error_prefix(err, "its " CONFIG_FILE ", which says what is tied");

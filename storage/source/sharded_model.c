@@ -96,8 +96,8 @@ static el_status add_shards(el_weights *weights, json_t *map, json_t *files, el_
     return EL_OK;
 }
 
-el_status el_split_read(el_weights *weights, el_shard_opener *open, const void *context,
-                        el_error *err)
+el_status el_sharded_model_read(el_weights *weights, el_shard_opener *open, const void *context,
+                                el_error *err)
 {
     json_t *index;
     EL_TRY(read_index(weights->input, &index, err));
@@ -183,7 +183,7 @@ static bool is_one_rank_of_several(const char *path)
     return false;
 }
 
-el_status el_split_refuse_part(const char *path, el_error *err)
+el_status el_sharded_model_refuse_part(const char *path, el_error *err)
 {
     el_path folder;
     el_path index;
@@ -192,8 +192,7 @@ el_status el_split_refuse_part(const char *path, el_error *err)
         return el_fail(err, EL_INVALID,
                        "it is one shard of a torch.distributed.checkpoint; give its folder, which "
                        "must have the .metadata file that ends a save");
-    if (!el_is_address(path) &&
-        find_file(folder.text, lists_among_others, el_path_name(path), &index))
+    if (!el_is_url(path) && find_file(folder.text, lists_among_others, el_path_name(path), &index))
         return el_fail(err, EL_INVALID, "it is one shard of a split model; give its index, %s",
                        index.text);
     if (is_numbered_shard(path))
@@ -207,7 +206,7 @@ el_status el_split_refuse_part(const char *path, el_error *err)
     return EL_OK;
 }
 
-bool el_split_find_part(const char *folder, el_path *out)
+bool el_sharded_model_find_part(const char *folder, el_path *out)
 {
     return find_file(folder, is_named_like_part, NULL, out);
 }

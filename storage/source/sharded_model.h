@@ -10,11 +10,11 @@ typedef el_status el_shard_opener(el_weights *shard, const char *name, const voi
                                   el_error *err);
 
 /* Fills weights that have only their path, and the index as their input. */
-el_status el_split_read(el_weights *weights, el_shard_opener *open, const void *context,
-                        el_error *err);
+el_status el_sharded_model_read(el_weights *weights, el_shard_opener *open, const void *context,
+                                el_error *err);
 /* EL_INVALID if the file is one part of a model, by its name or by the files beside it. */
-el_status el_split_refuse_part(const char *path, el_error *err);
+el_status el_sharded_model_refuse_part(const char *path, el_error *err);
 /* A file in the folder that is named like such a part, if there is one. */
-bool el_split_find_part(const char *folder, el_path *out);
+bool el_sharded_model_find_part(const char *folder, el_path *out);
 
 #endif

@@ -6,13 +6,13 @@
 #include "common/base/log.h"
 #include "common/base/text.h"
 #include "storage/catalog.h"
-#include "storage/source/url.h"
 #include "storage/source/fetch.h"
 #include "storage/source/format.h"
 #include "storage/source/hub.h"
 #include "storage/source/own.h"
 #include "storage/source/pretrained.h"
 #include "storage/source/sharded_model.h"
+#include "storage/source/url.h"
 #include "storage/torch/read.h"
 #include "storage/weights/backbone.h"
 #include "storage/weights/names.h"
@@ -34,13 +34,13 @@ static bool find_model_file(const char *folder, el_path *out)
     if (el_path_join(out, folder, ".metadata", &ignored) == EL_OK && el_exists(out->text) &&
         !el_is_folder(out->text))
         return true;
-    return el_split_find_part(folder, out); /* to be refused with the cause */
+    return el_sharded_model_find_part(folder, out); /* to be refused with the cause */
 }
 
 bool el_source_is_ours(const char *source)
 {
     el_path file;
-    return !el_is_address(source) && el_is_folder(source) && !find_model_file(source, &file);
+    return !el_is_url(source) && el_is_folder(source) && !find_model_file(source, &file);
 }
 
 static el_status name_in_error(const el_weights *weights, el_status status, el_error *err)
@@ -77,7 +77,7 @@ static el_status open_input(el_weights *weights, const char *address, const el_f
     weights->is_from_save_pretrained = el_starts_with(name, "model.safetensors");
     if (weights->is_adapter && !address) note_base_model(weights);
     EL_TRY(el_input_open(fetched.path.text, &weights->input, err));
-    EL_TRY(el_format_detect(weights->input, out, err));
+    EL_TRY(el_file_format_detect(weights->input, out, err));
     weights->format = (*out)->name;
     if (address && (*out)->read_container == el_torch_read_distributed)
         return el_fail(
@@ -104,8 +104,8 @@ static el_status open_shard(el_weights *shard, const char *name, const void *con
     char address[EL_URL_BYTES];
     if (index->address) {
         /* At the index's commit, so that a push meanwhile cannot mix two versions of the model. */
-        EL_TRY(el_address_beside(index->address, index->weights->commit, name, address, err));
-        el_address_show(&shard->path, address);
+        EL_TRY(el_url_beside(index->address, index->weights->commit, name, address, err));
+        el_url_show(&shard->path, address);
     } else {
         el_path_parent(&shard->path, index->weights->path.text);
         EL_TRY(el_path_join(&shard->path, shard->path.text, name, err));
@@ -127,10 +127,10 @@ static el_status read_file(el_weights *weights, const char *address, const char 
 {
     const el_file_format *format;
     if (!el_ends_with(weights->path.text, ".json"))
-        EL_TRY(el_split_refuse_part(weights->path.text, err));
+        EL_TRY(el_sharded_model_refuse_part(weights->path.text, err));
     EL_TRY(open_input(weights, address, &format, err));
     if (!format->is_index) return read_one_file(weights, format, key, prefer_online, err);
-    return el_split_read(weights, open_shard, &(index_place){weights, address}, err);
+    return el_sharded_model_read(weights, open_shard, &(index_place){weights, address}, err);
 }
 
 static el_status refuse_key(const el_weights *weights, const char *key, el_error *err)
@@ -204,22 +204,22 @@ static el_status open_address(el_weights *weights, const char *address,
                               const el_source_options *options, el_error *err)
 {
     el_path snapshot;
-    if (el_is_hub_address(address) && el_hub_is_offline() && !el_is_fetched(address) &&
+    if (el_is_hub_url(address) && el_hub_is_offline() && !el_is_fetched(address) &&
         el_hub_find_snapshot(address, &snapshot)) {
         weights->path = snapshot;
         if (!el_is_folder(snapshot.text) || find_model_file(snapshot.text, &weights->path))
             return open_file(weights, NULL, options, err);
     }
-    el_address_show(&weights->path, address);
+    el_url_show(&weights->path, address);
     return open_file(weights, address, options, err);
 }
 
 /* A file stands for just what it holds. */
 static bool names_a_model(const char *source)
 {
-    el_hub_address hub;
-    if (el_is_hub_address(source)) return el_hub_address_parse(source, &hub) && !hub.file;
-    return el_ends_with(source, ".index.json") ? !el_is_address(source) : el_is_folder(source);
+    el_hub_url hub;
+    if (el_is_hub_url(source)) return el_hub_url_parse(source, &hub) && !hub.file;
+    return el_ends_with(source, ".index.json") ? !el_is_url(source) : el_is_folder(source);
 }
 
 static el_status open_any(el_weights *weights, const char *source, const el_source_options *options,
@@ -229,13 +229,13 @@ static el_status open_any(el_weights *weights, const char *source, const el_sour
         EL_TRY(el_own_read(weights, source, options->has_step ? &options->step : NULL, err));
         return name_in_error(weights, select_tensors(weights, options, options->key, err), err);
     }
-    if (!el_is_address(source) && !el_exists(source))
+    if (!el_is_url(source) && !el_exists(source))
         return el_fail_errno(err, EL_INVALID, "%s", source);
     if (options->has_step)
         return el_fail(err, EL_INVALID, "--step chooses among a work folder's checkpoints");
     el_source_options chosen = *options;
     chosen.with_ties &= names_a_model(source);
-    if (el_is_address(source)) return open_address(weights, source, &chosen, err);
+    if (el_is_url(source)) return open_address(weights, source, &chosen, err);
     if (!el_is_folder(source) || !find_model_file(source, &weights->path))
         EL_TRY(el_path_format(&weights->path, err, "%s", source));
     return open_file(weights, NULL, &chosen, err);

@@ -8,14 +8,14 @@
 #define HUB_SCHEME "hf:"
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"
 
-bool el_is_hub_address(const char *source)
+bool el_is_hub_url(const char *source)
 {
     return el_starts_with(source, HUB_SCHEME);
 }
 
-void el_address_show(el_path *out, const char *address)
+void el_url_show(el_path *out, const char *address)
 {
-    const char *rest = el_is_hub_address(address) ? address : strstr(address, "//") + 2;
+    const char *rest = el_is_hub_url(address) ? address : strstr(address, "//") + 2;
     int scheme_length = (int)(rest - address);
     const char *user_end = scheme_length ? memrchr(rest, '@', strcspn(rest, "/?#")) : NULL;
     if (user_end) rest = user_end + 1;
@@ -31,12 +31,11 @@ const char *el_hub_file(size_t index)
     return index < EL_COUNT(names) ? names[index] : NULL;
 }
 
-bool el_hub_address_parse(const char *address, el_hub_address *out)
+bool el_hub_url_parse(const char *address, el_hub_url *out)
 {
     const char *next = address + strlen(HUB_SCHEME);
     next += strspn(next, "/");
-    *out =
-        (el_hub_address){.model = next, .revision = "main", .revision_length = sizeof "main" - 1};
+    *out = (el_hub_url){.model = next, .revision = "main", .revision_length = sizeof "main" - 1};
     next += strspn(next, NAME_CHARACTERS);
     if (*next++ != '/' || strspn(next, NAME_CHARACTERS) == 0) return false;
     next += strspn(next, NAME_CHARACTERS);
@@ -53,14 +52,14 @@ bool el_hub_address_parse(const char *address, el_hub_address *out)
 
 static el_status hub_url(const char *address, size_t index, char out[EL_URL_BYTES], el_error *err)
 {
-    el_hub_address hub;
-    if (!el_hub_address_parse(address, &hub))
+    el_hub_url hub;
+    if (!el_hub_url_parse(address, &hub))
         return el_fail(err, EL_INVALID, "expected hf:OWNER/NAME, then perhaps @REVISION and /FILE");
     const char *file = !hub.file ? el_hub_file(index) : index == 0 ? hub.file : NULL;
     if (!file) return EL_OK;
     const char *endpoint = getenv("HF_ENDPOINT");
     if (!endpoint || !*endpoint) endpoint = "https://huggingface.co";
-    if (el_is_hub_address(endpoint) || !el_is_address(endpoint))
+    if (el_is_hub_url(endpoint) || !el_is_url(endpoint))
         return el_fail(err, EL_INVALID, "HF_ENDPOINT must start with https:// or http://");
     bool whole = el_format(out, EL_URL_BYTES, "%s%s%.*s/resolve/%.*s/%s", endpoint,
                            el_ends_with(endpoint, "/") ? "" : "/", hub.model_length, hub.model,
@@ -68,12 +67,12 @@ static el_status hub_url(const char *address, size_t index, char out[EL_URL_BYTE
     return whole ? EL_OK : el_fail(err, EL_INVALID, "its URL exceeds %d bytes", EL_URL_BYTES - 1);
 }
 
-el_status el_address_beside(const char *address, const char *commit, const char *name,
-                            char out[EL_URL_BYTES], el_error *err)
+el_status el_url_beside(const char *address, const char *commit, const char *name,
+                        char out[EL_URL_BYTES], el_error *err)
 {
-    el_hub_address hub;
+    el_hub_url hub;
     bool whole = strspn(name, NAME_CHARACTERS "/") == strlen(name);
-    if (el_is_hub_address(address) && el_hub_address_parse(address, &hub)) {
+    if (el_is_hub_url(address) && el_hub_url_parse(address, &hub)) {
         const char *file = hub.file ? hub.file : "";
         whole &= el_format(out, EL_URL_BYTES, HUB_SCHEME "%.*s@%.*s/%.*s%s", hub.model_length,
                            hub.model, *commit ? (int)strlen(commit) : hub.revision_length,
@@ -90,10 +89,10 @@ el_status el_address_beside(const char *address, const char *commit, const char 
                  : el_fail(err, EL_INVALID, "a file named %.200s cannot be downloaded", name);
 }
 
-el_status el_address_url(const char *address, size_t index, char out[EL_URL_BYTES], el_error *err)
+el_status el_url_candidate(const char *address, size_t index, char out[EL_URL_BYTES], el_error *err)
 {
     *out = '\0';
-    if (el_is_hub_address(address)) return hub_url(address, index, out, err);
+    if (el_is_hub_url(address)) return hub_url(address, index, out, err);
     if (index > 0 || el_copy(out, EL_URL_BYTES, address)) return EL_OK;
     return el_fail(err, EL_INVALID, "its URL exceeds %d bytes", EL_URL_BYTES - 1);
 }

@@ -127,7 +127,7 @@ el_status el_torch_read_zip(el_torch_file *file, el_error *err)
         name += folder_length;
         if (el_same(name, "byteorder")) EL_TRY(read_byte_order(file, region, err));
         if (el_starts_with(name, "code/") && el_ends_with(name, ".py"))
-            EL_TRY(el_script_read_code(file, name + strlen("code/"), region, err));
+            EL_TRY(el_torchscript_read_code(file, name + strlen("code/"), region, err));
         if (el_starts_with(name, "data/"))
             EL_TRY(el_torch_add_storage(file, name + strlen("data/"), region, err));
     }

@@ -4,9 +4,9 @@
 
 #include "common/base/text.h"
 #include "storage/torch/object.h"
-#include "storage/torch/torchscript.h"
 #include "storage/torch/survey.h"
 #include "storage/torch/tensor.h"
+#include "storage/torch/torchscript.h"
 #include "storage/weights/names.h"
 
 /* A module that is used twice is listed twice, so a small file can describe an endless walk. */
@@ -142,7 +142,7 @@ static el_status add_own_tensors(walker *w, el_py attributes)
 
 static el_status add_module(walker *w, el_py module)
 {
-    el_py attributes = el_module_attributes(module);
+    el_py attributes = el_torch_module_attributes(module);
     if (attributes.kind == EL_PY_NONE) return add_packed(w, module);
     el_py children = el_py_get(attributes, "_modules");
     EL_TRY(spend(w, el_py_count(attributes) + el_py_count(el_py_get(attributes, "_parameters")) +
@@ -165,13 +165,13 @@ static el_status add_script_module(walker *w, el_py module)
     EL_TRY(spend(w, el_py_count(attributes)));
     for (size_t i = 0; i < el_py_count(attributes); i++) {
         el_py item = el_py_at(attributes, i);
-        if (el_script_is_module(w->file, item))
+        if (el_torchscript_is_module(w->file, item))
             EL_TRY(descend(w, attributes, i, false, add_script_module));
         else if (item.kind == EL_PY_OBJECT &&
                  el_starts_with(el_py_text(item.node->maker), "__torch__.torch.classes."))
             EL_TRY(descend(w, attributes, i, false, add_packed));
         else if (el_torch_is_tensor(item) &&
-                 el_script_is_state(w->file, module, el_py_text(el_py_key(attributes, i))))
+                 el_torchscript_is_state(w->file, module, el_py_text(el_py_key(attributes, i))))
             EL_TRY(descend(w, attributes, i, false, add_entry));
     }
     return EL_OK;
@@ -210,7 +210,7 @@ static bool is_entry(const walker *w, const char *key, el_py item)
     if (w->nested) return strchr(key, '.') && !el_py_is_keyed(contents);
     if (strchr(key, '.')) return true;
     return el_torch_count_tensors(item) > 0 && !el_is_optimizer(contents) &&
-           !el_has_model_names(contents) && el_module_attributes(item).kind == EL_PY_NONE;
+           !el_has_model_names(contents) && el_torch_module_attributes(item).kind == EL_PY_NONE;
 }
 
 static el_status add_anything(walker *w, el_py value)
@@ -218,8 +218,8 @@ static el_status add_anything(walker *w, el_py value)
     if (el_torch_is_tensor(value)) return add_entry(w, value);
     el_py contents = el_py_contents(value);
     EL_TRY(spend(w, el_py_count(contents)));
-    if (el_module_attributes(value).kind != EL_PY_NONE) return add_module(w, value);
-    if (el_script_is_module(w->file, value)) return add_script_module(w, value);
+    if (el_torch_module_attributes(value).kind != EL_PY_NONE) return add_module(w, value);
+    if (el_torchscript_is_module(w->file, value)) return add_script_module(w, value);
     EL_TRY(add_versions(w, value));
     for (size_t i = 0; i < el_py_count(contents); i++) {
         el_py item = el_py_at(contents, i);
@@ -264,5 +264,6 @@ el_status el_state_dict_collect(const el_torch_file *file, el_py value, el_weigh
     if (el_py_has_node(value)) value.node->entered = true;
     EL_TRY(add_anything(&w, value));
     weights->class_names = read_class_names(value);
-    return el_module_attributes(value).kind == EL_PY_NONE ? el_names_unwrap(weights, err) : EL_OK;
+    return el_torch_module_attributes(value).kind == EL_PY_NONE ? el_names_unwrap(weights, err)
+                                                                : EL_OK;
 }

@@ -20,7 +20,7 @@ void el_spell_key(el_py container, size_t index, char out[EL_PY_TEXT_LIMIT])
                   key.kind == EL_PY_INTEGER ? key.integer : (int64_t)index);
 }
 
-el_py el_module_attributes(el_py value)
+el_py el_torch_module_attributes(el_py value)
 {
     if (value.kind != EL_PY_OBJECT) return (el_py){0};
     el_py attributes = el_py_contents(value);
@@ -45,7 +45,7 @@ static bool is_script_module(el_py value)
 
 static bool is_module(el_py value)
 {
-    return el_module_attributes(value).kind != EL_PY_NONE || is_script_module(value);
+    return el_torch_module_attributes(value).kind != EL_PY_NONE || is_script_module(value);
 }
 
 static bool is_array(el_py value)

@@ -47,7 +47,7 @@ const char *el_follow_key(el_py *value, const char *key, el_trail *trail);
 /* How an item of a container is written in keys and names. */
 void el_spell_key(el_py container, size_t index, char out[EL_PY_TEXT_LIMIT]);
 /* The dict of an nn.Module's attributes; None for any other value. */
-el_py el_module_attributes(el_py value);
+el_py el_torch_module_attributes(el_py value);
 bool el_is_optimizer(el_py contents);
 bool el_has_model_names(el_py container);
 

@@ -51,7 +51,8 @@ static el_status read_lines(el_torch_file *file, const char *module, char *text,
     return EL_OK;
 }
 
-el_status el_script_read_code(el_torch_file *file, const char *name, el_region entry, el_error *err)
+el_status el_torchscript_read_code(el_torch_file *file, const char *name, el_region entry,
+                                   el_error *err)
 {
     file->script_bytes += entry.bytes;
     if (file->script_bytes > CODE_LIMIT_BYTES)
@@ -68,14 +69,14 @@ el_status el_script_read_code(el_torch_file *file, const char *name, el_region e
     return status;
 }
 
-bool el_script_is_module(const el_torch_file *file, el_py value)
+bool el_torchscript_is_module(const el_torch_file *file, el_py value)
 {
     return value.kind == EL_PY_OBJECT &&
            json_object_get(file->script_names, el_py_text(value.node->maker));
 }
 
 /* Early releases listed no buffers, and counted every other tensor as one. */
-bool el_script_is_state(const el_torch_file *file, el_py module, const char *attribute)
+bool el_torchscript_is_state(const el_torch_file *file, el_py module, const char *attribute)
 {
     char name[2 * EL_PY_TEXT_LIMIT];
     el_format(name, sizeof name, "%s %s", el_py_text(module.node->maker), attribute);

@@ -260,8 +260,8 @@ static el_status write_entries(el_zip_writer *zip, el_weights *weights, bool wit
     return el_zip_finish(zip, err);
 }
 
-el_status el_torch_write(el_draft *draft, el_weights *weights, bool with_optimizer, uint8_t *buffer,
-                         el_error *err)
+el_status el_torch_write(el_atomic_file *draft, el_weights *weights, bool with_optimizer,
+                         uint8_t *buffer, el_error *err)
 {
     EL_TRY(el_weights_check_whole(weights, NULL, err));
     el_zip_writer zip = {.draft = draft};

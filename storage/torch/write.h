@@ -7,7 +7,7 @@
 
 /* A bare state dict; or with the optimizer, a dict of "state_dict", "optimizer", "epoch" and
  * "step". `buffer` has room for the largest tensor. */
-el_status el_torch_write(el_draft *draft, el_weights *weights, bool with_optimizer, uint8_t *buffer,
-                         el_error *err);
+el_status el_torch_write(el_atomic_file *draft, el_weights *weights, bool with_optimizer,
+                         uint8_t *buffer, el_error *err);
 
 #endif

@@ -36,7 +36,7 @@ static el_status write_buffer(el_zip_writer *zip, const el_buffer *buffer, el_er
 {
     if (buffer->failed) return el_fail_nomem(err, "writing a zip archive");
     zip->offset += buffer->count;
-    return el_draft_write(zip->draft, buffer->bytes, buffer->count, err);
+    return el_atomic_file_write(zip->draft, buffer->bytes, buffer->count, err);
 }
 
 el_status el_zip_add(el_zip_writer *zip, const char *name, const void *bytes, size_t count,
@@ -66,7 +66,7 @@ el_status el_zip_add(el_zip_writer *zip, const char *name, const void *bytes, si
     free(header.bytes);
     EL_TRY(status);
     zip->offset += count;
-    return el_draft_write(zip->draft, bytes, count, err);
+    return el_atomic_file_write(zip->draft, bytes, count, err);
 }
 
 el_status el_zip_finish(el_zip_writer *zip, el_error *err)

@@ -10,7 +10,7 @@
 
 /* Set `draft`, and zero the rest. Free directory.bytes in the end. */
 typedef struct {
-    el_draft *draft;
+    el_atomic_file *draft;
     uint64_t offset;
     uint64_t entries;
     el_buffer directory;

@@ -23,7 +23,7 @@ el_status el_safetensors_tie(el_weights *weights, json_t *metadata, el_error *er
 el_status el_safetensors_read(el_weights *weights, el_error *err);
 /* Without the optimizer, the file depends on nothing but the model's tensors and class names.
  * `buffer` has room for the largest tensor. EL_INVALID if the model has objects. */
-el_status el_safetensors_write(el_draft *draft, el_weights *weights, bool with_optimizer,
+el_status el_safetensors_write(el_atomic_file *draft, el_weights *weights, bool with_optimizer,
                                uint8_t *buffer, el_error *err);
 
 #endif

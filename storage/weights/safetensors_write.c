@@ -97,18 +97,18 @@ static el_status encode_header(const el_weights *weights, file_order order, char
     return status == EL_OK && !*out ? el_fail_nomem(err, "listing the tensors") : status;
 }
 
-static el_status write_header(el_draft *draft, const char *header, el_error *err)
+static el_status write_header(el_atomic_file *draft, const char *header, el_error *err)
 {
     size_t header_bytes = strlen(header);
     size_t padding = -header_bytes % WIDEST_ELEMENT_BYTES;
     uint8_t length[sizeof(uint64_t)];
     el_put_u64(length, header_bytes + padding);
-    EL_TRY(el_draft_write(draft, length, sizeof length, err));
-    EL_TRY(el_draft_write(draft, header, header_bytes, err));
-    return el_draft_write(draft, "       ", padding, err);
+    EL_TRY(el_atomic_file_write(draft, length, sizeof length, err));
+    EL_TRY(el_atomic_file_write(draft, header, header_bytes, err));
+    return el_atomic_file_write(draft, "       ", padding, err);
 }
 
-el_status el_safetensors_write(el_draft *draft, el_weights *weights, bool with_optimizer,
+el_status el_safetensors_write(el_atomic_file *draft, el_weights *weights, bool with_optimizer,
                                uint8_t *buffer, el_error *err)
 {
     file_order order = {&weights->layout, with_optimizer, WIDEST_ELEMENT_BYTES, 0};
@@ -120,7 +120,7 @@ el_status el_safetensors_write(el_draft *draft, el_weights *weights, bool with_o
     EL_TRY(status);
     for (const el_tensor_info *tensor = next_tensor(&order); tensor; tensor = next_tensor(&order)) {
         EL_TRY(el_weights_read(weights, (size_t)(tensor - weights->layout.tensors), buffer, err));
-        EL_TRY(el_draft_write(draft, buffer, tensor->bytes, err));
+        EL_TRY(el_atomic_file_write(draft, buffer, tensor->bytes, err));
     }
     return EL_OK;
 }

@@ -8,7 +8,7 @@ static bool read_as(el_input *input, el_cifar_kind kind)
 {
     el_error err;
     el_cifar_file file;
-    if (el_cifar_survey(input, kind, &file, &err) != EL_OK) return false;
+    if (el_cifar_scan(input, kind, &file, &err) != EL_OK) return false;
     uint8_t *pixels = malloc(file.count * EL_CIFAR_IMAGE_BYTES);
     EL_ASSERT(pixels && el_cifar_read(input, &file, file.count, pixels, &err) == EL_OK);
     for (size_t i = 0; i < file.count; i++)

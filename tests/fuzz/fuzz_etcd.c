@@ -21,7 +21,8 @@ static bool take_turn(el_rendezvous *r, el_node *self, unsigned opinion, uint64_
     for (size_t i = 0; i < count; i++)
         verdicts[i] = (el_verdict){watched[i]->instance, watched[i]->created,
                                    (opinion + i) % (EL_PEER_GONE + 1), "was silent"};
-    self->version += el_membership_testify(el_rendezvous_membership(r), view, verdicts, self);
+    self->version +=
+        el_membership_update_complaints(el_rendezvous_membership(r), view, verdicts, self);
 
     const el_ending ending = {0};
     el_facts facts = {.self = self, .verdicts = verdicts, .ending = &ending};

@@ -1,5 +1,5 @@
-/* The input is a script for callers at a lobby on loopback, in pairs of bytes: what to do, and who
- * does it. Only a caller that holds the secret may ever be admitted. */
+/* The input is a script for callers at a listener on loopback, in pairs of bytes: what to do, and
+ * who does it. Only a caller that holds the secret may ever be admitted. */
 #include <netinet/in.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -8,7 +8,7 @@
 #include "common/protocol/handshake.h"
 #include "fuzz.h"
 
-enum { CALLERS = EL_LOBBY_SEATS + 4, STEP_LIMIT = 64, RAW_BYTES = 16 };
+enum { CALLERS = EL_PENDING_HANDSHAKES_LIMIT + 4, STEP_LIMIT = 64, RAW_BYTES = 16 };
 enum { CALL, ADVANCE, SEND_RAW, HANG_UP, PASS_TIME, ACTIONS };
 
 static const el_secret secrets[2] = {{{1}}, {{2}}}; /* odd callers have the wrong one */
@@ -22,18 +22,18 @@ typedef struct {
     uint64_t now_ms;
 } scene;
 
-static bool expects(void *user, const el_handshake *guest)
+static bool expects(void *user, const el_handshake *caller)
 {
     (void)user;
-    return el_handshake_says(guest, hello);
+    return el_handshake_has_hello(caller, hello);
 }
 
-static void admit(void *user, const el_handshake *guest)
+static void admit(void *user, const el_handshake *caller)
 {
     scene *s = user;
     s->admitted++;
     EL_ASSERT(s->admitted <= s->proofs);
-    el_connection connection = guest->connection;
+    el_connection connection = caller->connection;
     el_connection_close(&connection);
 }
 
@@ -63,9 +63,9 @@ static void act(scene *s, const uint8_t *step, size_t rest)
     EL_ASSERT(state != EL_HANDSHAKE_DONE || who % 2 == 0);
     s->proofs += state == EL_HANDSHAKE_DONE;
     /* A stranger goes on to send a proof all the same. */
-    if (state == EL_HANDSHAKE_STRANGER)
+    if (state == EL_HANDSHAKE_WRONG_SECRET)
         (void)el_send_some(caller->connection.fd, caller->transcript, EL_PROOF_BYTES, &sent);
-    if (state == EL_HANDSHAKE_STRANGER) caller->done = sizeof caller->transcript;
+    if (state == EL_HANDSHAKE_WRONG_SECRET) caller->done = sizeof caller->transcript;
 }
 
 /* The same bytes, as a callee's answer. */
@@ -84,19 +84,19 @@ bool fuzz_one(const uint8_t *data, size_t size)
     answer_a_caller(data, size);
     el_error err;
     scene s = {0};
-    el_lobby lobby = {0};
+    el_pending_handshakes pending = {0};
     EL_ASSERT(el_listen("127.0.0.1", &s.listener, &s.address, &err) == EL_OK);
     for (size_t i = 0; i < CALLERS; i++)
         s.callers[i].connection.fd = -1;
     for (size_t at = 0; at + 1 < EL_MIN(size, 2 * STEP_LIMIT); at += 2) {
         act(&s, data + at, size - at);
-        el_lobby_serve(&lobby, s.listener, &(el_lobby_rules){&secrets[0], expects, admit, &s},
-                       s.now_ms);
-        EL_ASSERT(lobby.count <= EL_LOBBY_SEATS);
+        el_pending_handshakes_serve(&pending, s.listener,
+                                    &(el_accept_policy){&secrets[0], expects, admit, &s}, s.now_ms);
+        EL_ASSERT(pending.count <= EL_PENDING_HANDSHAKES_LIMIT);
     }
     for (size_t i = 0; i < CALLERS; i++)
         el_connection_close(&s.callers[i].connection);
-    el_lobby_clear(&lobby);
+    el_pending_handshakes_clear(&pending);
     close(s.listener);
     return s.admitted > 0;
 }

@@ -26,7 +26,7 @@ static el_crop part_used(const void *size, el_image_shape shape)
     return el_transforms_source(&crop, shape, *(const size_t *)size);
 }
 
-static el_status load(const uint8_t *data, size_t size, const el_focus *focus)
+static el_status load(const uint8_t *data, size_t size, const el_crop_hint *focus)
 {
     el_error err;
     el_image image = {0};
@@ -42,7 +42,7 @@ static el_status load(const uint8_t *data, size_t size, const el_focus *focus)
 bool fuzz_one(const uint8_t *data, size_t size)
 {
     el_status status = load(data, size, NULL);
-    EL_ASSERT(status == load(data, size, &(el_focus){part_used, &size}));
+    EL_ASSERT(status == load(data, size, &(el_crop_hint){part_used, &size}));
     EL_ASSERT(status == EL_OK || status == EL_DAMAGED);
     return status == EL_OK;
 }

@@ -12,7 +12,7 @@ enum { STORAGES = 24, STORAGE_BYTES = 256 };
 bool fuzz_one(const uint8_t *data, size_t size)
 {
     el_error err;
-    el_draft draft = {.fd = memfd_create("archive", MFD_CLOEXEC)};
+    el_atomic_file draft = {.fd = memfd_create("archive", MFD_CLOEXEC)};
     el_zip_writer zip = {.draft = &draft};
     EL_ASSERT(el_zip_add(&zip, "a/data.pkl", data, size, &err) == EL_OK);
     for (int i = 0; i < STORAGES; i++) {

@@ -15,7 +15,7 @@ int main(int argc, char **argv)
         char *data;
         size_t size;
         if (el_read_file(argv[i], 1 << 20, EL_IO, &data, &size, &err) != EL_OK)
-            return el_report(&err);
+            return el_report_error(&err);
         bool accepted = fuzz_one((const uint8_t *)data, size);
         free(data);
         if (!el_starts_with(el_path_name(argv[i]), accepted ? "bad-" : "valid-")) continue;

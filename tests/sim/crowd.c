@@ -194,7 +194,8 @@ static void step_agent(agent *a)
     if (crowd.number == 0 || !sim_one_in(8)) a->view = crowd.copy;
     watch_peers(a);
     for (;;) {
-        a->self.version += el_membership_testify(&a->membership, a->view, a->verdicts, &a->self);
+        a->self.version +=
+            el_membership_update_complaints(&a->membership, a->view, a->verdicts, &a->self);
         el_facts facts = {a->view, can_write(a), &a->self, a->verdicts, &no_ending, NULL, 0};
         el_action action = el_membership_step(&a->membership, &facts, sim.now_us / MS);
         if (action.kind == EL_ACT_NONE) return;

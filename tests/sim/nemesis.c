@@ -235,7 +235,7 @@ void sim_tempt_flip(void)
     if (sim_one_in(2)) sim.armed_point[next] = EL_POINT_RECOVERY_COMPARED;
 }
 
-FAKE(el_mischief, el_fault_point, (el_point point))
+FAKE(el_fault_action, el_fault_point, (el_point point))
 {
     sim_process *self = sim.self;
     if (point == EL_POINT_RECOVERY_CONNECTED) sim_check_connected(self);
@@ -253,5 +253,5 @@ FAKE(el_mischief, el_fault_point, (el_point point))
     }
     if (is_due(FAULT_RESET_AT_POINT, point) && sim_network_reset_one(self))
         sim_landed(FAULT_RESET_AT_POINT, self->node->name);
-    return EL_BEHAVE;
+    return EL_NO_FAULT;
 }

@@ -150,7 +150,7 @@ FAKE(void, el_warn, (const char *format, ...))
     if (sim.tracing) PRINT_ARGUMENTS(format);
 }
 
-FAKE(int, el_report, (const el_error *err))
+FAKE(int, el_report_error, (const el_error *err))
 {
     sim_fail("an agent gave up: %s", err->message);
 }

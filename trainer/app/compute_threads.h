@@ -14,21 +14,23 @@
  * then the number of those. */
 enum { EL_SUM_LEFT_OUT = EL_SCORE_COUNT, EL_TEST_SUMS };
 
-typedef struct el_crew el_crew;
+typedef struct el_compute_threads el_compute_threads;
 
-/* How a crew of this many threads is fed. */
-el_feed_config el_crew_feeding(const el_recipe *recipe, size_t threads, bool on_gpu);
+/* The loader that this many threads need. */
+el_loader_config el_compute_threads_loader_config(const el_recipe *recipe, size_t threads,
+                                                  bool on_gpu);
 
 /* Builds the kernels for every batch size that the job will meet. Uses at most `threads`, and no
  * more than a step has micro-batches or the device can keep busy. Borrows the recipe and the model.
  */
-el_status el_crew_create(const el_recipe *recipe, const el_model *model, size_t threads,
-                         el_crew **out, el_error *err);
-void el_crew_destroy(el_crew *crew);
+el_status el_compute_threads_create(const el_recipe *recipe, const el_model *model, size_t threads,
+                                    el_compute_threads **out, el_error *err);
+void el_compute_threads_destroy(el_compute_threads *compute);
 
-/* Fills in the config's lists of sums, which live as long as the crew. */
-void el_crew_declare_sums(const el_crew *crew, elastic_config *config);
+/* Fills in the config's lists of sums, which live as long as `compute`. */
+void el_compute_threads_declare_sums(const el_compute_threads *compute, elastic_config *config);
 /* Takes and adds micro-batches of the current task until this rank has no more. */
-el_status el_crew_compute(el_crew *crew, elastic_job *job, el_split split, el_error *err);
+el_status el_compute_threads_run(el_compute_threads *compute, elastic_job *job, el_split split,
+                                 el_error *err);
 
 #endif

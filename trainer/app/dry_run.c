@@ -41,9 +41,9 @@ static void print_model(const el_graph *graph)
 static void print_batches(const el_recipe *recipe)
 {
     const size_t *samples = recipe->data->samples;
-    size_t global = recipe->job.batch.global;
+    size_t global = recipe->file.batch.global;
     size_t steps =
-        (samples[EL_TRAIN_SET] + (recipe->job.batch.drop_last ? 0 : global - 1)) / global;
+        (samples[EL_TRAIN_SET] + (recipe->file.batch.drop_last ? 0 : global - 1)) / global;
     printf("// %zu training and %zu test samples; %zu step%s an epoch\n", samples[EL_TRAIN_SET],
            samples[EL_TEST_SET], steps, el_plural(steps));
     printf("// GPUs or CPU threads that can be busy, over all nodes: %zu\n", recipe->micro_batches);
@@ -78,7 +78,7 @@ static void print_memory(const el_footprint *f)
 
 el_status el_dry_run_print(const el_recipe *recipe, const el_footprint *footprint, el_error *err)
 {
-    json_t *job = el_job_resolve(&recipe->job, recipe->data);
+    json_t *job = el_job_file_resolve(&recipe->file, recipe->data);
     if (!job) return el_fail_nomem(err, "resolving the job");
     bool written = json_dumpf(job, stdout, JSON_INDENT(2) | el_json_exact_flags(job)) == 0;
     json_decref(job);

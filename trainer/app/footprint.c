@@ -28,16 +28,16 @@ el_status el_footprint_of(const el_recipe *recipe, bool on_gpu, size_t threads, 
     size_t executor;
     EL_TRY(el_executor_bytes(graph, &recipe->executor, &executor, err));
     threads = on_gpu ? 1 : EL_MIN(threads, recipe->micro_batches);
-    el_feed_config feeding = el_crew_feeding(recipe, threads, on_gpu);
+    el_loader_config loading = el_compute_threads_loader_config(recipe, threads, on_gpu);
     *out = (el_footprint){.on_gpu = on_gpu,
                           .threads = threads,
                           .weights = graph->flat_count * sizeof(float),
-                          .optimizer = el_optimizer_bytes(graph, &recipe->job.optimizer),
+                          .optimizer = el_optimizer_bytes(graph, &recipe->file.optimizer),
                           .sums = sum_bytes(graph, on_gpu),
                           .activations = threads * executor,
                           .packed_copies = on_gpu ? 0 : packed_bytes(graph, trains),
                           .data = recipe->data->memory_bytes,
-                          .loading = el_feed_bytes(&feeding)};
+                          .loading = el_loader_bytes(&loading)};
     out->saving = trains ? out->weights + out->optimizer : 0;
     return EL_OK;
 }

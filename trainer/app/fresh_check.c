@@ -15,11 +15,11 @@ static el_status rehearse(const elastic_config *config, el_error *err)
     el_path folder;
     el_format(name, sizeof name, "rehearsal-%" PRIx64, el_token_create());
     EL_TRY(el_workdir_lock_path(&folder, config->work_dir, name, err));
-    elastic_config rehearsal = *config;
-    rehearsal.work_dir = folder.text;
+    elastic_config trial = *config;
+    trial.work_dir = folder.text;
     elastic_job *job = NULL;
     elastic_error cause;
-    el_status status = el_from_library(elastic_open(&rehearsal, &job, &cause), &cause, err);
+    el_status status = el_from_library(elastic_open(&trial, &job, &cause), &cause, err);
     elastic_close(job);
     el_error leftover;
     if (el_remove_tree(folder.text, &leftover) != EL_OK) el_warn("%s", leftover.message);

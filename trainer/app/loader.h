@@ -7,7 +7,7 @@
 #include "trainer/data/dataset.h"
 #include "trainer/model/executor.h"
 
-typedef struct el_feed el_feed;
+typedef struct el_loader el_loader;
 
 typedef struct {
     const el_dataset *dataset; /* borrowed */
@@ -15,18 +15,18 @@ typedef struct {
     size_t consumers;          /* threads that take micro-batches */
     size_t loader_threads;     /* 0 to choose */
     bool on_cpu;               /* where a consumer is slow, and the model needs the memory */
-} el_feed_config;
+} el_loader_config;
 
-/* The host memory that such a feed takes, apart from the one image that each thread is decoding.
+/* The host memory that such a loader takes, apart from the one image that each thread is decoding.
  * The data set need not be loaded. */
-size_t el_feed_bytes(const el_feed_config *config);
-el_status el_feed_create(const el_feed_config *config, el_feed **out, el_error *err);
-void el_feed_destroy(el_feed *feed);
+size_t el_loader_bytes(const el_loader_config *config);
+el_status el_loader_create(const el_loader_config *config, el_loader **out, el_error *err);
+void el_loader_destroy(el_loader *loader);
 
 /* For a micro-batch that `consumer` has just taken; consumers may call it at the same time. The
  * batch lasts until that consumer's next call. It lacks the test set's bad images, and so may be
  * empty. */
-el_status el_feed_take(el_feed *feed, size_t consumer, const elastic_job *job, el_split split,
-                       const elastic_micro *micro, el_batch *out, el_error *err);
+el_status el_loader_take(el_loader *loader, size_t consumer, const elastic_job *job, el_split split,
+                         const elastic_micro *micro, el_image_batch *out, el_error *err);
 
 #endif

@@ -8,7 +8,7 @@
 #include "trainer/model/executor.h"
 
 typedef struct {
-    el_job job;
+    el_job_file file;
     el_name_list trained_classes; /* for --evaluate */
     el_dataset *dataset;
     const el_dataset_info *data;

@@ -29,7 +29,8 @@ static elastic_tensor model_tensor(const el_model *model, const el_tensor *tenso
     return listed;
 }
 
-static void list_slot(el_replica *replica, const el_tensor *parameter, const el_slot *slot)
+static void list_slot(el_replica *replica, const el_tensor *parameter,
+                      const el_optimizer_slot *slot)
 {
     char *name = replica->slot_names[replica->count];
     el_format(name, SLOT_NAME_BYTES, "optimizer/%s/%s", parameter->name, slot->name);
@@ -53,7 +54,7 @@ static el_status list_tensors(el_replica *replica, const el_optimizer *optimizer
     for (size_t i = 0; i < graph->tensor_count; i++)
         replica->tensors[replica->count++] = model_tensor(replica->model, &graph->tensors[i]);
     for (size_t i = 0; i < graph->gradient_count; i++) {
-        el_slot slots[EL_SLOTS_LIMIT];
+        el_optimizer_slot slots[EL_SLOTS_LIMIT];
         size_t count = el_optimizer_slots(optimizer, i, slots);
         for (size_t j = 0; j < count; j++)
             list_slot(replica, graph->yields[i], &slots[j]);

@@ -11,16 +11,16 @@
 #include "common/workdir/workdir.h"
 #include "trainer/metrics/curve.h"
 #include "trainer/metrics/device_stats.h"
-#include "trainer/metrics/progress_bar.h"
 #include "trainer/metrics/metrics_writer.h"
+#include "trainer/metrics/progress_bar.h"
 
-enum { LINE_BYTES = 320, CLOSE_PATIENCE_MS = 5000 };
+enum { LINE_BYTES = 320, CLOSE_TIMEOUT_MS = 5000 };
 
 struct el_reporter {
     el_reporter_config config;
-    el_meter meter;
-    el_scribe *scribe; /* these two are NULL if there is nothing to write for them */
-    el_gauges *gauges;
+    el_progress_bar bar;
+    el_metrics_writer *writer; /* these two are NULL if there is nothing to write for them */
+    el_device_stats *stats;
     double attempt_seconds;
     uint64_t last_step, last_world;
     struct {
@@ -32,10 +32,10 @@ struct el_reporter {
 static el_status open_outputs(el_reporter *self, el_error *err)
 {
     if (self->config.evaluate_only) return EL_OK;
-    EL_TRY(el_scribe_create(self->config.work_dir, &self->scribe, err));
-    if (!self->config.job->metrics.csv) return EL_OK;
-    self->gauges = el_gauges_create(self->config.gpu);
-    return self->gauges ? EL_OK : el_fail_nomem(err, "starting to report");
+    EL_TRY(el_metrics_writer_create(self->config.work_dir, &self->writer, err));
+    if (!self->config.file->metrics.csv) return EL_OK;
+    self->stats = el_device_stats_create(self->config.gpu);
+    return self->stats ? EL_OK : el_fail_nomem(err, "starting to report");
 }
 
 el_status el_reporter_create(const el_reporter_config *config, el_reporter **out, el_error *err)
@@ -43,7 +43,7 @@ el_status el_reporter_create(const el_reporter_config *config, el_reporter **out
     el_reporter *reporter = calloc(1, sizeof *reporter);
     if (!reporter) return el_fail_nomem(err, "starting to report");
     reporter->config = *config;
-    el_meter_init(&reporter->meter);
+    el_progress_bar_init(&reporter->bar);
     el_status status = open_outputs(reporter, err);
     if (status != EL_OK) {
         el_reporter_destroy(reporter);
@@ -56,9 +56,9 @@ el_status el_reporter_create(const el_reporter_config *config, el_reporter **out
 void el_reporter_destroy(el_reporter *reporter)
 {
     if (!reporter) return;
-    el_meter_deinit(&reporter->meter);
-    el_scribe_destroy(reporter->scribe, CLOSE_PATIENCE_MS);
-    el_gauges_destroy(reporter->gauges);
+    el_progress_bar_deinit(&reporter->bar);
+    el_metrics_writer_destroy(reporter->writer, CLOSE_TIMEOUT_MS);
+    el_device_stats_destroy(reporter->stats);
     free(reporter);
 }
 
@@ -71,8 +71,8 @@ static void write_log(const el_reporter *self, const char *text)
     if (!gmtime_r(&now, &parts) || strftime(line, sizeof line, "%F %T  ", &parts) == 0)
         *line = '\0';
     el_append(line, sizeof line, "%s\n", text);
-    el_format(name, sizeof name, "logs/%s.log", elastic_node(self->config.session));
-    el_scribe_append(self->scribe, name, EL_LOG_HEADING, line);
+    el_format(name, sizeof name, "logs/%s.log", elastic_node(self->config.job));
+    el_metrics_writer_append(self->writer, name, EL_LOG_HEADING, line);
 }
 
 /* To standard error and to the log. */
@@ -90,8 +90,9 @@ static EL_PRINTF(2) void announce(const el_reporter *self, const char *format, .
 static void plot(const el_reporter *self)
 {
     size_t count;
-    const elastic_point *history = elastic_history(self->config.session, &count);
-    if (self->config.job->metrics.tensorboard) el_scribe_plot(self->scribe, history, count);
+    const elastic_point *history = elastic_history(self->config.job, &count);
+    if (self->config.file->metrics.tensorboard)
+        el_metrics_writer_plot(self->writer, history, count);
 }
 
 /* Every rank records, since any may come to be the one that plots: the first on each disk. */
@@ -102,8 +103,8 @@ static void record(const el_reporter *self, const elastic_task *task, const el_o
         [EL_CURVE_TOP1] = (float)outcome->top1,
         [EL_CURVE_RATE_OR_TOP5] =
             (float)(task->kind == ELASTIC_TRAIN ? outcome->rate : outcome->top5)};
-    elastic_record(self->config.session, values);
-    if ((self->config.job->checkpoint.replicas > 0 ? task->local_rank : task->rank) == 0)
+    elastic_record(self->config.job, values);
+    if ((self->config.file->checkpoint.replicas > 0 ? task->local_rank : task->rank) == 0)
         plot(self);
 }
 
@@ -124,18 +125,18 @@ static void write_row(el_reporter *self, const elastic_task *task, const el_outc
               el_unix_seconds(), task->step, task->epoch, task->step_in_epoch, task->world, seconds,
               outcome->loss, outcome->top1, outcome->top5, outcome->rate,
               (double)task->samples / seconds);
-    el_reading reading = el_gauges_read(self->gauges);
+    el_device_reading reading = el_device_stats_read(self->stats);
     size_t planned = self->config.planned_bytes;
     append_cell(row, sizeof row, reading.gpu_percent);
     append_cell(row, sizeof row, planned > 0 ? (int64_t)planned : -1);
     append_cell(row, sizeof row, reading.memory_bytes);
     el_append(row, sizeof row, "\n");
-    el_scribe_append(self->scribe, name, EL_CSV_HEADING, row);
+    el_metrics_writer_append(self->writer, name, EL_CSV_HEADING, row);
 }
 
 static void log_step(const el_reporter *self, const elastic_task *task, const el_outcome *outcome)
 {
-    const el_job *job = self->config.job;
+    const el_job_file *file = self->config.file;
     char text[LINE_BYTES];
     if (task->step != self->last_step + 1 || task->world != self->last_world) {
         el_format(text, sizeof text,
@@ -144,13 +145,14 @@ static void log_step(const el_reporter *self, const elastic_task *task, const el
                   el_plural(task->nodes));
         write_log(self, text);
     }
-    if (job->metrics.log_every_steps == 0 || task->step % job->metrics.log_every_steps != 0) return;
+    if (file->metrics.log_every_steps == 0 || task->step % file->metrics.log_every_steps != 0)
+        return;
     el_format(text, sizeof text,
               "epoch %" PRIu64 "/%" PRIu64 "  batch %" PRIu64 "/%" PRIu64 "  step %" PRIu64
               "  loss %.4f  top1 %.2f%%  top5 %.2f%%  lr %.4g  %.0f images/s",
-              task->epoch, job->epochs, task->step_in_epoch, task->steps_per_epoch, task->step,
+              task->epoch, file->epochs, task->step_in_epoch, task->steps_per_epoch, task->step,
               outcome->loss, outcome->top1, outcome->top5, outcome->rate,
-              el_meter_samples_per_second(&self->meter));
+              el_progress_bar_samples_per_second(&self->bar));
     write_log(self, text);
 }
 
@@ -168,22 +170,23 @@ static void time_epoch(el_reporter *self, const elastic_task *task, double secon
     if (self->epoch.first_batch > 1)
         el_format(part, sizeof part, " from batch %" PRIu64, self->epoch.first_batch);
     announce(self, "epoch %" PRIu64 "/%" PRIu64 "  trained in %.1f s%s", task->epoch,
-             self->config.job->epochs, el_now_seconds() - self->epoch.began_seconds, part);
+             self->config.file->epochs, el_now_seconds() - self->epoch.began_seconds, part);
 }
 
 static void show_progress(el_reporter *self, const elastic_task *task, double loss, double seconds)
 {
-    el_meter_step step = {.epoch = task->epoch,
-                          .epochs = self->config.job->epochs,
-                          .step = task->step,
-                          .total_steps = task->total_steps,
-                          .step_in_epoch = task->step_in_epoch,
-                          .steps_per_epoch = task->steps_per_epoch,
-                          .samples = task->samples,
-                          .nodes = task->nodes,
-                          .loss = loss,
-                          .seconds = seconds};
-    if (el_meter_update(&self->meter, &step, el_now_seconds())) el_meter_show(&self->meter);
+    el_progress_bar_step step = {.epoch = task->epoch,
+                                 .epochs = self->config.file->epochs,
+                                 .step = task->step,
+                                 .total_steps = task->total_steps,
+                                 .step_in_epoch = task->step_in_epoch,
+                                 .steps_per_epoch = task->steps_per_epoch,
+                                 .samples = task->samples,
+                                 .nodes = task->nodes,
+                                 .loss = loss,
+                                 .seconds = seconds};
+    if (el_progress_bar_update(&self->bar, &step, el_now_seconds()))
+        el_progress_bar_show(&self->bar);
 }
 
 void el_reporter_attempt(el_reporter *reporter, double seconds)
@@ -196,7 +199,7 @@ void el_reporter_step(el_reporter *reporter, const elastic_task *task, const el_
     double seconds = EL_MAX(reporter->attempt_seconds + outcome->seconds, 1e-6);
     reporter->attempt_seconds = 0;
     record(reporter, task, outcome);
-    if (reporter->gauges) write_row(reporter, task, outcome, seconds);
+    if (reporter->stats) write_row(reporter, task, outcome, seconds);
     if (task->local_rank != 0) return;
     show_progress(reporter, task, outcome->loss, seconds);
     log_step(reporter, task, outcome);
@@ -209,7 +212,7 @@ static void describe_best(const el_reporter *self, char *out, size_t size)
 {
     elastic_score best;
     *out = '\0';
-    if (elastic_best(self->config.session, &best))
+    if (elastic_best(self->config.job, &best))
         el_format(out, size, "best %.2f%% in epoch %" PRIu64, best.score, best.epoch);
 }
 
@@ -230,7 +233,7 @@ el_status el_reporter_evaluation(el_reporter *reporter, const elastic_task *task
     char best[64];
     describe_best(reporter, best, sizeof best);
     announce(reporter, "epoch %" PRIu64 "/%" PRIu64 "  evaluation: %s  %s", task->epoch,
-             reporter->config.job->epochs, score, best);
+             reporter->config.file->epochs, score, best);
     return EL_OK;
 }
 

@@ -9,8 +9,8 @@ typedef struct el_reporter el_reporter;
 
 /* All of it is borrowed. */
 typedef struct {
-    const el_job *job;
-    elastic_job *session;
+    const el_job_file *file;
+    elastic_job *job;
     const char *work_dir;
     bool evaluate_only;   /* the score is then the program's output */
     int gpu;              /* as CUDA numbers it; -1 on a CPU */

@@ -4,9 +4,9 @@
 #include "common/workdir/workdir.h"
 
 /* They are where a run begins. Once it has, an evaluation is of what it has learnt. */
-static bool uses_jobs_weights(const el_arguments *arguments, const el_job *job)
+static bool uses_jobs_weights(const el_arguments *arguments, const el_job_file *file)
 {
-    if (arguments->resume || arguments->load || !*job->model.weights.text) return false;
+    if (arguments->resume || arguments->load || !*file->model.weights.text) return false;
     return !arguments->evaluate ||
            !(arguments->best || el_workdir_has_checkpoint(arguments->work_dir.text));
 }
@@ -16,23 +16,23 @@ static const char *unless_empty(const char *text)
     return *text ? text : NULL;
 }
 
-void el_start_configure(const el_arguments *arguments, const el_recipe *recipe,
-                        elastic_config *config)
+void el_starting_point_configure(const el_arguments *arguments, const el_recipe *recipe,
+                                 elastic_config *config)
 {
-    const el_job *job = &recipe->job;
+    const el_job_file *file = &recipe->file;
     config->resume_from = arguments->resume;
     config->load_from = arguments->load;
     /* The job file's way to read its weights does not apply to any that replace them. */
-    if (uses_jobs_weights(arguments, job)) {
-        config->load_from = job->model.weights.text;
-        config->start_key = unless_empty(job->model.weights_key);
-        config->allow_mismatch = unless_empty(job->model.allow_mismatch);
+    if (uses_jobs_weights(arguments, file)) {
+        config->load_from = file->model.weights.text;
+        config->start_key = unless_empty(file->model.weights_key);
+        config->allow_mismatch = unless_empty(file->model.allow_mismatch);
     }
     if (arguments->key) config->start_key = arguments->key;
     if (arguments->allow_mismatch) config->allow_mismatch = arguments->allow_mismatch;
     config->start_from_best = arguments->best;
     config->head = el_graph_head(recipe->graph);
-    config->renew_head = job->model.head_std > 0;
+    config->renew_head = file->model.head_std > 0;
     config->optimizer_state = arguments->optimizer_state;
     config->has_epochs_done = arguments->epochs_done >= 0;
     config->epochs_done = (uint64_t)EL_MAX(arguments->epochs_done, 0);
@@ -45,16 +45,16 @@ static bool freezes_weights(const el_graph *graph)
     return false;
 }
 
-void el_start_review(const el_arguments *arguments, const el_recipe *recipe)
+void el_starting_point_warn(const el_arguments *arguments, const el_recipe *recipe)
 {
     if (arguments->evaluate || arguments->resume || arguments->load ||
         (el_workdir_has_checkpoint(arguments->work_dir.text) && !arguments->fresh))
         return;
-    const char *weights = recipe->job.model.weights.text;
+    const char *weights = recipe->file.model.weights.text;
     if (!*weights && freezes_weights(recipe->graph))
         el_warn(
             "the frozen layers keep their random weights; model.weights or --load gives others");
     /* A real run fails on that by itself. */
-    if (arguments->dry_run && *weights && !el_is_address(weights) && !el_exists(weights))
+    if (arguments->dry_run && *weights && !el_is_url(weights) && !el_exists(weights))
         el_warn("model.weights: there is no file %s", weights);
 }

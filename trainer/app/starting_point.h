@@ -6,9 +6,9 @@
 #include "trainer/app/recipe.h"
 
 /* Sets the fields of `config` that name the starting point and say how to read it. */
-void el_start_configure(const el_arguments *arguments, const el_recipe *recipe,
-                        elastic_config *config);
+void el_starting_point_configure(const el_arguments *arguments, const el_recipe *recipe,
+                                 elastic_config *config);
 /* Warns if a run would begin without the weights that its job relies on. */
-void el_start_review(const el_arguments *arguments, const el_recipe *recipe);
+void el_starting_point_warn(const el_arguments *arguments, const el_recipe *recipe);
 
 #endif

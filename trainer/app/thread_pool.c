@@ -7,20 +7,20 @@
 #include <stdlib.h>
 
 typedef struct {
-    el_pool *pool;
+    el_thread_pool *pool;
     size_t index;
     pthread_t thread;
     el_status status;
     el_error err;
 } helper;
 
-struct el_pool {
+struct el_thread_pool {
     pthread_mutex_t mutex;
     pthread_cond_t begun, ended;
     uint64_t round;
     size_t busy;
     bool closing;
-    el_pool_work *work;
+    el_thread_pool_work *work;
     void *user;
     size_t helper_count;
     helper helpers[];
@@ -29,7 +29,7 @@ struct el_pool {
 static void *serve(void *argument)
 {
     helper *self = argument;
-    el_pool *pool = self->pool;
+    el_thread_pool *pool = self->pool;
     pthread_mutex_lock(&pool->mutex);
     for (uint64_t served = 0;; served++) {
         while (pool->round == served && !pool->closing)
@@ -44,20 +44,20 @@ static void *serve(void *argument)
     return NULL;
 }
 
-el_status el_pool_create(size_t threads, el_pool **out, el_error *err)
+el_status el_thread_pool_create(size_t threads, el_thread_pool **out, el_error *err)
 {
     EL_ASSERT(threads >= 1);
-    el_pool *pool = calloc(1, sizeof *pool + (threads - 1) * sizeof *pool->helpers);
+    el_thread_pool *pool = calloc(1, sizeof *pool + (threads - 1) * sizeof *pool->helpers);
     if (!pool) return el_fail_nomem(err, "starting threads");
-    *pool = (el_pool){.mutex = PTHREAD_MUTEX_INITIALIZER,
-                      .begun = PTHREAD_COND_INITIALIZER,
-                      .ended = PTHREAD_COND_INITIALIZER};
+    *pool = (el_thread_pool){.mutex = PTHREAD_MUTEX_INITIALIZER,
+                             .begun = PTHREAD_COND_INITIALIZER,
+                             .ended = PTHREAD_COND_INITIALIZER};
     for (size_t index = 1; index < threads; index++) {
         helper *next = &pool->helpers[pool->helper_count];
         *next = (helper){.pool = pool, .index = index};
         int failure = pthread_create(&next->thread, NULL, serve, next);
         if (failure != 0) {
-            el_pool_destroy(pool);
+            el_thread_pool_destroy(pool);
             errno = failure;
             return el_fail_errno(err, EL_IO, "cannot start %zu threads", threads);
         }
@@ -67,7 +67,7 @@ el_status el_pool_create(size_t threads, el_pool **out, el_error *err)
     return EL_OK;
 }
 
-void el_pool_destroy(el_pool *pool)
+void el_thread_pool_destroy(el_thread_pool *pool)
 {
     if (!pool) return;
     pthread_mutex_lock(&pool->mutex);
@@ -79,7 +79,8 @@ void el_pool_destroy(el_pool *pool)
     free(pool);
 }
 
-el_status el_pool_run(el_pool *pool, el_pool_work *work, void *user, el_error *err)
+el_status el_thread_pool_run(el_thread_pool *pool, el_thread_pool_work *work, void *user,
+                             el_error *err)
 {
     pthread_mutex_lock(&pool->mutex);
     pool->work = work;

@@ -7,7 +7,7 @@
 #include "trainer/job/job_file.h"
 
 /* Adds them to an empty list, if there are any. *is_ours is true for a checkpoint of ours. */
-el_status el_trained_classes_read(const el_arguments *arguments, const el_job *job,
+el_status el_trained_classes_read(const el_arguments *arguments, const el_job_file *file,
                                   el_name_list *out, bool *is_ours, el_error *err);
 
 #endif

@@ -11,10 +11,10 @@
 #include "trainer/app/dry_run.h"
 #include "trainer/app/footprint.h"
 #include "trainer/app/fresh_check.h"
-#include "trainer/app/training_loop.h"
 #include "trainer/app/replica.h"
 #include "trainer/app/signals.h"
 #include "trainer/app/starting_point.h"
+#include "trainer/app/training_loop.h"
 #include "trainer/job/settings.h"
 
 /* Each part is NULL until it has been made. */
@@ -29,7 +29,7 @@ typedef struct {
     el_model *model;
     el_optimizer *optimizer;
     el_replica *replica;
-    el_crew *crew;
+    el_compute_threads *compute;
     elastic_job *job;
     el_reporter *reporter;
 } trainer;
@@ -46,21 +46,22 @@ static el_status get_ready(trainer *self, el_error *err)
 {
     const el_recipe *recipe = &self->recipe;
     EL_TRY(el_dataset_load(recipe->dataset, err));
-    EL_TRY(el_job_settings(&recipe->job, recipe->data, &self->settings, err));
+    EL_TRY(el_job_file_settings(&recipe->file, recipe->data, &self->settings, err));
     EL_TRY(choose_device(self, err));
-    EL_TRY(el_backend_open(&self->device, recipe->job.precision, &self->backend, err));
+    EL_TRY(el_backend_open(&self->device, recipe->file.precision, &self->backend, err));
     el_format(self->numerics, sizeof self->numerics, "Elastic Train %s, %s", ELASTIC_VERSION,
               self->backend->numerics);
-    EL_TRY(el_model_create(recipe->graph, self->backend, recipe->job.seed, &self->model, err));
-    EL_TRY(el_optimizer_create(self->model, &recipe->job.optimizer, &self->optimizer, err));
+    EL_TRY(el_model_create(recipe->graph, self->backend, recipe->file.seed, &self->model, err));
+    EL_TRY(el_optimizer_create(self->model, &recipe->file.optimizer, &self->optimizer, err));
     EL_TRY(el_replica_create(self->model, self->optimizer, &self->replica, err));
-    return el_crew_create(recipe, self->model, self->arguments.threads, &self->crew, err);
+    return el_compute_threads_create(recipe, self->model, self->arguments.threads, &self->compute,
+                                     err);
 }
 
 static elastic_config configure(const trainer *self)
 {
     const el_arguments *arguments = &self->arguments;
-    const el_job *job = &self->recipe.job;
+    const el_job_file *file = &self->recipe.file;
     elastic_config config = {
         .size = sizeof config,
         .work_dir = arguments->work_dir.text,
@@ -68,22 +69,22 @@ static elastic_config configure(const trainer *self)
         .memory = el_memory_of(self->backend),
         .settings = self->settings,
         .numerics = self->numerics,
-        .seed = job->seed,
-        .epochs = job->epochs,
+        .seed = file->seed,
+        .epochs = file->epochs,
         .train_samples = self->recipe.data->samples[EL_TRAIN_SET],
         .test_samples = self->recipe.data->samples[EL_TEST_SET],
-        .global_batch = job->batch.global,
-        .micro_batch = job->batch.micro,
+        .global_batch = file->batch.global,
+        .micro_batch = file->batch.micro,
         .smallest_micro_batch = self->recipe.smallest_micro_batch,
-        .drop_last = job->batch.drop_last && !arguments->evaluate,
-        .save_every_steps = job->checkpoint.every_steps,
-        .save_every_epochs = job->checkpoint.every_epochs,
-        .save_every_seconds = job->checkpoint.every_seconds,
-        .keep_checkpoints = job->checkpoint.keep,
-        .keep_best = job->checkpoint.keep_best,
+        .drop_last = file->batch.drop_last && !arguments->evaluate,
+        .save_every_steps = file->checkpoint.every_steps,
+        .save_every_epochs = file->checkpoint.every_epochs,
+        .save_every_seconds = file->checkpoint.every_seconds,
+        .keep_checkpoints = file->checkpoint.keep,
+        .keep_best = file->checkpoint.keep_best,
         .keep_history = true,
-        .parameter_server = el_same(job->reduce, "parameter-server"),
-        .checkpoint_replicas = job->checkpoint.replicas,
+        .parameter_server = el_same(file->reduce, "parameter-server"),
+        .checkpoint_replicas = file->checkpoint.replicas,
         .accept_changes = arguments->accept_changes,
         .fresh = arguments->fresh,
         .evaluate_only = arguments->evaluate,
@@ -93,8 +94,8 @@ static elastic_config configure(const trainer *self)
         .class_count = self->recipe.data->class_name_count,
         .fell_back_to_cpu = arguments->device == EL_DEVICE_AUTO && !self->device.cuda,
     };
-    el_start_configure(arguments, &self->recipe, &config);
-    el_crew_declare_sums(self->crew, &config);
+    el_starting_point_configure(arguments, &self->recipe, &config);
+    el_compute_threads_declare_sums(self->compute, &config);
     return config;
 }
 
@@ -117,7 +118,7 @@ static el_status run(trainer *self, bool *left, el_error *err)
     const el_arguments *arguments = &self->arguments;
     EL_TRY(el_recipe_init(&self->recipe, arguments, err));
     /* An agent checks the job once, before it starts its workers. */
-    if (arguments->check || !arguments->job_copy) el_start_review(arguments, &self->recipe);
+    if (arguments->check || !arguments->job_copy) el_starting_point_warn(arguments, &self->recipe);
     if (arguments->dry_run) return dry_run(self, err);
     if (arguments->check && !arguments->fresh) return choose_device(self, err);
     EL_TRY(get_ready(self, err));
@@ -132,22 +133,22 @@ static el_status run(trainer *self, bool *left, el_error *err)
     EL_TRY(measure(self, &footprint, err));
     el_reporter_config reporting = {
         .planned_bytes = el_footprint_on_device(&footprint),
-        .job = &self->recipe.job,
-        .session = self->job,
+        .file = &self->recipe.file,
+        .job = self->job,
         .work_dir = arguments->work_dir.text,
         .evaluate_only = arguments->evaluate,
         .gpu = self->backend->memory == EL_CUDA_MEMORY ? self->backend->gpu : -1};
     EL_TRY(el_reporter_create(&reporting, &self->reporter, err));
-    el_loop loop = {&self->recipe, self->model, self->optimizer,
-                    self->crew,    self->job,   self->reporter};
-    return el_loop_run(&loop, left, err);
+    el_training_loop loop = {&self->recipe, self->model, self->optimizer,
+                             self->compute, self->job,   self->reporter};
+    return el_training_loop_run(&loop, left, err);
 }
 
 static void release(trainer *self)
 {
     el_reporter_destroy(self->reporter);
     elastic_close(self->job);
-    el_crew_destroy(self->crew);
+    el_compute_threads_destroy(self->compute);
     el_replica_destroy(self->replica);
     el_optimizer_destroy(self->optimizer);
     el_model_destroy(self->model);
@@ -163,7 +164,7 @@ static void suggest_remedy(const trainer *self, el_error *err)
               "; unless other processes are using the GPU, try model.recompute, or lower "
               "batch.micro (now %" PRIu64
               "), which changes the result and so needs --accept-changes once a run has begun",
-              self->recipe.job.batch.micro);
+              self->recipe.file.batch.micro);
 }
 
 static int fail(el_status status, const el_error *err)

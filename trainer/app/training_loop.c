@@ -4,17 +4,18 @@
 #include "trainer/app/bridge.h"
 #include "trainer/job/schedule.h"
 
-static el_status compute(const el_loop *loop, el_split split, bool *committed, el_error *err)
+static el_status compute(const el_training_loop *loop, el_split split, bool *committed,
+                         el_error *err)
 {
-    EL_TRY(el_crew_compute(loop->crew, loop->job, split, err));
+    EL_TRY(el_compute_threads_run(loop->compute, loop->job, split, err));
     elastic_error cause;
     return el_from_library(elastic_commit(loop->job, committed, &cause), &cause, err);
 }
 
 /* The committed scores, which are the task's last sums. They lie side by side, and like all results
  * in the back end's memory. */
-static el_status read_scores(const el_loop *loop, const elastic_task *task, el_outcome *out,
-                             el_error *err)
+static el_status read_scores(const el_training_loop *loop, const elastic_task *task,
+                             el_outcome *out, el_error *err)
 {
     const el_model *model = loop->model;
     bool training = task->kind == ELASTIC_TRAIN;
@@ -25,7 +26,7 @@ static el_status read_scores(const el_loop *loop, const elastic_task *task, el_o
     double scored = (double)task->samples - sums[EL_SUM_LEFT_OUT];
     if (!(scored >= 1))
         return el_fail(err, EL_INVALID, "%s: every test image is bad",
-                       loop->recipe->job.data.path.text);
+                       loop->recipe->file.data.path.text);
     *out = (el_outcome){.samples = (uint64_t)scored,
                         .loss = sums[EL_SCORE_LOSS] * ((double)task->samples / scored),
                         .top1 = 100.0 * sums[EL_SCORE_TOP1] / scored,
@@ -33,14 +34,14 @@ static el_status read_scores(const el_loop *loop, const elastic_task *task, el_o
     return EL_OK;
 }
 
-static el_status report(const el_loop *loop, const elastic_metric *metrics, size_t count,
+static el_status report(const el_training_loop *loop, const elastic_metric *metrics, size_t count,
                         el_error *err)
 {
     elastic_error cause;
     return el_from_library(elastic_report(loop->job, metrics, count, &cause), &cause, err);
 }
 
-static el_status train(const el_loop *loop, const elastic_task *task, el_error *err)
+static el_status train(const el_training_loop *loop, const elastic_task *task, el_error *err)
 {
     double start_seconds = el_now_seconds();
     bool committed;
@@ -53,8 +54,8 @@ static el_status train(const el_loop *loop, const elastic_task *task, el_error *
     /* Reading waits for the device, so it comes before the update is queued. */
     el_outcome outcome;
     EL_TRY(read_scores(loop, task, &outcome, err));
-    const el_job *job = &loop->recipe->job;
-    outcome.rate = el_schedule_rate(job, task->epoch, task->step_in_epoch, task->steps_per_epoch);
+    const el_job_file *file = &loop->recipe->file;
+    outcome.rate = el_schedule_rate(file, task->epoch, task->step_in_epoch, task->steps_per_epoch);
     EL_TRY(el_optimizer_step(loop->optimizer, elastic_result(loop->job, 0), outcome.rate, err));
 
     const elastic_metric metrics[] = {{"loss", outcome.loss}, {"lr", outcome.rate}};
@@ -64,7 +65,7 @@ static el_status train(const el_loop *loop, const elastic_task *task, el_error *
     return EL_OK;
 }
 
-static el_status evaluate(const el_loop *loop, const elastic_task *task, el_error *err)
+static el_status evaluate(const el_training_loop *loop, const elastic_task *task, el_error *err)
 {
     bool committed;
     EL_TRY(compute(loop, EL_TEST_SET, &committed, err));
@@ -80,7 +81,7 @@ static el_status evaluate(const el_loop *loop, const elastic_task *task, el_erro
     return el_reporter_evaluation(loop->reporter, task, &outcome, err);
 }
 
-el_status el_loop_run(const el_loop *loop, bool *left, el_error *err)
+el_status el_training_loop_run(const el_training_loop *loop, bool *left, el_error *err)
 {
     for (;;) {
         elastic_task task;

@@ -9,12 +9,12 @@ typedef struct {
     const el_recipe *recipe;
     const el_model *model;
     el_optimizer *optimizer;
-    el_crew *crew;
+    el_compute_threads *compute;
     elastic_job *job;
     el_reporter *reporter;
-} el_loop;
+} el_training_loop;
 
 /* Runs until the job is finished, or until this process has left it, which sets *left. */
-el_status el_loop_run(const el_loop *loop, bool *left, el_error *err);
+el_status el_training_loop_run(const el_training_loop *loop, bool *left, el_error *err);
 
 #endif

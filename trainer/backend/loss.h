@@ -44,7 +44,7 @@ EL_DEVICE_FUNCTION el_sample_score el_score_sample(const float *logits, size_t c
 }
 
 /* The probability that a class should get. */
-EL_DEVICE_FUNCTION double el_target(bool is_label, size_t classes, double smoothing)
+EL_DEVICE_FUNCTION double el_target_probability(bool is_label, size_t classes, double smoothing)
 {
     return is_label * (1 - smoothing) + smoothing / (double)classes;
 }

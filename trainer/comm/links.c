@@ -18,7 +18,7 @@ typedef struct {
     const el_secret *secret;
     el_handshake calls[CALL_COUNT];
     uint64_t redial_ms[CALL_COUNT];
-    el_lobby lobby;
+    el_pending_handshakes pending;
     uint64_t started_ms;
 } setup;
 
@@ -93,7 +93,7 @@ static el_status advance_call(setup *s, el_link link, el_error *err)
         s->links->connections[link] = call->connection;
         call->connection = (el_connection){.fd = -1};
     }
-    if (state == EL_HANDSHAKE_STRANGER)
+    if (state == EL_HANDSHAKE_WRONG_SECRET)
         errno = EACCES;
     else if (state != EL_HANDSHAKE_LOST)
         return EL_OK;
@@ -105,29 +105,30 @@ static el_status advance_call(setup *s, el_link link, el_error *err)
     return EL_OK;
 }
 
-/* The missing link that the guest has come for, or EL_LINK_COUNT. */
-static el_link link_for(const setup *s, const el_handshake *guest)
+/* The missing link that the caller has come for, or EL_LINK_COUNT. */
+static el_link link_for(const setup *s, const el_handshake *caller)
 {
     el_link link = EL_LINK_PREVIOUS;
     for (; link < EL_LINK_COUNT; link++) {
         el_link theirs = link == EL_LINK_PREVIOUS ? EL_LINK_NEXT : EL_LINK_PARENT;
         if (is_missing(s->links, link) &&
-            el_handshake_says(guest, hello(s, neighbour(s->links, link), s->links->rank, theirs)))
+            el_handshake_has_hello(caller,
+                                   hello(s, neighbour(s->links, link), s->links->rank, theirs)))
             break;
     }
     return link;
 }
 
-static bool expects(void *user, const el_handshake *guest)
+static bool expects(void *user, const el_handshake *caller)
 {
-    return link_for(user, guest) < EL_LINK_COUNT;
+    return link_for(user, caller) < EL_LINK_COUNT;
 }
 
-static void admit(void *user, const el_handshake *guest)
+static void admit(void *user, const el_handshake *caller)
 {
     setup *s = user;
-    el_link link = link_for(s, guest);
-    el_connection connection = guest->connection;
+    el_link link = link_for(s, caller);
+    el_connection connection = caller->connection;
     if (link < EL_LINK_COUNT)
         s->links->connections[link] = connection;
     else
@@ -142,15 +143,16 @@ static struct pollfd poll_for(const el_handshake *handshake)
 
 static el_status await_activity(const setup *s, int listener, el_wait *wait, el_error *err)
 {
-    struct pollfd fds[CALL_COUNT + EL_LOBBY_SEATS + 2] = {{.fd = listener, .events = POLLIN}};
+    struct pollfd fds[CALL_COUNT + EL_PENDING_HANDSHAKES_LIMIT + 2] = {
+        {.fd = listener, .events = POLLIN}};
     size_t count = 1;
     uint64_t limit_ms = EL_NEVER;
     for (el_link link = EL_LINK_NEXT; link <= EL_LINK_PARENT; link++) {
         fds[count++] = poll_for(&s->calls[link]);
         if (s->calls[link].connection.fd < 0 && is_missing(s->links, link)) limit_ms = REDIAL_MS;
     }
-    for (size_t i = 0; i < s->lobby.count; i++)
-        fds[count++] = poll_for(&s->lobby.guests[i]);
+    for (size_t i = 0; i < s->pending.count; i++)
+        fds[count++] = poll_for(&s->pending.callers[i]);
     return el_wait_poll(wait, fds, count, limit_ms, err);
 }
 
@@ -159,8 +161,8 @@ static el_status shake_hands(setup *s, int listener, el_wait *wait, el_error *er
     for (;;) {
         EL_TRY(advance_call(s, EL_LINK_NEXT, err));
         EL_TRY(advance_call(s, EL_LINK_PARENT, err));
-        el_lobby_serve(&s->lobby, listener, &(el_lobby_rules){s->secret, expects, admit, s},
-                       el_now_ms());
+        el_pending_handshakes_serve(&s->pending, listener,
+                                    &(el_accept_policy){s->secret, expects, admit, s}, el_now_ms());
         bool missing = false;
         for (el_link link = 0; link < EL_LINK_COUNT; link++)
             missing |= is_missing(s->links, link);
@@ -191,7 +193,7 @@ el_status el_links_connect(el_links *links, const el_generation *generation, siz
     el_status status = shake_hands(&s, listener, wait, err);
     for (size_t i = 0; i < CALL_COUNT; i++)
         el_connection_close(&s.calls[i].connection);
-    el_lobby_clear(&s.lobby);
+    el_pending_handshakes_clear(&s.pending);
     if (status != EL_OK) el_links_close(links);
     return status;
 }

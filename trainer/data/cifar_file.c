@@ -103,7 +103,7 @@ static el_status survey_pickle(el_input *input, el_cifar_kind kind, el_py_heap *
     return find_images(el_py_get(batch, "data"), file, err);
 }
 
-el_status el_cifar_survey(el_input *input, el_cifar_kind kind, el_cifar_file *out, el_error *err)
+el_status el_cifar_scan(el_input *input, el_cifar_kind kind, el_cifar_file *out, el_error *err)
 {
     el_cifar_file file = {0};
     el_py_heap heap = {0};

@@ -19,7 +19,7 @@ typedef struct {
 } el_cifar_file;
 
 /* Reads and checks the labels, and finds where the images lie. */
-el_status el_cifar_survey(el_input *input, el_cifar_kind kind, el_cifar_file *out, el_error *err);
+el_status el_cifar_scan(el_input *input, el_cifar_kind kind, el_cifar_file *out, el_error *err);
 /* Writes the first `count` images as [count][32][32][3]. */
 el_status el_cifar_read(el_input *input, const el_cifar_file *file, size_t count, uint8_t *out,
                         el_error *err);

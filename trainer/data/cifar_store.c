@@ -96,7 +96,7 @@ static el_status visit(cifar_state *self, size_t split, size_t number, uint8_t *
     el_status status = el_input_open(path.text, &input, err);
     if (status == EL_OK)
         status = pixels ? el_cifar_read(input, file, count, pixels, err)
-                        : el_cifar_survey(input, self->edition->kind, file, err);
+                        : el_cifar_scan(input, self->edition->kind, file, err);
     el_input_close(input);
     if (status == EL_OK) return EL_OK;
     el_error_prefix(err, "%s", path.text);
@@ -114,18 +114,18 @@ static bool has_two_classes(const el_cifar_file *files, size_t samples)
     return false;
 }
 
-static el_status open_store(el_store *store, el_error *err)
+static el_status open_store(el_sample_store *store, el_error *err)
 {
     cifar_state *self = store->state = calloc(1, sizeof *self);
     if (!self) return el_fail_nomem(err, "opening the data");
     EL_TRY(choose_edition(self, store->config->path.text, err));
-    for (size_t split = 0; split < el_store_splits(store); split++) {
+    for (size_t split = 0; split < el_sample_store_splits(store); split++) {
         size_t count = 0;
         for (size_t i = 0; self->edition->files[split][i]; i++) {
             EL_TRY(visit(self, split, i, NULL, 0, err));
             count += self->files[split][i].count;
         }
-        store->samples[split] = el_store_limited(store, (el_split)split, count);
+        store->samples[split] = el_sample_store_limited(store, (el_split)split, count);
     }
     store->has_two_classes =
         has_two_classes(self->files[EL_TRAIN_SET], store->samples[EL_TRAIN_SET]);
@@ -135,10 +135,10 @@ static el_status open_store(el_store *store, el_error *err)
     return EL_OK;
 }
 
-static el_status load(el_store *store, el_error *err)
+static el_status load(el_sample_store *store, el_error *err)
 {
     cifar_state *self = store->state;
-    for (size_t split = 0; split < el_store_splits(store); split++) {
+    for (size_t split = 0; split < el_sample_store_splits(store); split++) {
         size_t samples = store->samples[split];
         uint8_t *pixels = self->resident.pixels[split] = malloc(samples * EL_CIFAR_IMAGE_BYTES);
         uint8_t *labels = self->resident.labels[split] = malloc(samples);
@@ -154,7 +154,7 @@ static el_status load(el_store *store, el_error *err)
     return EL_OK;
 }
 
-static void close_store(el_store *store)
+static void close_store(el_sample_store *store)
 {
     cifar_state *self = store->state;
     for (size_t split = 0; self && split < EL_SPLITS; split++)
@@ -163,5 +163,5 @@ static void close_store(el_store *store)
     el_resident_close(store);
 }
 
-const el_store_ops el_cifar_store = {
+const el_sample_store_ops el_cifar_store = {
     "cifar", detect, open_store, load, el_resident_read, el_resident_name_sample, close_store};

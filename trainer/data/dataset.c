@@ -13,14 +13,15 @@
 enum { READ_ATTEMPTS = 5, FIRST_PAUSE_MS = 50 };
 
 /* In the order of detection: any folder with folders in it could be an image folder. */
-static const el_store_ops *const formats[] = {&el_idx_store, &el_cifar_store, &el_folder_store};
+static const el_sample_store_ops *const formats[] = {&el_idx_store, &el_cifar_store,
+                                                     &el_folder_store};
 
 struct el_dataset {
     const el_data_config *config;
-    const el_store_ops *ops;
-    el_store store;
+    const el_sample_store_ops *ops;
+    el_sample_store store;
     el_dataset_info info;
-    el_ledger *ledger; /* NULL until it is loaded */
+    el_bad_samples *bad_samples; /* NULL until it is loaded */
 };
 
 static el_status choose_format(el_dataset *dataset, el_error *err)
@@ -58,7 +59,7 @@ static el_status choose_format(el_dataset *dataset, el_error *err)
 static el_status check_model(const el_dataset *dataset, el_error *err)
 {
     const el_data_config *config = dataset->config;
-    const el_store *store = &dataset->store;
+    const el_sample_store *store = &dataset->store;
     if (config->classes != 0 && config->classes < store->classes)
         return el_fail(err, EL_INVALID, "model.classes is %" PRIu64 ", but %s has %zu classes",
                        config->classes, config->path.text, store->classes);
@@ -100,7 +101,7 @@ static el_status blame_settings(const el_data_config *config, el_status status, 
 static el_status inspect(el_dataset *dataset, el_error *err)
 {
     const el_data_config *config = dataset->config;
-    el_store *store = &dataset->store;
+    el_sample_store *store = &dataset->store;
     EL_TRY(blame_settings(config, choose_format(dataset, err), err));
     EL_TRY(dataset->ops->open(store, err));
     dataset->info = (el_dataset_info){
@@ -133,7 +134,7 @@ el_status el_dataset_open(const el_data_config *config, el_dataset **out, el_err
 void el_dataset_close(el_dataset *dataset)
 {
     if (!dataset) return;
-    el_ledger_destroy(dataset->ledger);
+    el_bad_samples_destroy(dataset->bad_samples);
     if (dataset->ops) dataset->ops->close(&dataset->store);
     free(dataset);
 }
@@ -146,7 +147,7 @@ const el_dataset_info *el_dataset_describe(const el_dataset *dataset)
 el_status el_dataset_check_classes(const el_dataset *dataset, el_error *err)
 {
     const el_data_config *config = dataset->config;
-    const el_store *store = &dataset->store;
+    const el_sample_store *store = &dataset->store;
     uint64_t limit = config->limit[EL_TRAIN_SET];
     /* To learn a single sample by heart is a common check of a model. */
     if (store->has_two_classes || (limit == 1 && store->classes > 1)) return EL_OK;
@@ -164,13 +165,13 @@ el_status el_dataset_check_classes(const el_dataset *dataset, el_error *err)
 el_status el_dataset_load(el_dataset *dataset, el_error *err)
 {
     el_dataset_info *info = &dataset->info;
-    EL_ASSERT(!dataset->ledger);
+    EL_ASSERT(!dataset->bad_samples);
     EL_TRY(dataset->ops->load(&dataset->store, err));
     info->digest = dataset->store.digest;
     info->fingerprint = dataset->store.fingerprint;
-    return el_ledger_create(dataset->config->bad_image_notes.text, info->digest,
-                            info->samples[EL_TRAIN_SET] + info->samples[EL_TEST_SET],
-                            &dataset->ledger, err);
+    return el_bad_samples_create(dataset->config->bad_image_notes.text, info->digest,
+                                 info->samples[EL_TRAIN_SET] + info->samples[EL_TEST_SET],
+                                 &dataset->bad_samples, err);
 }
 
 typedef struct {
@@ -188,14 +189,14 @@ el_status el_dataset_try(const el_dataset *dataset, el_sample sample, float *ima
                          el_error *err)
 {
     const el_dataset_info *info = &dataset->info;
-    EL_ASSERT(dataset->ledger && sample.index < info->samples[sample.split]);
+    EL_ASSERT(dataset->bad_samples && sample.index < info->samples[sample.split]);
     el_image stored = {0};
     const el_transforms *transforms = &dataset->config->transforms[sample.split];
-    const el_focus focus = {part_used, &(recipe){transforms, sample.key}};
+    const el_crop_hint hint = {part_used, &(recipe){transforms, sample.key}};
     /* The conversion to grey reads every pixel. */
     bool in_colour = info->shape.channels >= EL_RGB;
     el_status status = dataset->ops->read(&dataset->store, sample.split, sample.index,
-                                          in_colour ? &focus : NULL, &stored, label, err);
+                                          in_colour ? &hint : NULL, &stored, label, err);
     if (status == EL_OK && stored.shape.channels > info->shape.channels)
         status = el_image_make_grey(&stored, err);
     if (status == EL_OK)
@@ -220,13 +221,13 @@ static el_status insist(const el_dataset *dataset, el_sample sample, float *imag
     return status;
 }
 
-/* The ledger numbers the test set's samples after the training set's. */
+/* The bad_samples numbers the test set's samples after the training set's. */
 typedef struct {
     const el_dataset *dataset;
     float *scratch;
 } retrial;
 
-static bool is_mended(void *user, size_t number)
+static bool is_repaired(void *user, size_t number)
 {
     const retrial *self = user;
     size_t train = self->dataset->info.samples[EL_TRAIN_SET];
@@ -243,11 +244,12 @@ static el_status pass_over(const el_dataset *dataset, el_sample sample, float *s
 {
     const el_data_config *config = dataset->config;
     size_t before = sample.split == EL_TEST_SET ? dataset->info.samples[EL_TRAIN_SET] : 0;
-    bool is_new = el_ledger_note(dataset->ledger, before + sample.index, err->message);
-    size_t count = el_ledger_count(dataset->ledger, NULL, NULL);
-    /* The notes outlive a run, so some may be of files that the user has mended since. */
+    bool is_new = el_bad_samples_note(dataset->bad_samples, before + sample.index, err->message);
+    size_t count = el_bad_samples_count(dataset->bad_samples, NULL, NULL);
+    /* The notes outlive a run, so some may be of files that the user has repaired since. */
     if (count > config->bad_image_limit)
-        count = el_ledger_count(dataset->ledger, is_mended, &(retrial){dataset, scratch});
+        count =
+            el_bad_samples_count(dataset->bad_samples, is_repaired, &(retrial){dataset, scratch});
     if (count <= config->bad_image_limit) {
         if (is_new) el_warn("passing over %s", err->message);
         return EL_OK;

@@ -32,12 +32,12 @@ static bool starts_with(const uint8_t *bytes, size_t count, const char *start)
     return true;
 }
 
-el_status el_decode(el_image *image, const uint8_t *bytes, size_t count, const el_focus *focus,
+el_status el_decode(el_image *image, const uint8_t *bytes, size_t count, const el_crop_hint *hint,
                     el_error *err)
 {
     if (count == 0) return el_fail(err, EL_DAMAGED, "it is empty");
     if (starts_with(bytes, count, "\xff\xd8\xff"))
-        return el_decode_jpeg(image, bytes, count, focus, err);
+        return el_decode_jpeg(image, bytes, count, hint, err);
     if (count >= 2 && bytes[0] == 'P' && bytes[1] >= '1' && bytes[1] <= '6')
         return el_decode_pnm(image, bytes, count, err);
     for (size_t i = 0; i < EL_COUNT(signatures); i++) {

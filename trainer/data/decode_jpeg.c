@@ -17,7 +17,7 @@ typedef struct {
     struct jpeg_decompress_struct jpeg;
     struct jpeg_error_mgr errors;
     struct jpeg_progress_mgr progress;
-    const el_focus *focus;
+    const el_crop_hint *hint;
     jmp_buf escape;
     el_error *err;
 } decoder;
@@ -78,12 +78,12 @@ static bool may_leave_out(struct jpeg_decompress_struct *jpeg)
            jpeg->max_v_samp_factor <= 2 && has_end_marker(jpeg->src);
 }
 
-/* Moves on to the focus, and returns the window that is then to be read. */
+/* Moves on to the hint, and returns the window that is then to be read. */
 static el_crop narrow_down(decoder *self, el_image_shape shape)
 {
     struct jpeg_decompress_struct *jpeg = &self->jpeg;
-    if (!self->focus || !may_leave_out(jpeg)) return (el_crop){0, 0, shape.height, shape.width};
-    el_crop part = self->focus->choose(self->focus->user, shape);
+    if (!self->hint || !may_leave_out(jpeg)) return (el_crop){0, 0, shape.height, shape.width};
+    el_crop part = self->hint->choose(self->hint->user, shape);
     size_t right = EL_MIN((size_t)part.left + part.width + MARGIN_PIXELS, shape.width);
     JDIMENSION left = (JDIMENSION)EL_MAX(part.left - MARGIN_PIXELS, 0);
     JDIMENSION width = (JDIMENSION)right - left;
@@ -124,10 +124,10 @@ static el_status guard(decoder *self, el_image *image, const uint8_t *bytes, siz
     return read_pixels(self, image, bytes, count);
 }
 
-el_status el_decode_jpeg(el_image *image, const uint8_t *bytes, size_t count, const el_focus *focus,
-                         el_error *err)
+el_status el_decode_jpeg(el_image *image, const uint8_t *bytes, size_t count,
+                         const el_crop_hint *hint, el_error *err)
 {
-    decoder self = {.progress.progress_monitor = on_progress, .focus = focus, .err = err};
+    decoder self = {.progress.progress_monitor = on_progress, .hint = hint, .err = err};
     self.jpeg.client_data = &self;
     self.jpeg.err = jpeg_std_error(&self.errors);
     self.errors.error_exit = on_error;

@@ -12,8 +12,8 @@
 #include "common/base/text.h"
 #include "trainer/data/decode.h"
 #include "trainer/data/image_sets.h"
-#include "trainer/data/sample_store.h"
 #include "trainer/data/parallel_visit.h"
+#include "trainer/data/sample_store.h"
 
 enum { FILES_IN_DIGEST = 32 };
 
@@ -41,7 +41,7 @@ static void thin_out(el_name_list *files, size_t kept)
     files->count = kept;
 }
 
-static el_status open_store(el_store *store, el_error *err)
+static el_status open_store(el_sample_store *store, el_error *err)
 {
     el_image_sets *self = store->state = calloc(1, sizeof *self);
     if (!self) return el_fail_nomem(err, "opening the data");
@@ -50,7 +50,8 @@ static el_status open_store(el_store *store, el_error *err)
         el_listing *listing = &self->listings[split];
         store->memory_bytes +=
             el_name_list_bytes(&listing->files) + el_name_list_bytes(&listing->folders);
-        store->samples[split] = el_store_limited(store, (el_split)split, listing->files.count);
+        store->samples[split] =
+            el_sample_store_limited(store, (el_split)split, listing->files.count);
         thin_out(&listing->files, store->samples[split]);
     }
     const el_listing *train = &self->listings[EL_TRAIN_SET];
@@ -109,7 +110,7 @@ static void name_file(const el_listing *listing, size_t index, el_path *out)
         el_copy(out->text, sizeof out->text, el_name_list_at(&listing->files, index));
 }
 
-static void name_sample(const el_store *store, el_split split, size_t index, el_path *out)
+static void name_sample(const el_sample_store *store, el_split split, size_t index, el_path *out)
 {
     name_file(&((const el_image_sets *)store->state)->listings[split], index, out);
 }
@@ -122,12 +123,12 @@ static el_status blame_file(const el_listing *listing, size_t index, el_error *e
     return err->status;
 }
 
-static el_status decode_file(const el_listing *listing, size_t index, const el_focus *focus,
+static el_status decode_file(const el_listing *listing, size_t index, const el_crop_hint *hint,
                              el_image *image, el_error *err)
 {
     contents file = {0};
     el_status status = read_file(listing, index, &file, err);
-    if (status == EL_OK) status = el_decode(image, file.bytes, file.count, focus, err);
+    if (status == EL_OK) status = el_decode(image, file.bytes, file.count, hint, err);
     free(file.bytes);
     return status;
 }
@@ -150,7 +151,8 @@ static el_status check_class(const void *user, size_t first, uint64_t *sum, el_e
     size_t index = first;
     for (; index < listing->files.count && el_listing_label(listing, index) == label; index++) {
         el_image image = {0};
-        el_status status = decode_file(listing, index, &(el_focus){first_pixel, NULL}, &image, err);
+        el_status status =
+            decode_file(listing, index, &(el_crop_hint){first_pixel, NULL}, &image, err);
         el_image_deinit(&image);
         if (status != EL_DAMAGED) return status == EL_OK ? EL_OK : blame_file(listing, index, err);
     }
@@ -215,7 +217,7 @@ static el_status add_label_and_size(const void *user, size_t index, uint64_t *su
     return EL_OK;
 }
 
-static el_status load(el_store *store, el_error *err)
+static el_status load(el_sample_store *store, el_error *err)
 {
     const el_image_sets *self = store->state;
     const el_data_config *config = store->config;
@@ -224,12 +226,12 @@ static el_status load(el_store *store, el_error *err)
     uint64_t hash = store->digest;
     for (size_t split = 0; split < EL_SPLITS; split++) {
         hash = el_random_mix(hash);
-        EL_TRY(el_sweep(add_label_and_size, &self->listings[split], store->samples[split], &hash,
-                        err));
+        EL_TRY(el_parallel_visit(add_label_and_size, &self->listings[split], store->samples[split],
+                                 &hash, err));
     }
     store->fingerprint = hash;
     uint64_t unused = 0;
-    EL_TRY(el_sweep(check_class, self, store->samples[EL_TRAIN_SET], &unused, err));
+    EL_TRY(el_parallel_visit(check_class, self, store->samples[EL_TRAIN_SET], &unused, err));
     if (store->samples[EL_TEST_SET] == 0 && !config->no_test_set)
         el_warn(
             "%s has no test set, so nothing is evaluated; data.test_dir can name one, or be false",
@@ -237,19 +239,20 @@ static el_status load(el_store *store, el_error *err)
     return EL_OK;
 }
 
-static el_status read_sample(const el_store *store, el_split split, size_t index,
-                             const el_focus *focus, el_image *image, int32_t *label, el_error *err)
+static el_status read_sample(const el_sample_store *store, el_split split, size_t index,
+                             const el_crop_hint *hint, el_image *image, int32_t *label,
+                             el_error *err)
 {
     const el_listing *listing = &((const el_image_sets *)store->state)->listings[split];
     *label = (int32_t)el_listing_label(listing, index);
-    return decode_file(listing, index, focus, image, err);
+    return decode_file(listing, index, hint, image, err);
 }
 
-static void close_store(el_store *store)
+static void close_store(el_sample_store *store)
 {
     if (store->state) el_image_sets_deinit(store->state);
     free(store->state);
 }
 
-const el_store_ops el_folder_store = {"image-folder", detect,      open_store, load,
-                                      read_sample,    name_sample, close_store};
+const el_sample_store_ops el_folder_store = {"image-folder", detect,      open_store, load,
+                                             read_sample,    name_sample, close_store};

@@ -10,7 +10,7 @@ typedef struct {
     el_idx images[EL_SPLITS];
 } idx_state;
 
-static el_status count_classes(el_store *store, const el_idx *file, const uint8_t *labels,
+static el_status count_classes(el_sample_store *store, const el_idx *file, const uint8_t *labels,
                                el_error *err)
 {
     size_t given = store->config->classes;
@@ -27,7 +27,7 @@ static el_status count_classes(el_store *store, const el_idx *file, const uint8_
     return EL_OK;
 }
 
-static el_status open_split(el_store *store, el_split split, el_error *err)
+static el_status open_split(el_sample_store *store, el_split split, el_error *err)
 {
     idx_state *self = store->state;
     const char *folder = store->config->path.text;
@@ -39,12 +39,12 @@ static el_status open_split(el_store *store, el_split split, el_error *err)
         return el_fail(err, EL_INVALID, "%s: it has %zu label%s, but %s has %zu image%s",
                        labels.path.text, labels.count, el_plural(labels.count),
                        el_path_name(images->path.text), images->count, el_plural(images->count));
-    store->samples[split] = el_store_limited(store, split, images->count);
+    store->samples[split] = el_sample_store_limited(store, split, images->count);
     EL_TRY(el_idx_read(&labels, labels.count, &self->resident.labels[split], err));
     return count_classes(store, &labels, self->resident.labels[split], err);
 }
 
-static el_status open_store(el_store *store, el_error *err)
+static el_status open_store(el_sample_store *store, el_error *err)
 {
     idx_state *self = store->state = calloc(1, sizeof *self);
     if (!self) return el_fail_nomem(err, "opening the data");
@@ -63,20 +63,20 @@ static el_status open_store(el_store *store, el_error *err)
     return EL_OK;
 }
 
-static el_status load(el_store *store, el_error *err)
+static el_status load(el_sample_store *store, el_error *err)
 {
     idx_state *self = store->state;
-    for (size_t split = 0; split < el_store_splits(store); split++)
+    for (size_t split = 0; split < el_sample_store_splits(store); split++)
         EL_TRY(el_idx_read(&self->images[split], store->samples[split],
                            &self->resident.pixels[split], err));
     store->digest = el_resident_digest(store);
     return EL_OK;
 }
 
-const el_store_ops el_idx_store = {"idx",
-                                   el_idx_any_in,
-                                   open_store,
-                                   load,
-                                   el_resident_read,
-                                   el_resident_name_sample,
-                                   el_resident_close};
+const el_sample_store_ops el_idx_store = {"idx",
+                                          el_idx_any_in,
+                                          open_store,
+                                          load,
+                                          el_resident_read,
+                                          el_resident_name_sample,
+                                          el_resident_close};

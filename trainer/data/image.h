@@ -29,7 +29,7 @@ typedef struct {
 typedef struct {
     el_crop (*choose)(const void *user, el_image_shape shape);
     const void *user;
-} el_focus;
+} el_crop_hint;
 
 size_t el_image_values(el_image_shape shape);
 

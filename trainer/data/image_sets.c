@@ -90,8 +90,8 @@ static el_status check_loose(lister *self, el_split split, const el_listing *lis
     return status;
 }
 
-static el_status list_folders(lister *self, el_split split, const el_part *part, el_listing *out,
-                              el_error *err)
+static el_status list_folders(lister *self, el_split split, const el_split_paths *part,
+                              el_listing *out, el_error *err)
 {
     el_name_list folders = {0};
     out->root = part->folder;
@@ -101,8 +101,8 @@ static el_status list_folders(lister *self, el_split split, const el_part *part,
     return status == EL_OK ? check_loose(self, split, out, err) : status;
 }
 
-static el_status add_labelled(lister *self, el_split split, const el_part *part, el_labels *labels,
-                              el_listing *out, el_error *err)
+static el_status add_labelled(lister *self, el_split split, const el_split_paths *part,
+                              el_labels *labels, el_listing *out, el_error *err)
 {
     if (!has_classes(self)) EL_TRY(el_classes_from_column(self->classes, &labels->classes, err));
     for (size_t i = 0; i < labels->files.count; i++) {
@@ -117,8 +117,8 @@ static el_status add_labelled(lister *self, el_split split, const el_part *part,
     return el_labelled_list(self->config, split, part, labels, self->classes, out, err);
 }
 
-static el_status list_labelled(lister *self, el_split split, const el_part *part, el_listing *out,
-                               el_error *err)
+static el_status list_labelled(lister *self, el_split split, const el_split_paths *part,
+                               el_listing *out, el_error *err)
 {
     el_labels labels = {0};
     el_status status = el_labels_read(&labels, part->labels.text, err);
@@ -130,12 +130,12 @@ static el_status list_labelled(lister *self, el_split split, const el_part *part
     return status;
 }
 
-static const char *name_of(const el_part *part)
+static const char *name_of(const el_split_paths *part)
 {
     return *part->labels.text ? part->labels.text : part->folder.text;
 }
 
-static el_status list(lister *self, el_split split, const el_part *part, el_listing *out,
+static el_status list(lister *self, el_split split, const el_split_paths *part, el_listing *out,
                       el_error *err)
 {
     if (!*name_of(part)) return EL_OK;
@@ -162,8 +162,8 @@ static el_status check_order(const lister *self, bool has_training_set, el_error
 
 el_status el_image_sets_list(el_image_sets *out, const el_data_config *config, el_error *err)
 {
-    el_part parts[EL_SPLITS];
-    EL_TRY(el_parts_find(config, parts, err));
+    el_split_paths parts[EL_SPLITS];
+    EL_TRY(el_split_paths_find(config, parts, err));
     lister self = {.config = config, .classes = &out->classes, .classes_from = "the checkpoint"};
     if (config->trained_classes && config->trained_classes->count > 0)
         EL_TRY(el_classes_from_names(&out->classes, config->trained_classes, err));

@@ -57,8 +57,8 @@ static el_status add_place(el_name_list *places, const char *folder, el_error *e
 }
 
 /* The folders at which the file's paths may start. */
-static el_status list_places(const el_data_config *config, const el_part *part, el_name_list *out,
-                             el_error *err)
+static el_status list_places(const el_data_config *config, const el_split_paths *part,
+                             el_name_list *out, el_error *err)
 {
     if (*part->folder.text) return add_place(out, part->folder.text, err);
     el_path path;
@@ -105,13 +105,13 @@ static el_status choose_root(el_split split, const el_name_list *places, const e
             chosen = file.info;
         } else if (file.info.st_dev != chosen.st_dev || file.info.st_ino != chosen.st_ino) {
             return el_fail(err, EL_INVALID, "\"%.300s\" is both in %s and in %s; set %s to one",
-                           name, out->text, place, el_part_key(split));
+                           name, out->text, place, el_split_folder_key(split));
         }
     }
     if (*out->text) return EL_OK;
     el_status status = not_found(labels, 0, el_name_list_at(places, 0), err);
     el_append(err->message, sizeof err->message,
-              "; %s can name the folder at which its paths start", el_part_key(split));
+              "; %s can name the folder at which its paths start", el_split_folder_key(split));
     return status;
 }
 
@@ -153,7 +153,7 @@ static int compare_files(const void *left, const void *right, void *text)
     return strcmp((const char *)text + a->offset, (const char *)text + b->offset);
 }
 
-el_status el_labelled_list(const el_data_config *config, el_split split, const el_part *part,
+el_status el_labelled_list(const el_data_config *config, el_split split, const el_split_paths *part,
                            const el_labels *labels, const el_classes *classes, el_listing *out,
                            el_error *err)
 {

@@ -22,7 +22,8 @@ static void *run(void *argument)
     return NULL;
 }
 
-el_status el_sweep(el_visitor *visit, const void *user, size_t count, uint64_t *sum, el_error *err)
+el_status el_parallel_visit(el_visitor *visit, const void *user, size_t count, uint64_t *sum,
+                            el_error *err)
 {
     stretch stretches[THREADS];
     size_t wanted = EL_MIN(count, THREADS);

@@ -11,6 +11,7 @@ typedef el_status el_visitor(const void *user, size_t index, uint64_t *sum, el_e
 
 /* Visits 0..count-1, and adds what the visits added to *sum. The error is that of the lowest index
  * that fails. */
-el_status el_sweep(el_visitor *visit, const void *user, size_t count, uint64_t *sum, el_error *err);
+el_status el_parallel_visit(el_visitor *visit, const void *user, size_t count, uint64_t *sum,
+                            el_error *err);
 
 #endif

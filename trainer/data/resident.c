@@ -12,17 +12,17 @@ bool el_labels_vary(const uint8_t *labels, size_t count, uint8_t first)
     return false;
 }
 
-size_t el_resident_bytes(const el_store *store)
+size_t el_resident_bytes(const el_sample_store *store)
 {
     size_t samples = store->samples[EL_TRAIN_SET] + store->samples[EL_TEST_SET];
     return samples * (el_image_values(store->shape) + 1);
 }
 
-uint64_t el_resident_digest(const el_store *store)
+uint64_t el_resident_digest(const el_sample_store *store)
 {
     const el_resident *self = store->state;
     uint64_t digest = store->shape.width; /* the same bytes in other rows are other images */
-    for (size_t split = 0; split < el_store_splits(store); split++) {
+    for (size_t split = 0; split < el_sample_store_splits(store); split++) {
         size_t samples = store->samples[split];
         digest = XXH3_64bits_withSeed(self->pixels[split], samples * el_image_values(store->shape),
                                       digest);
@@ -31,10 +31,10 @@ uint64_t el_resident_digest(const el_store *store)
     return digest;
 }
 
-el_status el_resident_read(const el_store *store, el_split split, size_t index,
-                           const el_focus *focus, el_image *image, int32_t *label, el_error *err)
+el_status el_resident_read(const el_sample_store *store, el_split split, size_t index,
+                           const el_crop_hint *hint, el_image *image, int32_t *label, el_error *err)
 {
-    (void)focus, (void)err;
+    (void)hint, (void)err;
     const el_resident *self = store->state;
     EL_ASSERT(self->pixels[split]);
     *image = (el_image){.shape = store->shape,
@@ -43,13 +43,14 @@ el_status el_resident_read(const el_store *store, el_split split, size_t index,
     return EL_OK;
 }
 
-void el_resident_name_sample(const el_store *store, el_split split, size_t index, el_path *out)
+void el_resident_name_sample(const el_sample_store *store, el_split split, size_t index,
+                             el_path *out)
 {
     el_format(out->text, sizeof out->text, "%s: %s sample %zu", store->config->path.text,
               split == EL_TRAIN_SET ? "training" : "test", index);
 }
 
-void el_resident_close(el_store *store)
+void el_resident_close(el_sample_store *store)
 {
     el_resident *self = store->state;
     for (size_t split = 0; self && split < EL_SPLITS; split++) {

@@ -11,13 +11,15 @@ typedef struct {
 
 /* Whether any of the labels is not `first`. */
 bool el_labels_vary(const uint8_t *labels, size_t count, uint8_t first);
-size_t el_resident_bytes(const el_store *store);
-uint64_t el_resident_digest(const el_store *store);
+size_t el_resident_bytes(const el_sample_store *store);
+uint64_t el_resident_digest(const el_sample_store *store);
 
-/* These are entries of el_store_ops. */
-el_status el_resident_read(const el_store *store, el_split split, size_t index,
-                           const el_focus *focus, el_image *image, int32_t *label, el_error *err);
-void el_resident_name_sample(const el_store *store, el_split split, size_t index, el_path *out);
-void el_resident_close(el_store *store);
+/* These are entries of el_sample_store_ops. */
+el_status el_resident_read(const el_sample_store *store, el_split split, size_t index,
+                           const el_crop_hint *hint, el_image *image, int32_t *label,
+                           el_error *err);
+void el_resident_name_sample(const el_sample_store *store, el_split split, size_t index,
+                             el_path *out);
+void el_resident_close(el_sample_store *store);
 
 #endif

@@ -26,7 +26,7 @@ typedef struct {
     el_name_list folders;
 } search;
 
-const char *el_part_key(el_split split)
+const char *el_split_folder_key(el_split split)
 {
     return split == EL_TRAIN_SET ? "data.train_dir" : "data.test_dir";
 }
@@ -63,28 +63,28 @@ static el_status place(const el_data_config *config, const char *name, el_path *
 }
 
 /* What the job names, or else the folder of a usual name; perhaps nothing. */
-static el_status find_part(const search *self, el_split split, el_part *out, el_error *err)
+static el_status find_part(const search *self, el_split split, el_split_paths *out, el_error *err)
 {
     const el_data_config *config = self->config;
     const char *folder = config->parts[split].text;
     const char *labels = config->labels[split].text;
     const char *usual = find_usual(&self->folders, split);
-    *out = (el_part){0};
+    *out = (el_split_paths){0};
     if (*labels) EL_TRY(place(config, labels, &out->labels, err));
     if (!*folder)
         return usual && !*labels ? el_path_join(&out->folder, self->home.text, usual, err) : EL_OK;
     EL_TRY(place(config, folder, &out->folder, err));
     if (el_is_folder(out->folder.text)) return EL_OK;
     return el_fail(err, EL_INVALID, "%s: %s: there is no folder %s", config->origin,
-                   el_part_key(split), out->folder.text);
+                   el_split_folder_key(split), out->folder.text);
 }
 
-static bool is_found(const el_part *part)
+static bool is_found(const el_split_paths *part)
 {
     return *part->folder.text || *part->labels.text;
 }
 
-static el_status find_training_set(const search *self, el_part *out, el_error *err)
+static el_status find_training_set(const search *self, el_split_paths *out, el_error *err)
 {
     const el_data_config *config = self->config;
     EL_TRY(find_part(self, EL_TRAIN_SET, out, err));
@@ -102,7 +102,7 @@ static el_status find_training_set(const search *self, el_part *out, el_error *e
 
 /* A set that has been sorted into folders is taken as it is, though its labels file is still there.
  */
-static el_status find_usual_labels(const search *self, el_part *part, el_error *err)
+static el_status find_usual_labels(const search *self, el_split_paths *part, el_error *err)
 {
     el_name_list inner = {0};
     el_status status = el_list_folders(part->folder.text, &inner, err);
@@ -126,19 +126,19 @@ static el_status find_usual_labels(const search *self, el_part *part, el_error *
     return EL_OK;
 }
 
-static el_status find_test_set(const search *self, el_part *out, el_error *err)
+static el_status find_test_set(const search *self, el_split_paths *out, el_error *err)
 {
     const el_data_config *config = self->config;
     /* Then a folder of a usual name is one of the classes. */
     bool all_are_classes = el_same(config->parts[EL_TRAIN_SET].text, ".") &&
                            !*config->parts[EL_TEST_SET].text && !*config->labels[EL_TEST_SET].text;
-    *out = (el_part){0};
+    *out = (el_split_paths){0};
     if (config->no_test_set || all_are_classes) return EL_OK;
     EL_TRY(find_part(self, EL_TEST_SET, out, err));
     return *out->folder.text && !*out->labels.text ? find_usual_labels(self, out, err) : EL_OK;
 }
 
-static el_status choose(search *self, el_part out[EL_SPLITS], el_error *err)
+static el_status choose(search *self, el_split_paths out[EL_SPLITS], el_error *err)
 {
     const el_data_config *config = self->config;
     EL_TRY(el_path_join(&self->home, config->path.text, KAGGLE_SETS, err));
@@ -151,11 +151,13 @@ static el_status choose(search *self, el_part out[EL_SPLITS], el_error *err)
     bool only_test_is_named = *config->labels[EL_TEST_SET].text &&
                               !*config->parts[EL_TRAIN_SET].text &&
                               el_same(out[EL_TRAIN_SET].folder.text, config->path.text);
-    if (status != EL_OK || classes_known || only_test_is_named) out[EL_TRAIN_SET] = (el_part){0};
+    if (status != EL_OK || classes_known || only_test_is_named)
+        out[EL_TRAIN_SET] = (el_split_paths){0};
     return EL_OK;
 }
 
-el_status el_parts_find(const el_data_config *config, el_part out[EL_SPLITS], el_error *err)
+el_status el_split_paths_find(const el_data_config *config, el_split_paths out[EL_SPLITS],
+                              el_error *err)
 {
     search self = {.config = config};
     el_status status = choose(&self, out, err);

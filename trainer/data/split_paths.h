@@ -8,12 +8,13 @@
 typedef struct {
     el_path folder; /* "" if it is left to the labels file's paths to show */
     el_path labels; /* "" if each class has a folder */
-} el_part;
+} el_split_paths;
 
 /* There is always a training set, unless the data is only for evaluating and has a test set. */
-el_status el_parts_find(const el_data_config *config, el_part out[EL_SPLITS], el_error *err);
+el_status el_split_paths_find(const el_data_config *config, el_split_paths out[EL_SPLITS],
+                              el_error *err);
 
 /* "data.train_dir" or "data.test_dir". */
-const char *el_part_key(el_split split);
+const char *el_split_folder_key(el_split split);
 
 #endif

@@ -11,7 +11,7 @@ enum { KEY_BYTES = 128 };
 
 static const el_field *find_field(const char *key)
 {
-    return el_field_find(el_job_keys, el_job_key_count, key);
+    return el_field_find(el_job_file_keys, el_job_file_key_count, key);
 }
 
 /* Writes the part of `key` before its first dot, or all of it. */
@@ -33,21 +33,21 @@ static bool in_section(const el_field *field, const char *section)
 
 static bool is_section(const char *name)
 {
-    for (size_t i = 0; i < el_job_key_count; i++)
-        if (in_section(&el_job_keys[i], name)) return true;
+    for (size_t i = 0; i < el_job_file_key_count; i++)
+        if (in_section(&el_job_file_keys[i], name)) return true;
     return false;
 }
 
 static void append_section_keys(el_error *err, const char *section)
 {
     size_t listed = 0;
-    for (size_t i = 0; i < el_job_key_count; i++) {
-        if (!in_section(&el_job_keys[i], section)) continue;
+    for (size_t i = 0; i < el_job_file_key_count; i++) {
+        if (!in_section(&el_job_file_keys[i], section)) continue;
         if (listed++ == 0)
             el_append(err->message, sizeof err->message, " (%s has ", section);
         else
             el_append(err->message, sizeof err->message, ", ");
-        el_append(err->message, sizeof err->message, "%s", last_part(el_job_keys[i].key));
+        el_append(err->message, sizeof err->message, "%s", last_part(el_job_file_keys[i].key));
     }
     if (listed > 0) el_append(err->message, sizeof err->message, ")");
 }
@@ -64,15 +64,15 @@ static const char *translate(const char *name)
 
 static el_status unknown_key(const char *key, el_error *err)
 {
-    char sections[EL_JOB_KEYS_LIMIT][KEY_BYTES];
+    char sections[EL_JOB_FILE_KEYS_LIMIT][KEY_BYTES];
     el_suggestion misspelt = {.typed = key};
     el_suggestion misplaced = {.typed = key};
-    for (size_t i = 0; i < el_job_key_count; i++) {
-        first_part(sections[i], el_job_keys[i].key);
-        el_suggestion_offer(&misspelt, el_job_keys[i].key);
+    for (size_t i = 0; i < el_job_file_key_count; i++) {
+        first_part(sections[i], el_job_file_keys[i].key);
+        el_suggestion_offer(&misspelt, el_job_file_keys[i].key);
         if (!strchr(key, '.')) el_suggestion_offer(&misspelt, sections[i]);
-        if (el_same(last_part(el_job_keys[i].key), translate(last_part(key))))
-            el_suggestion_offer(&misplaced, el_job_keys[i].key);
+        if (el_same(last_part(el_job_file_keys[i].key), translate(last_part(key))))
+            el_suggestion_offer(&misplaced, el_job_file_keys[i].key);
     }
     el_error_set(err, EL_INVALID, "unknown key \"%.100s\"; did you mean \"%s\"?", key,
                  misplaced.best ? misplaced.best : misspelt.best);
@@ -82,7 +82,7 @@ static el_status unknown_key(const char *key, el_error *err)
     return EL_INVALID;
 }
 
-static el_status set_field(el_job *job, const char *key, json_t *value, el_error *err)
+static el_status set_field(el_job_file *job, const char *key, json_t *value, el_error *err)
 {
     const el_field *field = find_field(key);
     if (!field) return unknown_key(key, err);
@@ -95,7 +95,7 @@ static el_status set_field(el_job *job, const char *key, json_t *value, el_error
 }
 
 /* Sets one key, or those keys of a section that `value` has. */
-static el_status set(el_job *job, const char *name, json_t *value, el_error *err)
+static el_status set(el_job_file *job, const char *name, json_t *value, el_error *err)
 {
     if (!is_section(name)) return set_field(job, name, value, err);
     if (!json_is_object(value)) {
@@ -122,7 +122,7 @@ static el_status anchor_path(el_path *path, const char *job_path, el_error *err)
     return el_path_join(path, folder.text, path->text, err);
 }
 
-static el_status apply_document(el_job *job, json_t *document, const char *path, el_error *err)
+static el_status apply_document(el_job_file *job, json_t *document, const char *path, el_error *err)
 {
     if (!json_is_object(document))
         return el_fail(err, EL_INVALID, "expected one JSON object, from { to }");
@@ -137,10 +137,10 @@ static el_status apply_document(el_job *job, json_t *document, const char *path,
     }
     EL_TRY(anchor_path(&job->data.path, path, err));
     el_path *weights = &job->model.weights;
-    return el_is_address(weights->text) ? EL_OK : anchor_path(weights, path, err);
+    return el_is_url(weights->text) ? EL_OK : anchor_path(weights, path, err);
 }
 
-static el_status apply_file(el_job *job, const char *path, const char *copy, el_error *err)
+static el_status apply_file(el_job_file *job, const char *path, const char *copy, el_error *err)
 {
     json_t *document;
     EL_TRY(el_document_read(path, copy, &document, err));
@@ -175,7 +175,7 @@ static el_status parse_value(const char *key, const char *text, json_t **out, el
 }
 
 /* Several keys in one word, as an environment variable needs them. */
-static el_status apply_object(el_job *job, const char *text, el_error *err)
+static el_status apply_object(el_job_file *job, const char *text, el_error *err)
 {
     json_error_t problem;
     json_t *object = json_loads(text, JSON_REJECT_DUPLICATES, &problem);
@@ -190,7 +190,7 @@ static el_status apply_object(el_job *job, const char *text, el_error *err)
     return status;
 }
 
-static el_status apply_override(el_job *job, const char *word, el_error *err)
+static el_status apply_override(el_job_file *job, const char *word, el_error *err)
 {
     if (*word == '{') return apply_object(job, word, err);
     const char *equals = strchr(word, '=');
@@ -206,14 +206,14 @@ static el_status apply_override(el_job *job, const char *word, el_error *err)
     return status;
 }
 
-static el_status load(el_job *job, const char *path, const char *copy, const el_words *overrides,
-                      el_error *err)
+static el_status load(el_job_file *job, const char *path, const char *copy,
+                      const el_words *overrides, el_error *err)
 {
     if (!job->given) return el_fail_nomem(err, "reading the job");
     el_format(job->data.origin, sizeof job->data.origin, "%s%s", path,
               overrides->count > 0 ? " with --set" : "");
-    for (size_t i = 0; i < el_job_key_count; i++)
-        EL_TRY(el_field_set(&el_job_keys[i], json_null(), job, err));
+    for (size_t i = 0; i < el_job_file_key_count; i++)
+        EL_TRY(el_field_set(&el_job_file_keys[i], json_null(), job, err));
     EL_TRY(apply_file(job, path, copy, err));
     for (size_t i = 0; i < overrides->count; i++) {
         el_status status = apply_override(job, overrides->items[i], err);
@@ -222,22 +222,22 @@ static el_status load(el_job *job, const char *path, const char *copy, const el_
             return status;
         }
     }
-    return el_job_keys_settle(job, err) == EL_OK ? EL_OK : el_job_blame(job, err);
+    return el_job_file_keys_settle(job, err) == EL_OK ? EL_OK : el_job_file_prefix_error(job, err);
 }
 
-el_status el_job_load(el_job *out, const char *path, const char *copy, const el_words *overrides,
-                      el_error *err)
+el_status el_job_file_load(el_job_file *out, const char *path, const char *copy,
+                           const el_words *overrides, el_error *err)
 {
-    el_job job = {.given = json_object()};
+    el_job_file job = {.given = json_object()};
     el_status status = load(&job, path, copy, overrides, err);
     if (status == EL_OK)
         *out = job;
     else
-        el_job_deinit(&job);
+        el_job_file_deinit(&job);
     return status;
 }
 
-void el_job_deinit(el_job *job)
+void el_job_file_deinit(el_job_file *job)
 {
     json_decref(job->given);
 }
@@ -258,22 +258,23 @@ static void make_absolute(el_path *path)
 {
     el_path resolved;
     el_error ignored;
-    if (*path->text && !el_is_address(path->text) &&
+    if (*path->text && !el_is_url(path->text) &&
         el_path_resolve(&resolved, path->text, &ignored) == EL_OK)
         *path = resolved;
 }
 
-json_t *el_job_resolve(const el_job *job, const el_dataset_info *data)
+json_t *el_job_file_resolve(const el_job_file *job, const el_dataset_info *data)
 {
-    el_job whole = *job;
+    el_job_file whole = *job;
     make_absolute(&whole.data.path);
     make_absolute(&whole.model.weights);
     whole.data.format = data->format;
     whole.data.classes = data->classes;
     whole.data.channels = data->shape.channels;
     json_t *document = json_object();
-    for (const el_field *field = el_job_keys; field < el_job_keys + el_job_key_count; field++) {
-        if (!el_job_key_applies(job, field->key)) continue;
+    for (const el_field *field = el_job_file_keys; field < el_job_file_keys + el_job_file_key_count;
+         field++) {
+        if (!el_job_file_key_applies(job, field->key)) continue;
         json_t *value = el_field_get(field, &whole);
         if (!value) value = json_incref(json_object_get(job->given, field->key));
         if (!value && field->fallback) value = json_loads(field->fallback, JSON_DECODE_ANY, NULL);
@@ -285,7 +286,7 @@ json_t *el_job_resolve(const el_job *job, const el_dataset_info *data)
     return document;
 }
 
-el_status el_job_blame(const el_job *job, el_error *err)
+el_status el_job_file_prefix_error(const el_job_file *job, el_error *err)
 {
     el_error_prefix(err, "%s", job->data.origin);
     return err->status;

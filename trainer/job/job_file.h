@@ -50,22 +50,22 @@ typedef struct {
         bool csv, tensorboard;
     } metrics;
     json_t *given; /* the values from the file and --set, by their full keys */
-} el_job;
+} el_job_file;
 
 /* `overrides` are the KEY=VALUE words of --set, applied in order. Every error is one line that
  * starts with the file, or with --set if that is at fault. `copy`, unless NULL, is read in the
  * file's place, while errors and relative paths still go by `path`. */
-el_status el_job_load(el_job *out, const char *path, const char *copy, const el_words *overrides,
-                      el_error *err);
+el_status el_job_file_load(el_job_file *out, const char *path, const char *copy,
+                           const el_words *overrides, el_error *err);
 
 /* Accepts a job of all zeros. */
-void el_job_deinit(el_job *job);
+void el_job_file_deinit(el_job_file *job);
 /* A job file with every key that applies, and what the data decides filled in. NULL if out of
  * memory. */
-json_t *el_job_resolve(const el_job *job, const el_dataset_info *data);
+json_t *el_job_file_resolve(const el_job_file *job, const el_dataset_info *data);
 
 /* Puts the file, and --set if it was used, before an error about several settings at once. Returns
  * the error's status. */
-el_status el_job_blame(const el_job *job, el_error *err);
+el_status el_job_file_prefix_error(const el_job_file *job, el_error *err);
 
 #endif

@@ -21,10 +21,10 @@ static el_status read_milestones(const el_field *field, json_t *value, void *mem
     return EL_OK;
 }
 
-#define AT(member) EL_MEMBER(el_job, member)
+#define AT(member) EL_MEMBER(el_job_file, member)
 #define LARGEST_EXACT 9007199254740991.0 /* 2^53 - 1: other JSON readers round what is larger */
 
-const el_field el_job_keys[] = {
+const el_field el_job_file_keys[] = {
     {"model.name", el_field_text, AT(model.name)},
     {"model.classes", el_field_integer, AT(data.classes), .min = 1, .max = 1e6},
     {"model.channels", el_field_integer, AT(data.channels), .min = 1, .max = EL_CHANNEL_LIMIT},
@@ -85,8 +85,9 @@ const el_field el_job_keys[] = {
     {"metrics.csv", el_field_flag, AT(metrics.csv), .fallback = "true"},
     {"metrics.tensorboard", el_field_flag, AT(metrics.tensorboard), .fallback = "true"},
 };
-const size_t el_job_key_count = EL_COUNT(el_job_keys);
-_Static_assert(EL_COUNT(el_job_keys) <= EL_JOB_KEYS_LIMIT, "callers size arrays by the limit");
+const size_t el_job_file_key_count = EL_COUNT(el_job_file_keys);
+_Static_assert(EL_COUNT(el_job_file_keys) <= EL_JOB_FILE_KEYS_LIMIT,
+               "callers size arrays by the limit");
 
 static const struct {
     const char *key;
@@ -102,12 +103,12 @@ static const struct {
     {"schedule.min_lr", {"cosine"}},
 };
 
-static const char *owner_of(const el_job *job, const char *key)
+static const char *owner_of(const el_job_file *job, const char *key)
 {
     return el_starts_with(key, "optimizer.") ? job->optimizer.name : job->schedule.name;
 }
 
-bool el_job_key_applies(const el_job *job, const char *key)
+bool el_job_file_key_applies(const el_job_file *job, const char *key)
 {
     for (size_t i = 0; i < EL_COUNT(specialists); i++) {
         const char *const *owners = specialists[i].owners;
@@ -118,16 +119,16 @@ bool el_job_key_applies(const el_job *job, const char *key)
     return true;
 }
 
-static bool is_given(const el_job *job, const char *key)
+static bool is_given(const el_job_file *job, const char *key)
 {
     return json_object_get(job->given, key) != NULL;
 }
 
-static el_status check_schedule(const el_job *job, el_error *err)
+static el_status check_schedule(const el_job_file *job, el_error *err)
 {
     static const char *const needed[] = {"schedule.step_size", "schedule.milestones"};
     for (size_t i = 0; i < EL_COUNT(needed); i++)
-        if (el_job_key_applies(job, needed[i]) && !is_given(job, needed[i]))
+        if (el_job_file_key_applies(job, needed[i]) && !is_given(job, needed[i]))
             return el_fail(err, EL_INVALID, "the %s schedule needs %s", job->schedule.name,
                            needed[i]);
     if (job->schedule.warmup_epochs > 0 && job->schedule.warmup_steps > 0)
@@ -136,7 +137,7 @@ static el_status check_schedule(const el_job *job, el_error *err)
     return EL_OK;
 }
 
-el_status el_job_keys_settle(el_job *job, el_error *err)
+el_status el_job_file_keys_settle(el_job_file *job, el_error *err)
 {
     if (job->model.layers && job->model.name[0] == '\0')
         el_copy(job->model.name, sizeof job->model.name, "custom");
@@ -151,7 +152,7 @@ el_status el_job_keys_settle(el_job *job, el_error *err)
         const json_t *value = json_object_get(job->given, key);
         bool is_off =
             json_is_false(value) || (json_is_number(value) && json_number_value(value) == 0);
-        if (value && !is_off && !el_job_key_applies(job, key))
+        if (value && !is_off && !el_job_file_key_applies(job, key))
             return el_fail(err, EL_INVALID,
                            "%s is for %s, not for %s; remove it, or set it to null", key,
                            specialists[i].owners[0], owner_of(job, key));

@@ -11,7 +11,7 @@ static el_status under_key(const char *key, el_status status, el_error *err)
     return status;
 }
 
-static el_status build_own(const el_job *job, el_shape input, size_t classes, el_graph **graph,
+static el_status build_own(const el_job_file *job, el_shape input, size_t classes, el_graph **graph,
                            el_error *err)
 {
     for (size_t i = 0; el_network_name(i); i++)
@@ -41,7 +41,7 @@ static el_status freeze(el_graph *graph, const json_t *patterns, el_error *err)
 }
 
 /* May leave a graph even if it fails. */
-static el_status build(const el_job *job, el_shape input, size_t classes, el_graph **graph,
+static el_status build(const el_job_file *job, el_shape input, size_t classes, el_graph **graph,
                        el_error *err)
 {
     if (job->model.layers)
@@ -54,8 +54,8 @@ static el_status build(const el_job *job, el_shape input, size_t classes, el_gra
     return el_graph_finish(*graph, err);
 }
 
-el_status el_job_network(const el_job *job, el_shape input, size_t classes, el_graph **out,
-                         el_error *err)
+el_status el_job_file_network(const el_job_file *job, el_shape input, size_t classes,
+                              el_graph **out, el_error *err)
 {
     el_graph *graph = NULL;
     el_status status = build(job, input, classes, &graph, err);

@@ -6,7 +6,7 @@
 #include "trainer/model/graph.h"
 
 /* The graph is finished. An error starts with the key at fault. */
-el_status el_job_network(const el_job *job, el_shape input, size_t classes, el_graph **out,
-                         el_error *err);
+el_status el_job_file_network(const el_job_file *job, el_shape input, size_t classes,
+                              el_graph **out, el_error *err);
 
 #endif

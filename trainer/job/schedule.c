@@ -5,7 +5,7 @@
 #include "common/base/text.h"
 
 /* A constant schedule has no drops. */
-static double decay(const el_job *job, uint64_t epochs_done)
+static double decay(const el_job_file *job, uint64_t epochs_done)
 {
     uint64_t drops = job->schedule.step_size > 0 ? epochs_done / job->schedule.step_size : 0;
     for (size_t i = 0; i < json_array_size(job->schedule.milestones); i++)
@@ -18,7 +18,7 @@ static double decay(const el_job *job, uint64_t epochs_done)
 }
 
 /* All three are in steps. */
-static double cosine(const el_job *job, double now, double start, double end)
+static double cosine(const el_job_file *job, double now, double start, double end)
 {
     if (now <= start || end <= start) return job->optimizer.lr;
     double lowest = job->schedule.min_lr;
@@ -26,12 +26,12 @@ static double cosine(const el_job *job, double now, double start, double end)
            (job->optimizer.lr - lowest) * (1 + cos(M_PI * (now - start) / (end - start))) / 2;
 }
 
-uint64_t el_schedule_epochs(const el_job *job)
+uint64_t el_schedule_epochs(const el_job_file *job)
 {
     return job->schedule.epochs != 0 ? job->schedule.epochs : job->epochs;
 }
 
-double el_schedule_rate(const el_job *job, uint64_t epoch, uint64_t step_in_epoch,
+double el_schedule_rate(const el_job_file *job, uint64_t epoch, uint64_t step_in_epoch,
                         uint64_t steps_per_epoch)
 {
     double epoch_start = (double)((epoch - 1) * steps_per_epoch);

@@ -37,7 +37,7 @@ static bool put_list(json_t *settings, const char *key, const json_t *list)
     return done;
 }
 
-static bool put_model(json_t *settings, const el_job *job, const el_dataset_info *data)
+static bool put_model(json_t *settings, const el_job_file *job, const el_dataset_info *data)
 {
     return put(settings, "model.name", json_string(job->model.name)) &&
            put(settings, "model.classes", json_integer((json_int_t)data->classes)) &&
@@ -49,7 +49,7 @@ static bool put_model(json_t *settings, const el_job *job, const el_dataset_info
            put(settings, "precision", json_string(job->precision));
 }
 
-static bool put_data(json_t *settings, const el_job *job, const el_dataset_info *data)
+static bool put_data(json_t *settings, const el_job_file *job, const el_dataset_info *data)
 {
     char train[EL_TRANSFORMS_TEXT_BYTES];
     char test[EL_TRANSFORMS_TEXT_BYTES];
@@ -78,7 +78,7 @@ static bool put_optimizer(json_t *settings, const el_optimizer_config *optimizer
            put(settings, "optimizer.nesterov", json_boolean(optimizer->nesterov));
 }
 
-static bool put_warm_up(json_t *settings, const el_job *job)
+static bool put_warm_up(json_t *settings, const el_job_file *job)
 {
     if (job->schedule.warmup_epochs + job->schedule.warmup_steps == 0) return true;
     return put_unless_zero(settings, "schedule.warmup_epochs",
@@ -88,7 +88,7 @@ static bool put_warm_up(json_t *settings, const el_job *job)
            put(settings, "schedule.per", json_string(job->schedule.per));
 }
 
-static bool put_schedule(json_t *settings, const el_job *job)
+static bool put_schedule(json_t *settings, const el_job_file *job)
 {
     if (!put(settings, "schedule.name", json_string(job->schedule.name)) ||
         !put_warm_up(settings, job))
@@ -103,7 +103,8 @@ static bool put_schedule(json_t *settings, const el_job *job)
            put(settings, "schedule.length", json_integer((json_int_t)el_schedule_epochs(job)));
 }
 
-el_status el_job_settings(const el_job *job, const el_dataset_info *data, char **out, el_error *err)
+el_status el_job_file_settings(const el_job_file *job, const el_dataset_info *data, char **out,
+                               el_error *err)
 {
     json_t *settings = json_object();
     bool whole = put_model(settings, job, data) && put_data(settings, job, data) &&

@@ -7,7 +7,7 @@
 
 /* A flat JSON object, the same for all spellings of a job and all places of its data, which must
  * have been loaded. Free the result. */
-el_status el_job_settings(const el_job *job, const el_dataset_info *data, char **out,
-                          el_error *err);
+el_status el_job_file_settings(const el_job_file *job, const el_dataset_info *data, char **out,
+                               el_error *err);
 
 #endif

@@ -19,13 +19,13 @@ typedef struct {
     unsigned long long total, free, used;
 } nvml_memory;
 
-struct el_gauges {
+struct el_device_stats {
     bool on_gpu;
     void *nvml, *device; /* NULL unless NVML has found the GPU */
     int (*shutdown)(void);
     int (*get_utilization)(void *device, nvml_utilization *out);
     int (*get_memory)(void *device, nvml_memory *out);
-    el_reading last;
+    el_device_reading last;
     uint64_t stale_ms;
 };
 
@@ -51,7 +51,7 @@ static bool find_bus_id(int gpu, char out[BUS_ID_BYTES])
     return found;
 }
 
-static void open_nvml(el_gauges *self, const char *bus_id)
+static void open_nvml(el_device_stats *self, const char *bus_id)
 {
     void *nvml = dlopen("libnvidia-ml.so.1", RTLD_LAZY);
     int (*init)(void);
@@ -69,9 +69,9 @@ static void open_nvml(el_gauges *self, const char *bus_id)
     if (nvml) dlclose(nvml);
 }
 
-el_gauges *el_gauges_create(int gpu)
+el_device_stats *el_device_stats_create(int gpu)
 {
-    el_gauges *self = calloc(1, sizeof *self);
+    el_device_stats *self = calloc(1, sizeof *self);
     if (!self) return NULL;
     self->on_gpu = gpu >= 0;
     char bus_id[BUS_ID_BYTES];
@@ -79,13 +79,13 @@ el_gauges *el_gauges_create(int gpu)
     return self;
 }
 
-void el_gauges_destroy(el_gauges *gauges)
+void el_device_stats_destroy(el_device_stats *stats)
 {
-    if (gauges && gauges->nvml) {
-        (void)gauges->shutdown();
-        dlclose(gauges->nvml);
+    if (stats && stats->nvml) {
+        (void)stats->shutdown();
+        dlclose(stats->nvml);
     }
-    free(gauges);
+    free(stats);
 }
 
 static int64_t resident_bytes(void)
@@ -100,16 +100,16 @@ static int64_t resident_bytes(void)
     return pages > 0 ? pages * sysconf(_SC_PAGESIZE) : -1;
 }
 
-el_reading el_gauges_read(el_gauges *gauges)
+el_device_reading el_device_stats_read(el_device_stats *stats)
 {
-    if (el_now_ms() < gauges->stale_ms) return gauges->last;
-    gauges->stale_ms = el_now_ms() + FRESH_MS;
-    el_reading reading = {-1, gauges->on_gpu ? -1 : resident_bytes()};
+    if (el_now_ms() < stats->stale_ms) return stats->last;
+    stats->stale_ms = el_now_ms() + FRESH_MS;
+    el_device_reading reading = {-1, stats->on_gpu ? -1 : resident_bytes()};
     nvml_utilization utilization;
     nvml_memory memory;
-    if (gauges->nvml && gauges->get_utilization(gauges->device, &utilization) == 0)
+    if (stats->nvml && stats->get_utilization(stats->device, &utilization) == 0)
         reading.gpu_percent = utilization.gpu;
-    if (gauges->nvml && gauges->get_memory(gauges->device, &memory) == 0)
+    if (stats->nvml && stats->get_memory(stats->device, &memory) == 0)
         reading.memory_bytes = (int64_t)memory.used;
-    return gauges->last = reading;
+    return stats->last = reading;
 }

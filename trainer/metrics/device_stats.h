@@ -9,14 +9,14 @@
 typedef struct {
     int64_t gpu_percent;
     int64_t memory_bytes; /* in use on the GPU, by any process; on a CPU, resident in this one */
-} el_reading;
+} el_device_reading;
 
-typedef struct el_gauges el_gauges;
+typedef struct el_device_stats el_device_stats;
 
 /* `gpu` is as CUDA numbers it, once CUDA is in use; -1 for the CPU. NULL if out of memory. */
-el_gauges *el_gauges_create(int gpu);
-void el_gauges_destroy(el_gauges *gauges);
+el_device_stats *el_device_stats_create(int gpu);
+void el_device_stats_destroy(el_device_stats *stats);
 /* Repeats a reading that is less than a second old, as a new one can take milliseconds. */
-el_reading el_gauges_read(el_gauges *gauges);
+el_device_reading el_device_stats_read(el_device_stats *stats);
 
 #endif

@@ -24,7 +24,7 @@ struct order {
     _Alignas(elastic_point) char data[]; /* the points, or a file's name, a NUL, lines and a NUL */
 };
 
-struct el_scribe {
+struct el_metrics_writer {
     el_path work_dir;
     pthread_t thread;
 
@@ -44,8 +44,8 @@ struct el_scribe {
     bool closing, closed;
 };
 
-static el_status open_file(const el_scribe *self, const char *name, el_path *path, int *out_fd,
-                           el_error *err)
+static el_status open_file(const el_metrics_writer *self, const char *name, el_path *path,
+                           int *out_fd, el_error *err)
 {
     EL_TRY(el_path_join(path, self->work_dir.text, name, err));
     const int flags = O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC;
@@ -82,7 +82,7 @@ static bool append_whole(int fd, const char *heading, const char *lines)
     return false;
 }
 
-static el_status append(const el_scribe *self, const order *o, el_error *err)
+static el_status append(const el_metrics_writer *self, const order *o, el_error *err)
 {
     el_path path;
     int fd;
@@ -90,7 +90,7 @@ static el_status append(const el_scribe *self, const order *o, el_error *err)
     return close_file(fd, append_whole(fd, o->heading, o->data + strlen(o->data) + 1), &path, err);
 }
 
-static el_status plot(el_scribe *self, const order *o, el_error *err)
+static el_status plot(el_metrics_writer *self, const order *o, el_error *err)
 {
     el_curve *curve = &self->curve;
     if (o->first > curve->count) return el_fail_nomem(err, "keeping the curve for TensorBoard");
@@ -101,7 +101,7 @@ static el_status plot(el_scribe *self, const order *o, el_error *err)
     return el_curve_write(curve, folder.text, err);
 }
 
-static void carry_out(el_scribe *self, const order *o)
+static void carry_out(el_metrics_writer *self, const order *o)
 {
     el_error err;
     el_status status = o->heading ? append(self, o, &err) : plot(self, o, &err);
@@ -112,7 +112,7 @@ static void carry_out(el_scribe *self, const order *o)
 
 static void *run(void *argument)
 {
-    el_scribe *self = argument;
+    el_metrics_writer *self = argument;
     pthread_mutex_lock(&self->lock);
     while (self->queue || !self->closing) {
         order *o = self->queue;
@@ -134,13 +134,13 @@ static void *run(void *argument)
     return NULL;
 }
 
-el_status el_scribe_create(const char *work_dir, el_scribe **out, el_error *err)
+el_status el_metrics_writer_create(const char *work_dir, el_metrics_writer **out, el_error *err)
 {
-    el_scribe *self = malloc(sizeof *self);
+    el_metrics_writer *self = malloc(sizeof *self);
     if (!self) return el_fail_nomem(err, "starting to write metrics");
-    *self = (el_scribe){.lock = PTHREAD_MUTEX_INITIALIZER,
-                        .changed = PTHREAD_COND_INITIALIZER,
-                        .end = &self->queue};
+    *self = (el_metrics_writer){.lock = PTHREAD_MUTEX_INITIALIZER,
+                                .changed = PTHREAD_COND_INITIALIZER,
+                                .end = &self->queue};
     el_status status = el_path_format(&self->work_dir, err, "%s", work_dir);
     if (status == EL_OK) status = el_thread_start(&self->thread, run, self, "write metrics", err);
     if (status != EL_OK) {
@@ -151,30 +151,30 @@ el_status el_scribe_create(const char *work_dir, el_scribe **out, el_error *err)
     return EL_OK;
 }
 
-void el_scribe_destroy(el_scribe *scribe, uint64_t patience_ms)
+void el_metrics_writer_destroy(el_metrics_writer *writer, uint64_t timeout_ms)
 {
-    if (!scribe) return;
-    uint64_t deadline_ms = el_now_ms() + patience_ms;
-    pthread_mutex_lock(&scribe->lock);
-    scribe->closing = true;
-    pthread_cond_broadcast(&scribe->changed);
-    for (bool in_time = true; in_time && !scribe->closed;)
-        in_time = el_cond_wait_until(&scribe->changed, &scribe->lock, deadline_ms);
-    bool closed = scribe->closed;
-    pthread_mutex_unlock(&scribe->lock);
+    if (!writer) return;
+    uint64_t deadline_ms = el_now_ms() + timeout_ms;
+    pthread_mutex_lock(&writer->lock);
+    writer->closing = true;
+    pthread_cond_broadcast(&writer->changed);
+    for (bool in_time = true; in_time && !writer->closed;)
+        in_time = el_cond_wait_until(&writer->changed, &writer->lock, deadline_ms);
+    bool closed = writer->closed;
+    pthread_mutex_unlock(&writer->lock);
     if (!closed) {
         /* The thread is stuck in the kernel, and keeps its memory until the process ends. */
-        el_warn("the last metrics were not written: %s is too slow", scribe->work_dir.text);
-        pthread_detach(scribe->thread);
+        el_warn("the last metrics were not written: %s is too slow", writer->work_dir.text);
+        pthread_detach(writer->thread);
         return;
     }
-    pthread_join(scribe->thread, NULL);
-    el_curve_deinit(&scribe->curve);
-    free(scribe);
+    pthread_join(writer->thread, NULL);
+    el_curve_deinit(&writer->curve);
+    free(writer);
 }
 
 /* NULL if the order has to be dropped. The limit is on text: points never outgrow the history. */
-static order *create_order(el_scribe *self, const char *heading, size_t bytes)
+static order *create_order(el_metrics_writer *self, const char *heading, size_t bytes)
 {
     pthread_mutex_lock(&self->lock);
     bool full = heading && self->queued_bytes > QUEUE_LIMIT_BYTES;
@@ -190,7 +190,7 @@ static order *create_order(el_scribe *self, const char *heading, size_t bytes)
     return o;
 }
 
-static void submit(el_scribe *self, order *o)
+static void submit(el_metrics_writer *self, order *o)
 {
     pthread_mutex_lock(&self->lock);
     *self->end = o;
@@ -200,33 +200,35 @@ static void submit(el_scribe *self, order *o)
     pthread_mutex_unlock(&self->lock);
 }
 
-void el_scribe_append(el_scribe *scribe, const char *name, const char *heading, const char *lines)
+void el_metrics_writer_append(el_metrics_writer *writer, const char *name, const char *heading,
+                              const char *lines)
 {
     size_t name_bytes = strlen(name) + 1;
     size_t line_bytes = strlen(lines) + 1;
-    order *o = create_order(scribe, heading, name_bytes + line_bytes);
+    order *o = create_order(writer, heading, name_bytes + line_bytes);
     if (!o) return;
     memcpy(o->data, name, name_bytes);
     memcpy(o->data + name_bytes, lines, line_bytes);
-    submit(scribe, o);
+    submit(writer, o);
 }
 
 /* A step that is trained again has another time, so one point tells two histories apart. */
-static bool extends_plotted(const el_scribe *self, const elastic_point *history, size_t count)
+static bool extends_plotted(const el_metrics_writer *self, const elastic_point *history,
+                            size_t count)
 {
     if (self->plotted == 0 || self->plotted > count) return false;
     const elastic_point *point = &history[self->plotted - 1];
     return point->time == self->last_plotted.time && point->step == self->last_plotted.step;
 }
 
-void el_scribe_plot(el_scribe *scribe, const elastic_point *history, size_t count)
+void el_metrics_writer_plot(el_metrics_writer *writer, const elastic_point *history, size_t count)
 {
-    size_t first = extends_plotted(scribe, history, count) ? scribe->plotted : 0;
-    order *o = first < count ? create_order(scribe, NULL, (count - first) * sizeof *history) : NULL;
+    size_t first = extends_plotted(writer, history, count) ? writer->plotted : 0;
+    order *o = first < count ? create_order(writer, NULL, (count - first) * sizeof *history) : NULL;
     if (!o) return;
     o->first = first;
     memcpy(o->data, history + first, o->bytes);
-    submit(scribe, o);
-    scribe->plotted = count;
-    scribe->last_plotted = history[count - 1];
+    submit(writer, o);
+    writer->plotted = count;
+    writer->last_plotted = history[count - 1];
 }

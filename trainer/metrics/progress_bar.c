@@ -17,9 +17,9 @@ static const double REDRAW_SECONDS = 0.25;
 static const double LOG_SECONDS = 5;
 static const double MEMORY_SECONDS = 5; /* how long the speed takes to follow a change */
 
-void el_meter_init(el_meter *meter)
+void el_progress_bar_init(el_progress_bar *bar)
 {
-    *meter = (el_meter){.terminal = el_log_is_terminal()};
+    *bar = (el_progress_bar){.terminal = el_log_is_terminal()};
 }
 
 static void draw(const char *text)
@@ -29,41 +29,41 @@ static void draw(const char *text)
     (void)el_write_all(STDERR_FILENO, line, strlen(line));
 }
 
-void el_meter_deinit(el_meter *meter)
+void el_progress_bar_deinit(el_progress_bar *bar)
 {
-    if (meter->drawn) draw("");
-    meter->drawn = false;
+    if (bar->drawn) draw("");
+    bar->drawn = false;
 }
 
-static bool is_last(const el_meter_step *step)
+static bool is_last(const el_progress_bar_step *step)
 {
     return step->step == step->total_steps;
 }
 
-bool el_meter_update(el_meter *meter, const el_meter_step *step, double now_seconds)
+bool el_progress_bar_update(el_progress_bar *bar, const el_progress_bar_step *step,
+                            double now_seconds)
 {
     double seconds = fmax(step->seconds, 1e-6);
     double kept = exp(-seconds / MEMORY_SECONDS);
-    meter->recent.steps = kept * meter->recent.steps + 1;
-    meter->recent.samples = kept * meter->recent.samples + (double)step->samples;
-    meter->recent.seconds = kept * meter->recent.seconds + seconds;
-    meter->last = *step;
+    bar->recent.steps = kept * bar->recent.steps + 1;
+    bar->recent.samples = kept * bar->recent.samples + (double)step->samples;
+    bar->recent.seconds = kept * bar->recent.seconds + seconds;
+    bar->last = *step;
 
-    double interval = meter->terminal ? REDRAW_SECONDS : LOG_SECONDS;
-    if (meter->started && !is_last(step) && now_seconds < meter->shown_seconds + interval)
-        return false;
-    meter->started = true;
-    meter->shown_seconds = now_seconds;
+    double interval = bar->terminal ? REDRAW_SECONDS : LOG_SECONDS;
+    if (bar->started && !is_last(step) && now_seconds < bar->shown_seconds + interval) return false;
+    bar->started = true;
+    bar->shown_seconds = now_seconds;
     return true;
 }
 
-double el_meter_samples_per_second(const el_meter *meter)
+double el_progress_bar_samples_per_second(const el_progress_bar *bar)
 {
-    return meter->recent.samples / meter->recent.seconds;
+    return bar->recent.samples / bar->recent.seconds;
 }
 
 /* It shows the epoch, and grows with the terminal. */
-static void append_bar(char *out, size_t size, const el_meter_step *step, size_t columns)
+static void append_bar(char *out, size_t size, const el_progress_bar_step *step, size_t columns)
 {
     size_t cells =
         EL_MIN(BAR_CELLS + (columns - EL_MIN(columns, USUAL_COLUMNS)) / 2, MAX_BAR_CELLS);
@@ -74,10 +74,10 @@ static void append_bar(char *out, size_t size, const el_meter_step *step, size_t
     el_append(out, size, "] ");
 }
 
-void el_meter_format(char *out, size_t size, const el_meter *meter)
+void el_progress_bar_format(char *out, size_t size, const el_progress_bar *bar)
 {
-    const el_meter_step *step = &meter->last;
-    bool has_bar = meter->terminal && !is_last(step);
+    const el_progress_bar_step *step = &bar->last;
+    bool has_bar = bar->terminal && !is_last(step);
     char nodes[32];
     el_format(nodes, sizeof nodes, "  %" PRIu64 " node%s", step->nodes, el_plural(step->nodes));
     char line[LINE_BYTES] = "";
@@ -86,9 +86,9 @@ void el_meter_format(char *out, size_t size, const el_meter *meter)
               "epoch %" PRIu64 "/%" PRIu64 "  step %" PRIu64 "/%" PRIu64
               "  loss %.4f  %.0f images/s%s",
               step->epoch, step->epochs, step->step, step->total_steps, step->loss,
-              el_meter_samples_per_second(meter), has_bar ? "" : nodes);
+              el_progress_bar_samples_per_second(bar), has_bar ? "" : nodes);
     if (!is_last(step)) {
-        double step_seconds = meter->recent.seconds / meter->recent.steps;
+        double step_seconds = bar->recent.seconds / bar->recent.steps;
         el_append(line, sizeof line, "  ");
         el_append_duration(line, sizeof line,
                            (double)(step->total_steps - step->step) * step_seconds);
@@ -113,17 +113,17 @@ static size_t terminal_columns(void)
     return window.ws_col;
 }
 
-void el_meter_show(el_meter *meter)
+void el_progress_bar_show(el_progress_bar *bar)
 {
     char line[LINE_BYTES];
-    meter->drawn = meter->terminal && !is_last(&meter->last);
-    if (meter->drawn) {
+    bar->drawn = bar->terminal && !is_last(&bar->last);
+    if (bar->drawn) {
         /* The last column stays free, since some terminals wrap as soon as it is filled. */
         size_t columns = terminal_columns();
-        el_meter_format(line, EL_MIN(columns, sizeof line), meter);
+        el_progress_bar_format(line, EL_MIN(columns, sizeof line), bar);
         draw(line);
     } else {
-        el_meter_format(line, sizeof line, meter);
+        el_progress_bar_format(line, sizeof line, bar);
         el_log("%s", line);
     }
 }

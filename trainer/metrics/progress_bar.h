@@ -16,29 +16,30 @@ typedef struct {
     uint64_t nodes;
     double loss;
     double seconds; /* with its failed attempts, and without any wait for a group */
-} el_meter_step;
+} el_progress_bar_step;
 
 typedef struct {
     bool terminal;
     bool drawn; /* the cursor may be at the end of our line */
     bool started;
     double shown_seconds;
-    el_meter_step last;
+    el_progress_bar_step last;
     struct {
         double steps, samples, seconds;
     } recent; /* sums in which older steps count for less and less */
-} el_meter;
+} el_progress_bar;
 
-void el_meter_init(el_meter *meter);
+void el_progress_bar_init(el_progress_bar *bar);
 /* Wipes the line off a terminal. */
-void el_meter_deinit(el_meter *meter);
+void el_progress_bar_deinit(el_progress_bar *bar);
 
 /* Takes in a step, and returns whether it is time to show it. */
-bool el_meter_update(el_meter *meter, const el_meter_step *step, double now_seconds);
-void el_meter_show(el_meter *meter);
+bool el_progress_bar_update(el_progress_bar *bar, const el_progress_bar_step *step,
+                            double now_seconds);
+void el_progress_bar_show(el_progress_bar *bar);
 /* Over the last few seconds. */
-double el_meter_samples_per_second(const el_meter *meter);
+double el_progress_bar_samples_per_second(const el_progress_bar *bar);
 /* The line that is shown, with as many whole fields as fit in `size` bytes. */
-void el_meter_format(char *out, size_t size, const el_meter *meter);
+void el_progress_bar_format(char *out, size_t size, const el_progress_bar *bar);
 
 #endif

@@ -7,7 +7,7 @@
 
 typedef struct {
     el_graph *graph;
-    el_start convolutions_start;
+    el_weight_init convolutions_start;
     char module[EL_LAYER_NAME_BYTES]; /* goes before each name, as in "layer1.0." */
     el_status status;
     el_error *err;

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 typedef struct {
-    el_program *program;
+    el_compiled_graph *compiled;
     const el_graph *graph;
     size_t batch_limit;
     size_t capacity; /* of instructions, and of buffers */
@@ -15,24 +15,24 @@ typedef struct {
 /* In the shape of that layer's output, and alive from the next instruction. */
 static size_t new_buffer(compiler *c, size_t layer)
 {
-    el_program *program = c->program;
-    EL_ASSERT(program->buffer_count < c->capacity);
+    el_compiled_graph *compiled = c->compiled;
+    EL_ASSERT(compiled->buffer_count < c->capacity);
     size_t count =
         el_aligned_floats(c->batch_limit * el_shape_count(c->graph->layers[layer].shape));
-    program->buffers[program->buffer_count] =
-        (el_program_buffer){.count = count, .first = program->instruction_count};
-    return program->buffer_count++;
+    compiled->buffers[compiled->buffer_count] =
+        (el_activation_buffer){.count = count, .first = compiled->instruction_count};
+    return compiled->buffer_count++;
 }
 
 static void emit(compiler *c, el_instruction instruction)
 {
-    el_program *program = c->program;
-    EL_ASSERT(program->instruction_count < c->capacity);
+    el_compiled_graph *compiled = c->compiled;
+    EL_ASSERT(compiled->instruction_count < c->capacity);
     const size_t used[] = {instruction.in, instruction.other, instruction.out,
                            instruction.in_gradient, instruction.out_gradient};
     for (size_t i = 0; i < EL_COUNT(used); i++)
-        program->buffers[used[i]].last = program->instruction_count;
-    program->instructions[program->instruction_count++] = instruction;
+        compiled->buffers[used[i]].last = compiled->instruction_count;
+    compiled->instructions[compiled->instruction_count++] = instruction;
 }
 
 static size_t emit_sum(compiler *c, size_t layer, size_t a, size_t b)
@@ -46,7 +46,7 @@ static size_t emit_sum(compiler *c, size_t layer, size_t a, size_t b)
 static size_t emit_forward(compiler *c, size_t layer)
 {
     const el_layer_spec *spec = &c->graph->layers[layer].spec;
-    size_t in = layer == EL_GRAPH_INPUT ? c->program->images : c->outputs[spec->inputs[0]];
+    size_t in = layer == EL_GRAPH_INPUT ? c->compiled->images : c->outputs[spec->inputs[0]];
     if (spec->junction == EL_ADD) {
         for (size_t i = 1; i < spec->input_count; i++)
             in = emit_sum(c, layer, in, c->outputs[spec->inputs[i]]);
@@ -127,21 +127,21 @@ static void emit_operation_backward(compiler *c, size_t index)
     if (backward.in_gradient != EL_NO_BUFFER) contribute(c, input, backward.in_gradient);
 }
 
-static void compile(compiler *c, el_program_mode mode)
+static void compile(compiler *c, el_execution_mode mode)
 {
-    el_program *program = c->program;
+    el_compiled_graph *compiled = c->compiled;
     const el_layer *layers = c->graph->layers;
     size_t last = c->graph->layer_count - 1;
-    program->buffer_count = EL_NO_BUFFER + 1;
-    program->images = new_buffer(c, EL_GRAPH_INPUT);
+    compiled->buffer_count = EL_NO_BUFFER + 1;
+    compiled->images = new_buffer(c, EL_GRAPH_INPUT);
     for (size_t i = 0; i <= last; i++)
         output_of(c, i);
-    program->logits = c->outputs[last];
+    compiled->logits = c->outputs[last];
     bool goes_back = mode != EL_EVALUATING && layers[last].needs_gradient;
     if (goes_back) c->gradients[last] = new_buffer(c, last);
     emit(c, (el_instruction){.kind = EL_DO_LOSS,
                              .layer = last,
-                             .in = program->logits,
+                             .in = compiled->logits,
                              .in_gradient = c->gradients[last]});
 
     c->again = true;
@@ -153,22 +153,22 @@ static void compile(compiler *c, el_program_mode mode)
         else
             emit_junction_backward(c, i);
     }
-    program->buffers[program->logits].last = program->instruction_count;
+    compiled->buffers[compiled->logits].last = compiled->instruction_count;
 }
 
 static int larger_first(const void *left, const void *right)
 {
-    const el_program_buffer *a = *(el_program_buffer *const *)left;
-    const el_program_buffer *b = *(el_program_buffer *const *)right;
+    const el_activation_buffer *a = *(el_activation_buffer *const *)left;
+    const el_activation_buffer *b = *(el_activation_buffer *const *)right;
     if (a->count != b->count) return a->count > b->count ? -1 : 1;
     return (a > b) - (a < b);
 }
 
 /* Gives order[count] the lowest place that is free all its life. Those before it have theirs, and
  * are sorted by them; it joins them. */
-static void place(el_program_buffer **order, size_t count)
+static void place(el_activation_buffer **order, size_t count)
 {
-    el_program_buffer *buffer = order[count];
+    el_activation_buffer *buffer = order[count];
     for (size_t i = 0; i < count && order[i]->offset < buffer->offset + buffer->count; i++)
         if (order[i]->first <= buffer->last && buffer->first <= order[i]->last)
             buffer->offset = EL_MAX(buffer->offset, order[i]->offset + order[i]->count);
@@ -177,38 +177,39 @@ static void place(el_program_buffer **order, size_t count)
     order[count] = buffer;
 }
 
-static el_status place_all(el_program *program, el_error *err)
+static el_status place_all(el_compiled_graph *compiled, el_error *err)
 {
-    el_program_buffer **order = calloc(program->buffer_count, sizeof *order);
+    el_activation_buffer **order = calloc(compiled->buffer_count, sizeof *order);
     if (!order) return el_fail_nomem(err, "planning the activations' memory");
-    for (size_t i = 0; i < program->buffer_count; i++)
-        order[i] = &program->buffers[i];
-    qsort(order, program->buffer_count, sizeof *order, larger_first);
-    for (size_t i = 0; i < program->buffer_count; i++)
+    for (size_t i = 0; i < compiled->buffer_count; i++)
+        order[i] = &compiled->buffers[i];
+    qsort(order, compiled->buffer_count, sizeof *order, larger_first);
+    for (size_t i = 0; i < compiled->buffer_count; i++)
         place(order, i);
-    for (size_t i = 0; i < program->buffer_count; i++)
-        program->floats = EL_MAX(program->floats, order[i]->offset + order[i]->count);
+    for (size_t i = 0; i < compiled->buffer_count; i++)
+        compiled->floats = EL_MAX(compiled->floats, order[i]->offset + order[i]->count);
     free(order);
     return EL_OK;
 }
 
-el_status el_program_init(el_program *program, const el_graph *graph, el_program_mode mode,
-                          size_t batch_limit, el_error *err)
+el_status el_compiled_graph_init(el_compiled_graph *compiled, const el_graph *graph,
+                                 el_execution_mode mode, size_t batch_limit, el_error *err)
 {
     /* Each connection is crossed forwards, again, backwards, and by a sum of gradients. */
     size_t capacity = 4 * (graph->connection_count + 1);
-    *program = (el_program){.instructions = calloc(capacity, sizeof *program->instructions),
-                            .buffers = calloc(capacity, sizeof *program->buffers)};
-    if (!program->instructions || !program->buffers)
+    *compiled =
+        (el_compiled_graph){.instructions = calloc(capacity, sizeof *compiled->instructions),
+                            .buffers = calloc(capacity, sizeof *compiled->buffers)};
+    if (!compiled->instructions || !compiled->buffers)
         return el_fail_nomem(err, "planning the network's passes");
     compiler c = {
-        .program = program, .graph = graph, .batch_limit = batch_limit, .capacity = capacity};
+        .compiled = compiled, .graph = graph, .batch_limit = batch_limit, .capacity = capacity};
     compile(&c, mode);
-    return place_all(program, err);
+    return place_all(compiled, err);
 }
 
-void el_program_deinit(el_program *program)
+void el_compiled_graph_deinit(el_compiled_graph *compiled)
 {
-    free(program->instructions);
-    free(program->buffers);
+    free(compiled->instructions);
+    free(compiled->buffers);
 }

@@ -11,7 +11,7 @@ typedef enum {
     /* The outputs of layers that cost little (batch norm, ReLU, dropout and concatenation) are not
      * kept for the backward pass, but computed again there. The bits are the same. */
     EL_RECOMPUTING,
-} el_program_mode;
+} el_execution_mode;
 
 typedef enum {
     EL_DO_FORWARD,  /* the layer's operation, from `in` to `out` */
@@ -35,21 +35,21 @@ typedef struct {
 typedef struct {
     size_t count, offset; /* in floats */
     size_t first, last;   /* the instructions that it is alive for */
-} el_program_buffer;
+} el_activation_buffer;
 
 typedef struct {
     el_instruction *instructions;
     size_t instruction_count;
-    el_program_buffer *buffers;
+    el_activation_buffer *buffers;
     size_t buffer_count;
     size_t images; /* the buffer to fill before the first instruction, in plain order */
     size_t logits; /* this one outlives the last instruction */
     size_t floats; /* in the block */
-} el_program;
+} el_compiled_graph;
 
-/* For batches of up to `batch_limit`. el_program_deinit must follow even if this fails. */
-el_status el_program_init(el_program *program, const el_graph *graph, el_program_mode mode,
-                          size_t batch_limit, el_error *err);
-void el_program_deinit(el_program *program);
+/* For batches of up to `batch_limit`. el_compiled_graph_deinit must follow even if this fails. */
+el_status el_compiled_graph_init(el_compiled_graph *compiled, const el_graph *graph,
+                                 el_execution_mode mode, size_t batch_limit, el_error *err);
+void el_compiled_graph_deinit(el_compiled_graph *compiled);
 
 #endif

@@ -14,7 +14,7 @@ typedef struct {
 
 /* Where things lie in an executor's block of memory, in floats. The activations come first. */
 typedef struct {
-    el_program evaluation, training;
+    el_compiled_graph evaluation, training;
     size_t yields[EL_COUNTER]; /* by purpose, for one layer at a time */
     size_t labels, scores, sample_scores;
     size_t floats;
@@ -49,8 +49,8 @@ static el_status floor_init(floor_plan *floor, const el_graph *graph,
     if (limit < 1 || limit > EL_EXECUTOR_BATCH_LIMIT)
         return el_fail(err, EL_INVALID, "a micro-batch has 1 to %d samples, not %zu",
                        EL_EXECUTOR_BATCH_LIMIT, limit);
-    EL_TRY(el_program_init(&floor->evaluation, graph, EL_EVALUATING, limit, err));
-    EL_TRY(el_program_init(&floor->training, graph, config->mode, limit, err));
+    EL_TRY(el_compiled_graph_init(&floor->evaluation, graph, EL_EVALUATING, limit, err));
+    EL_TRY(el_compiled_graph_init(&floor->training, graph, config->mode, limit, err));
     floor->floats = EL_MAX(floor->evaluation.floats, floor->training.floats);
     size_t largest[EL_COUNTER] = {0};
     for (size_t i = 0; i < graph->yield_count; i++) {
@@ -67,8 +67,8 @@ static el_status floor_init(floor_plan *floor, const el_graph *graph,
 
 static void floor_deinit(floor_plan *floor)
 {
-    el_program_deinit(&floor->evaluation);
-    el_program_deinit(&floor->training);
+    el_compiled_graph_deinit(&floor->evaluation);
+    el_compiled_graph_deinit(&floor->training);
 }
 
 el_status el_executor_bytes(const el_graph *graph, const el_executor_config *config, size_t *out,
@@ -165,10 +165,10 @@ static kernels *find_slot(el_executor *executor, size_t samples)
     return oldest;
 }
 
-/* One run of a program. */
+/* One run of a compiled. */
 typedef struct {
     const el_executor *executor;
-    const el_program *program;
+    const el_compiled_graph *compiled;
     const kernels *kernels;
     bool training;
     uint64_t seed;
@@ -184,15 +184,16 @@ static el_status pass_init(pass *p, el_executor *executor, size_t samples, bool 
     if (slot->samples != samples || (training && !slot->trains))
         EL_TRY(kernels_build(executor, slot, samples, training, err));
     slot->last_use = ++executor->uses;
-    const el_program *program = training ? &executor->floor.training : &executor->floor.evaluation;
-    executor->logits = executor->block + program->buffers[program->logits].offset;
-    *p = (pass){.executor = executor, .program = program, .kernels = slot, .training = training};
+    const el_compiled_graph *compiled =
+        training ? &executor->floor.training : &executor->floor.evaluation;
+    executor->logits = executor->block + compiled->buffers[compiled->logits].offset;
+    *p = (pass){.executor = executor, .compiled = compiled, .kernels = slot, .training = training};
     return EL_OK;
 }
 
 static float *buffer(const pass *p, size_t index)
 {
-    return index == EL_NO_BUFFER ? NULL : p->executor->block + p->program->buffers[index].offset;
+    return index == EL_NO_BUFFER ? NULL : p->executor->block + p->compiled->buffers[index].offset;
 }
 
 static float *yield_room(const pass *p, el_purpose purpose)
@@ -288,15 +289,15 @@ static el_status perform(const pass *p, const el_instruction *step, const el_lay
 
 static el_status run(const pass *p, el_error *err)
 {
-    for (size_t i = 0; i < p->program->instruction_count; i++) {
-        const el_instruction *step = &p->program->instructions[i];
+    for (size_t i = 0; i < p->compiled->instruction_count; i++) {
+        const el_instruction *step = &p->compiled->instructions[i];
         const el_layer *layer = &p->executor->graph->layers[step->layer];
         EL_TRY(in_layer(layer, perform(p, step, layer, err), err));
     }
     return EL_OK;
 }
 
-static el_status upload_batch(const pass *p, const el_batch *batch, el_error *err)
+static el_status upload_batch(const pass *p, const el_image_batch *batch, el_error *err)
 {
     const el_executor *executor = p->executor;
     size_t classes = el_graph_classes(executor->graph);
@@ -306,7 +307,7 @@ static el_status upload_batch(const pass *p, const el_batch *batch, el_error *er
                            "a sample has the label %d, but the classes are 0 to %zu",
                            (int)batch->labels[i], classes - 1);
     size_t count = batch->samples * el_shape_count(executor->graph->layers[EL_GRAPH_INPUT].shape);
-    EL_TRY(executor->device->upload(executor->lane, buffer(p, p->program->images), batch->images,
+    EL_TRY(executor->device->upload(executor->lane, buffer(p, p->compiled->images), batch->images,
                                     count * sizeof(float), err));
     return executor->device->upload(executor->lane, executor->block + executor->floor.labels,
                                     batch->labels, batch->samples * sizeof(int32_t), err);
@@ -322,8 +323,8 @@ el_status el_executor_prepare(el_executor *executor, size_t samples, bool traini
     return executor->device->wait(executor->lane, err);
 }
 
-el_status el_executor_train(el_executor *executor, const el_batch *batch, const el_yield_sink *sink,
-                            el_error *err)
+el_status el_executor_train(el_executor *executor, const el_image_batch *batch,
+                            const el_yield_sink *sink, el_error *err)
 {
     pass p;
     EL_TRY(pass_init(&p, executor, batch->samples, true, err));
@@ -333,7 +334,7 @@ el_status el_executor_train(el_executor *executor, const el_batch *batch, const 
     return run(&p, err);
 }
 
-el_status el_executor_evaluate(el_executor *executor, const el_batch *batch, el_error *err)
+el_status el_executor_evaluate(el_executor *executor, const el_image_batch *batch, el_error *err)
 {
     pass p;
     EL_TRY(pass_init(&p, executor, batch->samples, false, err));

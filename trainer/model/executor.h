@@ -3,8 +3,8 @@
 #ifndef EL_MODEL_EXECUTOR_H
 #define EL_MODEL_EXECUTOR_H
 
-#include "trainer/model/model.h"
 #include "trainer/model/compiled_graph.h"
+#include "trainer/model/model.h"
 
 enum {
     /* Kernels are kept for this many batch sizes; the one unused for longest makes way. */
@@ -18,7 +18,7 @@ typedef struct {
     const float *images;   /* [samples, channels, height, width] */
     const int32_t *labels; /* [samples]; one outside 0..classes-1 is EL_INVALID */
     uint64_t seed;         /* for dropout */
-} el_batch;
+} el_image_batch;
 
 /* Takes graph->yields[yield]: a gradient of the batch's mean loss, or a statistic. It is in
  * back-end memory, in its tensor's layout, and may only have been queued. The next layer overwrites
@@ -30,7 +30,7 @@ typedef struct {
 
 typedef struct {
     size_t batch_limit;
-    el_program_mode mode;   /* EL_EVALUATING saves the memory for training, and rules it out */
+    el_execution_mode mode; /* EL_EVALUATING saves the memory for training, and rules it out */
     double label_smoothing; /* in training only */
 } el_executor_config;
 
@@ -49,9 +49,9 @@ void el_executor_destroy(el_executor *executor);
 el_status el_executor_prepare(el_executor *executor, size_t samples, bool training, el_error *err);
 
 /* Hands each of the graph's yields to the sink, once. */
-el_status el_executor_train(el_executor *executor, const el_batch *batch, const el_yield_sink *sink,
-                            el_error *err);
-el_status el_executor_evaluate(el_executor *executor, const el_batch *batch, el_error *err);
+el_status el_executor_train(el_executor *executor, const el_image_batch *batch,
+                            const el_yield_sink *sink, el_error *err);
+el_status el_executor_evaluate(el_executor *executor, const el_image_batch *batch, el_error *err);
 
 /* The last batch's EL_SCORE_COUNT floats, indexed by el_score, in back-end memory. Neither
  * call above waits for them, and they last until the next. */

@@ -71,16 +71,16 @@ static el_status add_product_tensors(el_graph *graph, el_layer *layer, size_t in
                        out, in, side, side, EL_TENSOR_LIMIT);
     size_t fan_in = in * side * side;
     const el_initial starts[] = {
-        [EL_START_UNIFORM] = {EL_UNIFORM, 1 / sqrt((double)fan_in)},
-        [EL_START_HE_FAN_IN] = {EL_NORMAL, sqrt(2 / (double)fan_in)},
-        [EL_START_HE_FAN_OUT] = {EL_NORMAL, sqrt(2 / (double)(out * side * side))},
+        [EL_INIT_UNIFORM] = {EL_UNIFORM, 1 / sqrt((double)fan_in)},
+        [EL_INIT_HE_FAN_IN] = {EL_NORMAL, sqrt(2 / (double)fan_in)},
+        [EL_INIT_HE_FAN_OUT] = {EL_NORMAL, sqrt(2 / (double)(out * side * side))},
     };
     el_tensor weight = {.dims = convolves ? 4 : 2,
                         .shape = {out, in, side, side},
                         .count = out * fan_in,
                         .initial = starts[spec->start]};
     add_tensor(graph, layer, EL_WEIGHT, weight);
-    el_initial bias = spec->zero_bias ? (el_initial){EL_CONSTANT, 0} : starts[EL_START_UNIFORM];
+    el_initial bias = spec->zero_bias ? (el_initial){EL_CONSTANT, 0} : starts[EL_INIT_UNIFORM];
     if (spec->has_bias) add_tensor(graph, layer, EL_BIAS, per_channel(layer, bias));
     return EL_OK;
 }

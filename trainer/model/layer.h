@@ -18,10 +18,10 @@ typedef enum { EL_NO_JUNCTION, EL_ADD, EL_CONCATENATE } el_junction;
 
 /* How the weights of a convolution or a linear layer start. */
 typedef enum {
-    EL_START_UNIFORM,   /* PyTorch's default: within 1 / sqrt(fan in) */
-    EL_START_HE_FAN_IN, /* normal, with a variance of 2 / fan in */
-    EL_START_HE_FAN_OUT,
-} el_start;
+    EL_INIT_UNIFORM,   /* PyTorch's default: within 1 / sqrt(fan in) */
+    EL_INIT_HE_FAN_IN, /* normal, with a variance of 2 / fan in */
+    EL_INIT_HE_FAN_OUT,
+} el_weight_init;
 
 typedef struct {
     char name[EL_LAYER_NAME_BYTES];
@@ -35,8 +35,8 @@ typedef struct {
     size_t groups;    /* of a convolution */
     double chance;    /* of dropout */
     bool has_bias;
-    bool zero_bias; /* to start with; otherwise it is EL_START_UNIFORM */
-    el_start start;
+    bool zero_bias; /* to start with; otherwise it is EL_INIT_UNIFORM */
+    el_weight_init start;
 } el_layer_spec;
 
 static inline bool el_layer_is(const el_layer_spec *layer, el_op_kind kind)

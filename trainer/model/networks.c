@@ -83,7 +83,7 @@ static size_t bottleneck(el_builder *b, size_t input, size_t width, size_t strid
 
 static void build_resnet(el_builder *b, const network *self, size_t classes)
 {
-    b->convolutions_start = EL_START_HE_FAN_OUT;
+    b->convolutions_start = EL_INIT_HE_FAN_OUT;
     bool shrinks = !(self->traits & CIFAR_STEM);
     size_t x =
         el_build_convolution(b, "conv1", EL_GRAPH_INPUT, 64, shrinks ? 7 : 3, shrinks ? 2 : 1);
@@ -130,7 +130,7 @@ static size_t transition(el_builder *b, size_t x)
 
 static void build_densenet(el_builder *b, const network *self, size_t classes)
 {
-    b->convolutions_start = EL_START_HE_FAN_IN;
+    b->convolutions_start = EL_INIT_HE_FAN_IN;
     el_build_enter(b, "features");
     size_t x = el_build_convolution(b, "conv0", EL_GRAPH_INPUT, 64, 7, 2);
     x = normalise_and_rectify(b, "norm0", "relu0", x);

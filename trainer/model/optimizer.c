@@ -82,16 +82,16 @@ void el_optimizer_destroy(el_optimizer *optimizer)
 }
 
 size_t el_optimizer_slots(const el_optimizer *optimizer, size_t gradient,
-                          el_slot out[EL_SLOTS_LIMIT])
+                          el_optimizer_slot out[EL_SLOTS_LIMIT])
 {
     parameter_state *state = &optimizer->states[gradient];
     if (!optimizer->is_adamw) {
-        out[0] = (el_slot){"momentum_buffer", false, state->first};
+        out[0] = (el_optimizer_slot){"momentum_buffer", false, state->first};
         return state->first != NULL;
     }
-    out[0] = (el_slot){"step", true, &state->steps};
-    out[1] = (el_slot){"exp_avg", false, state->first};
-    out[2] = (el_slot){"exp_avg_sq", false, state->second};
+    out[0] = (el_optimizer_slot){"step", true, &state->steps};
+    out[1] = (el_optimizer_slot){"exp_avg", false, state->first};
+    out[2] = (el_optimizer_slot){"exp_avg_sq", false, state->second};
     return 3;
 }
 

@@ -22,7 +22,7 @@ typedef struct {
     const char *name; /* as PyTorch has it */
     bool is_count; /* one float in host memory; otherwise like the parameter, in back-end memory */
     float *values;
-} el_slot;
+} el_optimizer_slot;
 
 typedef struct el_optimizer el_optimizer;
 
@@ -35,7 +35,7 @@ void el_optimizer_destroy(el_optimizer *optimizer);
 
 /* The state for one of the graph's gradients. Returns how many slots it has. */
 size_t el_optimizer_slots(const el_optimizer *optimizer, size_t gradient,
-                          el_slot out[EL_SLOTS_LIMIT]);
+                          el_optimizer_slot out[EL_SLOTS_LIMIT]);
 
 /* `yields` has them all, end to end in back-end memory. Only clipping waits for the device. */
 el_status el_optimizer_step(el_optimizer *optimizer, const float *yields, double rate,

@@ -50,10 +50,10 @@ MUTANTS = {
         OPS + "backend.c", '"downloading");\n    return el_cuda_wait(&lane->queue, err);',
         '"downloading"); return EL_OK;', WRONG, "operations"),
     "compute does not wait for an upload": Mutant(
-        OPS + "inbox.c", "el_cuda_order(inbox->stream, compute,", "el_cuda_order(compute, compute,",
+        OPS + "upload_ring.c", "el_cuda_order(ring->stream, compute,", "el_cuda_order(compute, compute,",
         WRONG),
     "a pinned slot is reused too early": Mutant(
-        OPS + "inbox.c", "cudaEventSynchronize(inbox->emptied[slot])", "cudaSuccess", WRONG),
+        OPS + "upload_ring.c", "cudaEventSynchronize(ring->emptied[slot])", "cudaSuccess", WRONG),
     "a save does not wait for the update": Mutant(
         SUMS + "device.c", "el_cuda_order(self->queue.stream,", "el_cuda_order(self->fetches,",
         WRONG, "sums"),
@@ -76,7 +76,7 @@ MUTANTS = {
         OPS + "backend.c", "_descend(lane->queue.stream, &args, ",
         "_descend(lane->queue.stream, &args, (1 << 20) + ", "bounds"),
     "a copy has the wrong kind": Mutant(
-        OPS + "inbox.c", "cudaMemcpyHostToDevice", "cudaMemcpyDeviceToDevice", "copy-kind"),
+        OPS + "upload_ring.c", "cudaMemcpyHostToDevice", "cudaMemcpyDeviceToDevice", "copy-kind"),
     "the saver's thread sets no GPU": Mutant(
         SUMS + "device.c", "EL_TRY(enter(self, err));\n    for (;;)", "for (;;)", "current-gpu"),
     "cuDNN gets no stream": Mutant(
@@ -97,8 +97,8 @@ MUTANTS = {
         OPS + "lane.c", "lane->blas_workspace, BLAS_WORKSPACE_BYTES)",
         "(char *)lane->blas_workspace + 4, BLAS_WORKSPACE_BYTES / 2)", "alignment"),
     "memory is freed under queued work": Mutant(
-        OPS + "inbox.c", "cudaEventRecord(inbox->emptied[slot], compute)",
-        "cudaFree(inbox->staged)", "free-in-use"),
+        OPS + "upload_ring.c", "cudaEventRecord(ring->emptied[slot], compute)",
+        "cudaFree(ring->staged)", "free-in-use"),
     "pinned memory is freed as device memory": Mutant(
         "trainer/cuda/runtime.c", "memory, cudaFreeHost)", "memory, cudaFree)", "free"),
     "a stream is destroyed twice": Mutant(

@@ -94,7 +94,7 @@ static void advance(end *e)
     if (e->state == EL_HANDSHAKE_PENDING)
         e->state = el_handshake_advance(&e->handshake, &e->secret);
     if (e->state != EL_HANDSHAKE_HELLO) return;
-    el_handshake_welcome(&e->handshake, &e->secret);
+    el_handshake_accept(&e->handshake, &e->secret);
     e->state = el_handshake_advance(&e->handshake, &e->secret);
 }
 
@@ -185,7 +185,7 @@ static void another_secret_gets_no_connection(void **unused)
     open_ends(ends, false, false);
     ends[CALLEE].secret.key[31] = 1;
     assert_false(shake_hands(ends));
-    assert_int_equal(ends[CALLER].state, EL_HANDSHAKE_STRANGER);
+    assert_int_equal(ends[CALLER].state, EL_HANDSHAKE_WRONG_SECRET);
     assert_int_equal(ends[CALLER].taken, HELLO_BYTES);
     close_ends(ends);
 }
@@ -221,7 +221,7 @@ static void a_callee_on_a_network_takes_no_proof_for_clear_text(void **unused)
     advance(&ends[CALLEE]);
     ends[CALLEE].handshake.encrypt = true;
     assert_false(shake_hands(ends));
-    assert_int_equal(ends[CALLEE].state, EL_HANDSHAKE_STRANGER);
+    assert_int_equal(ends[CALLEE].state, EL_HANDSHAKE_WRONG_SECRET);
     close_ends(ends);
 }
 
@@ -235,7 +235,7 @@ static void a_recorded_connection_cannot_be_played_again(void **unused)
         open_ends(ends, false, false);
         assert_true(el_write_all(ends[1 - i].tap, old[i].wire, old[i].taken));
         advance(&ends[1 - i]);
-        assert_int_equal(ends[1 - i].state, EL_HANDSHAKE_STRANGER);
+        assert_int_equal(ends[1 - i].state, EL_HANDSHAKE_WRONG_SECRET);
         close_ends(ends);
     }
     close_ends(old);

@@ -59,12 +59,12 @@ static void removing_a_tree_follows_no_link(void **folder)
 static void a_failed_draft_leaves_the_old_file(void **folder)
 {
     el_error err;
-    el_draft draft;
+    el_atomic_file draft;
     assert_int_equal(chdir(*folder), 0);
     assert_ok(el_replace_file("file", "old", 3, &err));
-    assert_ok(el_draft_open(&draft, "file", &err));
-    assert_ok(el_draft_write(&draft, "new", 3, &err));
-    assert_int_equal(el_draft_close(&draft, EL_IO, &err), EL_IO);
+    assert_ok(el_atomic_file_open(&draft, "file", &err));
+    assert_ok(el_atomic_file_write(&draft, "new", 3, &err));
+    assert_int_equal(el_atomic_file_close(&draft, EL_IO, &err), EL_IO);
     assert_false(el_exists(draft.draft.text));
     char *text;
     size_t bytes;

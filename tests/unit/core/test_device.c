@@ -224,7 +224,7 @@ static int run_on_gpu(void)
     el_error err;
     test_gpu gpu;
     test_gpu_require();
-    if (test_gpu_open(&gpu, &err) != EL_OK) return el_report(&err);
+    if (test_gpu_open(&gpu, &err) != EL_OK) return el_report_error(&err);
     int failures = run_suite(gpu.backend->numerics, gpu.device, true);
     test_gpu_close(&gpu);
     return failures;

@@ -28,7 +28,7 @@ static sizes sizes_of(const el_op_spec *spec)
 
 /* An operation's tensors and their gradients: random where it reads, and zero where it writes. */
 typedef struct {
-    reference_tensors values, slopes;
+    reference_tensors values, gradient;
 } problem;
 
 static problem pose(bench *b, sizes n, uint64_t key)
@@ -64,7 +64,7 @@ static answer solve(bench *b, el_op *op, const el_op_spec *spec, const problem *
                            .training = !frozen,
                            .mean = put(b, frozen ? p->values.mean : NULL, n.statistics),
                            .variance = put(b, frozen ? p->values.variance : NULL, n.statistics)};
-    el_op_gradients gradients = {put_images(b, p->slopes.output, spec->batch, spec->output),
+    el_op_gradients gradients = {put_images(b, p->gradient.output, spec->batch, spec->output),
                                  spec->needs_input_gradient ? put(b, NULL, n.in) : NULL,
                                  put(b, NULL, n.weights), put(b, NULL, n.biases)};
     assert_ok(b->ops->forward(op, &values, &err));
@@ -92,8 +92,8 @@ static void assert_pooled_back(const el_op_spec *spec, const problem *p, const f
         double lost = 0;
         double misplaced = 0;
         for (size_t i = plane * out; i < (plane + 1) * out; i++) {
-            lost += p->slopes.output[i];
-            misplaced += p->slopes.output[i] * p->values.output[i];
+            lost += p->gradient.output[i];
+            misplaced += p->gradient.output[i] * p->values.output[i];
         }
         for (size_t i = plane * in; i < (plane + 1) * in; i++) {
             lost -= to_input[i];
@@ -114,7 +114,7 @@ static void compare_once(bench *b, el_op *op, const el_op_spec *spec, uint64_t v
         want.values.mean[c] = (double)c / 8;
         want.values.variance[c] = (double)(c + 1) / 4;
     }
-    reference_run(spec, &want.values, &want.slopes);
+    reference_run(spec, &want.values, &want.gradient);
     answer got = solve(b, op, spec, &want, version);
 
     bool multiplies = spec->kind == EL_OP_CONVOLUTION || spec->kind == EL_OP_LINEAR;
@@ -123,8 +123,8 @@ static void compare_once(bench *b, el_op *op, const el_op_spec *spec, uint64_t v
     assert_close("mean", got.mean, want.values.mean, n.statistics, tolerance);
     assert_close("variance", got.variance, want.values.variance, n.statistics, tolerance);
     if (spec->needs_weight_gradient) {
-        assert_close("weight gradient", got.to_weight, want.slopes.weight, n.weights, tolerance);
-        assert_close("bias gradient", got.to_bias, want.slopes.bias, n.biases, tolerance);
+        assert_close("weight gradient", got.to_weight, want.gradient.weight, n.weights, tolerance);
+        assert_close("bias gradient", got.to_bias, want.gradient.bias, n.biases, tolerance);
     } else if (n.weights > 0) {
         assert_true(isnan(got.to_weight[0]));
     }
@@ -132,7 +132,7 @@ static void compare_once(bench *b, el_op *op, const el_op_spec *spec, uint64_t v
     if (spec->kind == EL_OP_MAX_POOL && coarse && !b->subject->pools_first_of_ties)
         assert_pooled_back(spec, &want, got.to_input);
     else
-        assert_close("input gradient", got.to_input, want.slopes.input, n.in, tolerance);
+        assert_close("input gradient", got.to_input, want.gradient.input, n.in, tolerance);
 }
 
 /* Each operation runs twice, so that it must notice new weights and forget its last batch. */
@@ -457,12 +457,12 @@ static void the_loss_matches_the_reference_where_a_float_exp_overflows(void **st
         logits[i] = (float)(200 + 4 * logits[i]);
     const double smoothings[] = {0, 0.2};
     for (size_t i = 0; i < EL_COUNT(smoothings); i++) {
-        double slopes[COUNT];
-        double loss = reference_loss(slopes, logits, labels, BATCH, CLASSES, smoothings[i]);
+        double expected[COUNT];
+        double loss = reference_loss(expected, logits, labels, BATCH, CLASSES, smoothings[i]);
         float *gradient = put(b, NULL, COUNT);
         const float *scores = score(b, logits, labels, BATCH, CLASSES, smoothings[i], gradient);
         assert_close("loss", &scores[EL_SCORE_LOSS], &loss, 1, b->subject->tolerance);
-        assert_close("gradient", get(b, gradient, COUNT), slopes, COUNT, b->subject->tolerance);
+        assert_close("gradient", get(b, gradient, COUNT), expected, COUNT, b->subject->tolerance);
     }
 }
 

@@ -98,7 +98,7 @@ int main(void)
 {
     el_error err;
     el_backend *backend;
-    if (el_cpu_create(EL_FP32, &backend, &err) != EL_OK) return el_report(&err);
+    if (el_cpu_create(EL_FP32, &backend, &err) != EL_OK) return el_report_error(&err);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_prestate(each_convolution_gets_the_way_that_suits_it, backend),
         cmocka_unit_test_prestate(denormals_are_flushed_within_a_call_only, backend),
@@ -109,7 +109,7 @@ int main(void)
     el_backend_destroy(backend);
 
     /* Without the instructions, bf16 is fp32. */
-    if (el_cpu_create(EL_BF16, &backend, &err) != EL_OK) return el_report(&err);
+    if (el_cpu_create(EL_BF16, &backend, &err) != EL_OK) return el_report_error(&err);
     double product_tolerance = el_cpu_has_bf16() ? 1.5e-2 : 3e-6;
     failures +=
         run_conformance_suite((conformance_subject){backend, 3e-6, product_tolerance, true});

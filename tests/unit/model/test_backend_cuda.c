@@ -13,7 +13,7 @@ int main(void)
     for (el_precision precision = EL_FP32; precision <= EL_BF16; precision++) {
         el_error err;
         el_backend *backend;
-        if (test_gpu_open_backend(precision, &backend, &err) != EL_OK) return el_report(&err);
+        if (test_gpu_open_backend(precision, &backend, &err) != EL_OK) return el_report_error(&err);
         el_log("testing %s", backend->numerics);
         failures += run_conformance_suite(
             (conformance_subject){backend, 1e-5, product_tolerances[precision], false});

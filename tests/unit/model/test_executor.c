@@ -60,7 +60,7 @@ static void network_destroy(network *net)
     free(net);
 }
 
-static void runner_init_in(runner *run, const network *net, el_program_mode mode)
+static void runner_init_in(runner *run, const network *net, el_execution_mode mode)
 {
     el_error err;
     *run = (runner){.net = net, .gradients = zeros(net->graph->flat_count, sizeof(float))};
@@ -89,7 +89,7 @@ static void take(void *user, size_t index, const float *gradient)
 
 static el_status try_training(runner *run, size_t samples)
 {
-    el_batch batch = {samples, run->net->images, run->net->labels, 0};
+    el_image_batch batch = {samples, run->net->images, run->net->labels, 0};
     run->taken = 0;
     return el_executor_train(run->executor, &batch, &(el_yield_sink){take, run}, &run->err);
 }
@@ -134,10 +134,10 @@ static double reference_network(const network *net, size_t samples, double *flat
     const el_graph *graph = net->graph;
     size_t last = graph->layer_count - 1;
     double *outputs[EL_LAYERS_LIMIT];
-    double *slopes[EL_LAYERS_LIMIT];
+    double *gradient[EL_LAYERS_LIMIT];
     for (size_t i = 0; i <= last; i++) {
         outputs[i] = zeros(samples * el_shape_count(graph->layers[i].shape), sizeof(double));
-        slopes[i] = zeros(samples * el_shape_count(graph->layers[i].shape), sizeof(double));
+        gradient[i] = zeros(samples * el_shape_count(graph->layers[i].shape), sizeof(double));
     }
     for (size_t i = 0; i < samples * el_shape_count(graph->layers[EL_GRAPH_INPUT].shape); i++)
         outputs[EL_GRAPH_INPUT][i] = net->images[i];
@@ -146,16 +146,16 @@ static double reference_network(const network *net, size_t samples, double *flat
         reference_tensors values = tensors_of(graph, i, outputs, flat);
         reference_run(&spec, &values, NULL);
     }
-    double loss = reference_loss(slopes[last], outputs[last], net->labels, samples, CLASSES, 0);
+    double loss = reference_loss(gradient[last], outputs[last], net->labels, samples, CLASSES, 0);
     for (size_t i = last; flat_gradient && i > 0; i--) {
         el_op_spec spec = spec_of(graph, i, samples);
         reference_tensors values = tensors_of(graph, i, outputs, flat);
-        reference_tensors gradients = tensors_of(graph, i, slopes, flat_gradient);
+        reference_tensors gradients = tensors_of(graph, i, gradient, flat_gradient);
         reference_run(&spec, &values, &gradients);
     }
     for (size_t i = 0; i <= last; i++) {
         free(outputs[i]);
-        free(slopes[i]);
+        free(gradient[i]);
     }
     return loss;
 }
@@ -300,7 +300,7 @@ static void sgd_learns_a_batch_by_heart(void **state)
         }
         assert_ok(el_optimizer_step(sgd, yields, 0.05, &err));
     }
-    el_batch batch = {BATCH_LIMIT, net->images, net->labels, 0};
+    el_image_batch batch = {BATCH_LIMIT, net->images, net->labels, 0};
     assert_ok(el_executor_evaluate(run.executor, &batch, &err));
     const float *scores = el_executor_scores(run.executor);
     float loss = scores[EL_SCORE_LOSS];

@@ -1,6 +1,6 @@
 #include "support.h"
-#include "trainer/model/networks.h"
 #include "trainer/model/compiled_graph.h"
+#include "trainer/model/networks.h"
 
 static void a_network_that_cannot_be_built_says_why(void **state)
 {
@@ -43,16 +43,16 @@ static el_graph *build(const char *name, const char *const *patterns)
 
 /* Also checks that no two buffers that are alive together overlap, and that little room is wasted.
  */
-static size_t planned_floats(const el_graph *graph, el_program_mode mode)
+static size_t planned_floats(const el_graph *graph, el_execution_mode mode)
 {
     el_error err;
-    el_program program;
-    assert_ok(el_program_init(&program, graph, mode, 8, &err));
-    const el_program_buffer *end = program.buffers + program.buffer_count;
+    el_compiled_graph compiled;
+    assert_ok(el_compiled_graph_init(&compiled, graph, mode, 8, &err));
+    const el_activation_buffer *end = compiled.buffers + compiled.buffer_count;
     size_t peak = 0;
-    for (const el_program_buffer *a = program.buffers + 1; a < end; a++) {
+    for (const el_activation_buffer *a = compiled.buffers + 1; a < end; a++) {
         size_t alive = 0;
-        for (const el_program_buffer *b = program.buffers + 1; b < end; b++) {
+        for (const el_activation_buffer *b = compiled.buffers + 1; b < end; b++) {
             if (b->first > a->first || b->last < a->first) continue;
             alive += b->count;
             assert_true(a == b || a->offset + a->count <= b->offset ||
@@ -60,9 +60,9 @@ static size_t planned_floats(const el_graph *graph, el_program_mode mode)
         }
         peak = EL_MAX(peak, alive);
     }
-    size_t floats = program.floats;
+    size_t floats = compiled.floats;
     assert_in_range(floats, peak, peak + peak / 3);
-    el_program_deinit(&program);
+    el_compiled_graph_deinit(&compiled);
     return floats;
 }
 
@@ -90,13 +90,13 @@ static void a_frozen_backbone_has_no_backward_pass_and_yields_nothing(void **sta
     assert_int_equal(graph->yield_count, 2);
     assert_string_equal(graph->yields[0]->name, "fc.weight");
     assert_int_equal(planned_floats(graph, EL_TRAINING), planned_floats(graph, EL_EVALUATING));
-    el_program program;
-    assert_ok(el_program_init(&program, graph, EL_TRAINING, 1, &err));
+    el_compiled_graph compiled;
+    assert_ok(el_compiled_graph_init(&compiled, graph, EL_TRAINING, 1, &err));
     size_t backward = 0;
-    for (size_t i = 0; i < program.instruction_count; i++)
-        backward += program.instructions[i].kind == EL_DO_BACKWARD;
+    for (size_t i = 0; i < compiled.instruction_count; i++)
+        backward += compiled.instructions[i].kind == EL_DO_BACKWARD;
     assert_int_equal(backward, 1);
-    el_program_deinit(&program);
+    el_compiled_graph_deinit(&compiled);
     el_graph_destroy(graph);
 }
 

@@ -102,9 +102,11 @@ static void only_a_first_death_removes_a_key(void **state)
     a->verdicts[0] = verdict_of(el_view_node(&s->store.view, "b"), "died");
     el_facts facts = actor_facts(a, &s->store.view);
     assert_int_equal(el_membership_step(&a->membership, &facts, 1).kind, EL_ACT_NONE);
-    assert_true(el_membership_testify(&a->membership, &s->store.view, a->verdicts, &a->self));
+    assert_true(
+        el_membership_update_complaints(&a->membership, &s->store.view, a->verdicts, &a->self));
     assert_int_equal(a->self.unreachable_count, 1);
-    assert_false(el_membership_testify(&a->membership, &s->store.view, a->verdicts, &a->self));
+    assert_false(
+        el_membership_update_complaints(&a->membership, &s->store.view, a->verdicts, &a->self));
 }
 
 int main(void)

@@ -142,8 +142,8 @@ static void check_parts(file sound, const el_image *whole)
     for (uint64_t key = 0; key < 300; key++) {
         el_error err;
         el_image image = {0};
-        const el_focus focus = {random_part, &key};
-        assert_ok(el_decode(&image, sound.bytes, sound.count, &focus, &err));
+        const el_crop_hint hint = {random_part, &key};
+        assert_ok(el_decode(&image, sound.bytes, sound.count, &hint, &err));
         el_crop part = random_part(&key, whole->shape);
         for (size_t y = (size_t)part.top; y < (size_t)part.top + part.height; y++) {
             size_t at = (y * whole->shape.width + (size_t)part.left) * channels;
@@ -176,8 +176,8 @@ static void a_truncated_jpeg_is_bad_whatever_part_is_wanted(void **state)
     for (uint64_t key = 0; key < 50; key++) {
         el_error err;
         el_image image = {0};
-        const el_focus focus = {random_part, &key};
-        assert_int_equal(el_decode(&image, jpeg.bytes, jpeg.count - 20, &focus, &err), EL_DAMAGED);
+        const el_crop_hint hint = {random_part, &key};
+        assert_int_equal(el_decode(&image, jpeg.bytes, jpeg.count - 20, &hint, &err), EL_DAMAGED);
         el_image_deinit(&image);
     }
     free(jpeg.bytes);

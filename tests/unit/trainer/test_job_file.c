@@ -14,23 +14,23 @@
 static const char smallest[] = "{" REQUIRED "}";
 static const el_words none;
 
-static el_status load_bytes(el_job *job, const char *folder, const char *text, size_t bytes,
+static el_status load_bytes(el_job_file *job, const char *folder, const char *text, size_t bytes,
                             const el_words *overrides, el_error *out_err)
 {
     el_error err;
     el_path path;
     assert_ok(el_path_join(&path, folder, "job.json", &err));
     assert_ok(el_replace_file(path.text, text, bytes, &err));
-    return el_job_load(job, path.text, NULL, overrides, out_err);
+    return el_job_file_load(job, path.text, NULL, overrides, out_err);
 }
 
-static el_job last_loaded;
+static el_job_file last_loaded;
 
 /* The job lasts until the next call. */
-static el_job load(const char *folder, const char *text, const el_words *overrides)
+static el_job_file load(const char *folder, const char *text, const el_words *overrides)
 {
     el_error err;
-    el_job_deinit(&last_loaded);
+    el_job_file_deinit(&last_loaded);
     assert_ok(load_bytes(&last_loaded, folder, text, strlen(text), overrides, &err));
     return last_loaded;
 }
@@ -38,14 +38,14 @@ static el_job load(const char *folder, const char *text, const el_words *overrid
 static el_error refusal(const char *folder, const char *text, const el_words *overrides)
 {
     el_error err;
-    el_job job;
+    el_job_file job;
     assert_int_equal(load_bytes(&job, folder, text, strlen(text), overrides, &err), EL_INVALID);
     return err;
 }
 
 static void defaults_fill_in_all_but_the_model_and_the_data(void **state)
 {
-    el_job job = load(*state, smallest, &none);
+    el_job_file job = load(*state, smallest, &none);
     assert_int_equal(job.batch.global, 128);
     assert_int_equal(job.batch.micro, 32);
     assert_false(job.batch.drop_last);
@@ -59,7 +59,7 @@ static void defaults_fill_in_all_but_the_model_and_the_data(void **state)
 
 static void every_key_reaches_its_member(void **state)
 {
-    el_job job = load(
+    el_job_file job = load(
         *state,
         "{\"model\": {\"name\": \"net\", \"classes\": 7, \"channels\": 3, \"weights\": \"/w\"},"
         " \"data\": {\"format\": \"idx\", \"path\": \"/d\", \"train_limit\": 1e3,"
@@ -103,7 +103,7 @@ static void a_path_is_relative_to_where_it_was_written(void **state)
     el_error err;
     el_path beside_the_file;
     assert_ok(el_path_join(&beside_the_file, *state, "d", &err));
-    el_job job = load(*state, smallest, SET("model.weights=2024"));
+    el_job_file job = load(*state, smallest, SET("model.weights=2024"));
     assert_string_equal(job.data.path.text, beside_the_file.text);
     assert_string_equal(job.model.weights.text, "2024");
     job = load(*state, smallest, SET("data.path=caf\xE9"));
@@ -112,10 +112,10 @@ static void a_path_is_relative_to_where_it_was_written(void **state)
 
 static void overrides_take_json_or_plain_text_and_the_last_wins(void **state)
 {
-    el_job job = load(*state, JOB("\"epochs\": 5, \"optimizer\": {\"momentum\": 0.5}"),
-                      SET("seed=1", "seed=2", "schedule.name=cosine", "schedule.per=\"step\"",
-                          "optimizer={\"nesterov\": true}", "optimizer.lr=.25", "epochs=null",
-                          "data.test_transforms=[{\"op\": \"pad\", \"pixels\": 1}]"));
+    el_job_file job = load(*state, JOB("\"epochs\": 5, \"optimizer\": {\"momentum\": 0.5}"),
+                           SET("seed=1", "seed=2", "schedule.name=cosine", "schedule.per=\"step\"",
+                               "optimizer={\"nesterov\": true}", "optimizer.lr=.25", "epochs=null",
+                               "data.test_transforms=[{\"op\": \"pad\", \"pixels\": 1}]"));
     assert_int_equal(job.seed, 2);
     assert_string_equal(job.schedule.name, "cosine");
     assert_string_equal(job.schedule.per, "step");
@@ -133,7 +133,7 @@ static void a_windows_file_is_read(void **state)
 
 static void comments_and_trailing_commas_are_passed_over_but_not_within_text(void **state)
 {
-    el_job job =
+    el_job_file job =
         load(*state,
              "# a \"job\n{\"model\": {\"name\": \"a,}/*\\\"#\",}, // it's \xE9\r\n"
              "\"data\": {\"path\": \"//d\\\\\" /* \" // \n */ , /**/ },\n"
@@ -158,7 +158,7 @@ static void utf16_is_named_with_or_without_its_mark(void **state)
     const char *const texts[] = {"\xFF\xFE{\0", "\xFE\xFF\0{", "{\0}\0", "\0{\0}"};
     for (size_t i = 0; i < EL_COUNT(texts); i++) {
         el_error err;
-        el_job job;
+        el_job_file job;
         assert_int_equal(load_bytes(&job, *state, texts[i], 4, &none, &err), EL_INVALID);
         assert_contains(err.message, "job.json: it is UTF-16");
     }
@@ -251,10 +251,10 @@ static void a_bad_override_blames_set_and_not_the_file(void **state)
 static json_t *settings_of(const char *folder, const el_words *overrides)
 {
     el_error err;
-    el_job job = load(folder, JOB("\"schedule\": {\"name\": \"cosine\"}"), overrides);
+    el_job_file job = load(folder, JOB("\"schedule\": {\"name\": \"cosine\"}"), overrides);
     el_dataset_info data = {.format = "idx", .classes = 10, .shape = {1, 32, 32}, .digest = 0xabc};
     char *text;
-    assert_ok(el_job_settings(&job, &data, &text, &err));
+    assert_ok(el_job_file_settings(&job, &data, &text, &err));
     json_t *settings = json_loads(text, 0, NULL);
     free(text);
     assert_string_equal(el_json_text(settings, "data.digest"), "0000000000000abc");

@@ -11,9 +11,9 @@ static el_status build(const char *text, el_graph **out, el_error *err)
     assert_non_null(json);
     for (char *quote; (quote = strchr(json, '\''));)
         *quote = '"';
-    el_job job = {.model.layers = json_loads(json, 0, NULL)};
+    el_job_file job = {.model.layers = json_loads(json, 0, NULL)};
     assert_non_null(job.model.layers);
-    el_status status = el_job_network(&job, (el_shape){4, 8, 6}, CLASSES, out, err);
+    el_status status = el_job_file_network(&job, (el_shape){4, 8, 6}, CLASSES, out, err);
     json_decref(job.model.layers);
     free(json);
     return status;

@@ -1,4 +1,4 @@
-/* The feed, driven by a real job of one rank. */
+/* The loader, driven by a real job of one rank. */
 #include "pictures.h"
 
 #include <stdatomic.h>
@@ -11,7 +11,7 @@
 
 /* Images are large enough for several threads to share a micro-batch. */
 enum { TRAIN = 23, TEST = 7, MICRO = 3, EPOCHS = 3, SIDE = 112, VALUES = 3 * SIDE * SIDE };
-enum { AHEAD = 16, PATIENCE_MS = 120000 };
+enum { AHEAD = 16, TIMEOUT_MS = 120000 };
 
 static atomic_size_t tries;
 
@@ -32,7 +32,7 @@ el_status __wrap_el_dataset_try(const el_dataset *dataset, el_sample sample, flo
 typedef struct {
     el_data_config config;
     el_dataset *dataset;
-    el_feed *feed;
+    el_loader *loader;
     elastic_job *job;
     el_split split;
     bool surprises; /* ask for each micro-batch again, and for some that are never foreseen */
@@ -100,8 +100,8 @@ static void open_data(rig *self, const char *folder)
 /* Runs on other threads, where cmocka cannot fail a test. */
 static el_status check(rig *self, size_t consumer, const elastic_micro *micro, el_error *err)
 {
-    el_batch batch;
-    EL_TRY(el_feed_take(self->feed, consumer, self->job, self->split, micro, &batch, err));
+    el_image_batch batch;
+    EL_TRY(el_loader_take(self->loader, consumer, self->job, self->split, micro, &batch, err));
     for (size_t i = 0; i < micro->samples; i++) {
         float image[VALUES];
         int32_t label;
@@ -122,7 +122,7 @@ static el_status consume(void *user, size_t consumer, el_error *err)
     rig *self = user;
     for (elastic_micro micro; elastic_take(self->job, &micro);) {
         EL_TRY(check(self, consumer, &micro, err));
-        for (uint64_t end_ms = el_now_ms() + PATIENCE_MS; self->waits && tries < 2 * AHEAD;) {
+        for (uint64_t end_ms = el_now_ms() + TIMEOUT_MS; self->waits && tries < 2 * AHEAD;) {
             if (el_now_ms() > end_ms) return el_fail(err, EL_INVALID, "nothing is loaded ahead");
             el_sleep_seconds(0.001);
         }
@@ -138,17 +138,17 @@ static el_status consume(void *user, size_t consumer, el_error *err)
 static void run_job(rig *self, const char *folder, size_t consumers, size_t loaders)
 {
     el_error err;
-    el_pool *pool;
+    el_thread_pool *pool;
     tries = 0;
     open_data(self, folder);
-    el_feed_config config = {.dataset = self->dataset,
-                             .sample_limit = MICRO,
-                             .consumers = consumers,
-                             .loader_threads = loaders};
+    el_loader_config config = {.dataset = self->dataset,
+                               .sample_limit = MICRO,
+                               .consumers = consumers,
+                               .loader_threads = loaders};
     size_t image_bytes = (consumers + AHEAD) * MICRO * VALUES * sizeof(float);
-    assert_in_range(el_feed_bytes(&config), image_bytes, image_bytes + 1000);
-    assert_ok(el_feed_create(&config, &self->feed, &err));
-    assert_ok(el_pool_create(consumers, &pool, &err));
+    assert_in_range(el_loader_bytes(&config), image_bytes, image_bytes + 1000);
+    assert_ok(el_loader_create(&config, &self->loader, &err));
+    assert_ok(el_thread_pool_create(consumers, &pool, &err));
     open_job(self, folder);
     for (;;) {
         elastic_task task;
@@ -156,13 +156,13 @@ static void run_job(rig *self, const char *folder, size_t consumers, size_t load
         assert_int_equal(elastic_next(self->job, &task, &cause), ELASTIC_OK);
         if (task.kind == ELASTIC_FINISHED) break;
         self->split = task.kind == ELASTIC_TRAIN ? EL_TRAIN_SET : EL_TEST_SET;
-        assert_ok(el_pool_run(pool, consume, self, &err));
+        assert_ok(el_thread_pool_run(pool, consume, self, &err));
         assert_int_equal(elastic_commit(self->job, &(bool){false}, &cause), ELASTIC_OK);
     }
     assert_true(self->samples >= EPOCHS * (TRAIN + TEST));
     elastic_close(self->job);
-    el_pool_destroy(pool);
-    el_feed_destroy(self->feed);
+    el_thread_pool_destroy(pool);
+    el_loader_destroy(self->loader);
     el_dataset_close(self->dataset);
 }
 

@@ -8,7 +8,7 @@
 #include "common/workdir/workdir.h"
 #include "trainer/metrics/metrics_writer.h"
 
-enum { POINTS = 1000, PATIENCE_MS = 60000 };
+enum { POINTS = 1000, TIMEOUT_MS = 60000 };
 
 /* From `fork_at` on it is a second try at the same steps. */
 static const elastic_point *history(size_t fork_at)
@@ -20,19 +20,19 @@ static const elastic_point *history(size_t fork_at)
     return points;
 }
 
-static el_scribe *open_scribe(const char *folder)
+static el_metrics_writer *open_writer(const char *folder)
 {
-    el_scribe *scribe;
+    el_metrics_writer *writer;
     el_error err;
-    assert_ok(el_scribe_create(folder, &scribe, &err));
-    return scribe;
+    assert_ok(el_metrics_writer_create(folder, &writer, &err));
+    return writer;
 }
 
 static void plot(const char *folder, size_t fork_at, size_t count)
 {
-    el_scribe *scribe = open_scribe(folder);
-    el_scribe_plot(scribe, history(fork_at), count);
-    el_scribe_destroy(scribe, PATIENCE_MS);
+    el_metrics_writer *writer = open_writer(folder);
+    el_metrics_writer_plot(writer, history(fork_at), count);
+    el_metrics_writer_destroy(writer, TIMEOUT_MS);
 }
 
 static el_path path_of(const char *folder, const char *name)
@@ -91,11 +91,11 @@ static void a_new_writer_mends_a_torn_record_and_fills_the_gap(void **state)
 
 static void steps_that_are_trained_again_replace_the_old_ones(void **state)
 {
-    el_scribe *scribe = open_scribe(*state);
-    el_scribe_plot(scribe, history(POINTS), 900);
-    el_scribe_plot(scribe, history(500), 901);
-    el_scribe_plot(scribe, history(300), 301);
-    el_scribe_destroy(scribe, PATIENCE_MS);
+    el_metrics_writer *writer = open_writer(*state);
+    el_metrics_writer_plot(writer, history(POINTS), 900);
+    el_metrics_writer_plot(writer, history(500), 901);
+    el_metrics_writer_plot(writer, history(300), 301);
+    el_metrics_writer_destroy(writer, TIMEOUT_MS);
     assert_curve(*state, 300, 301);
 }
 
@@ -128,13 +128,13 @@ static void a_writer_that_is_behind_cuts_nothing_off(void **state)
 static void writers_side_by_side_make_one_curve(void **state)
 {
     plot(*state, POINTS, POINTS);
-    el_scribe *scribes[] = {open_scribe(*state), open_scribe(*state), open_scribe(*state)};
+    el_metrics_writer *writers[] = {open_writer(*state), open_writer(*state), open_writer(*state)};
     const elastic_point *points = history(200);
     for (size_t count = 201; count <= POINTS; count++)
-        for (size_t i = 0; i < EL_COUNT(scribes); i++)
-            el_scribe_plot(scribes[i], points, count);
-    for (size_t i = 0; i < EL_COUNT(scribes); i++)
-        el_scribe_destroy(scribes[i], PATIENCE_MS);
+        for (size_t i = 0; i < EL_COUNT(writers); i++)
+            el_metrics_writer_plot(writers[i], points, count);
+    for (size_t i = 0; i < EL_COUNT(writers); i++)
+        el_metrics_writer_destroy(writers[i], TIMEOUT_MS);
     assert_curve(*state, 200, POINTS);
 }
 
@@ -143,11 +143,11 @@ static void a_line_that_does_not_fit_leaves_no_part_behind(void **state)
     struct rlimit usual;
     assert_int_equal(getrlimit(RLIMIT_FSIZE, &usual), 0);
     assert_int_equal(setrlimit(RLIMIT_FSIZE, &(struct rlimit){16, usual.rlim_max}), 0);
-    el_scribe *scribe = open_scribe(*state);
-    el_scribe_append(scribe, "logs/a", "head\n", "one\n");
-    el_scribe_append(scribe, "logs/a", "head\n", "far too long a line\n");
-    el_scribe_append(scribe, "logs/a", "head\n", "two\n");
-    el_scribe_destroy(scribe, PATIENCE_MS);
+    el_metrics_writer *writer = open_writer(*state);
+    el_metrics_writer_append(writer, "logs/a", "head\n", "one\n");
+    el_metrics_writer_append(writer, "logs/a", "head\n", "far too long a line\n");
+    el_metrics_writer_append(writer, "logs/a", "head\n", "two\n");
+    el_metrics_writer_destroy(writer, TIMEOUT_MS);
     assert_int_equal(setrlimit(RLIMIT_FSIZE, &usual), 0);
     size_t bytes;
     char *text = read_all(*state, "logs/a", &bytes);

@@ -2,24 +2,24 @@
 
 #include "trainer/metrics/progress_bar.h"
 
-static el_meter_step step_of(uint64_t step, uint64_t total_steps, double seconds)
+static el_progress_bar_step step_of(uint64_t step, uint64_t total_steps, double seconds)
 {
-    return (el_meter_step){.epoch = 1,
-                           .epochs = 2,
-                           .step = step,
-                           .total_steps = total_steps,
-                           .samples = 256,
-                           .nodes = 3,
-                           .loss = 0.51237,
-                           .seconds = seconds};
+    return (el_progress_bar_step){.epoch = 1,
+                                  .epochs = 2,
+                                  .step = step,
+                                  .total_steps = total_steps,
+                                  .samples = 256,
+                                  .nodes = 3,
+                                  .loss = 0.51237,
+                                  .seconds = seconds};
 }
 
-static void assert_line(el_meter_step step, size_t size, const char *expected)
+static void assert_line(el_progress_bar_step step, size_t size, const char *expected)
 {
-    el_meter meter = {0};
-    el_meter_update(&meter, &step, 0);
+    el_progress_bar bar = {0};
+    el_progress_bar_update(&bar, &step, 0);
     char line[200];
-    el_meter_format(line, size, &meter);
+    el_progress_bar_format(line, size, &bar);
     assert_string_equal(line, expected);
 }
 
@@ -46,40 +46,40 @@ static void a_narrow_terminal_gets_whole_fields_only(void **state)
 static void the_speed_follows_a_change(void **state)
 {
     (void)state;
-    el_meter meter = {0};
+    el_progress_bar bar = {0};
     for (uint64_t i = 1; i <= 400; i++) {
-        el_meter_step step = step_of(i, 1000, i > 200 ? 0.25 : 0.125);
-        el_meter_update(&meter, &step, 0);
+        el_progress_bar_step step = step_of(i, 1000, i > 200 ? 0.25 : 0.125);
+        el_progress_bar_update(&bar, &step, 0);
     }
     char line[200];
-    el_meter_format(line, sizeof line, &meter);
+    el_progress_bar_format(line, sizeof line, &bar);
     assert_contains(line, " 1024 images/s");
 }
 
 static void a_terminal_gets_a_bar_for_the_epoch(void **state)
 {
     (void)state;
-    el_meter meter = {.terminal = true};
-    el_meter_step step = step_of(40, 268, 0.25);
+    el_progress_bar bar = {.terminal = true};
+    el_progress_bar_step step = step_of(40, 268, 0.25);
     step.step_in_epoch = 40;
     step.steps_per_epoch = 134;
-    el_meter_update(&meter, &step, 0);
+    el_progress_bar_update(&bar, &step, 0);
     char line[200];
-    el_meter_format(line, 80, &meter);
+    el_progress_bar_format(line, 80, &bar);
     assert_string_equal(
         line, "[##........] epoch 1/2  step 40/268  loss 0.5124  1024 images/s  57s left");
-    el_meter_format(line, 100, &meter);
+    el_progress_bar_format(line, 100, &bar);
     assert_string_equal(line, "[#####...............] epoch 1/2  step 40/268  loss 0.5124  "
                               "1024 images/s  57s left  3 nodes");
 }
 
 static size_t times_shown(bool terminal, uint64_t steps, double step_seconds)
 {
-    el_meter meter = {.terminal = terminal};
+    el_progress_bar bar = {.terminal = terminal};
     size_t shown = 0;
     for (uint64_t i = 1; i <= steps; i++) {
-        el_meter_step step = step_of(i, steps, step_seconds);
-        shown += el_meter_update(&meter, &step, (double)i * step_seconds);
+        el_progress_bar_step step = step_of(i, steps, step_seconds);
+        shown += el_progress_bar_update(&bar, &step, (double)i * step_seconds);
     }
     return shown;
 }

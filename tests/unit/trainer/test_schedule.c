@@ -6,14 +6,14 @@
 
 enum { STEPS_PER_EPOCH = 5 };
 
-static el_job job_with(const char *name, const char *per, uint64_t length, uint64_t epochs)
+static el_job_file job_with(const char *name, const char *per, uint64_t length, uint64_t epochs)
 {
-    return (el_job){.optimizer.lr = 0.1,
-                    .schedule = {.name = name, .per = per, .epochs = length},
-                    .epochs = epochs};
+    return (el_job_file){.optimizer.lr = 0.1,
+                         .schedule = {.name = name, .per = per, .epochs = length},
+                         .epochs = epochs};
 }
 
-static void assert_rate(const el_job *job, uint64_t epoch, uint64_t step, double expected)
+static void assert_rate(const el_job_file *job, uint64_t epoch, uint64_t step, double expected)
 {
     assert_true(fabs(el_schedule_rate(job, epoch, step, STEPS_PER_EPOCH) - expected) < 1e-12);
 }
@@ -21,7 +21,7 @@ static void assert_rate(const el_job *job, uint64_t epoch, uint64_t step, double
 static void a_constant_rate_stays(void **state)
 {
     (void)state;
-    el_job job = job_with("constant", "step", 0, 3);
+    el_job_file job = job_with("constant", "step", 0, 3);
     assert_rate(&job, 1, 1, 0.1);
     assert_rate(&job, 3, STEPS_PER_EPOCH, 0.1);
 }
@@ -29,7 +29,7 @@ static void a_constant_rate_stays(void **state)
 static void a_cosine_per_epoch_moves_only_between_epochs(void **state)
 {
     (void)state;
-    el_job job = job_with("cosine", "epoch", 0, 3);
+    el_job_file job = job_with("cosine", "epoch", 0, 3);
     const double rates[] = {0.1, 0.075, 0.025};
     for (size_t i = 0; i < EL_COUNT(rates); i++) {
         assert_rate(&job, i + 1, 1, rates[i]);
@@ -41,7 +41,7 @@ static void a_cosine_per_epoch_moves_only_between_epochs(void **state)
 static void a_cosine_per_step_follows_pytorchs_recurrence(void **state)
 {
     (void)state;
-    el_job job = job_with("cosine", "step", 0, 4);
+    el_job_file job = job_with("cosine", "step", 0, 4);
     const uint64_t steps = 4 * STEPS_PER_EPOCH;
     double turn = M_PI / (double)steps;
     double rate = 0.1;
@@ -54,7 +54,7 @@ static void a_cosine_per_step_follows_pytorchs_recurrence(void **state)
 static void a_length_of_its_own_overrides_the_jobs(void **state)
 {
     (void)state;
-    el_job job = job_with("cosine", "epoch", 2, 100);
+    el_job_file job = job_with("cosine", "epoch", 2, 100);
     assert_rate(&job, 2, 1, 0.05);
     assert_rate(&job, 3, 1, 0);
     assert_rate(&job, 4, 1, 0.05);

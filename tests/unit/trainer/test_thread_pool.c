@@ -29,16 +29,16 @@ static void each_run_has_every_thread_once_and_side_by_side(void **state)
 {
     (void)state;
     el_error err;
-    el_pool *pool;
+    el_thread_pool *pool;
     tally counted = {0};
     assert_int_equal(pthread_barrier_init(&counted.all_running, NULL, THREADS), 0);
-    assert_ok(el_pool_create(THREADS, &pool, &err));
+    assert_ok(el_thread_pool_create(THREADS, &pool, &err));
     for (size_t round = 1; round <= ROUNDS; round++) {
-        assert_ok(el_pool_run(pool, meet_and_count, &counted, &err));
+        assert_ok(el_thread_pool_run(pool, meet_and_count, &counted, &err));
         for (size_t thread = 0; thread < THREADS; thread++)
             assert_int_equal(counted.calls[thread], round);
     }
-    el_pool_destroy(pool);
+    el_thread_pool_destroy(pool);
     pthread_barrier_destroy(&counted.all_running);
 }
 
@@ -46,12 +46,12 @@ static void a_failure_reaches_the_caller_and_spoils_no_later_run(void **state)
 {
     (void)state;
     el_error err;
-    el_pool *pool;
-    assert_ok(el_pool_create(THREADS, &pool, &err));
-    assert_int_equal(el_pool_run(pool, fail_from, &(size_t){2}, &err), EL_IO);
+    el_thread_pool *pool;
+    assert_ok(el_thread_pool_create(THREADS, &pool, &err));
+    assert_int_equal(el_thread_pool_run(pool, fail_from, &(size_t){2}, &err), EL_IO);
     assert_string_equal(err.message, "thread 2");
-    assert_ok(el_pool_run(pool, fail_from, &(size_t){THREADS}, &err));
-    el_pool_destroy(pool);
+    assert_ok(el_thread_pool_run(pool, fail_from, &(size_t){THREADS}, &err));
+    el_thread_pool_destroy(pool);
 }
 
 int main(void)

@@ -86,13 +86,13 @@ static el_status forward(el_op *op, const el_op_values *values, el_error *err)
     return EL_OK;
 }
 
-EL_VECTOR_LOOP static void sum_slopes(moments m, const float *input, const float *slopes)
+EL_VECTOR_LOOP static void sum_gradients(moments m, const float *input, const float *gradient)
 {
     clear_sums(m);
     for (size_t at = 0; at < m.pixels * m.channels; at += m.channels)
         for (size_t c = 0; c < m.channels; c++) {
-            m.sum[c] += slopes[at + c];
-            m.product[c] += slopes[at + c] * (input[at + c] - m.mean[c]) * m.scale[c];
+            m.sum[c] += gradient[at + c];
+            m.product[c] += gradient[at + c] * (input[at + c] - m.mean[c]) * m.scale[c];
         }
 }
 
@@ -128,7 +128,7 @@ static el_status backward(el_op *op, const el_op_values *values, const el_op_gra
         if (op->spec.needs_input_gradient) pass_back_alone(m, values, gradients);
         return EL_OK;
     }
-    sum_slopes(m, values->input, gradients->output);
+    sum_gradients(m, values->input, gradients->output);
     for (size_t c = 0; c < m.channels; c++) {
         gradients->weight[c] = (float)m.product[c];
         gradients->bias[c] = (float)m.sum[c];

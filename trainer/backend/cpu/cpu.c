@@ -13,7 +13,7 @@
 typedef struct {
     el_backend base;
     dnnl_engine_t engine;
-    el_packed_shelf shelf;
+    el_packed_cache cache;
     bool bf16;
 } cpu_backend;
 
@@ -45,7 +45,7 @@ static el_status cpu_lane_create(el_backend *backend, size_t batch_bytes, el_lan
 {
     (void)batch_bytes;
     cpu_backend *cpu = (cpu_backend *)backend;
-    return el_cpu_lane_create(cpu->engine, &cpu->shelf, cpu->bf16, out, err);
+    return el_cpu_lane_create(cpu->engine, &cpu->cache, cpu->bf16, out, err);
 }
 
 static el_status cpu_wait(el_lane *lane, el_error *err)
@@ -248,7 +248,7 @@ el_status el_cpu_create(el_precision precision, el_backend **out, el_error *err)
         free(cpu);
         return status;
     }
-    cpu->shelf = (el_packed_shelf){.lock = PTHREAD_MUTEX_INITIALIZER};
+    cpu->cache = (el_packed_cache){.lock = PTHREAD_MUTEX_INITIALIZER};
     cpu->bf16 = precision == EL_BF16 && el_cpu_has_bf16();
     cpu->base.ops = &cpu_ops;
     cpu->base.memory = EL_HOST_MEMORY;

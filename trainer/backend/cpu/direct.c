@@ -178,13 +178,13 @@ static el_status backward(el_op *op, const el_op_values *values, const el_op_gra
                           el_error *err)
 {
     convolution *conv = op->state;
-    const void *slopes;
-    EL_TRY(side_read(&conv->output, gradients->output, &slopes, err));
+    const void *gradient;
+    EL_TRY(side_read(&conv->output, gradients->output, &gradient, err));
     if (op->spec.needs_weight_gradient) {
         const void *input;
         EL_TRY(side_read(&conv->input, values->input, &input, err));
         void *staging = op->lane->staging.memory;
-        const void *for_weights[] = {input, slopes, staging, gradients->bias};
+        const void *for_weights[] = {input, gradient, staging, gradients->bias};
         const void *for_unpacking[] = {staging, gradients->weight};
         EL_TRY(el_primitive_run(&conv->backward_weights, for_weights, err));
         EL_TRY(el_primitive_run(&conv->unpack_gradient, for_unpacking, err));
@@ -193,7 +193,7 @@ static el_status backward(el_op *op, const el_op_values *values, const el_op_gra
 
     const void *weights;
     EL_TRY(el_packing_get(&conv->backward_input_weights, values, &weights, err));
-    const void *for_input[] = {slopes, weights, gradients->input};
+    const void *for_input[] = {gradient, weights, gradients->input};
     return el_primitive_run(&conv->backward_input, for_input, err);
 }
 

@@ -29,13 +29,13 @@ static el_status lane_init(el_lane *lane, el_error *err)
         err);
 }
 
-el_status el_cpu_lane_create(dnnl_engine_t engine, el_packed_shelf *shelf, bool bf16, el_lane **out,
+el_status el_cpu_lane_create(dnnl_engine_t engine, el_packed_cache *cache, bool bf16, el_lane **out,
                              el_error *err)
 {
     el_lane *lane = calloc(1, sizeof *lane);
     if (!lane) return el_fail_nomem(err, "creating a lane");
     lane->engine = engine;
-    lane->shelf = shelf;
+    lane->cache = cache;
     lane->bf16 = bf16;
     el_status status = lane_init(lane, err);
     if (status != EL_OK) {

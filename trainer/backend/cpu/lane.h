@@ -11,11 +11,11 @@ typedef struct {
     size_t bytes;
 } el_cpu_scratch;
 
-typedef struct el_packed_shelf el_packed_shelf;
+typedef struct el_packed_cache el_packed_cache;
 
 struct el_lane {
     dnnl_engine_t engine; /* these two are borrowed */
-    el_packed_shelf *shelf;
+    el_packed_cache *cache;
     bool bf16;
     dnnl_stream_t stream;
     dnnl_primitive_attr_t attributes; /* for every primitive */
@@ -27,7 +27,7 @@ struct el_lane {
 /* Turns oneDNN's status into ours. `doing` completes "while ...". */
 el_status el_cpu_check(dnnl_status_t status, const char *doing, el_error *err);
 
-el_status el_cpu_lane_create(dnnl_engine_t engine, el_packed_shelf *shelf, bool bf16, el_lane **out,
+el_status el_cpu_lane_create(dnnl_engine_t engine, el_packed_cache *cache, bool bf16, el_lane **out,
                              el_error *err);
 void el_cpu_lane_destroy(el_lane *lane);
 el_status el_cpu_scratch_reserve(el_cpu_scratch *scratch, size_t bytes, el_error *err);

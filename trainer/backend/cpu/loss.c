@@ -8,9 +8,9 @@ void el_cpu_loss(const el_loss *loss)
         size_t label = (size_t)loss->labels[i];
         loss->samples[i] = el_score_sample(logits, classes, label, loss->smoothing);
         for (size_t c = 0; loss->gradient && c < classes; c++)
-            loss->gradient[i * classes + c] =
-                el_logit_gradient(logits[c], loss->samples[i].normaliser,
-                                  el_target(c == label, classes, loss->smoothing), loss->batch);
+            loss->gradient[i * classes + c] = el_logit_gradient(
+                logits[c], loss->samples[i].normaliser,
+                el_target_probability(c == label, classes, loss->smoothing), loss->batch);
     }
     el_total_scores(loss->scores, loss->samples, loss->batch);
 }

@@ -3,7 +3,7 @@
 #include "trainer/backend/cpu/ops.h"
 
 struct el_packed_copy {
-    el_packed_copy *next; /* this and `users` are under the shelf's lock */
+    el_packed_copy *next; /* this and `users` are under the cache's lock */
     size_t users;
     const void *owner;
     el_dnnl_desc layout;  /* NULL for ours */
@@ -25,31 +25,31 @@ static bool same_layout(const_dnnl_memory_desc_t a, const_dnnl_memory_desc_t b)
 }
 
 /* NULL if out of memory. */
-static el_packed_copy *find_or_add(el_packed_shelf *shelf, const void *owner,
+static el_packed_copy *find_or_add(el_packed_cache *cache, const void *owner,
                                    const_dnnl_memory_desc_t layout, size_t bytes)
 {
-    for (el_packed_copy *copy = shelf->first; owner && copy; copy = copy->next)
+    for (el_packed_copy *copy = cache->first; owner && copy; copy = copy->next)
         if (copy->owner == owner && same_layout(copy->layout, layout)) return copy;
     el_packed_copy *copy = malloc(sizeof *copy);
     if (!copy) return NULL;
-    *copy = (el_packed_copy){.next = shelf->first,
+    *copy = (el_packed_copy){.next = cache->first,
                              .owner = owner,
                              .lock = PTHREAD_MUTEX_INITIALIZER,
                              .values = el_allocate_aligned(bytes)};
     if (copy->values && (!layout || dnnl_memory_desc_clone(&copy->layout, layout) == dnnl_success))
-        return shelf->first = copy;
+        return cache->first = copy;
     destroy(copy);
     return NULL;
 }
 
-static el_status share_copy(el_packing *packing, el_packed_shelf *shelf, const void *owner,
+static el_status share_copy(el_packing *packing, el_packed_cache *cache, const void *owner,
                             const_dnnl_memory_desc_t layout, size_t bytes, el_error *err)
 {
-    packing->shelf = shelf;
-    pthread_mutex_lock(&shelf->lock);
-    packing->copy = find_or_add(shelf, owner, layout, bytes);
+    packing->cache = cache;
+    pthread_mutex_lock(&cache->lock);
+    packing->copy = find_or_add(cache, owner, layout, bytes);
     if (packing->copy) packing->copy->users++;
-    pthread_mutex_unlock(&shelf->lock);
+    pthread_mutex_unlock(&cache->lock);
     return packing->copy ? EL_OK : el_fail_nomem(err, "making room for a copy of the weights");
 }
 
@@ -58,7 +58,7 @@ el_status el_packing_init(el_packing *packing, const el_primitive *pass,
 {
     const_dnnl_memory_desc_t layout = el_primitive_layout(pass, DNNL_ARG_WEIGHTS);
     size_t bytes = dnnl_memory_desc_get_size(layout);
-    EL_TRY(share_copy(packing, pass->lane->shelf, owner, layout, bytes, err));
+    EL_TRY(share_copy(packing, pass->lane->cache, owner, layout, bytes, err));
     return el_primitive_bind_reorder(&packing->reorder, pass->lane, plain, layout, err);
 }
 
@@ -67,7 +67,7 @@ el_status el_packing_attach(el_op *op, size_t floats, el_pack_function *pack, el
     el_packing *packing = op->state = malloc(sizeof *packing);
     if (!packing) return el_fail_nomem(err, "creating a convolution");
     *packing = (el_packing){.pack = pack, .spec = &op->spec};
-    return share_copy(packing, op->lane->shelf, op->spec.weights_owner, NULL,
+    return share_copy(packing, op->lane->cache, op->spec.weights_owner, NULL,
                       floats * sizeof(float), err);
 }
 
@@ -82,15 +82,15 @@ void el_packing_deinit(el_packing *packing)
     el_primitive_deinit(&packing->reorder);
     el_packed_copy *copy = packing->copy;
     if (!copy) return;
-    pthread_mutex_lock(&packing->shelf->lock);
+    pthread_mutex_lock(&packing->cache->lock);
     if (--copy->users == 0) {
-        el_packed_copy **link = &packing->shelf->first;
+        el_packed_copy **link = &packing->cache->first;
         while (*link != copy)
             link = &(*link)->next;
         *link = copy->next;
         destroy(copy);
     }
-    pthread_mutex_unlock(&packing->shelf->lock);
+    pthread_mutex_unlock(&packing->cache->lock);
 }
 
 el_status el_packing_get(el_packing *packing, const el_op_values *values, const void **out,

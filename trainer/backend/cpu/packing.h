@@ -10,7 +10,7 @@
 typedef struct el_packed_copy el_packed_copy;
 
 /* All of a back end's copies. */
-struct el_packed_shelf {
+struct el_packed_cache {
     pthread_mutex_t lock;
     el_packed_copy *first;
 };
@@ -19,7 +19,7 @@ typedef void el_pack_function(const el_op_spec *spec, float *to, const float *pl
 
 /* One pass's use of a copy. Zero is empty, and can be deinitialised. */
 typedef struct {
-    el_packed_shelf *shelf;
+    el_packed_cache *cache;
     el_packed_copy *copy;
     el_primitive reorder; /* makes the copy in a layout of oneDNN's, and `pack` in one of ours */
     el_pack_function *pack;

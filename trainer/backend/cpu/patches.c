@@ -69,7 +69,7 @@ typedef struct {
     size_t lines, length;
 } overlap;
 
-static inline overlap overlap_of(const el_op_spec *spec, const patch *p, el_place at)
+static inline overlap overlap_of(const el_op_spec *spec, const patch *p, el_pixel at)
 {
     el_window window = spec->window;
     el_shape in = spec->input;
@@ -87,8 +87,8 @@ static void gather(const el_op_spec *spec, float *patches, const float *images, 
 {
     patch p = patch_of(spec);
     size_t pitch = spec->input.width * spec->input.channels;
-    el_place at = el_place_at(spec->output, first);
-    for (size_t i = 0; i < count; i++, patches += p.values, el_place_advance(&at, spec->output)) {
+    el_pixel at = el_pixel_at(spec->output, first);
+    for (size_t i = 0; i < count; i++, patches += p.values, el_pixel_advance(&at, spec->output)) {
         overlap o = overlap_of(spec, &p, at);
         if (o.lines * o.length < p.values) memset(patches, 0, p.values * sizeof *patches);
         for (size_t line = 0; line < o.lines; line++)
@@ -103,8 +103,8 @@ EL_VECTOR_LOOP static void scatter(const el_op_spec *spec, float *restrict image
 {
     patch p = patch_of(spec);
     size_t pitch = spec->input.width * spec->input.channels;
-    el_place at = el_place_at(spec->output, first);
-    for (size_t i = 0; i < count; i++, patches += p.values, el_place_advance(&at, spec->output)) {
+    el_pixel at = el_pixel_at(spec->output, first);
+    for (size_t i = 0; i < count; i++, patches += p.values, el_pixel_advance(&at, spec->output)) {
         overlap o = overlap_of(spec, &p, at);
         for (size_t line = 0; line < o.lines; line++)
             for (size_t j = 0; j < o.length; j++)
@@ -177,7 +177,7 @@ static el_status back_to_input(el_op *op, const el_op_values *values,
     for (size_t first = 0; first < el_pixels(spec->batch, spec->output); first += CHUNK_ROWS) {
         el_product p = chunk_from(spec, first);
         EL_TRY(el_product_to_input(p, patches, gradients->output + first * p.out, weights, err));
-        el_place last = el_place_at(spec->output, first + p.rows - 1);
+        el_pixel last = el_pixel_at(spec->output, first + p.rows - 1);
         el_clear_through(gradients->input, spec->input, last.sample, &cleared);
         scatter(spec, gradients->input, patches, first, p.rows);
     }

@@ -8,20 +8,20 @@
 
 typedef struct {
     size_t sample, y, x;
-} el_place;
+} el_pixel;
 
 static inline size_t el_pixels(size_t batch, el_shape shape)
 {
     return batch * shape.height * shape.width;
 }
 
-static inline el_place el_place_at(el_shape shape, size_t pixel)
+static inline el_pixel el_pixel_at(el_shape shape, size_t pixel)
 {
     size_t row = pixel / shape.width;
-    return (el_place){row / shape.height, row % shape.height, pixel % shape.width};
+    return (el_pixel){row / shape.height, row % shape.height, pixel % shape.width};
 }
 
-static inline void el_place_advance(el_place *at, el_shape shape)
+static inline void el_pixel_advance(el_pixel *at, el_shape shape)
 {
     if (++at->x < shape.width) return;
     at->x = 0;

@@ -40,22 +40,22 @@ el_status el_product_forward(el_product p, float *output, const float *input, co
                     p.rows, p.in, p.out, err);
 }
 
-el_status el_product_to_input(el_product p, float *to, const float *slopes, const float *weight,
+el_status el_product_to_input(el_product p, float *to, const float *gradient, const float *weight,
                               el_error *err)
 {
-    return multiply(to, false, (factor){slopes, p.out, 'N'}, (factor){weight, p.in, 'N'}, p.rows,
+    return multiply(to, false, (factor){gradient, p.out, 'N'}, (factor){weight, p.in, 'N'}, p.rows,
                     p.out, p.in, err);
 }
 
-el_status el_product_to_weight(el_product p, float *to, bool adding, const float *slopes,
+el_status el_product_to_weight(el_product p, float *to, bool adding, const float *gradient,
                                const float *input, el_error *err)
 {
-    return multiply(to, adding, (factor){slopes, p.out, 'T'}, (factor){input, p.in, 'N'}, p.out,
+    return multiply(to, adding, (factor){gradient, p.out, 'T'}, (factor){input, p.in, 'N'}, p.out,
                     p.rows, p.in, err);
 }
 
 /* A channel can have millions of pixels, which is too many for a sum in single precision. */
-EL_VECTOR_LOOP void el_product_to_bias(const el_op_spec *spec, float *to, const float *slopes)
+EL_VECTOR_LOOP void el_product_to_bias(const el_op_spec *spec, float *to, const float *gradient)
 {
     enum { STRIP = 256 };
     size_t channels = spec->output.channels;
@@ -65,7 +65,7 @@ EL_VECTOR_LOOP void el_product_to_bias(const el_op_spec *spec, float *to, const 
         double sums[STRIP] = {0};
         for (size_t pixel = 0; pixel < pixels; pixel++)
             for (size_t c = 0; c < count; c++)
-                sums[c] += slopes[pixel * channels + first + c];
+                sums[c] += gradient[pixel * channels + first + c];
         for (size_t c = 0; c < count; c++)
             to[first + c] = (float)sums[c];
     }

@@ -114,7 +114,7 @@ typedef struct {
     uint64_t present;            /* a bit for each cell that is a pixel of the image */
 } footprint;
 
-EL_LOOP_PART footprint footprint_of(size_t side, el_place tile, el_shape shape, size_t pixels,
+EL_LOOP_PART footprint footprint_of(size_t side, el_pixel tile, el_shape shape, size_t pixels,
                                     size_t padding)
 {
     size_t y = 2 * tile.y - padding;
@@ -139,8 +139,8 @@ EL_LOOP_PART void spread_tiles(const method *m, const el_op_spec *spec, el_span 
 {
     el_shape grid = el_tile_grid(spec);
     el_shape shape = of_input ? spec->input : spec->output;
-    el_place tile = el_place_at(grid, tiles.start);
-    for (size_t t = 0; t < tiles.end - tiles.start; t++, el_place_advance(&tile, grid)) {
+    el_pixel tile = el_pixel_at(grid, tiles.start);
+    for (size_t t = 0; t < tiles.end - tiles.start; t++, el_pixel_advance(&tile, grid)) {
         footprint f = of_input ? footprint_of(m->side, tile, shape, m->side, spec->window.padding)
                                : footprint_of(m->side, tile, shape, 2, 0);
         for (size_t first = 0; first < shape.channels; first += EL_TILE_CHANNELS) {
@@ -172,8 +172,8 @@ EL_LOOP_PART void fold_outputs(const method *m, const el_op_spec *spec, el_span 
 {
     el_shape grid = el_tile_grid(spec);
     el_shape shape = spec->output;
-    el_place tile = el_place_at(grid, tiles.start);
-    for (size_t t = 0; t < tiles.end - tiles.start; t++, el_place_advance(&tile, grid)) {
+    el_pixel tile = el_pixel_at(grid, tiles.start);
+    for (size_t t = 0; t < tiles.end - tiles.start; t++, el_pixel_advance(&tile, grid)) {
         footprint f = footprint_of(m->side, tile, shape, 2, 0);
         for (size_t first = 0; first < shape.channels; first += EL_TILE_CHANNELS) {
             size_t c = group_at(first, shape.channels);
@@ -202,8 +202,8 @@ EL_LOOP_PART void fold_inputs(const method *m, const el_op_spec *spec, el_span t
     typedef int32_t mask __attribute__((vector_size(sizeof(lanes))));
     el_shape grid = el_tile_grid(spec);
     el_shape shape = spec->input;
-    el_place tile = el_place_at(grid, tiles.start);
-    for (size_t t = 0; t < tiles.end - tiles.start; t++, el_place_advance(&tile, grid)) {
+    el_pixel tile = el_pixel_at(grid, tiles.start);
+    for (size_t t = 0; t < tiles.end - tiles.start; t++, el_pixel_advance(&tile, grid)) {
         footprint f = footprint_of(m->side, tile, shape, m->side, spec->window.padding);
         for (size_t first = 0; first < shape.channels; first += EL_TILE_CHANNELS) {
             size_t c = group_at(first, shape.channels);

@@ -127,7 +127,7 @@ static el_status backward(el_op *op, const el_op_values *values, const el_op_gra
         el_tiles_from_output(spec, t, s.out, gradients->output);
         EL_TRY(pass_back(op, t, filters_at(spec, weights), values->input, err));
         if (!spec->needs_input_gradient) continue;
-        el_place last = el_place_at(el_tile_grid(spec), t.end - 1);
+        el_pixel last = el_pixel_at(el_tile_grid(spec), t.end - 1);
         el_clear_through(gradients->input, spec->input, last.sample, &cleared);
         el_tiles_add_to_input(spec, t, gradients->input, s.in);
     }

@@ -53,7 +53,7 @@ static el_status lane_wait(el_lane *lane, el_error *err)
 static el_status upload(el_lane *lane, void *to, const void *host, size_t bytes, el_error *err)
 {
     EL_TRY(el_cuda_enter(&lane->queue, err));
-    return el_cuda_inbox_upload(&lane->inbox, to, host, bytes, err);
+    return el_upload_ring_upload(&lane->ring, to, host, bytes, err);
 }
 
 static el_status download(el_lane *lane, void *host, const void *from, size_t bytes, el_error *err)

@@ -171,8 +171,8 @@ static el_status forward(el_op *op, const el_op_values *values, el_error *err)
                         "adding a bias", err);
 }
 
-/* `slopes` is the output's gradient, as cuDNN is to read it. */
-static el_status to_weight(el_op *op, const el_op_values *values, const void *slopes, float *out,
+/* `gradient` is the output's, as cuDNN is to read it. */
+static el_status to_weight(el_op *op, const el_op_values *values, const void *gradient, float *out,
                            el_error *err)
 {
     const convolution *self = op->state;
@@ -180,7 +180,7 @@ static el_status to_weight(el_op *op, const el_op_values *values, const void *sl
     const void *input;
     EL_TRY(el_rounding_operand(op, EL_OP_INPUT, values->input, &input, err));
     EL_DNN_TRY(cudnnConvolutionBackwardFilter(
-                   lane->dnn, &el_one, self->input, input, self->output, slopes, self->window,
+                   lane->dnn, &el_one, self->input, input, self->output, gradient, self->window,
                    (cudnnConvolutionBwdFilterAlgo_t)self->algorithms[TO_WEIGHT], lane->scratch,
                    self->workspace_bytes[TO_WEIGHT], &el_zero, self->filter,
                    el_rounding_result(op, EL_OP_WEIGHT, out)),
@@ -188,7 +188,7 @@ static el_status to_weight(el_op *op, const el_op_values *values, const void *sl
     return el_rounding_deliver(op, EL_OP_WEIGHT, out, err);
 }
 
-static el_status to_input(el_op *op, const el_op_values *values, const void *slopes, float *out,
+static el_status to_input(el_op *op, const el_op_values *values, const void *gradient, float *out,
                           el_error *err)
 {
     const convolution *self = op->state;
@@ -196,7 +196,7 @@ static el_status to_input(el_op *op, const el_op_values *values, const void *slo
     const void *weight;
     EL_TRY(el_rounding_weights(op, values, &weight, err));
     EL_DNN_TRY(cudnnConvolutionBackwardData(
-                   lane->dnn, &el_one, self->filter, weight, self->output, slopes, self->window,
+                   lane->dnn, &el_one, self->filter, weight, self->output, gradient, self->window,
                    (cudnnConvolutionBwdDataAlgo_t)self->algorithms[TO_INPUT], lane->scratch,
                    self->workspace_bytes[TO_INPUT], &el_zero, self->input,
                    el_rounding_result(op, EL_OP_INPUT, out)),
@@ -213,10 +213,12 @@ static el_status backward(el_op *op, const el_op_values *values, const el_op_gra
                                                 gradients->output, &el_zero, op->channels,
                                                 gradients->bias),
                    "convolving backwards");
-    const void *slopes;
-    EL_TRY(el_rounding_operand(op, EL_OP_OUTPUT, gradients->output, &slopes, err));
-    if (spec->needs_weight_gradient) EL_TRY(to_weight(op, values, slopes, gradients->weight, err));
-    return spec->needs_input_gradient ? to_input(op, values, slopes, gradients->input, err) : EL_OK;
+    const void *gradient;
+    EL_TRY(el_rounding_operand(op, EL_OP_OUTPUT, gradients->output, &gradient, err));
+    if (spec->needs_weight_gradient)
+        EL_TRY(to_weight(op, values, gradient, gradients->weight, err));
+    return spec->needs_input_gradient ? to_input(op, values, gradient, gradients->input, err)
+                                      : EL_OK;
 }
 
 const el_cuda_op_class el_cuda_convolution = {"cuDNN", sizeof(convolution), init, deinit, forward,

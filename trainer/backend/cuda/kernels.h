@@ -142,17 +142,17 @@ static inline size_t el_run_count(el_planes planes)
 
 typedef struct {
     size_t among_floats, in_copy, length;
-} el_run;
+} el_pixel_run;
 
-EL_DEVICE_FUNCTION el_run el_run_at(el_planes p, size_t i)
+EL_DEVICE_FUNCTION el_pixel_run el_pixel_run_at(el_planes p, size_t i)
 {
     size_t runs = (p.channels + EL_RUN_CHANNELS - 1) / EL_RUN_CHANNELS;
     size_t pixel = i % p.pixels;
     size_t channel = i / p.pixels % runs * EL_RUN_CHANNELS;
     size_t start = i / p.pixels / runs * p.channels * p.pixels;
     size_t rest = p.channels - channel;
-    el_run run = {start + channel * p.pixels + pixel, start + pixel * p.channels + channel,
-                  rest < EL_RUN_CHANNELS ? rest : (size_t)EL_RUN_CHANNELS};
+    el_pixel_run run = {start + channel * p.pixels + pixel, start + pixel * p.channels + channel,
+                        rest < EL_RUN_CHANNELS ? rest : (size_t)EL_RUN_CHANNELS};
     return run;
 }
 
@@ -165,7 +165,7 @@ typedef struct {
 
 EL_DEVICE_FUNCTION void el_narrow_at(const el_narrow_args *a, size_t i)
 {
-    el_run run = el_run_at(a->planes, i);
+    el_pixel_run run = el_pixel_run_at(a->planes, i);
     for (size_t c = 0; c < run.length; c++) {
         float value = a->values[run.among_floats + c * a->planes.pixels];
         uint32_t bits;
@@ -185,7 +185,7 @@ typedef struct {
 
 EL_DEVICE_FUNCTION void el_widen_at(const el_widen_args *a, size_t i)
 {
-    el_run run = el_run_at(a->planes, i);
+    el_pixel_run run = el_pixel_run_at(a->planes, i);
     for (size_t c = 0; c < run.length; c++) {
         uint32_t bits = (uint32_t)a->values[run.in_copy + c] << 16;
         float value;
@@ -222,8 +222,8 @@ typedef struct {
 EL_DEVICE_FUNCTION void el_loss_gradient_at(const el_loss_gradient_args *a, size_t i)
 {
     size_t sample = i / a->classes;
-    double target =
-        el_target(i % a->classes == (size_t)a->labels[sample], a->classes, a->smoothing);
+    double target = el_target_probability(i % a->classes == (size_t)a->labels[sample], a->classes,
+                                          a->smoothing);
     a->gradient[i] =
         el_logit_gradient(a->logits[i], a->samples[sample].normaliser, target, a->batch);
 }

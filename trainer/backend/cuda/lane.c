@@ -56,7 +56,7 @@ static el_status open_blas(el_lane *lane, el_error *err)
 static el_status init(el_lane *lane, size_t batch_bytes, el_error *err)
 {
     EL_TRY(el_cuda_enter(&lane->queue, err));
-    EL_TRY(el_cuda_inbox_init(&lane->inbox, lane->queue, batch_bytes, err));
+    EL_TRY(el_upload_ring_init(&lane->ring, lane->queue, batch_bytes, err));
     EL_TRY(open_dnn(lane, err));
     return open_blas(lane, err);
 }
@@ -86,7 +86,7 @@ void el_cuda_lane_destroy(el_lane *lane)
     if (lane->blas) (void)cublasDestroy(lane->blas);
     el_cuda_release(&lane->queue, lane->blas_workspace);
     el_cuda_release(&lane->queue, lane->scratch);
-    el_cuda_inbox_deinit(&lane->inbox);
+    el_upload_ring_deinit(&lane->ring);
     free(lane);
 }
 

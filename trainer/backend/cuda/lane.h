@@ -13,7 +13,7 @@ typedef struct el_rounded_weights el_rounded_weights;
 struct el_lane {
     el_cuda_queue queue; /* borrowed */
     el_precision precision;
-    el_cuda_inbox inbox;
+    el_upload_ring ring;
     cudnnHandle_t dnn;
     cublasHandle_t blas;
     void *blas_workspace;

@@ -57,13 +57,13 @@ static el_status backward(el_op *op, const el_op_values *values, const el_op_gra
                              op->spec.output.channels};
     if (op->spec.needs_weight_gradient && op->spec.has_bias)
         EL_CUDA_TRY(el_launch_sum_rows(op->lane->queue.stream, &bias, bias.columns), doing);
-    const void *slopes;
-    EL_TRY(el_rounding_operand(op, EL_OP_OUTPUT, gradients->output, &slopes, err));
+    const void *gradient;
+    EL_TRY(el_rounding_operand(op, EL_OP_OUTPUT, gradients->output, &gradient, err));
     if (op->spec.needs_weight_gradient) {
         /* dW = dY' X */
         const void *input;
         EL_TRY(el_rounding_operand(op, EL_OP_INPUT, values->input, &input, err));
-        EL_BLAS_TRY(multiply(op, CUBLAS_OP_N, CUBLAS_OP_T, i, o, n, input, slopes, &el_zero,
+        EL_BLAS_TRY(multiply(op, CUBLAS_OP_N, CUBLAS_OP_T, i, o, n, input, gradient, &el_zero,
                              gradients->weight),
                     doing);
     }
@@ -71,9 +71,9 @@ static el_status backward(el_op *op, const el_op_values *values, const el_op_gra
     /* dX = dY W */
     const void *weight;
     EL_TRY(el_rounding_weights(op, values, &weight, err));
-    EL_BLAS_TRY(
-        multiply(op, CUBLAS_OP_N, CUBLAS_OP_N, i, n, o, weight, slopes, &el_zero, gradients->input),
-        doing);
+    EL_BLAS_TRY(multiply(op, CUBLAS_OP_N, CUBLAS_OP_N, i, n, o, weight, gradient, &el_zero,
+                         gradients->input),
+                doing);
     return EL_OK;
 }
 

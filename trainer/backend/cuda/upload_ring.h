@@ -17,16 +17,16 @@ typedef struct {
     void *pinned, *staged; /* every slot's two halves */
     cudaEvent_t *emptied;  /* for each slot */
     size_t slot_count, next_slot;
-} el_cuda_inbox;
+} el_upload_ring;
 
-/* Makes room for two batches of `batch_bytes`. el_cuda_inbox_deinit must follow even if it fails.
+/* Makes room for two batches of `batch_bytes`. el_upload_ring_deinit must follow even if it fails.
  */
-el_status el_cuda_inbox_init(el_cuda_inbox *inbox, el_cuda_queue compute, size_t batch_bytes,
-                             el_error *err);
-void el_cuda_inbox_deinit(el_cuda_inbox *inbox);
+el_status el_upload_ring_init(el_upload_ring *ring, el_cuda_queue compute, size_t batch_bytes,
+                              el_error *err);
+void el_upload_ring_deinit(el_upload_ring *ring);
 
 /* Waits only if the ring is full, which also keeps the host from running far ahead of the GPU. */
-el_status el_cuda_inbox_upload(el_cuda_inbox *inbox, void *to, const void *host, size_t bytes,
-                               el_error *err);
+el_status el_upload_ring_upload(el_upload_ring *ring, void *to, const void *host, size_t bytes,
+                                el_error *err);
 
 #endif

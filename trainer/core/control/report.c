@@ -238,5 +238,5 @@ int el_report_fatal(const el_error *error)
     /* A restart after a failed last save would train the same steps again, for ever. */
     bool final = code != EL_EXIT_GAVE_UP || error->status == EL_UNSAVED;
     const el_worker_message message = {EL_WORKER_ERROR, .error = {error->message, code, final}};
-    return el_agent_line_send_last(&message) ? code : el_report(error);
+    return el_agent_line_send_last(&message) ? code : el_report_error(error);
 }

@@ -7,9 +7,9 @@
 #include "common/base/log.h"
 #include "common/base/text.h"
 #include "storage/catalog.h"
-#include "storage/source/address.h"
 #include "storage/source/python_state.h"
 #include "storage/source/source.h"
+#include "storage/source/url.h"
 #include "trainer/core/start/import.h"
 
 static const char *source_of(const elastic_config *config)
@@ -24,8 +24,8 @@ static el_status name_start(el_settings *settings, const elastic_config *config,
     if (!source) return EL_OK;
     el_path resolved;
     el_path work_dir;
-    if (el_is_address(source))
-        el_address_show(&resolved, source);
+    if (el_is_url(source))
+        el_url_show(&resolved, source);
     else
         EL_TRY(el_path_resolve(&resolved, source, err));
     EL_TRY(el_path_resolve(&work_dir, config->work_dir, err));

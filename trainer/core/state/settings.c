@@ -6,7 +6,7 @@
 
 #include "common/base/json.h"
 #include "common/base/text.h"
-#include "common/cli/arguments.h"
+#include "common/cli/argv.h"
 
 #define ALLOW_UNLIKE "ELASTIC_ALLOW_UNLIKE"
 /* Keeps a version, times the largest world, within 64 bits. */

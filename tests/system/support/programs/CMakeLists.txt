@@ -13,7 +13,7 @@ target_link_libraries(logits PRIVATE el_app el_backend_cpu el_source)
 set_target_properties(logits PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests")
 
 add_executable(samples samples.c)
-target_link_libraries(samples PRIVATE el_job)
+target_link_libraries(samples PRIVATE el_job_file)
 set_target_properties(samples PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests")
 
 add_library(driver_stand_in MODULE driver_stand_in.c)

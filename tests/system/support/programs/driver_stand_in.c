@@ -1,5 +1,5 @@
-/* The few calls of NVIDIA's driver that the gauges make, for a machine whose CUDA device 0 is the
- * second that NVML lists. It is copied under the names of both libraries. */
+/* The few calls of NVIDIA's driver that the device statistics make, for a machine whose CUDA device
+ * 0 is the second that NVML lists. It is copied under the names of both libraries. */
 #include <stdio.h>
 #include <string.h>
 

@@ -10,7 +10,7 @@
 
 static void require(el_status status, const el_error *err)
 {
-    if (status != EL_OK) _exit(el_report(err));
+    if (status != EL_OK) _exit(el_report_error(err));
 }
 
 void toy_memory_init(toy_memory *memory, size_t count, elastic_config *config)
