@@ -16,7 +16,7 @@ target_link_libraries(test_support PUBLIC el_common PkgConfig::CMOCKA)
 
 add_library(test_gpu STATIC unit/gpu.c)
 target_include_directories(test_gpu PUBLIC unit)
-target_link_libraries(test_gpu PUBLIC el_backend el_core)
+target_link_libraries(test_gpu PUBLIC el_backend el_core_sum)
 
 # slow_tests(NAME...): left out of the quick tests.
 function(slow_tests)

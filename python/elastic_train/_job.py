@@ -221,7 +221,7 @@ class Job:
             raise SystemExit(c.EXIT_LEFT)
 
     def finish(self) -> None:
-        """Ends the job early, in place of `break`. All ranks must call it after the same commit."""
+        """Ends the job early, in place of `break`. One rank's call ends it for all."""
         if self._session is None or not self._may_update:
             raise RuntimeError("finish() must follow a commit, or be called in after_evaluation")
         self._session.finish()

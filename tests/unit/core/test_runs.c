@@ -11,8 +11,7 @@
 #include "common/base/channel.h"
 #include "common/base/json.h"
 #include "common/base/text.h"
-#include "common/protocol/generation.h"
-#include "common/protocol/secret.h"
+#include "common/protocol/messages.h"
 #include "elastic.h"
 #include "storage/checkpoint.h"
 
@@ -23,6 +22,7 @@ typedef struct {
     elastic_config config;
     float a, b;
     bool tied;
+    const char *b_name;
     float losses[8]; /* of each epoch's second micro-batch; the first has 0 */
     elastic_tensor tensors[2];
 
@@ -39,7 +39,8 @@ static elastic_status describe(void *user, elastic_state *out, elastic_error *er
     (void)err;
     program *p = user;
     p->tensors[0] = (elastic_tensor){.name = "a", .dtype = "F32", .data = &p->a};
-    p->tensors[1] = (elastic_tensor){.name = "b", .dtype = "F32", .data = p->tied ? &p->a : &p->b};
+    p->tensors[1] =
+        (elastic_tensor){.name = p->b_name, .dtype = "F32", .data = p->tied ? &p->a : &p->b};
     *out = (elastic_state){.tensors = p->tensors, .tensor_count = 2};
     return ELASTIC_OK;
 }
@@ -60,7 +61,8 @@ static void init(program *p, const char *folder)
                                              {"loss", 1, ELASTIC_METRIC_TOTAL}};
     static const elastic_sum test_sums[] = {{"one", 1, ELASTIC_MEAN}, {"loss", 1, ELASTIC_TOTAL}};
     assert_int_equal(chdir(folder), 0);
-    *p = (program){.config = {.size = sizeof p->config,
+    *p = (program){.b_name = "b",
+                   .config = {.size = sizeof p->config,
                               .work_dir = "work",
                               .callbacks = {describe, adopt, p},
                               .settings = "{}",
@@ -359,6 +361,50 @@ static void checkpoints_keep_the_class_names(void **state)
     el_manifest_deinit(&manifest);
 }
 
+static void a_state_that_cannot_be_saved_is_refused_before_the_first_step(void **state)
+{
+    program p;
+    init(&p, *state);
+    p.b_name = "a";
+    assert_refused(&p, "two tensors are named a");
+}
+
+static void sums_whose_bounds_cannot_be_saved_are_refused(void **state)
+{
+    program p;
+    init(&p, *state);
+    p.config.train_sums = (elastic_sum[]){{"a", 1, ELASTIC_MEAN}, {"a", 1, ELASTIC_MEAN}};
+    assert_refused(&p, "two sums have the name a");
+    p.config.train_sums = (elastic_sum[]){{"a", 1, ELASTIC_MEAN}, {"caf\xe9", 1, ELASTIC_MEAN}};
+    assert_refused(&p, "sum 1 needs a name in UTF-8");
+}
+
+static void a_job_that_has_failed_can_only_be_closed(void **state)
+{
+    program p;
+    elastic_job *job;
+    elastic_task task;
+    init(&p, *state);
+    p.b_name = "a";
+    assert_int_equal(elastic_open(&p.config, &job, &p.err), ELASTIC_OK);
+    assert_int_equal(elastic_next(job, &task, &p.err), ELASTIC_INVALID);
+    p.b_name = "b";
+    assert_int_equal(elastic_next(job, &task, &p.err), ELASTIC_INVALID);
+    assert_contains(p.err.message, "can only be closed");
+    elastic_close(job);
+}
+
+static void a_config_of_the_first_release_is_taken_and_no_shorter_one(void **state)
+{
+    program p;
+    init(&p, *state);
+    p.config.best_metric = "beyond its end";
+    p.config.size = offsetof(elastic_config, results) - 1;
+    assert_refused(&p, "elastic_config.size");
+    p.config.size++;
+    assert_trains(&p, 1);
+}
+
 /* Makes this process a worker. fds[0] is the agent's end. */
 static void attach_agent(int fds[2])
 {
@@ -390,10 +436,11 @@ static void the_agent_hears_of_the_outermost_busy_call(void **state)
     el_close(&fds[1]);
     char heard[16] = "";
     el_lines inbox = {0};
+    el_worker_message message;
     while (el_lines_read(&inbox, fds[0]))
-        for (json_t *message; (message = el_lines_take(&inbox)); json_decref(message))
-            if (el_same(el_json_text(message, "type"), "busy"))
-                el_append(heard, sizeof heard, "%c", el_json_flag(message, "busy") ? '+' : '-');
+        for (json_t *object; (object = el_lines_take(&inbox)); json_decref(object))
+            if (el_worker_message_from_json(object, &message) && message.type == EL_WORKER_BUSY)
+                el_append(heard, sizeof heard, "%c", message.busy ? '+' : '-');
     el_lines_deinit(&inbox);
     detach_agent(fds);
     assert_string_equal(heard, "+-+-");
@@ -410,15 +457,14 @@ static elastic_status run_remembered(program *p, int64_t saved_step)
                                       .saved_step = saved_step,
                                       .seats = &seat,
                                       .world = 1};
-    char secret[2 * sizeof(el_secret) + 1];
-    el_format(secret, sizeof secret, "%0*d", (int)sizeof secret - 1, 0);
+    const el_agent_message messages[] = {
+        {EL_AGENT_GENERATION, .offer = {generation, .worker = seat.worker}},
+        /* The answer that a save asks for before it prunes. */
+        {EL_AGENT_CONFIRMED, .confirmed = {.question = 1, .current = true}}};
     el_lines outbox = {0};
-    json_t *message = json_pack("{s:s, s:o, s:i, s:s}", "type", "generation", "generation",
-                                el_generation_to_json(&generation), "worker", 1, "secret", secret);
-    assert_true(el_lines_add_json(&outbox, message) && el_lines_send(&outbox, fds[0]));
-    /* The answer that a save asks for before it prunes. */
-    message = json_pack("{s:s, s:i, s:b}", "type", "confirmed", "question", 1, "current", true);
-    assert_true(el_lines_add_json(&outbox, message) && el_lines_send(&outbox, fds[0]));
+    for (size_t i = 0; i < EL_COUNT(messages); i++)
+        assert_true(el_lines_add_json(&outbox, el_agent_message_to_json(&messages[i])));
+    assert_true(el_lines_send(&outbox, fds[0]));
     el_lines_deinit(&outbox);
     elastic_status status = run(p);
     detach_agent(fds);
@@ -460,6 +506,10 @@ int main(int argc, char **argv)
         folder_test(tied_tensors_load_as_one),
         folder_test(a_run_of_a_gpu_goes_on_on_a_cpu_only_if_asked),
         folder_test(checkpoints_keep_the_class_names),
+        folder_test(a_state_that_cannot_be_saved_is_refused_before_the_first_step),
+        folder_test(sums_whose_bounds_cannot_be_saved_are_refused),
+        folder_test(a_job_that_has_failed_can_only_be_closed),
+        folder_test(a_config_of_the_first_release_is_taken_and_no_shorter_one),
         folder_test(the_agent_hears_of_the_outermost_busy_call),
         folder_test(a_job_that_had_saved_does_not_begin_again),
     };

@@ -38,7 +38,7 @@ typedef enum {
     ELASTIC_NOMEM,       /* out of memory */
     ELASTIC_IO,          /* the operating system or a library failed */
     ELASTIC_DEVICE_LOST, /* the compute device is unusable in this process; start another */
-    ELASTIC_DIVERGED,    /* a NaN, an infinity, or replicas that keep parting; all ranks get this */
+    ELASTIC_DIVERGED,    /* a NaN, an infinity, or replicas that keep differing; on all ranks */
     ELASTIC_UNSAVED,     /* the last checkpoint could not be written; every rank gets this */
 } elastic_status;
 
@@ -108,7 +108,8 @@ typedef enum {
 } elastic_reduction;
 
 /* A float tensor that is summed exactly over a task's micro-batches: a gradient, a loss, a count.
- * Calls refer to it by its index in the config's list for that kind of task. */
+ * Calls refer to it by its index in the config's list for that kind of task. The training sums need
+ * names that are unique, and in UTF-8. */
 typedef struct {
     const char *name;
     size_t count;
@@ -119,14 +120,21 @@ enum { ELASTIC_RESULT_PADDING = 4096 };
 
 /* Opening */
 
-/* Zero everything, then set `size` and what you need. Later releases only add fields at the end. */
+/* Zero everything, then set `size` and what you need. Every job needs `callbacks` and the sections
+ * "Data and batches" and "Sums". Later releases only add fields at the end, so a subject may have a
+ * second section further down. */
 typedef struct {
     size_t size; /* sizeof(elastic_config) */
+
+    /* The program */
+
     /* NULL for runs/ and the program's name. This, the starting point and how it is read give way
      * to the options of the elastic-agent that started the program. */
     const char *work_dir;
     elastic_callbacks callbacks;
     elastic_memory memory; /* where elastic_add reads and elastic_result points */
+
+    /* What tells this job from another */
 
     /* A flat JSON object of whatever else decides the result, such as {"optimizer.lr": 0.1}. Peers
      * and checkpoints must agree on it. The library adds "epochs", "seed", "batch.*" and
@@ -137,6 +145,8 @@ typedef struct {
      */
     const char *numerics;
 
+    /* Data and batches */
+
     uint64_t seed;
     uint64_t epochs;
     uint64_t train_samples;
@@ -146,15 +156,21 @@ typedef struct {
     uint64_t smallest_micro_batch; /* in training, a shorter remainder joins the one before */
     bool drop_last;
 
+    /* Sums */
+
     const elastic_sum *train_sums;
     size_t train_sum_count;
     const elastic_sum *test_sums;
     size_t test_sum_count;
 
+    /* When to save */
+
     uint64_t save_every_steps; /* for these three, 0 is never; the end is always saved */
     uint64_t save_every_epochs;
     double save_every_seconds;
     uint64_t keep_checkpoints; /* 0 keeps them all */
+
+    /* The starting point */
 
     /* At most one starting point, used while the work folder holds no checkpoint: a work folder, a
      * checkpoint, a PyTorch or safetensors file, hf:OWNER/NAME or a URL. A file's tensors are
@@ -168,6 +184,8 @@ typedef struct {
     /* Evaluate the starting point, or else the work folder's newest checkpoint, once and alone. */
     bool evaluate_only;
 
+    /* The GPU */
+
     /* With ELASTIC_CUDA: the GPU's index, and a cudaStream_t of it, other than cudaStreamPerThread,
      * that outlives the job. The library makes that GPU the calling thread's current one, and
      * queues its work on that stream. So elastic_add does not wait: it reads `values` after what
@@ -178,17 +196,22 @@ typedef struct {
     int cuda_device;
     void *cuda_stream;
 
+    /* Nodes without a shared folder */
+
     /* 0 if all nodes share the work folder. Otherwise each shard of a checkpoint is kept on this
      * many nodes, or on all if there are fewer. Peers must agree on it. */
     uint64_t checkpoint_replicas;
 
-    /* How to read the starting point. Each may be NULL or false. */
+    /* How to read the starting point; each may be NULL or false */
+
     const char *start_key;      /* where in it the weights are, as in "model_ema" */
     const char *head;           /* the layer that `load_from` may lack or have in another size */
     const char *allow_mismatch; /* shell patterns, with commas between, for others that may */
     bool has_epochs_done;       /* in place of the epoch that a file for `resume_from` stores */
     uint64_t epochs_done;
     bool start_from_best; /* of a work folder, its best checkpoint and not its newest */
+
+    /* Switches */
 
     /* After an evaluation that is the best so far, train on only once it is saved, and let pruning
      * spare that checkpoint. Peers must agree on it, and report the same scores. */
@@ -198,9 +221,13 @@ typedef struct {
     bool keep_history; /* see elastic_history; peers must agree on it */
     bool renew_head;   /* `load_from` never fills `head`, even if it fits */
 
+    /* Where the results go */
+
     /* NULL, or memory of the job's kind for the results, which then outlast elastic_close. It holds
      * the sums of either kind of task, and ELASTIC_RESULT_PADDING floats more. */
     float *results;
+
+    /* What tells this job from another: its command line */
 
     /* The program's command line without its name, which joins the settings as "arguments.NAME".
      * Paths, lengths that may be raised, options of the node and credentials do not count; the
@@ -209,6 +236,8 @@ typedef struct {
      * "--tag", or "#1" for the first positional. Each list ends in NULL. */
     const char *const *arguments;
     const char *const *ignored_arguments;
+
+    /* Evaluations and classes */
 
     /* The metric of elastic_report that picks the best evaluation, or NULL for the first, and
      * whether it is one to lower, like a loss. Peers must agree on both. */
@@ -219,11 +248,15 @@ typedef struct {
     const char *const *class_names;
     size_t class_count;
 
+    /* The GPU: programs whose sums are on the host */
+
     /* With ELASTIC_HOST: the model is on a GPU nonetheless. */
     bool computes_on_gpu;
     /* The program is on the CPU only because it found no GPU. It then does not go on with a run
      * that was on a GPU, unless ELASTIC_ALLOW_UNLIKE is 1. */
     bool fell_back_to_cpu;
+
+    /* How to read the starting point: its optimizer */
 
     /* For a `resume_from` file whose optimizer only numbers its parameters, in a way that leaves
      * open which they are: "in-order" if each group lists them in the model's order, or "zero" to
@@ -347,7 +380,8 @@ ELASTIC_API const elastic_point *elastic_history(const elastic_job *job, size_t 
 ELASTIC_API void elastic_record(elastic_job *job, const float values[ELASTIC_POINT_VALUES]);
 
 /* After a commit, ends the job early: it is evaluated, saved and finished, until its epochs, or an
- * argument such as --max-steps, are raised. Every rank must call it after the same commit. */
+ * argument such as --max-steps, are raised. One rank's call ends it for all: no further step is
+ * committed, though the others may be given one more task, which does not commit. */
 ELASTIC_API void elastic_finish(elastic_job *job);
 
 /* This worker's node id in its last group; "" before the first. Valid until the following

@@ -40,13 +40,14 @@ el_status el_replica_checksum(const el_state *state, size_t world, uint64_t *out
 
 el_status el_replica_check(el_state *state, el_group *group, bool *finishing, el_error *err)
 {
-    uint64_t checksum;
-    EL_TRY(el_replica_checksum(state, group->links.world, &checksum, err));
-    el_ballot ballot = {.checksum = el_comparison_of(checksum), .finishing = *finishing};
-    EL_TRY(el_group_vote(group, &ballot, NULL, 0, err));
-    state->replicas =
-        el_comparison_is_equal(ballot.checksum) ? EL_REPLICAS_EQUAL : EL_REPLICAS_DIFFER;
-    *finishing = ballot.finishing;
+    enum { CHECKSUM, NOT_CHECKSUM, FINISHING, COUNT };
+    uint64_t words[COUNT] = {[FINISHING] = *finishing};
+    EL_TRY(el_replica_checksum(state, group->links.world, &words[CHECKSUM], err));
+    words[NOT_CHECKSUM] = ~words[CHECKSUM];
+    EL_TRY(el_group_reduce(group, EL_TREE_MAX, words, COUNT, "the other ranks' checksums", err));
+    bool equal = words[CHECKSUM] == ~words[NOT_CHECKSUM];
+    state->replicas = equal ? EL_REPLICAS_EQUAL : EL_REPLICAS_DIFFER;
+    *finishing = words[FINISHING];
     return EL_OK;
 }
 

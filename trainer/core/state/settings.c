@@ -295,17 +295,29 @@ void el_settings_follow_run(el_settings *settings, const json_t *run)
     }
 }
 
-static void append_ways_out(el_error *err, const char *differences, const json_t *stored)
+/* Whether one of the arguments of `listed` is not the same in `other`. */
+static bool any_argument_differs(json_t *listed, const json_t *other)
+{
+    const char *key;
+    json_t *value;
+    json_object_foreach (listed, key, value)
+        if (is_argument(key) && !el_json_values_agree(value, json_object_get(other, key)))
+            return true;
+    return false;
+}
+
+static void append_ways_out(el_error *err, json_t *ours, json_t *stored)
 {
     char *out = err->message;
-    if (strstr(differences, "\nschedule.length:") && json_object_get(stored, "schedule.name") &&
-        json_object_get(stored, "schedule.length"))
+    const json_t *length = json_object_get(stored, "schedule.length");
+    if (length && json_object_get(stored, "schedule.name") &&
+        !el_json_values_agree(json_object_get(ours, "schedule.length"), length))
         el_append(out, sizeof err->message,
                   "\nA schedule of another length has other rates at every step, so the rate would "
                   "jump. To keep the schedule, set schedule.epochs to "
                   "%" PRId64 ".",
                   el_json_integer(stored, "schedule.length"));
-    if (strstr(differences, "\n" EL_ARGUMENT_PREFIX))
+    if (any_argument_differs(ours, stored) || any_argument_differs(stored, ours))
         el_append(out, sizeof err->message,
                   "\nIf an argument does not change the result, name it in the program's "
                   "ignored_arguments.");
@@ -327,7 +339,7 @@ static el_status check_values(const el_settings *settings, const json_t *run, co
         status =
             el_fail(err, EL_INVALID,
                     "the training settings differ from those of the checkpoint %s:%s", path, list);
-        append_ways_out(err, list, stored);
+        append_ways_out(err, settings->values, stored);
     }
     json_decref(stored);
     return status;

@@ -1,0 +1,170 @@
+/* The step protocol's decisions, as tables. */
+#include "support.h"
+
+#include "trainer/core/step.h"
+
+/* Two epochs of two steps, each followed by an evaluation. */
+static const el_plan plan = {
+    .epochs = 2, .train_samples = 4, .test_samples = 1, .global_batch = 2, .micro_batch = 1};
+
+#define NEW .progress = {0}
+#define MIDWAY .progress = {.step = 1, .position = 2}
+#define LAST_STEP_NEXT .progress = {.step = 3, .epoch = 1, .position = 2, .evaluated_step = 2}
+#define LAST_EVALUATION_NEXT .progress = {.step = 4, .epoch = 2, .evaluated_step = 2}
+#define COMPLETE .progress = {.step = 4, .epoch = 2, .evaluated_step = 4}
+#define CUT_SHORT(evaluated)                                                                       \
+    .progress = {.step = 1, .position = 2, .evaluated_step = (evaluated), .cut_short = true}
+#define EQUAL .replicas = EL_REPLICAS_EQUAL
+#define FOLLOWED .replicas = EL_REPLICAS_EQUAL, .save_followed = true
+#define STAY .staying = true
+
+/* clang-format off */
+static const struct {
+    const char *name;
+    el_shared shared;
+    el_ballot ballot;
+    el_step_action action;
+} boundaries[] = {
+    {"every ballot moves the save along",
+     {MIDWAY}, {STAY}, EL_STEP_SAVE_IF_DUE},
+    {"a plain step needs no check of its own",
+     {MIDWAY, .save_followed = true}, {STAY}, EL_STEP_BEGIN_TASK},
+    {"a save that is due is checked first",
+     {MIDWAY}, {STAY, .save.due = true}, EL_STEP_CHECK_REPLICAS},
+    {"and then begun",
+     {MIDWAY, EQUAL}, {STAY, .save.due = true}, EL_STEP_SAVE_IF_DUE},
+    {"a save under way holds nobody up",
+     {MIDWAY, FOLLOWED}, {STAY, .save.writing = true}, EL_STEP_BEGIN_TASK},
+    {"a repair comes before the end",
+     {COMPLETE, .replicas = EL_REPLICAS_DIFFER}, {STAY}, EL_STEP_REPAIR},
+    {"and before a stop",
+     {MIDWAY, .replicas = EL_REPLICAS_DIFFER}, {.stopping = true}, EL_STEP_REPAIR},
+
+    {"the last step is evaluated",
+     {LAST_EVALUATION_NEXT, FOLLOWED}, {STAY}, EL_STEP_BEGIN_TASK},
+    {"a complete job finishes",
+     {COMPLETE, EQUAL}, {STAY}, EL_STEP_FINISH},
+    {"even if all were to leave",
+     {COMPLETE, EQUAL}, {.leaving = true}, EL_STEP_FINISH},
+    {"a job that was cut short is evaluated",
+     {CUT_SHORT(0), FOLLOWED}, {STAY}, EL_STEP_BEGIN_TASK},
+    {"and then finishes",
+     {CUT_SHORT(1), EQUAL}, {STAY}, EL_STEP_FINISH},
+
+    {"the last ranks save before they leave",
+     {MIDWAY, EQUAL}, {.leaving = true}, EL_STEP_STOP},
+    {"one rank's word stops them all",
+     {MIDWAY, EQUAL}, {STAY, .leaving = true, .stopping = true}, EL_STEP_STOP},
+    {"a save that is due begins before a rank leaves",
+     {MIDWAY, EQUAL}, {STAY, .leaving = true, .save.due = true}, EL_STEP_SAVE_IF_DUE},
+    {"a rank that leaves others behind waits for no save",
+     {MIDWAY, FOLLOWED}, {STAY, .leaving = true, .save.writing = true}, EL_STEP_HAND_OVER},
+    {"a new generation comes before NCCL",
+     {MIDWAY, FOLLOWED}, {STAY, .superseded = true, .retry_nccl = true}, EL_STEP_HAND_OVER},
+    {"NCCL is tried again",
+     {MIDWAY, FOLLOWED}, {STAY, .retry_nccl = true}, EL_STEP_RETRY_NCCL},
+
+    {"no step overwrites the best weights",
+     {MIDWAY, FOLLOWED, .best_unsaved = true}, {STAY}, EL_STEP_AWAIT_BEST},
+    {"but members come and go meanwhile",
+     {MIDWAY, FOLLOWED, .best_unsaved = true}, {STAY, .superseded = true}, EL_STEP_HAND_OVER},
+
+    {"too few nodes save",
+     {MIDWAY, EQUAL, .below_minimum = true}, {STAY}, EL_STEP_SAVE_ONCE},
+    {"and wait",
+     {MIDWAY, FOLLOWED, .below_minimum = true}, {STAY}, EL_STEP_AWAIT_NODES},
+    {"they do not begin a job",
+     {NEW, FOLLOWED, .below_minimum = true}, {STAY}, EL_STEP_AWAIT_NODES},
+    {"but they take its last step",
+     {LAST_STEP_NEXT, FOLLOWED, .below_minimum = true}, {STAY}, EL_STEP_BEGIN_TASK},
+};
+/* clang-format on */
+
+static void each_boundary_leads_to_its_action(void **state)
+{
+    (void)state;
+    for (size_t i = 0; i < EL_COUNT(boundaries); i++) {
+        el_shared shared = boundaries[i].shared;
+        shared.plan = &plan;
+        el_step_action action = el_step_next(&shared, &boundaries[i].ballot);
+        if (action != boundaries[i].action) fail_msg("%s: got %d", boundaries[i].name, action);
+    }
+}
+
+static bool starts_save(el_step_action action, const el_shared *shared, const el_ballot *ballot)
+{
+    return action == EL_STEP_FINISH || action == EL_STEP_STOP || action == EL_STEP_SAVE_ONCE ||
+           (action == EL_STEP_SAVE_IF_DUE &&
+            (ballot->save.due || ballot->save.owed || shared->best_unsaved));
+}
+
+static void only_replicas_that_were_found_equal_are_saved(void **state)
+{
+    (void)state;
+    static const el_shared places[] = {{NEW}, {MIDWAY}, {LAST_STEP_NEXT}, {COMPLETE}};
+    size_t saves = 0;
+    for (size_t i = 0; i < 3 * EL_COUNT(places); i++) {
+        for (unsigned bits = 0; bits < 1 << 9; bits++) {
+            const el_shared shared = {
+                &plan, places[i / 3].progress, (el_replicas)(i % 3), bits & 1, bits & 2, bits & 4};
+            const el_ballot ballot = {.staying = bits & 8,
+                                      .leaving = bits & 16,
+                                      .stopping = bits & 32,
+                                      .superseded = bits & 64,
+                                      .save = {.due = bits & 128, .owed = bits & 256}};
+            if (!starts_save(el_step_next(&shared, &ballot), &shared, &ballot)) continue;
+            assert_int_equal(shared.replicas, EL_REPLICAS_EQUAL);
+            saves++;
+        }
+    }
+    assert_true(saves > 0);
+}
+
+static void each_vote_on_a_task_has_its_outcome(void **state)
+{
+    (void)state;
+    static const struct {
+        bool equal, unfinished, finishing, cut_short;
+        el_task_outcome outcome;
+    } votes[] = {
+        {.equal = true, .outcome = EL_TASK_WHOLE},
+        {.equal = true, .unfinished = true, .outcome = EL_TASK_PARTIAL},
+        {.equal = true, .finishing = true, .outcome = EL_TASK_VOID},
+        {.equal = true, .finishing = true, .unfinished = true, .outcome = EL_TASK_VOID},
+        {.equal = true, .finishing = true, .cut_short = true, .outcome = EL_TASK_WHOLE},
+        {.outcome = EL_TASK_SPOILT},
+        {.finishing = true, .unfinished = true, .outcome = EL_TASK_SPOILT},
+    };
+    for (size_t i = 0; i < EL_COUNT(votes); i++) {
+        el_ballot ballot = {.unfinished = votes[i].unfinished,
+                            .finishing = votes[i].finishing,
+                            .checksum = el_comparison_of(7)};
+        ballot.checksum.value += !votes[i].equal;
+        const el_progress progress = {.cut_short = votes[i].cut_short};
+        assert_int_equal(el_step_judge_task(&progress, &ballot), votes[i].outcome);
+    }
+}
+
+static void each_word_of_a_ballot_is_a_field_of_its_own(void **state)
+{
+    (void)state;
+    for (size_t set = 0; set < EL_BALLOT_WORDS; set++) {
+        uint64_t words[EL_BALLOT_WORDS] = {0};
+        uint64_t again[EL_BALLOT_WORDS];
+        words[set] = 1;
+        el_ballot ballot = el_ballot_decode(words);
+        el_ballot_encode(&ballot, again);
+        assert_memory_equal(words, again, sizeof words);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(each_boundary_leads_to_its_action),
+        cmocka_unit_test(only_replicas_that_were_found_equal_are_saved),
+        cmocka_unit_test(each_vote_on_a_task_has_its_outcome),
+        cmocka_unit_test(each_word_of_a_ballot_is_a_field_of_its_own),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
