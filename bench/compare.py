@@ -1,72 +1,107 @@
 """Measures Elastic Train beside its peers, on the same work and in turns.
 
-Each file in suites/ has a function run(bench) that yields comparisons.
+A suite is a function in suites/ that takes a Bench and yields comparisons.
 """
 
 import argparse
 import dataclasses
-import importlib
 import json
-import statistics
+import pkgutil
+import sys
 import tempfile
+import time
+import traceback
 from pathlib import Path
 
-from harness import OURS, ROOT, Bench, Comparison
+import report
+from harness import ROOT, Bench, Comparison
 from plot import draw
 
-SUITES = sorted(path.stem for path in (ROOT / "bench/suites").glob("*.py"))
+# These make the manual's table.
+USUAL = {
+    name: f"suites.{name}:run"
+    for name in (
+        *("kill", "join", "churn", "launch", "elastic", "exchange", "overhead"),
+        *("checkpoint", "memory", "jpeg", "training"),
+    )
+}
+# These run only when they are named.
+LONG = {
+    "growth": "suites.growth:run",
+    "join-large": "suites.join:run_large",
+    "exchange-growth": "suites.exchange:run_growth",
+    "training-all": "suites.training:run_all",
+}
+SUITES = USUAL | LONG
 
 
-def figure(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+def measure(name: str, build: Path, results: Path, quick: bool) -> list[Comparison]:
+    found = []
+    with tempfile.TemporaryDirectory(prefix=f"{name}-", dir=results) as scratch:
+        for comparison in pkgutil.resolve_name(SUITES[name])(Bench(build, Path(scratch), quick)):
+            print(report.describe(comparison), end="\n\n", flush=True)
+            found.append(comparison)
+    return found
 
 
-def describe(comparison: Comparison) -> str:
-    lines = [f"{comparison.measure} ({comparison.unit})"]
-    for name, samples in comparison.samples.items():
-        line = f"  {name:<42}{figure(comparison.median(name)):>9}"
-        if len(samples) > 1:
-            low, _, high = statistics.quantiles(samples, method="inclusive")
-            line += f"   quartiles {figure(low)} to {figure(high)}, of {len(samples)}"
-        lines.append(line)
-    verdict = f"  {OURS} is {figure(comparison.advantage)} times as good as {comparison.best_peer}"
-    if comparison.goal is not None:
-        outcome = "met" if comparison.reached else "MISSED"
-        verdict += f"; the goal of {figure(comparison.goal)} is {outcome}"
-    return "\n".join([*lines, verdict, *(f"  {note}" for note in comparison.notes)])
+def save(path: Path, machine: str, comparisons: list[Comparison]) -> None:
+    stored = {"machine": machine, "comparisons": list(map(dataclasses.asdict, comparisons))}
+    path.write_text(json.dumps(stored, indent=1))
 
 
-def plot_all(results: Path) -> None:
-    """The newest result of every suite that has been run."""
-    stored = [json.loads(path.read_text()) for path in sorted(results.glob("*.json"))]
-    path = results / "performance.svg"
-    path.write_text(draw([Comparison(**fields) for suite in stored for fields in suite]))
-    print(f"The samples are in {results}, and a plot is in {path.name} there.")
+def write_report(results: Path, machine: str) -> None:
+    """Of every suite that has a result from this machine."""
+    suites = {}
+    for name in SUITES:
+        path = results / f"{name}.json"
+        if path.exists() and (stored := json.loads(path.read_text()))["machine"] == machine:
+            suites[name] = [Comparison(**fields) for fields in stored["comparisons"]]
+    (results / "performance.md").write_text(report.table(machine, suites))
+    (results / "performance.svg").write_text(draw([c for some in suites.values() for c in some]))
 
 
-def main() -> None:
+def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./run bench", description=__doc__.splitlines()[0])
-    parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}")
+    parser.add_argument(
+        "suites",
+        nargs="*",
+        metavar="SUITE",
+        help=f"by default, {', '.join(USUAL)}, in place of all earlier results. "
+        f"The long ones are {', '.join(LONG)}.",
+    )
     parser.add_argument("--quick", action="store_true", help="only show that each suite runs")
     parser.add_argument("--build", type=Path, default=ROOT / "build", help="the build's folder")
+    parser.add_argument("--results", type=Path, help="default: bench-results in the build's folder")
     options = parser.parse_args()
     for unknown in set(options.suites) - set(SUITES):
         parser.error(f"there is no suite {unknown}; the choices are {', '.join(SUITES)}")
+    return options
 
+
+def main() -> None:
+    options = parse_options()
     build = options.build.resolve()
-    results = build / "bench-results"
-    results.mkdir(exist_ok=True)
-    for name in options.suites or SUITES:
-        suite = importlib.import_module(f"suites.{name}")
-        found = []
-        with tempfile.TemporaryDirectory(prefix=f"{name}-", dir=results) as scratch:
-            for comparison in suite.run(Bench(build, Path(scratch), options.quick)):
-                print(describe(comparison), end="\n\n", flush=True)
-                found.append(dataclasses.asdict(comparison))
-        if not options.quick:
-            (results / f"{name}.json").write_text(json.dumps(found, indent=1))
-    if not options.quick:
-        plot_all(results)
+    results = options.results or build / ("bench-quick" if options.quick else "bench-results")
+    results = results.resolve()
+    results.mkdir(parents=True, exist_ok=True)
+    if not options.suites:
+        for name in SUITES:
+            (results / f"{name}.json").unlink(missing_ok=True)
+
+    machine, failed = report.describe_machine(), []
+    for name in options.suites or USUAL:
+        path, began = results / f"{name}.json", time.monotonic()
+        path.unlink(missing_ok=True)
+        try:
+            save(path, machine, measure(name, build, results, options.quick))
+        except Exception:  # a peer that gives up must not cost the other suites their run
+            traceback.print_exc()
+            failed.append(name)
+        write_report(results, machine)
+        print(f"{name} took {time.monotonic() - began:.0f} s\n", flush=True)
+    print(f"The samples, performance.md and performance.svg are in {results}")
+    if failed:
+        sys.exit(f"These suites failed: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

@@ -40,7 +40,6 @@ class Comparison:
     unit: str
     samples: Mapping[str, list[float]]  # by contender, with OURS among them
     higher_is_better: bool = False
-    goal: float | None = None  # the least `advantage` that we aim for
     notes: list[str] = field(default_factory=list)
 
     def median(self, contender: str) -> float:
@@ -57,10 +56,6 @@ class Comparison:
         ours, theirs = self.median(OURS), self.median(self.best_peer)
         above, below = (ours, theirs) if self.higher_is_better else (theirs, ours)
         return above / below if below else float("inf")
-
-    @property
-    def reached(self) -> bool:
-        return self.advantage >= self.goal
 
 
 def in_turns(

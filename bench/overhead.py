@@ -87,15 +87,15 @@ def work(name, steps, folder):
     next(ours, None)
 
 
-def measure(name, steps):
+def measure(build, name, steps):
     variables = os.environ | {
         "PYTHON_EXEC": sys.executable,
         "PYTHONPATH": f"{ROOT}/python:{ROOT}/examples/pytorch",
-        "ELASTIC_LIBRARY": f"{ROOT}/build/lib/libelastic.so",
+        "ELASTIC_LIBRARY": f"{build}/lib/libelastic.so",
         "GLOO_SOCKET_IFNAME": "lo",
     }
     with tempfile.TemporaryDirectory() as folder, open(f"{folder}/log", "w+") as log:
-        command = [ROOT / "build/bin/elastic-agent", "--nodes", str(NODES), "--device", "cpu"]
+        command = [build / "bin/elastic-agent", "--nodes", str(NODES), "--device", "cpu"]
         command += ["--work-dir", f"{folder}/work", "--in-place", "--max-restarts", "0"]
         command += ["--join-timeout", "60", __file__, "--work", name, str(steps), folder]
         nodes = [subprocess.Popen(command, env=variables, stderr=log) for _ in range(NODES)]
@@ -109,7 +109,7 @@ def main(steps="60"):
     print("| Example | Our step | DDP's step | Ratio, median | Its quartiles |")
     print("| --- | --- | --- | --- | --- |")
     for name in EXAMPLES:
-        ours, ddp = measure(name, int(steps))
+        ours, ddp = measure(ROOT / "build", name, int(steps))
         low, middle, high = statistics.quantiles(a / b for a, b in zip(ours, ddp, strict=True))
         times = " | ".join(f"{statistics.median(each) * 1000:,.0f} ms" for each in (ours, ddp))
         print(f"| `{name}.py` | {times} | {middle:.2f} | {low:.2f} to {high:.2f} |", flush=True)

@@ -1,4 +1,4 @@
-"""Draws each comparison that has a goal: a bar from parity to our advantage, and the goal."""
+"""Draws a bar for each comparison, from 1 to the ratio of our median and the best peer's."""
 
 import math
 from html import escape
@@ -6,8 +6,8 @@ from html import escape
 from harness import Comparison
 
 WIDTH, LABELS, ROW, HEAD = 1060, 640, 17, 48
-TICKS = (0.5, 1, 2, 4, 8, 16, 32, 64)
-MET, MISSED = "#2a7ab0", "#d9822b"
+TICKS = (0.25, 0.5, 1, 2, 4, 8, 16, 32, 64, 128)
+BAR = "#2a7ab0"
 
 
 def _x(ratio: float) -> int:
@@ -26,19 +26,16 @@ def _box(x: int, y: int, width: int, height: int, colour: str) -> str:
 
 def _row(comparison: Comparison, y: int) -> list[str]:
     left, right = sorted((_x(1), _x(comparison.advantage)))
-    goal = _x(comparison.goal)
     return [
         _text(LABELS - 8, y + 11, f"{comparison.measure}: {comparison.best_peer}", "end"),
-        _box(left, y + 2, right - left, 11, MET if comparison.reached else MISSED),
-        _box(goal - 1, y, 2, 15, "black"),
-        _text(max(right, goal) + 5, y + 11, f"{comparison.advantage:.2f}", "start"),
+        _box(left, y + 2, right - left, 11, BAR),
+        _text(right + 5, y + 11, f"{comparison.advantage:.2f}", "start"),
     ]
 
 
-def draw(comparisons: list[Comparison]) -> str:
-    rows = [comparison for comparison in comparisons if comparison.goal is not None]
+def draw(rows: list[Comparison]) -> str:
     height = HEAD + ROW * len(rows) + 8
-    title = "Times as good as the peer. Black marks the goal; blue meets it, and orange misses it."
+    title = "Ratio to the peer. Above 1, Elastic Train is ahead."
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}" '
         'font-family="sans-serif" font-size="11">',

@@ -22,7 +22,7 @@ from trainers import Trainer, Work, first_cores, write_job
 WORK = Work("ResNet-50", "resnet50", 32, 1000, 4, 4)
 STEPS_BETWEEN_SAVES = 20  # enough for one to finish before the next is due
 BARE = "memcpy, and a raw write with fsync"
-DCP = "PyTorch async_save and load"
+DCP = "torch.distributed.checkpoint"
 
 
 @dataclass(frozen=True)
@@ -105,9 +105,13 @@ def run(bench: Bench) -> Iterator[Comparison]:
     title = f"Checkpoint of {size / 1e6:.0f} MB"
     first = ", ".join(f"{saves[name][0].stall_ms:.0f} ms for {name}" for name in (OURS, DCP))
     stalls = {name: [save.stall_ms for save in saves[name][1:]] for name in saves}
-    yield Comparison(f"{title}: stall", "ms", stalls, goal=1 / 1.2, notes=[f"the first: {first}"])
     durable = {name: [save.durable_ms for save in saves[name][1:]] for name in saves}
-    yield Comparison(f"{title}: until durable", "ms", durable, goal=1 / 2)
+    for peer, yardstick, notes in ((DCP, DCP, [f"the first save: {first}"]), (BARE, "memcpy", [])):
+        samples = {OURS: stalls[OURS], yardstick: stalls[peer]}
+        yield Comparison(f"{title}: stall", "ms", samples, notes=notes)
+    for peer, yardstick in ((DCP, DCP), (BARE, "write and fsync")):
+        samples = {OURS: durable[OURS], yardstick: durable[peer]}
+        yield Comparison(f"{title}: until durable", "ms", samples)
 
     command = [bench.build / "bench/restore", bench.scratch / "ours"]
     turns = {
@@ -118,4 +122,4 @@ def run(bench: Bench) -> Iterator[Comparison]:
     }
     restores = in_turns(turns, bench.rounds(7))
     notes = ["only ours checks a hash"]
-    yield Comparison(f"{title}: restore from the page cache", "ms", restores, goal=1, notes=notes)
+    yield Comparison(f"{title}: restore from the page cache", "ms", restores, notes=notes)

@@ -1,4 +1,7 @@
-"""The share of an undisturbed run's work that gets done while nodes are killed and replaced."""
+"""The share of an undisturbed run's work that gets done while nodes are killed and replaced.
+
+On shared cores the survivors inherit a victim's CPU time, which favours whoever rejoins later.
+"""
 
 import dataclasses
 import functools
@@ -17,7 +20,7 @@ from workload import CONVNET, Workload
 NODES = 4
 EVEN_SHARES = 12  # so many micro-batches divide evenly among 1 to NODES nodes
 STEP_MS = 500
-GOALS_PERCENT = {5: 90, 1: 60}  # by the steps from one kill to the next
+PERIODS = (5, 1)  # steps from one kill to the next
 
 
 @dataclass(frozen=True)
@@ -83,7 +86,7 @@ def _stretches(contenders: Contenders, workload: Workload, name: str) -> dict[in
     with contenders.fleet(name, workload, 1, NODES) as fleet:
         return {
             every: _stretch(fleet, every, every if quick else 10 + 2 * every, 1 if quick else 6)
-            for every in GOALS_PERCENT
+            for every in PERIODS
         }
 
 
@@ -102,14 +105,11 @@ def run(bench: Bench) -> Iterator[Comparison]:
         workloads = {name: _sized(contenders, name) for name in [OURS, *peers]}
         turns = {n: functools.partial(_stretches, contenders, w, n) for n, w in workloads.items()}
         rounds = in_turns(turns, bench.rounds(3))
-    for every, goal_percent in GOALS_PERCENT.items():
+    for every in PERIODS:
         stretches = {name: [found[every] for found in rounds[name]] for name in rounds}
         kept = {n: [100 * s.calm_step_ms / s.step_ms for s in stretches[n]] for n in stretches}
-        notes = {name: _note(name, workloads[name], stretches[name]) for name in stretches}
+        notes = [_note(name, workloads[name], stretches[name]) for name in stretches]
         period = "step" if every == 1 else f"{every} steps"
         measure = f"Useful work kept with a kill every {period}, {NODES} nodes, {CONVNET.title}"
-        samples = {OURS: kept[OURS], "an undisturbed run": [100]}
-        remarks = [notes[OURS], "on shared cores, the survivors inherit a victim's CPU time"]
-        yield Comparison(measure, "%", samples, True, goal_percent / 100, remarks)
-        for peer in peers:
-            yield Comparison(measure, "%", kept, True, notes=[notes[peer]])
+        samples = kept if peers else kept | {"an undisturbed run": [100]}
+        yield Comparison(measure, "%", samples, higher_is_better=True, notes=notes)

@@ -1,10 +1,12 @@
 """What two nodes of one thread lose beside one process of two, for us and for DDP over Gloo."""
 
+import contextlib
 import dataclasses
 import functools
+import signal
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from contenders import processes_naming
 from fleet import wait_for
@@ -13,7 +15,6 @@ from pauses import gaps_ms
 from trainers import Trainer, Work, first_cores, start_ours, start_torch, torch_command, write_job
 
 WORK = Work("ResNet-18", "resnet18", batch=256, micro=64)
-GOAL_PERCENT = 5
 DDP = "DDP over Gloo"
 
 
@@ -42,24 +43,37 @@ def _their_ranks(bench: Bench) -> Trainer:
     return Trainer(commands, logs[0], _each_core(), **GLOO_SETTINGS)
 
 
-def _step_ms(bench: Bench, start: Callable[[], Trainer]) -> float:
+def _step_ms(bench: Bench, trainer: Trainer) -> float:
+    """Lets it take a turn, and stops it."""
     warm_up, count = (0, 2) if bench.quick else (2, 10)
-    with start() as trainer:
-        wait_for(lambda: len(trainer.events("step")) >= count, f"{count} steps")
-        steps = trainer.events("step")
+    before = len(trainer.events("step"))
+    trainer.signal(signal.SIGCONT)
+    wait_for(lambda: len(trainer.events("step")) >= before + count, f"{count} steps")
+    trainer.signal(signal.SIGSTOP)
+    return statistics.median(gaps_ms(trainer.events("step")[before + warm_up :]))
+
+
+def _our_nodes_step_ms(bench: Bench) -> float:
+    """These start anew for each turn, since agents that are stopped lose their leases."""
+    with _our_nodes(bench) as trainer:
+        step_ms = _step_ms(bench, trainer)
     wait_for(lambda: not processes_naming(bench.scratch / "nodes"), "etcd to end")
-    return statistics.median(gaps_ms(steps[warm_up:]))
+    return step_ms
 
 
 def run(bench: Bench) -> Iterator[Comparison]:
     starters = {
         (OURS, 1): lambda: start_ours(bench, WORK, 2),
-        (OURS, 2): lambda: _our_nodes(bench),
         (DDP, 1): lambda: start_torch(bench, WORK, 2, channels_last=True, micro=WORK.batch),
         (DDP, 2): lambda: _their_ranks(bench),
     }
-    turns = {key: functools.partial(_step_ms, bench, start) for key, start in starters.items()}
-    steps = in_turns(turns, bench.rounds(5))
+    turns = {(OURS, 2): functools.partial(_our_nodes_step_ms, bench)}
+    with contextlib.ExitStack() as stack:
+        for key, start in starters.items():
+            trainer = stack.enter_context(start())
+            trainer.step_seconds(0)
+            turns[key] = functools.partial(_step_ms, bench, trainer)
+        steps = in_turns(turns, bench.rounds(5))
     ratios = {
         name: [100 * two / one for one, two in zip(steps[name, 1], steps[name, 2], strict=True)]
         for name in (OURS, DDP)
@@ -70,6 +84,4 @@ def run(bench: Bench) -> Iterator[Comparison]:
         for name in ratios
     ]
     measure = f"A step on 2 nodes of 1 thread, against 1 process of 2, {WORK.title}"
-    samples = {OURS: ratios[OURS], "one process": [100]}
-    yield Comparison(measure, "%", samples, goal=100 / (100 + GOAL_PERCENT))
-    yield Comparison(measure, "%", ratios, goal=1, notes=notes)
+    yield Comparison(measure, "%", ratios, notes=notes)

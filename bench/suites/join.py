@@ -23,28 +23,29 @@ def _joins(contenders: Contenders, workload: Workload, name: str) -> list[Pause]
     return pauses
 
 
-def _compare(contenders: Contenders, workload: Workload) -> Iterator[Comparison]:
-    turns = {
-        name: functools.partial(_joins, contenders, workload, name) for name in (OURS, TORCHRUN)
-    }
-    rounds = in_turns(turns, contenders.bench.rounds(2))
-    joins = {name: [join for some in rounds[name] for join in some] for name in rounds}
-    pauses = {name: [join.pause_ms for join in joins[name]] for name in joins}
-    measure = f"Longest pause as {NODES - 1} nodes become {NODES}, {workload.title}"
-    yield Comparison(measure, "ms", pauses)
-
-    sending_ms = send_ms(workload.state_bytes)
+def _compare(bench: Bench, workload: Workload, peers: list[str], rounds: int) -> Comparison:
+    with Contenders(bench) as contenders:
+        turns = {n: functools.partial(_joins, contenders, workload, n) for n in [OURS, *peers]}
+        found = in_turns(turns, bench.rounds(rounds))
+    joins = {name: [join for some in found[name] for join in some] for name in found}
+    samples = {name: [join.pause_ms for join in joins[name]] for name in joins}
     steps_ms = [join.step_ms for join in joins[OURS]]
-    allowed = [step_ms + 2 * sending_ms for step_ms in steps_ms]
+    if not peers:
+        samples["an undisturbed step"] = steps_ms
     note = (
         f"a step takes {statistics.median(steps_ms):.0f} ms, and a bare socket sends the "
-        f"{workload.state_bytes / 1e6:.0f} MB in {sending_ms:.1f} ms"
+        f"{workload.state_bytes / 1e6:.0f} MB of state in {send_ms(workload.state_bytes):.1f} ms"
     )
-    samples = {OURS: pauses[OURS], "a step, and sending the state twice": allowed}
-    yield Comparison(measure, "ms", samples, goal=1, notes=[note])
+    measure = f"Longest pause as {NODES - 1} nodes become {NODES}, {workload.title}"
+    return Comparison(measure, "ms", samples, notes=[note])
 
 
 def run(bench: Bench) -> Iterator[Comparison]:
-    with Contenders(bench) as contenders:
-        for workload in [CONVNET] if bench.quick else [CONVNET, RESNET50]:
-            yield from _compare(contenders, workload)
+    yield _compare(bench, CONVNET, [TORCHRUN], rounds=3)
+    if not bench.quick:
+        yield _compare(bench, RESNET50, [], rounds=2)
+
+
+def run_large(bench: Bench) -> Iterator[Comparison]:
+    """Each of torchrun's samples takes most of a minute."""
+    yield _compare(bench, RESNET50, [TORCHRUN], rounds=3)

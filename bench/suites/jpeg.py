@@ -154,7 +154,6 @@ def run(bench):
                 "images/s",
                 compare(bench, job, split),
                 higher_is_better=True,
-                goal=1.5,
                 notes=[f"{count} files of {mean_bytes / 1000:.0f} KB on average"],
             )
     finally:

@@ -4,13 +4,12 @@ import functools
 import statistics
 from collections.abc import Iterator
 
-from contenders import TORCHFT, TORCHRUN, Contenders, torchft_if_installed
+from contenders import TORCHRUN, Contenders, torchft_if_installed
 from harness import OURS, Bench, Comparison, in_turns
 from pauses import Pause, kill_pause
 from workload import CONVNET
 
 NODES = 3
-GOALS = {TORCHRUN: 50, TORCHFT: 1}
 
 
 def _kills(contenders: Contenders, name: str) -> list[Pause]:
@@ -32,6 +31,5 @@ def run(bench: Bench) -> Iterator[Comparison]:
             f"Kill to the first committed step, {NODES} nodes, {CONVNET.title}",
             "ms",
             {name: [kill.pause_ms for kill in kills[name]] for name in (OURS, peer)},
-            goal=GOALS[peer],
-            notes=[f"an undisturbed step takes {step_ms[OURS]:.0f} and {step_ms[peer]:.0f} ms"],
+            notes=[f"a step of {name} takes {step_ms[name]:.0f} ms" for name in (OURS, peer)],
         )

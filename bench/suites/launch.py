@@ -14,8 +14,6 @@ from harness import OURS, Bench, Comparison, in_turns
 from workload import CONVNET, PACKED_DATA
 
 NODES = 3
-GOAL_S = 1.5
-GOAL_MB = 20
 
 
 @dataclass(frozen=True)
@@ -51,29 +49,20 @@ def _launch(contenders: Contenders, name: str) -> Launch:
         return Launch(first - began, agent_mb, sum(map(memory_mb, etcd)))
 
 
-def _within(limit: float, measure: str, unit: str, samples: dict, note: str) -> Comparison:
-    goal = statistics.median(samples[TORCHRUN]) / limit
-    return Comparison(
-        measure, unit, samples, goal=goal, notes=[f"that goal is {limit} {unit}", note]
-    )
-
-
 def run(bench: Bench) -> Iterator[Comparison]:
     with Contenders(bench, PACKED_DATA) as contenders:
         turns = {name: functools.partial(_launch, contenders, name) for name in (OURS, TORCHRUN)}
         launches = in_turns(turns, bench.rounds(4))
-    yield _within(
-        GOAL_S,
+    yield Comparison(
         f"Launch to the first step, {NODES} nodes, {CONVNET.title}",
         "s",
         {name: [launch.seconds for launch in launches[name]] for name in launches},
-        "ours includes starting etcd, while torchrun's store is up already",
+        notes=["ours includes starting etcd, while torchrun's store is up already"],
     )
     etcd_mb = statistics.median(launch.etcd_mb for launch in launches[OURS])
-    yield _within(
-        GOAL_MB,
+    yield Comparison(
         "Resident memory of a node's agent",
         "MB",
         {name: [launch.agent_mb for launch in launches[name]] for name in launches},
-        f"neither includes the job's one store; our etcd holds {etcd_mb:.0f} MB",
+        notes=[f"neither includes the job's one store; our etcd holds {etcd_mb:.0f} MB"],
     )

@@ -33,4 +33,4 @@ def run(bench: Bench) -> Iterator[Comparison]:
     batch = 2 if bench.quick else 32
     work = Work("ResNet-50", "resnet50", 32 if bench.quick else 224, 1000, batch, batch)
     samples = {OURS: [_ours(bench, work)], "PyTorch channels_last": [_theirs(bench, work)]}
-    yield Comparison(f"Peak memory, ResNet-50, micro-batch {work.micro}", "MB", samples, goal=1)
+    yield Comparison(f"Peak memory, ResNet-50, micro-batch {work.micro}", "MB", samples)

@@ -12,13 +12,13 @@ from peers.torch_training import build_model
 from torch.utils.flop_counter import FlopCounterMode
 from trainers import Trainer, Work, first_cores, start_ours, start_torch
 
-GOALS = {
-    Work("ConvNet", "convnet"): 1.1,
-    Work("ResNet-18", "resnet18"): 1.25,
-    Work("DenseNet-121", "densenet121"): 1.25,
-    Work("SimpleDLA", "simple_dla", batch=32, micro=16): 1.25,
-    Work("ResNet-50", "resnet50", side=224, classes=1000, batch=8, micro=4): 1.25,
-}
+USUAL = (
+    Work("ConvNet", "convnet"),
+    Work("ResNet-18", "resnet18"),
+    Work("DenseNet-121", "densenet121"),
+    Work("ResNet-50", "resnet50", side=224, classes=1000, batch=8, micro=4),
+)
+ALL = (*USUAL, Work("SimpleDLA", "simple_dla", batch=32, micro=16))
 TURN_S = 0.7
 
 
@@ -55,7 +55,7 @@ def eager_variants(work: Work) -> dict[str, dict]:
     }
 
 
-def compare(bench: Bench, work: Work, cores: int, goal: float) -> Comparison:
+def compare(bench: Bench, work: Work, cores: int, compiles: bool) -> Comparison:
     def speed(trainer: Trainer) -> float:
         return work.batch / trainer.step_seconds(0 if bench.quick else TURN_S)
 
@@ -67,31 +67,37 @@ def compare(bench: Bench, work: Work, cores: int, goal: float) -> Comparison:
 
         variants = eager_variants(work)
         eager = {n: warmed_up(start_torch(bench, work, cores, **v)) for n, v in variants.items()}
-        trials = {name: [speed(trainer)] for name, trainer in eager.items()}
-        best = max(trials, key=trials.get)
-        finalists = {OURS: warmed_up(start_ours(bench, work, cores)), best: eager[best]}
-        if not bench.quick:
-            compiled = start_torch(bench, work, cores, **variants[best], compile=True)
+        # One turn is too few to tell two close variants apart, so both go on.
+        ranked = sorted(eager, key=lambda name: speed(eager[name]), reverse=True)
+        finalists = {OURS: warmed_up(start_ours(bench, work, cores))}
+        finalists |= {name: eager[name] for name in ranked[:2]}
+        if compiles:
+            compiled = start_torch(bench, work, cores, **variants[ranked[0]], compile=True)
             finalists["PyTorch compile"] = warmed_up(compiled)
         turns = {name: functools.partial(speed, trainer) for name, trainer in finalists.items()}
-        samples = in_turns(turns, bench.rounds(3))
+        samples = in_turns(turns, bench.rounds(5))
 
     title = f"Training {work.title}, {work.precision}, {cores} core{'s' * (cores > 1)}"
-    samples |= {name: trial for name, trial in trials.items() if name != best}
-    result = Comparison(title, "images/s", samples, higher_is_better=True, goal=goal)
+    result = Comparison(title, "images/s", samples, higher_is_better=True)
     rate, peak = result.median(OURS) * flops_per_image(work) / cores, peak_flops(work.precision)
     result.notes.append(f"worth {rate / peak:.0%} of a core's peak of {peak / 1e9:.0f} GFLOP/s")
     return result
 
 
 def run(bench: Bench) -> Iterator[Comparison]:
+    for work in USUAL[: 1 if bench.quick else None]:
+        yield compare(bench, work, len(first_cores(2)), compiles=False)
+
+
+def run_all(bench: Bench) -> Iterator[Comparison]:
+    """Also in bf16, on one core, and beside torch.compile, which takes minutes for each."""
     precisions = ["fp32"]
     if torch.cpu._is_avx512_bf16_supported():
         precisions.append("bf16")
     else:
         print("This processor has no bfloat16 instructions, so bf16 is not measured.\n")
-    works = list(GOALS.items())[: 1 if bench.quick else None]
     for precision in precisions:
-        for work, goal in works:
+        for work in ALL[: 1 if bench.quick else None]:
             for cores in range(1, len(first_cores(1 if bench.quick else 2)) + 1):
-                yield compare(bench, dataclasses.replace(work, precision=precision), cores, goal)
+                each = dataclasses.replace(work, precision=precision)
+                yield compare(bench, each, cores, compiles=not bench.quick)
