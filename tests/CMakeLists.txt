@@ -2,6 +2,7 @@
 set(CMAKE_BUILD_WITH_INSTALL_RPATH OFF)
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 
+add_subdirectory(oracle)
 add_subdirectory(system/support/programs)
 
 pkg_check_modules(CMOCKA IMPORTED_TARGET cmocka)

@@ -1,4 +1,4 @@
-"""Usage: convnet.py load|save|adamw DATA FOLDER. The example's ConvNet, in PyTorch."""
+"""Usage: convnet.py load|save|sgd|adamw DATA FOLDER. The example's ConvNet, in PyTorch."""
 
 import gzip
 import json
@@ -6,12 +6,12 @@ import sys
 from pathlib import Path
 
 import safetensors.torch
+import ties
 import torch
 from torch import distributed, nn
 from torch.nn import functional
 
-# In a step that ours must match. With many, some ReLU or pool would be decided by rounding.
-SAMPLES = 4
+SAMPLES = 64  # in a step that ours must match
 
 
 class ConvNet(nn.Module):
@@ -91,19 +91,44 @@ def save_other_optimizers(folder, images, labels):
         torch.save(model.state_dict() | {"optimizer": optimizer.state_dict()}, folder / name)
 
 
+def step_like_ours(model, optimizer, data, folder):
+    """The step of which folder/recording holds ours. Returns the ties that it had."""
+    images, labels = (values[:SAMPLES] for values in read_split(data, "train"))
+    (ours,) = ties.recorded_steps(folder / "recording", SAMPLES)
+    optimizer.zero_grad()
+    with ties.BrokenAsIn(ours, images) as broken:
+        logits = model(images)
+    functional.cross_entropy(logits, labels).backward()
+    optimizer.step()
+    return [str(tie) for tie in broken.ties]
+
+
+def sgd(data, folder):
+    """Takes one step on from what `save` left."""
+    training = torch.load(folder / "training.pt")
+    model = nn.ModuleDict({"module": ConvNet()})
+    model.load_state_dict(training["model"])
+    optimizer = torch.optim.SGD(model.parameters(), lr=1)
+    optimizer.load_state_dict(training["optimizer"])
+    found = step_like_ours(model.module, optimizer, data, folder)
+    torch.save(model.state_dict(), folder / "next.pt")
+    return {"ties": found}
+
+
 def adamw(data, folder):
-    """Takes one step on from our export, and saves itself with old, plain step counts."""
-    training = torch.load(folder / "ours.pt")
+    """Takes one step on from training.pt, and saves itself there with old, plain step counts."""
+    training = torch.load(folder / "training.pt")
     model = ConvNet()
     model.load_state_dict(training["state_dict"])
     optimizer = torch.optim.AdamW(model.parameters(), lr=1)
     optimizer.load_state_dict(training["optimizer"])
-    images, labels = read_split(data, "train")
-    step(model, optimizer, images[:SAMPLES], labels[:SAMPLES])
+    found = step_like_ours(model, optimizer, data, folder)
     saved = optimizer.state_dict()
     saved["state"] = {k: v | {"step": int(v["step"])} for k, v in saved["state"].items()}
-    torch.save({"model": model.state_dict(), "optimizer": saved, "epoch": 2}, folder / "theirs.pt")
-    return [state["step"] for state in saved["state"].values()]
+    steps = [state["step"] for state in saved["state"].values()]
+    training = {"state_dict": model.state_dict(), "optimizer": saved, "epoch": steps[0]}
+    torch.save(training, folder / "training.pt")
+    return {"steps": steps, "ties": found}
 
 
 def save(data, folder):
@@ -122,8 +147,6 @@ def save(data, folder):
     torch.save(training | {"epoch": 2}, folder / "training.pt")
     save_other_optimizers(folder, images[:2], labels[:2])
     scores = score(model, data)
-    step(model, optimizer, images[:SAMPLES], labels[:SAMPLES])
-    torch.save(model.state_dict(), folder / "next.pt")
     distributed.destroy_process_group()
     return scores
 
@@ -131,5 +154,5 @@ def save(data, folder):
 if __name__ == "__main__":
     torch.manual_seed(0)
     torch.set_num_threads(1)
-    action = {"load": load, "save": save, "adamw": adamw}[sys.argv[1]]
+    action = {"load": load, "save": save, "sgd": sgd, "adamw": adamw}[sys.argv[1]]
     print(json.dumps(action(*map(Path, sys.argv[2:]))))

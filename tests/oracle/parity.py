@@ -7,12 +7,14 @@ settings.
 
 import json
 import math
+import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import networks
+import ties
 import torch
 from safetensors.torch import load_file, save_file
 from torch import nn
@@ -20,8 +22,8 @@ from torch import nn
 SAMPLES, STEPS = 5, 3
 
 
-def run(*command):
-    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+def run(*command, **variables):
+    return subprocess.check_output(command, text=True, env=os.environ | variables)
 
 
 def write_data(folder):
@@ -38,9 +40,8 @@ def write_data(folder):
 def condition(model, images):
     """Makes the model one on which float32 and float64 can be compared closely.
 
-    An input of a ReLU that is within rounding of zero would pass its gradient in one and not in the
-    other. So each channel's bias is moved until zero lies in a wide gap between its values. Batch
-    norms get unequal weights, small ones at the end of residual branches, and realistic statistics.
+    Batch norms get unequal weights, small ones at the end of residual branches, as a trained
+    network has, and realistic statistics.
     """
     norms = [module for module in model.modules() if isinstance(module, nn.BatchNorm2d)]
     for norm in norms:
@@ -50,36 +51,27 @@ def condition(model, images):
     for block in model.modules():
         if hasattr(block, "downsample"):
             getattr(block, "bn3", block.bn2).weight *= 0.2
-    ran = []
-
-    def move_off_zero(_, inputs):
-        values = inputs[0].transpose(0, 1).flatten(1).sort().values
-        middles, gaps = (values[:, 1:] + values[:, :-1]) / 2, values.diff()
-        shift = middles.gather(1, (gaps * (middles.abs() < 0.2)).argmax(1, keepdim=True)).flatten()
-        shift *= shift.abs() < 0.2
-        ran[-1].bias -= shift
-        return inputs[0] - shift[:, None, None]
-
-    hooks = [norm.register_forward_hook(lambda module, *_: ran.append(module)) for norm in norms]
-    relus = (module for module in model.modules() if isinstance(module, nn.ReLU))
-    hooks += [relu.register_forward_pre_hook(move_off_zero) for relu in relus]
     model(images.float())
-    for hook in hooks:
-        hook.remove()
     for norm in norms:
         norm.momentum = 0.1
 
 
-def step(model, optimizer, job, images, labels):
-    """Batch norm sees one micro-batch at a time, and its statistics move once, by their mean."""
+def step(model, optimizer, job, images, labels, ours):
+    """Batch norm sees one micro-batch at a time, and its statistics move once, by their mean.
+
+    Returns the loss, and the ties that were broken as in our step.
+    """
     size = job["batch"]["micro"]
     assert size in (1, SAMPLES), "otherwise the order of the samples would matter"
     criterion = nn.CrossEntropyLoss(**job.get("loss", {}))
     optimizer.zero_grad()
-    total, moved = 0, []
+    total, moved, broken = 0, [], []
     for some, their_labels in zip(images.split(size), labels.split(size), strict=True):
         buffers = {name: buffer.clone() for name, buffer in model.named_buffers()}
-        loss = criterion(torch.func.functional_call(model, buffers, some), their_labels)
+        with ties.BrokenAsIn(ours, some) as choices:
+            logits = torch.func.functional_call(model, buffers, some)
+        broken += choices.ties
+        loss = criterion(logits, their_labels)
         (loss * size / SAMPLES).backward()
         total += loss.item() * size / SAMPLES
         moved.append(buffers)
@@ -88,7 +80,7 @@ def step(model, optimizer, job, images, labels):
     if limit := job["optimizer"].get("clip_norm"):
         assert nn.utils.clip_grad_norm_(model.parameters(), limit) > limit
     optimizer.step()
-    return total
+    return total, broken
 
 
 def distance(ours, theirs, floor=1e-30):
@@ -129,7 +121,9 @@ def compare(programs, folder, job, images, labels):
     if job["model"]["name"] == "custom":
         job["model"]["layers"] = networks.Custom.LAYERS
     path.write_text(json.dumps(job))
-    run(programs / "elastic-train", path, "--load", start, "--work-dir", work, "--threads", "1")
+    options = ["--load", start, "--work-dir", work, "--threads", "1"]
+    run(programs.parent / "tests/recorder", path, *options, RECORDING=folder / "recording")
+    first, *later = ties.recorded_steps(folder / "recording", SAMPLES)
     events = map(json.loads, (work / "events/local.jsonl").read_text().splitlines())
     our_losses = torch.tensor([event["loss"] for event in events if event["event"] == "step"])
     logits = run(programs.parent / "tests/logits", path, "--load", start).split()
@@ -140,7 +134,7 @@ def compare(programs, folder, job, images, labels):
             "logits": distance(torch.tensor(list(map(float, logits))), model(images).flatten())
         }
     optimizer = make_optimizer(model.train(), job)
-    losses = [step(model, optimizer, job, images, labels)]
+    taken = [step(model, optimizer, job, images, labels, first)]
     ours = export(programs, work, 1)
     # After one step, the optimizer's averages are the gradients, or their squares.
     slots = {
@@ -153,7 +147,10 @@ def compare(programs, folder, job, images, labels):
         "gradients": worst(ours, slots),
         "statistics": worst(ours, dict(model.named_buffers())),
     }
-    losses += [step(model, optimizer, job, images, labels) for _ in range(1, STEPS)]
+    taken += [step(model, optimizer, job, images, labels, ours) for ours in later]
+    losses, broken = zip(*taken, strict=True)
+    assert len(losses) == STEPS
+    errors["ties"] = [[str(tie) for tie in some] for some in broken]
     errors["loss"] = (our_losses - torch.tensor(losses)).abs().max().item()
     ours, before = export(programs, work, STEPS), load_file(start)
     errors["weights"] = worst(ours, model.state_dict())

@@ -11,6 +11,12 @@ from tensors import SAMPLES, export, inspect, read
 pytestmark = needs_pytorch
 
 
+def train_one_step(folder, *arguments):
+    """As elastic-train, but leaves in `folder` what the oracle needs to break ties as we did."""
+    recorder = BIN.parent / "tests/recorder"
+    return run(recorder, *arguments, "--threads", 1, RECORDING=folder / "recording").stderr
+
+
 def test_whatever_pytorch_saves_is_read_and_written_back(tmp_path):
     cases = oracle("save_variety.py", tmp_path)
     assert len(cases) > 60
@@ -61,11 +67,12 @@ def test_a_wrapped_convnet_scores_alike_on_1_and_3_nodes_and_trains_on(tmp_path,
         assert evaluation["top1"] == theirs["top1"]
         assert evaluation["loss"] == pytest.approx(theirs["loss"], rel=1e-5)
 
-    # One step on the same 4 samples shows that the momentum and the schedule's place came along.
-    settings = {"epochs": 4, "batch.global": 4, "data.train_limit": 4, "schedule.per": "epoch"}
+    # One step on the same 64 samples shows that the momentum and the schedule's place came along.
+    settings = {"epochs": 4, "batch.global": 64, "data.train_limit": 64, "schedule.per": "epoch"}
     work = tmp_path / "resumed"
     train = ["elastic-train", cluster.job, "--work-dir", work, "--set", json.dumps(settings)]
-    report = run(*train, "--resume", tmp_path / "training.pt").stderr
+    report = train_one_step(tmp_path, *train[1:], "--resume", tmp_path / "training.pt")
+    print(oracle("convnet.py", "sgd", data, tmp_path))
     assert "so it has finished 3 (its scheduler agrees)" in report
     assert "warning" not in report
     run("elastic-ckpt", "diff", "--tolerance", 1e-6, work, tmp_path / "next.pt")
@@ -86,22 +93,24 @@ def test_adamw_goes_to_pytorch_and_back(tmp_path, job, data):
     settings["optimizer"] = {"name": "adamw", "lr": 1e-3, "betas": [0.8, 0.9], "eps": 1e-4}
     adamw = tmp_path / "adamw.json"
     adamw.write_text(json.dumps(settings))
+    theirs = tmp_path / "training.pt"
 
     def train(work, epochs, *options):
-        small = json.dumps({"epochs": epochs, "batch.global": 4, "data.train_limit": 4})
-        command = ["elastic-train", adamw, "--work-dir", tmp_path / work, "--set", small]
-        return run(*command, *options).stderr
+        small = json.dumps({"epochs": epochs, "batch.global": 64, "data.train_limit": 64})
+        words = [adamw, "--work-dir", tmp_path / work, "--set", small, *options]
+        return train_one_step(tmp_path, *words)
 
-    def assert_alike(*names):
-        run("elastic-ckpt", "diff", "--tolerance", 2e-5, *(tmp_path / name for name in names))
+    def assert_pytorch_takes_that_step(work, number):
+        taken = oracle("convnet.py", "adamw", data, tmp_path)
+        print(taken["ties"])
+        assert taken["steps"] == [number] * 8
+        run("elastic-ckpt", "diff", "--tolerance", 2e-5, tmp_path / work, theirs)
 
     train("ours", 1)
-    run("elastic-ckpt", "export", "--optimizer", tmp_path / "ours", tmp_path / "ours.pt")
-    assert oracle("convnet.py", "adamw", data, tmp_path) == [2] * 8
+    run("elastic-ckpt", "export", "--optimizer", tmp_path / "ours", theirs)
     train("ours", 2)
-    assert_alike("ours", "theirs.pt")
-    report = train("resumed", 3, "--resume", tmp_path / "theirs.pt", "--epochs-done", 2)
+    assert_pytorch_takes_that_step("ours", 2)
+    report = train("resumed", 3, "--resume", theirs, "--epochs-done", 2)
     assert "loaded the momentum of 8 parameters" in report
     assert "warning" not in report
-    train("ours", 3)
-    assert_alike("ours", "resumed")
+    assert_pytorch_takes_that_step("resumed", 3)
