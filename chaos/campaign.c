@@ -3,20 +3,24 @@
 #include <math.h>
 
 #include "chaos/cluster/stall_timer.h"
+#include "chaos/inject/gate.h"
 #include "chaos/inject/injection.h"
-#include "chaos/inject/pacer.h"
 #include "chaos/judge/detection.h"
 #include "chaos/judge/pause.h"
 #include "chaos/report/summary.h"
 #include "common/base/clock.h"
+#include "common/base/log.h"
 
 /* The agents' own figures. A lease is renewed after a quarter of its time. */
 static const double DEFAULT_HEARTBEAT_SECONDS = 3;
+static const double DEFAULT_HANG_SECONDS = 60;
 static const double LEASE_SECONDS = 10;
 static const double HEARTBEATS_PER_LEASE = 3;
 static const double SAFE_PART_OF_LEASE = 0.6;
 /* Long enough for a timeout to fire once more. */
 static const double LINGER_HEARTBEATS = 1.5;
+/* A step that we hold back must look neither hung nor stalled. */
+static const double HOLDS_PER_TIMEOUT = 4;
 
 typedef struct {
     const el_chaos_settings *settings;
@@ -25,6 +29,7 @@ typedef struct {
     el_cluster *cluster;
     el_stall_timer stall_timer;
     el_planner planner;
+    el_gate gate;
     el_injection injection; /* its plan is that of the fault under way, or else of the next */
     bool has_plan, under_way;
     double strike_time;              /* by el_now_seconds; infinite while no fault is due */
@@ -49,12 +54,49 @@ static el_status plan_next(campaign *run, el_error *err)
     return run->has_plan ? EL_OK : el_remove_tree(run->cluster->fault_dir.text, err);
 }
 
+static el_fault_spacing spacing_of(const campaign *run)
+{
+    const el_fault_plan *plan = &run->injection.plan;
+    return (el_fault_spacing){plan->after_seconds, plan->after_steps,
+                              (size_t)run->settings->workers_per_node};
+}
+
+/* With the one under way, and erring on the high side. Infinite if the job's end is the limit. */
+static double faults_left(const campaign *run)
+{
+    const el_chaos_settings *settings = run->settings;
+    double done = (double)(run->trace->fault_count - run->under_way);
+    double left =
+        settings->max_faults == INT64_MAX ? INFINITY : (double)settings->max_faults - done;
+    if (settings->scenario_path) return fmin(left, (double)settings->scenario.count - done);
+    if (settings->rounds == INT64_MAX) return left;
+    double later_rounds = (double)(settings->rounds - run->planner.round);
+    double in_rounds = 1;
+    for (size_t kind = 0; kind < EL_FAULT_KINDS; kind++)
+        in_rounds += run->planner.pending.has[kind] + later_rounds * settings->faults.has[kind];
+    return fmin(left, in_rounds);
+}
+
+static el_status move_gate(campaign *run, el_error *err)
+{
+    /* The gate goes with its folder after the last fault. */
+    if (!run->has_plan) return EL_OK;
+    double left = faults_left(run);
+    if (isinf(left)) return EL_OK;
+    el_fault_spacing spacing = spacing_of(run);
+    bool had_held = run->gate.has_held;
+    bool moved = el_gate_advance(&run->gate, run->trace, &spacing, left, el_unix_seconds());
+    if (run->gate.has_held && !had_held)
+        el_log("the job has few steps left, so they are held back while a fault takes its time; "
+               "pauses from here on may include that");
+    return moved ? el_cluster_set_gate(run->cluster, run->gate.last_step, err) : EL_OK;
+}
+
 static bool is_due(const campaign *run)
 {
     const el_trace *trace = run->trace;
     const el_fault_plan *plan = &run->injection.plan;
-    el_fault_spacing spacing = {plan->after_seconds, plan->after_steps,
-                                (size_t)run->settings->workers_per_node};
+    el_fault_spacing spacing = spacing_of(run);
     return el_fault_is_due(&spacing, trace, run->reference, el_unix_seconds()) &&
            trace->commits[trace->commit_count - 1].step >= plan->at_step &&
            el_injection_is_ready(&run->injection);
@@ -177,7 +219,9 @@ static el_status follow_fault(campaign *run, el_error *err)
 static el_status disturb_until_finished(campaign *run, el_children *children, el_error *err)
 {
     EL_TRY(plan_next(run, err));
+    if (isinf(faults_left(run))) EL_TRY(el_cluster_set_gate(run->cluster, INT64_MAX, err));
     while (el_trace_live_nodes(run->trace) > 0) {
+        EL_TRY(move_gate(run, err));
         EL_TRY(el_children_wait(children, run->strike_time - el_now_seconds(), err));
         EL_TRY(el_cluster_update(run->cluster, err));
         EL_TRY(run->under_way ? follow_fault(run, err) : inject_when_due(run, err));
@@ -189,6 +233,8 @@ static el_status disturb_until_finished(campaign *run, el_children *children, el
 el_status el_campaign_run(const el_chaos_settings *settings, el_children *children,
                           const el_trace *reference, el_trace *trace, el_error *err)
 {
+    double hang_seconds =
+        settings->hang_seconds > 0 ? settings->hang_seconds : DEFAULT_HANG_SECONDS;
     campaign run = {
         .settings = settings,
         .reference = reference,
@@ -198,6 +244,9 @@ el_status el_campaign_run(const el_chaos_settings *settings, el_children *childr
                     .nodes = settings->nodes,
                     .workers_per_node = (size_t)settings->workers_per_node,
                     .spares_a_node = settings->survivor},
+        .gate = {.total_steps = reference->total_steps,
+                 .longest_hold_seconds =
+                     fmin(hang_seconds, settings->stall_seconds) / HOLDS_PER_TIMEOUT},
     };
     EL_TRY(el_cluster_create(settings, children, trace, &run.cluster, err));
     run.injection = (el_injection){.cluster = run.cluster, .spared = SIZE_MAX};

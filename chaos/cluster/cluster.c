@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "chaos/cluster/run_folder.h"
@@ -113,11 +114,26 @@ el_status el_cluster_start_agents(el_cluster *cluster, size_t count, el_error *e
     return EL_OK;
 }
 
+/* This may come with every step, so unlike el_replace_file it does not wait for the disk. */
+el_status el_cluster_set_gate(const el_cluster *cluster, int64_t last_step, el_error *err)
+{
+    el_path path;
+    EL_TRY(el_path_join(&path, cluster->fault_dir.text, EL_GATE_FILE, err));
+    el_path draft;
+    EL_TRY(el_path_format(&draft, err, "%s.new", path.text));
+    FILE *file = fopen(draft.text, "we");
+    bool written = file && fprintf(file, "%" PRId64, last_step) > 0;
+    if (file && fclose(file) != 0) written = false;
+    if (written && rename(draft.text, path.text) == 0) return EL_OK;
+    return el_fail_errno(err, EL_IO, "cannot write %s", path.text);
+}
+
 static el_status prepare(el_cluster *cluster, el_error *err)
 {
     const el_chaos_settings *settings = cluster->settings;
     EL_TRY(el_path_join(&cluster->fault_dir, settings->work_dir, "armed", err));
     EL_TRY(el_make_folder(cluster->fault_dir.text, err));
+    EL_TRY(el_cluster_set_gate(cluster, 0, err));
     /* The workers inherit this, so a write past their limit fails and does not kill them. */
     if (settings->faults.has[EL_DISK_FULL] && signal(SIGXFSZ, SIG_IGN) == SIG_ERR)
         return el_fail_errno(err, EL_IO, "cannot ignore SIGXFSZ");

@@ -35,6 +35,8 @@ void el_cluster_destroy(el_cluster *cluster);
 /* Brings the trace up to date, without blocking. Fails if etcd or an agent has failed. */
 el_status el_cluster_update(el_cluster *cluster, el_error *err);
 el_status el_cluster_start_agents(el_cluster *cluster, size_t count, el_error *err);
+/* Lets the workers compute up to this step, which is 0 at first. See el_fault_gate. */
+el_status el_cluster_set_gate(const el_cluster *cluster, int64_t last_step, el_error *err);
 /* A worker's id comes from a log, so this makes sure of it before anything is sent there. */
 el_status el_cluster_find_worker(const el_cluster *cluster, size_t node, size_t local_rank,
                                  pid_t *out, el_error *err);

@@ -2,7 +2,7 @@
 
 #include "chaos/judge/pause.h"
 
-static bool is_whole(const el_trace *trace, size_t workers_per_node)
+bool el_is_whole(const el_trace *trace, size_t workers_per_node)
 {
     const el_trace_group *seating = &trace->seating;
     for (size_t seat = 0; seat < seating->member_count; seat++)
@@ -22,7 +22,7 @@ static bool is_steady(const el_trace *trace)
 
 bool el_is_whole_and_steady(const el_trace *trace, size_t workers_per_node)
 {
-    return is_whole(trace, workers_per_node) && is_steady(trace);
+    return el_is_whole(trace, workers_per_node) && is_steady(trace);
 }
 
 static bool is_mid_epoch(const el_trace *reference, int64_t step)

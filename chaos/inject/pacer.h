@@ -1,4 +1,4 @@
-/* Decides when the next fault may injection. Pure: the time is an argument.
+/* Decides when the next fault may strike. Pure: the time is an argument.
  *
  * Faults come one at a time, into a whole and steady group, so that each pause has one cause. */
 #ifndef EL_CHAOS_INJECT_PACER_H
@@ -17,7 +17,9 @@ typedef struct {
     size_t workers_per_node;
 } el_fault_spacing;
 
-/* Whether every live node is seated with all its workers, and that group has been training. */
+/* Whether every live node is seated with all its workers. */
+bool el_is_whole(const el_trace *trace, size_t workers_per_node);
+/* And whether that group has been training. */
 bool el_is_whole_and_steady(const el_trace *trace, size_t workers_per_node);
 
 /* `now` is in Unix seconds. The reference tells where the epochs and the job end. */

@@ -121,7 +121,6 @@ def test_an_awkward_model_keeps_its_bits_through_faults_and_ctrl_c(tmp_path):
     ids=["resnet", "language_model"],
 )
 def test_an_example_passes_chaos_on_1_to_4_nodes(tmp_path, example):
-    """Those who wait for a newcomer to load PyTorch train on meanwhile, so the job must be long."""
     faults = [{"fault": "kill-node", "node": f"node-{n}", "after_steps": 2} for n in (1, 2, 3)]
     faults.append({"fault": "join", "after_steps": 2})
     faults.append({"fault": "kill-worker", "node": "node-4", "after_steps": 2})

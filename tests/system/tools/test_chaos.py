@@ -61,7 +61,6 @@ def scenario(folder, faults):
 def test_a_short_soak_with_every_kind_of_fault(tmp_path):
     options = ["--faults", "all", "--rounds", 1, "--every-steps", 5, "--survivor", "--nodes", "3:4"]
     options += ["--etcd-members", 3, "--heartbeat-timeout", 1.5, "--hang-timeout", 3]
-    # Steps take 6 ms or more, so these outlast the 30 s in which the job trains through timeouts.
     chaos(tmp_path, *options, "--html", tmp_path / "page.html", epochs=130)
 
     result = result_in(tmp_path)
@@ -97,6 +96,14 @@ def test_a_scenario_from_windows_is_played_as_written(tmp_path):
         assert done["step"] >= asked.get("step", 0)
         assert done["whole_after_ms"] >= 1000 * asked.get("seconds", 0)
     assert faults[-1]["nodes_after"] == 2
+
+
+def test_a_short_job_is_held_until_its_faults_have_landed(tmp_path):
+    """Its 100 steps would be over in less time than the first fault waits."""
+    faults = [{"fault": "join", "after_seconds": 2}, {"fault": "freeze-node"}, {"fault": "drain"}]
+    options = ["--scenario", scenario(tmp_path, faults), "--heartbeat-timeout", 1.5]
+    assert "held back" in chaos(tmp_path, *options, epochs=2)
+    assert [f["kind"] for f in result_in(tmp_path)["faults"]] == [f["fault"] for f in faults]
 
 
 def test_a_flip_between_two_nodes_sends_them_back_to_a_checkpoint(tmp_path):

@@ -11,7 +11,7 @@ from tensors import export, write
 EXAMPLES = ROOT / "examples"
 RECIPES = ["cifar10-convnet", "cifar10-densenet121", "imagenet-resnet50", "cifar10-dla"]
 RECIPES += ["linear-probe", "own-network"]
-QUICK = ["cifar10-convnet", "linear-probe", "own-network"]
+
 SMALL_CROPS = {
     "data.train_transforms": [{"op": "random_resized_crop", "size": 40}, {"op": "flip"}],
     "data.test_transforms": [{"op": "resize", "size": 44}, {"op": "center_crop", "size": 40}],
@@ -62,7 +62,7 @@ def shorten(name, folder, steps=3):
 )
 def test_a_recipe_keeps_its_bits_through_a_kill(tmp_path, name, device):
     # With the minimum at 2 the survivor waits, so the replacement is sure to be healed.
-    settings = shorten(name, tmp_path, steps=150 if name in QUICK else 16)
+    settings = shorten(name, tmp_path, steps=16)
     options = ["--nodes", 2, "--start", 2, "--faults", "kill-worker", "--every-steps", 2]
     options += ["--max-faults", 1, "--set", json.dumps(settings), "--work-dir", tmp_path / "work"]
     options += ["--device", device, "--force-nccl"]

@@ -1,6 +1,7 @@
 add_library(chaos_story STATIC story.c)
 target_link_libraries(chaos_story PUBLIC test_support el_chaos)
 
+unit_test(chaos_gate chaos_story)
 unit_test(chaos_host el_chaos)
 unit_test(chaos_pacer chaos_story)
 unit_test(chaos_pause chaos_story)
