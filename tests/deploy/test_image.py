@@ -4,6 +4,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import urllib.parse
 import urllib.request
 
 import pytest
@@ -13,14 +14,21 @@ from harness import ROOT, EventLog
 from needs import need_namespaces, program
 
 DOCKER = ROOT / "deploy/docker"
-MIRROR = "deb.debian.org"
 
 
-def bootstrap(root):
+def debian_mirror():
+    """The one that this machine's apt uses, or None if that is not set up for Debian 12."""
+    command = ["apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI)"]
+    command += ["Release: bookworm", "Component: main"]
+    return next(iter(subprocess.check_output(command, text=True).split()), None)
+
+
+def bootstrap(root, mirror):
     """What the image debian:12-slim is made of, with its settings for dpkg and services."""
     command = [program("debootstrap"), "--variant=minbase", "bookworm", root]
+    command += [mirror] if mirror else []  # or else it has a default
     # Its mounts then go with it, however it ends.
-    command = ["unshare", "--mount", *command, f"http://{MIRROR}/debian"]
+    command = ["unshare", "--mount", *command]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
     shutil.rmtree(root / "var/cache/apt/archives")
@@ -46,12 +54,14 @@ def in_memory(scratch):
 
 @pytest.fixture
 def image(in_memory):
-    if "http" not in urllib.request.getproxies():
+    mirror = debian_mirror()
+    host = urllib.parse.urlsplit(mirror or "").hostname
+    if host and "http" not in urllib.request.getproxies():
         try:
-            socket.gethostbyname(MIRROR)
+            socket.gethostbyname(host)
         except OSError:
             pytest.skip("needs a network, for Debian's packages")
-    bases = {"debian:12-slim": bootstrap(in_memory / "base")}
+    bases = {"debian:12-slim": bootstrap(in_memory / "base", mirror)}
     return Builder(ROOT, bases, in_memory).build(DOCKER / "cpu.Dockerfile")
 
 
