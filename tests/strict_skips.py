@@ -7,7 +7,6 @@ import pytest
 
 CANNOT_BE_INSTALLED = re.compile(
     r"needs a GPU|without the CUDA toolkit|needs (a|the) network(?! namespace)"
-    r"|\bshared\b|other projects' files"
 )
 
 

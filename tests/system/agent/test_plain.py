@@ -117,9 +117,14 @@ def test_a_node_that_keeps_failing_gives_up_and_the_job_goes_on(plain):
 @pytest.mark.slow
 def test_a_script_that_is_simply_wrong_ends_on_every_node(plain):
     plain.order("exit 7")
-    for node in [plain.start("--nodes", 2, *NO_BUDGET) for _ in range(2)]:
+    nodes = [plain.start("--nodes", 2, *NO_BUDGET) for _ in range(2)]
+    for node in nodes:
         node.wait_exit(1)
-        assert "exited with code 7" in node.output or "gave up, and none took its" in node.output
+    failed = [node for node in nodes if "exited with code 7" in node.output]
+    assert failed
+    # A node whose worker was stopped before it could fail is left waiting for the other.
+    for node in set(nodes) - set(failed):
+        assert f"node {failed[0].name} gave up, and none took its place" in node.output
 
 
 def test_a_node_that_has_finished_runs_again_after_a_failure(plain):

@@ -50,11 +50,13 @@ def test_when_all_drain_the_next_run_starts_at_their_last_step(toy):
 @pytest.mark.slow
 def test_when_all_drain_a_save_may_take_most_of_the_grace_time(cluster, reference):
     options = ["--nodes", 2, "--set", "checkpoint.every_steps=0", "--hang-timeout", 1]
+    cluster.hold_after(16)
     nodes = cluster.start_group(2, *options)
     for node in nodes:
         node.arm("save-writing slow")
     for node in nodes:
         node.signal(signal.SIGTERM)
+    cluster.release()
     for node in nodes:
         node.wait_exit(75)
         assert len(node.worker_pids) == 1

@@ -89,10 +89,12 @@ def test_the_job_file_is_read_once(cluster, tmp_path, job, data, reference):
     (tmp_path / "images").symlink_to(data)
     cluster.job = tmp_path / "job.json"
     os.mkfifo(cluster.job)
+    cluster.hold_after(0)
     node = cluster.start()
     cluster.job.write_text(job.read_text().replace(str(data), "images"))
     node.wait_event("worker_started")
     node.kill_worker()
+    cluster.release()
     node.wait_exit()
     assert len(node.worker_pids) == 2
     assert exported(cluster.work) == reference

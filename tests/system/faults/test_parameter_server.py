@@ -1,5 +1,7 @@
 """`reduce: parameter-server` gives the bits of all-reduce, whatever becomes of rank 0."""
 
+import signal
+
 import pytest
 from harness import assert_unbroken, exported, on_both_devices, run
 
@@ -46,9 +48,12 @@ def test_the_members_must_agree_on_it(toy):
 
 @pytest.mark.slow
 def test_a_used_work_folder_switches_to_it_without_accept_changes(cluster, job, reference):
+    cluster.hold_after(31)
     begun = cluster.start()
     begun.wait_event("checkpoint")
+    begun.signal_all(signal.SIGKILL)
     begun.kill()
+    cluster.release()
     first, second = (cluster.start("--nodes", 2, *SERVER) for _ in range(2))
     for node in (first, second):
         node.wait_exit()

@@ -5,24 +5,34 @@ import signal
 import time
 
 import pytest
-from harness import assert_unbroken, checkpoints, on_both_devices, wait_for
+from harness import assert_unbroken, checkpoints, on_both_devices, stop_process, wait_for
 
 
 def test_a_frozen_node_commits_and_deletes_nothing_on_waking(toy):
-    toy.configure(epochs=1_000_000, every_steps=10)
+    toy.configure(epochs=1_000_000, every_steps=10, keep=3)
     frozen, *others = toy.start_group(3, "--nodes", "1:3", "--heartbeat-timeout", 1)
     frozen.signal_all(signal.SIGSTOP)
     others[0].wait_training(2)
     left_at = others[0].step
-    others[0].wait_until(lambda: others[0].step > left_at + 100, "several saves")
+
+    def later_saves():
+        return [event for event in others[0].events("checkpoint") if event["step"] > left_at + 50]
+
+    others[0].wait_until(lambda: len(later_saves()) >= 3, "several saves")
+    # Their agents live on, so the woken node gets no group of its own, in which it would save.
     for node in others:
-        node.signal_all(signal.SIGSTOP)
-    before = checkpoints(toy.work)
+        stop_process(node.worker_pids[0])
+    kept = checkpoints(toy.work)[-3:]
+    assert len(kept) == 3
     frozen.signal_all(signal.SIGCONT)
-    frozen.wait_event("evicted")
-    assert checkpoints(toy.work)[-len(before) :] == before or frozen.events("restored")
+    evicted = frozen.wait_event("evicted")
+    frozen.wait_until(
+        lambda: any(e["time"] > evicted["time"] for e in frozen.events("generation", world=3)),
+        "a seat",
+    )
+    assert checkpoints(toy.work)[-3:] == kept
     for node in others:
-        node.signal_all(signal.SIGCONT)
+        os.kill(node.worker_pids[0], signal.SIGCONT)
     frozen.wait_training(3)
     assert not [e for e in frozen.events("step") if left_at < e["step"] <= left_at + 50]
     toy.check_against_reference()

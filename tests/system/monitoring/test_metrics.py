@@ -125,9 +125,11 @@ def test_a_bad_disk_for_metrics_costs_only_a_warning(tmp_path, job, trouble):
 @needs_tensorboard
 def test_one_curve_through_a_failover_and_a_restore(cluster, finished):
     options = ("--nodes", "2:3", "--heartbeat-timeout", 3600)
+    cluster.hold_after(10)
     first, second = cluster.start_group(2, *options)
     # It dies after a commit that it alone could have plotted.
     order = first.arm("step-voted hang")
+    cluster.hold_after(31)
     wait_for(lambda: not order.exists(), "the fault")
     first.kill()
     third = cluster.start(*options)
@@ -159,9 +161,11 @@ def test_a_latecomer_on_its_own_disk_has_the_whole_curve(cluster, etcd, finished
         cluster.work = disks / name
         return cluster.start(*options, name=name)
 
+    cluster.hold_after(10)
     lost, survivor = join("a"), join("b")
     lost.wait_event("step", step=3)
     lost.kill()
+    cluster.release()
     latecomer = join("c")
     cluster.work = disks
     for node in (survivor, latecomer):

@@ -22,7 +22,6 @@ DOUBLE_MODULES = BIN.parent / "tests/double-modules"
 DOUBLE_LIBRARY = BIN.parent / "tests"  # its folder
 DATA = ROOT / "tests/data"
 SCRIPTS = ROOT / "tests/system/support/scripts"
-SHARED = ROOT.parent / "shared/data"  # other people's data, if it lies beside the checkout
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 PATIENCE_S = 120  # only ever reached by a failing test
 
@@ -65,6 +64,19 @@ def wait_for(condition, what):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.005)
     return value
+
+
+def stop_process(pid):
+    """Returns once every thread has stopped, which is some time after the signal was sent."""
+    os.kill(pid, signal.SIGSTOP)
+
+    def is_stopped(thread):
+        try:
+            return (thread / "stat").read_text().rpartition(")")[2].split()[0] == "T"
+        except (FileNotFoundError, ProcessLookupError):
+            return True  # it has ended
+
+    wait_for(lambda: all(map(is_stopped, Path(f"/proc/{pid}/task").iterdir())), f"{pid} to stop")
 
 
 def is_running(pid):
@@ -161,9 +173,7 @@ class Node:
 
     @property
     def warnings(self):
-        """Less those that name a straggler: on a busy machine any rank may really be one."""
-        lines = self.output.splitlines()
-        return [line for line in lines if "warning" in line and "as long as is usual" not in line]
+        return [line for line in self.output.splitlines() if "warning" in line]
 
     @property
     def step(self):
@@ -227,7 +237,7 @@ class Cluster:
 
     def __init__(self, folder, job, programs=BIN, **variables):
         self.folder, self.job, self.programs, self.variables = folder, job, programs, variables
-        self.work = folder / "work"
+        self.work, self.gate = folder / "work", folder / "last-step"
         self.nodes = []
 
     def words(self, options):
@@ -253,6 +263,15 @@ class Cluster:
         for node in nodes.values():
             node.wait_event("step", world=count)
         return [nodes[name] for name in node.events("generation")[-1]["members"]]
+
+    def hold_after(self, step):
+        """Workers compute no later step until `release`, so the job cannot end before a fault."""
+        draft = self.gate.with_suffix(".new")
+        draft.write_text(str(step))
+        draft.replace(self.gate)
+
+    def release(self):
+        self.hold_after(2**62)
 
     def close(self):
         for node in self.nodes:
@@ -281,22 +300,13 @@ class Toy(Cluster):
     """Runs toy_worker.c, whose epochs have 50 steps of about a millisecond."""
 
     def __init__(self, folder):
-        self.gate = folder / "gate"
-        super().__init__(folder, folder / "toy.json", TOY_BIN, TOY_GATE=self.gate)
+        super().__init__(folder, folder / "toy.json", TOY_BIN, TOY_GATE=folder / "gate")
+        self.gate = folder / "gate"  # the toy's own, which also sets its pace
         self.configure(epochs=1_000_000)
         self.release()
 
     def configure(self, **job):
         self.job.write_text(json.dumps(job))
-
-    def hold_after(self, step):
-        draft = self.gate.with_suffix(".new")
-        draft.write_text(str(step))
-        draft.replace(self.gate)
-
-    def release(self):
-        """Lets the job run on at its pace of a millisecond a step."""
-        self.hold_after(2**62)
 
     def reference(self, epochs):
         """Trains alone and undisturbed; returns its work folder."""

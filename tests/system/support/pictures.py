@@ -1,5 +1,6 @@
 """Writes image files by hand: those that Pillow cannot write, and any where there is no Pillow."""
 
+import gzip
 import random
 import struct
 import zlib
@@ -36,6 +37,25 @@ def write_cifar(folder, train, test):
     for name, count in counts.items():
         records = (bytes([chance.randrange(10)]) + chance.randbytes(3072) for _ in range(count))
         (folder / f"{name}.bin").write_bytes(b"".join(records))
+
+
+def write_fashion_as_cifar(folder, source, train, test):
+    """Real pictures in CIFAR-10's binary files: padded, and tinted so that the planes differ."""
+    tints = [bytes(round(level * share) for level in range(256)) for share in (1, 0.8, 0.6)]
+
+    def records(split, count):
+        images = gzip.decompress((source / f"{split}-images-idx3-ubyte.gz").read_bytes())[16:]
+        labels = gzip.decompress((source / f"{split}-labels-idx1-ubyte.gz").read_bytes())[8:]
+        for index in range(count):
+            rows = (images[at : at + 28] for at in range(784 * index, 784 * (index + 1), 28))
+            grey = b"".join(row.center(32, b"\0") for row in rows).center(1024, b"\0")
+            yield labels[index : index + 1] + b"".join(grey.translate(tint) for tint in tints)
+
+    folder.mkdir(parents=True)
+    training = list(records("train", train))
+    for number in range(5):
+        (folder / f"data_batch_{number + 1}.bin").write_bytes(b"".join(training[number::5]))
+    (folder / "test_batch.bin").write_bytes(b"".join(records("t10k", test)))
 
 
 def write_folder(root, train, test, classes=("blue", "green", "red")):

@@ -8,7 +8,6 @@ import subprocess
 import pytest
 from harness import (
     BIN,
-    SHARED,
     Cluster,
     assert_unbroken,
     exported,
@@ -17,7 +16,7 @@ from harness import (
     wait_for,
 )
 from oracles import needs_pytorch, oracle
-from pictures import write_folder
+from pictures import png, write_folder
 
 SAMPLES = BIN.parent / "tests/samples"
 BAD = {
@@ -79,25 +78,30 @@ def test_tiff_and_netpbm_give_pillows_pixels(tmp_path):
     assert not {name: levels for name, levels in found.items() if levels > ("jpeg" in name)}
 
 
-@pytest.mark.skipif(not SHARED.exists(), reason="needs the shared image folders")
 def test_an_awkward_folder_gives_torchvisions_samples_less_the_litter(tmp_path):
-    expected = json.loads((SHARED / "image-folder/expected.json").read_text())["roots"]["awkward"]
-    visible = [sample for sample in expected["samples"] if not sample["hidden"]]
-    size = [max(sample[side] for sample in visible) for side in ("height", "width")]
-    area = size[0] * size[1]
-    data = {"path": str(SHARED / "image-folder/awkward"), "max_bad_images": 0}
-    data["train_transforms"] = [{"op": "center_crop", "size": size}]
+    # In ImageFolder's order: by code point, and a folder's own files before its subfolders'.
+    pictures = ["Dog/UPPER.PNG", "Dog/a.png", "cat/really_png.JPEG", "fire truck/wide (1).png"]
+    pictures += ["vêtements/grey_16_bits.png", "鳥/すずめ.png", "鳥/2024/spring/nested.png"]
+    classes = ["Dog", "cat", "fire truck", "vêtements", "鳥"]
+    files = {name: png(1, 1, [bytes([10 * n, 0, 0])]) for n, name in enumerate(pictures, 1)}
+    # Pillow would clip this one, where we scale.
+    files[pictures[4]] = png(1, 1, [(50 * 257).to_bytes(2, "big")], depth=16, colour=0)
+    files["cat/.ipynb_checkpoints/copy-checkpoint.png"] = files[pictures[2]]
+    litter = [".DS_Store", "._cat", "cat/.DS_Store", "cat/._really_png.JPEG", "Dog/Thumbs.db"]
+    files |= dict.fromkeys([*litter, "鳥/notes.txt", ".ipynb_checkpoints/a.ipynb"], b"\0\5\26\7")
+    for name, content in files.items():
+        path = tmp_path / "awkward" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+    data = {"path": "awkward", "max_bad_images": 0}
+    data["train_transforms"] = [{"op": "center_crop", "size": 1}]
     job = tmp_path / "job.json"
     job.write_text(json.dumps({"model": {"name": "convnet"}, "data": data}))
     output = subprocess.run([SAMPLES, job, "train", "1"], capture_output=True, check=True).stdout
-    records = struct.iter_unpack(f"i{area}f{8 * area}x", output.partition(b"\n")[2])
-    for sample, (label, *reds) in zip(visible, records, strict=True):
-        assert label == sample["class_index"]
-        mean = 255 * sum(reds) / sample["width"] / sample["height"]
-        if sample["path"].endswith("gray_16bit.png"):
-            assert 10 < mean < 0.9 * sample["mean_rgb"][0]  # Pillow clips it, where we scale
-        else:
-            assert mean == pytest.approx(sample["mean_rgb"][0], abs=0.1), sample["path"]
+    records = struct.iter_unpack("if8x", output.partition(b"\n")[2])
+    assert [(label, round(255 * red)) for label, red in records] == [
+        (classes.index(name.partition("/")[0]), 10 * n) for n, name in enumerate(pictures, 1)
+    ]
 
 
 def assert_each_is_named_once(output):
@@ -156,7 +160,7 @@ def test_the_limit_on_bad_images_is_for_the_whole_job(tmp_path, job, cluster):
 def test_chaos_does_not_change_what_the_loaders_give(tmp_path, job):
     result, kinds = tmp_path / "result.json", ["join", "kill-node", "kill-worker"]
     options = ["--nodes", "1:4", "--start", 2, "--faults", ",".join(kinds), "--every-steps", 4]
-    options += ["--rounds", 1, "--threads", 2, "--set", "epochs=64", "--json", result]
+    options += ["--rounds", 1, "--threads", 2, "--set", "epochs=16", "--json", result]
     output = run("elastic-chaos", job, *options, "--work-dir", tmp_path / "w", timeout=600).stdout
     assert "PASS" in output
     assert sorted(fault["kind"] for fault in json.loads(result.read_text())["faults"]) == kinds

@@ -1,11 +1,12 @@
 """The networks, optimizers and schedules against PyTorch's, and pretrained weights in use."""
 
 import json
+import re
 
 import pytest
-from harness import BIN, ROOT, SHARED, local_events, run
+from harness import BIN, FASHION_MNIST, ROOT, local_events, run
 from oracles import needs_pytorch, oracle
-from pictures import write_cifar
+from pictures import write_cifar, write_fashion_as_cifar
 from tensors import export
 
 pytestmark = [needs_pytorch, pytest.mark.slow]
@@ -21,8 +22,6 @@ TOLERANCES = {
 }
 ADAMW = {"name": "adamw", "lr": 1e-3, "betas": [0.8, 0.99], "eps": 1e-6, "weight_decay": 0.1}
 NESTEROV = {"name": "sgd", "lr": 1e-3, "momentum": 0.8, "nesterov": True, "weight_decay": 0.1}
-# Among so many ReLUs, the usual rate moves one's input to within rounding of zero by step 3.
-GENTLE = {"optimizer": {"name": "sgd", "lr": 5e-5, "momentum": 0.9}}
 SMALL = [
     {"model": {"name": "convnet"}, "optimizer": NESTEROV, "batch": {"global": 5, "micro": 1}},
     {"model": {"name": "custom"}, "optimizer": NESTEROV | {"clip_norm": 0.1}},
@@ -33,7 +32,6 @@ SMALL = [
         "optimizer": ADAMW | {"clip_norm": 0.1},
     },
 ]
-SAMPLE = SHARED / "cifar10-sample"
 PRETRAINED = "hf:timm/resnet18.a1_in1k"
 
 
@@ -46,7 +44,7 @@ def plain(*names, size=40):
     ("device", "cases"),
     [
         ("cpu", SMALL + plain("resnet18", "resnet34", "resnet50")),
-        ("cpu", [case | GENTLE for case in plain("resnet101", "resnet152")]),
+        ("cpu", plain("resnet101", "resnet152")),
         ("cpu", plain("simple_dla", size=28) + plain("resnet18_cifar", "resnet50_cifar", size=12)),
         ("cpu", [{"model": {"name": "densenet121", "recompute": True}, "size": 64}]),
         ("cuda", SMALL),
@@ -90,17 +88,19 @@ def test_schedules_are_pytorchs(tmp_path):
         assert ours == pytest.approx(rates, rel=1e-8), schedule
 
 
-@pytest.mark.skipif(not SAMPLE.exists(), reason="needs the shared sample of CIFAR-10")
 def test_a_pretrained_resnet_gives_pytorchs_logits_and_learns_a_new_task(tmp_path):
     cache = {"ELASTIC_CACHE_DIR": tmp_path / "cache"}
     fetched = run("elastic-ckpt", "inspect", PRETRAINED, expect=None, **cache)
-    if fetched.returncode == 1 or "the server answered" in fetched.stderr:
+    if fetched.returncode != 0:
+        assert re.search("the download failed|the server answered", fetched.stderr), fetched.stderr
         pytest.skip(f"needs the network: {fetched.stderr}")
     (weights,) = (path for path in (tmp_path / "cache").iterdir() if path.suffix != ".origin")
+    sample = tmp_path / "sample"
+    write_fashion_as_cifar(sample, FASHION_MNIST, train=1024, test=500)
     job = ROOT / "examples/linear-probe.json"
-    imagenet = {"data.path": str(SAMPLE), "data.test_limit": 4, "model.classes": 1000}
+    imagenet = {"data.path": str(sample), "data.test_limit": 4, "model.classes": 1000}
     ours = run(BIN.parent / "tests/logits", job, "--load", weights, "--set", json.dumps(imagenet))
-    theirs = oracle("pretrained.py", weights, SAMPLE / "cifar-10-batches-bin/test_batch.bin")
+    theirs = oracle("pretrained.py", weights, sample / "test_batch.bin")
     assert list(map(float, ours.stdout.split())) == pytest.approx(theirs, abs=5e-5)
 
     normalize = {"op": "normalize", "mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
@@ -109,7 +109,7 @@ def test_a_pretrained_resnet_gives_pytorchs_logits_and_learns_a_new_task(tmp_pat
     given = export(weights)
 
     def learn(name, **settings):
-        data = {"path": str(SAMPLE), "train_limit": 1024, "test_limit": 500}
+        data = {"path": str(sample)}
         settings |= {
             "data": data | {"train_transforms": transforms, "test_transforms": transforms},
             "batch": {"global": 32},

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from harness import (
+    PATIENCE_S,
     ROOT,
     EventLog,
     assert_unbroken,
@@ -66,6 +67,7 @@ def test_nodes_with_different_workers_and_threads(cluster, reference):
 @pytest.mark.parametrize("victim", ["first node", "last node", "first worker"])
 @pytest.mark.slow
 def test_survivors_carry_on(cluster, reference, victim):
+    cluster.hold_after(20)
     # The long heartbeat timeout, which also lengthens the lease, leaves only one way to notice.
     nodes = cluster.start_group(3, "--nodes", "2:3", "--heartbeat-timeout", 3600)
     lost = nodes.pop(-1 if victim == "last node" else 0)
@@ -73,6 +75,7 @@ def test_survivors_carry_on(cluster, reference, victim):
         lost.kill_worker()
     else:
         lost.kill()
+    cluster.release()
     for node in nodes:
         node.wait_exit()
         assert_unbroken(node)
@@ -85,6 +88,7 @@ def test_survivors_carry_on(cluster, reference, victim):
 @pytest.mark.parametrize("damaged", [False, True])
 @pytest.mark.slow
 def test_all_killed_then_resumed_on_other_nodes(cluster, reference, damaged):
+    cluster.hold_after(31)
     nodes = [cluster.start("--nodes", 3) for _ in range(3)]
     nodes[0].wait_until(lambda: len(checkpoints(cluster.work)) >= 2, "two checkpoints")
     for node in nodes:
@@ -99,6 +103,7 @@ def test_all_killed_then_resumed_on_other_nodes(cluster, reference, damaged):
         shard.write_bytes(content)
     step = json.loads(((older if damaged else newest) / "manifest.json").read_text())["step"]
 
+    cluster.release()
     successors = [cluster.start("--nodes", 2) for _ in range(2)]
     for node in successors:
         node.wait_exit()
@@ -131,13 +136,14 @@ def test_chaos_fails_if_no_fault_lands(tmp_path, job):
 
 
 @pytest.mark.slow
-def test_the_example_learns(tmp_path):
-    """`./run accuracy` trains it in full."""
+def test_the_example_reaches_its_accuracy(tmp_path):
+    """The README's figure, from the whole example. `./run accuracy` runs this alone."""
     job = ROOT / "examples/fashion-mnist.json"
-    run("elastic-train", job, "--work-dir", tmp_path, "--set", "data.train_limit=6144")
+    run("elastic-train", job, "--work-dir", tmp_path, timeout=15 * PATIENCE_S)
     last = local_events(tmp_path)("evaluation")[-1]
+    print(f"top1 {last['top1']:.2f}%")
     assert last["samples"] == 10000
-    assert last["top1"] >= 70
+    assert last["top1"] >= 88.5
 
 
 @pytest.mark.slow

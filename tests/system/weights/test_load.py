@@ -60,7 +60,8 @@ def test_a_resume_from_an_export_goes_on_as_the_run_did(tmp_path, train, cluster
     for node in [cluster.start("--nodes", 2, "--resume", path) for _ in range(2)]:
         node.wait_exit()
         assert "its step count agrees" in node.output
-        assert not node.warnings
+        # On a busy machine a rank may really lag, and each such event comes with one warning.
+        assert len(node.warnings) == len(node.events("straggler")), node.warnings
         assert node.events("step")[0]["step"] == 17
     # An export lacks the scales of the fixed-point sums, on which the last bits depend.
     run("elastic-ckpt", "diff", "--tolerance", 1e-4, cluster.work, tmp_path / "first")

@@ -4,11 +4,11 @@ import json
 import shutil
 
 import pytest
-from harness import DATA, SHARED, TOY_BIN, exported, local_events, run
+from harness import DATA, TOY_BIN, exported, local_events, run
+from oracles import needs_pytorch, oracle
 from tensors import SAMPLES, export, floats, inspect, write
 
 EXPECTED = json.loads((SAMPLES / "expected.json").read_text())
-PUBLIC = SHARED / "public-checkpoints"
 TYPES = {"float32": "F32", "float64": "F64", "float16": "F16", "bfloat16": "BF16"}
 TYPES |= {"int64": "I64", "bool": "BOOL"}
 
@@ -55,16 +55,14 @@ def test_an_optimizer_survives_both_formats(tmp_path, name):
         assert_tensors(export(path, "--optimizer"), EXPECTED[name]["tensors"] | slots)
 
 
-@pytest.mark.skipif(not PUBLIC.exists(), reason="other projects' files are not here")
-def test_files_from_other_projects():
-    for name, facts in json.loads((PUBLIC / "expected.json").read_text()).items():
-        places = {}
-        for path, tensor in facts["tensors"].items():
-            key, _, rest = path.rpartition("/")
-            places.setdefault(key, {})[rest] = tensor
-        assert_tensors(export(PUBLIC / name), next(iter(places.values())))
+@needs_pytorch
+def test_tensors_are_found_at_any_depth(tmp_path):
+    files = oracle("nested_files.py", tmp_path)
+    assert len(files) >= 8
+    for name, places in files.items():
+        assert_tensors(export(tmp_path / name), next(iter(places.values())))
         for key, expected in places.items():
-            assert_tensors(export(PUBLIC / name, "--key", key or "/"), expected)
+            assert_tensors(export(tmp_path / name, "--key", key or "/"), expected)
 
 
 def test_a_key_may_go_on_into_a_layer():
