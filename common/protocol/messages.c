@@ -36,7 +36,7 @@ json_t *el_worker_message_to_json(const el_worker_message *m)
                          el_json_string(m->ready.numerics));
     case EL_WORKER_HOLDING:
         return json_pack("{s:s, s:I, s:I}", "type", type, "step", (json_int_t)m->holding.step,
-                         "generation", (json_int_t)m->holding.generation_number);
+                         "generation", (json_int_t)m->holding.generation);
     case EL_WORKER_ACTIVE: return json_pack("{s:s}", "type", type);
     case EL_WORKER_BUSY: return json_pack("{s:s, s:b}", "type", type, "busy", m->busy);
     case EL_WORKER_EVENT: return json_pack("{s:s, s:O}", "type", type, "event", m->event);

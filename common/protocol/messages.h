@@ -35,7 +35,7 @@ typedef struct {
 
 typedef struct {
     int64_t step;
-    int64_t generation_number;
+    el_token generation;
 } el_holding_message;
 
 typedef struct {

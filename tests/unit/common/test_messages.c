@@ -60,7 +60,7 @@ static void a_workers_news_arrives_whole(void **unused)
     assert_false(TO_AGENT(EL_WORKER_BUSY, .busy = false).busy);
     assert_int_equal(TO_AGENT(EL_WORKER_SAVE_FAILED, .failed_save_step = 9).failed_save_step, 9);
     el_holding_message holding = TO_AGENT(EL_WORKER_HOLDING, .holding = {7, 3}).holding;
-    assert_true(holding.step == 7 && holding.generation_number == 3);
+    assert_true(holding.step == 7 && holding.generation == 3);
     el_confirm_message confirm = TO_AGENT(EL_WORKER_CONFIRM, .confirm = {71, 2}).confirm;
     assert_true(confirm.generation == 71 && confirm.question == 2);
     el_broken_message broken = TO_AGENT(EL_WORKER_BROKEN, .broken = {71, "rank 1\nis lost"}).broken;
