@@ -1,12 +1,13 @@
 add_subdirectory(monitor)
 
 elastic_module(el_agent
-  SOURCES agent.c control.c event_log.c heartbeats.c join_wait.c node.c options.c run_record.c
-          work_folder.c
-          etcd/endpoint_file.c etcd/etcd_daemon.c etcd/hosted_etcd.c etcd/private_etcd.c
+  SOURCES agent.c event_log.c heartbeats.c join_wait.c lifecycle.c local_node.c node_settings.c
+          options.c run_record.c status_feed.c stop_reason.c work_folder.c
+          etcd/endpoint_file.c etcd/etcd_daemon.c etcd/hosted_etcd.c etcd/job_etcd.c
+          etcd/private_etcd.c
           process/init.c process/janitor.c process/sweep.c process/worker.c
-          supervise/command.c supervise/echo.c supervise/failure.c supervise/hangs.c
-          supervise/logs.c supervise/lone.c supervise/relaunch.c supervise/script.c
+          supervise/attempt.c supervise/command.c supervise/echo.c supervise/hangs.c
+          supervise/in_place.c supervise/logs.c supervise/relaunch.c supervise/relaunch_protocol.c
           supervise/workers.c
           torchrun/conf.c torchrun/host.c torchrun/meeting.c torchrun/table.c torchrun/workers.c
   PUBLIC el_monitor)

@@ -1,302 +1,536 @@
 #include "agent/agent.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "agent/etcd/hosted_etcd.h"
+#include "agent/etcd/job_etcd.h"
+#include "agent/heartbeats.h"
+#include "agent/join_wait.h"
+#include "agent/lifecycle.h"
 #include "agent/process/janitor.h"
+#include "agent/run_record.h"
+#include "agent/status_feed.h"
+#include "agent/supervise/in_place.h"
+#include "agent/supervise/relaunch.h"
 #include "common/base/clock.h"
-#include "common/base/json.h"
 #include "common/base/log.h"
-#include "common/base/process.h"
-#include "common/base/text.h"
+#include "common/workdir/fresh.h"
 #include "rendezvous/orders.h"
 #include "rendezvous/seating.h"
 
-enum {
-    TICK_MS = 50,
-    PARTING_MS = 3000, /* without a farewell, the peers see our sockets close instead */
-    HANDOVER_MS = PARTING_MS + 2000,
-    SHORTEST_LEASE_S = 10,
-    LONGEST_SAVE_S = 86400,
-};
+enum { TICK_MS = 50 };
 
-static uint64_t milliseconds(double seconds)
+typedef struct {
+    const el_agent_options *options;
+    int signals;
+    el_janitor *janitor;
+    el_turn turn;
+    el_lifecycle lifecycle;
+
+    el_job_etcd etcd;
+    el_local_node node;
+    el_heartbeats heartbeats;
+    el_work_folder folder;
+    el_run_recorder recorder;
+    el_join_wait join_wait;
+    el_event_log log;
+    el_status_feed feed;
+
+    el_workers workers;
+    el_supervisor supervisor; /* one of the next two */
+    el_in_place in_place;
+    el_relaunch relaunch;
+} el_agent;
+
+static bool is_in(const el_agent *agent, el_agent_phase phase)
 {
-    return (uint64_t)(seconds * 1000);
+    return agent->lifecycle.phase == phase;
 }
 
-/* The lease is only a backstop, for a node that nobody is left to watch. */
-int64_t el_agent_lease_s(const el_agent_options *options)
+static el_moment moment(const el_agent *agent)
 {
-    return EL_MAX(SHORTEST_LEASE_S, (int64_t)ceil(3 * options->heartbeat_timeout_s));
+    return (el_moment){agent->turn, agent->etcd.rendezvous, is_in(agent, EL_PHASE_WORKING)};
 }
 
-/* One save may be under way when the last begins. */
-static double grace_s(const el_agent *agent)
+static el_worker_summary summary(const el_agent *agent)
 {
-    const el_agent_options *options = agent->options;
-    return options->grace_given ? options->grace_s
-                                : options->grace_s + floor(2 * agent->longest_save_s);
+    return agent->supervisor.ops->summarize(agent->supervisor.self);
 }
 
-void el_agent_note_save(el_agent *agent, double seconds)
+static bool keeps_state(const el_agent *agent)
 {
-    double limit_s = agent->options->grace_s;
-    if (seconds > limit_s && agent->longest_save_s <= limit_s)
-        el_warn("a save has taken %.1f s. Steps are lost at a preemption unless %s more than that.",
-                seconds,
-                agent->options->grace_given ? "--grace and the platform allow"
-                                            : "the platform waits");
-    agent->longest_save_s = EL_MAX(agent->longest_save_s, EL_MIN(seconds, LONGEST_SAVE_S));
+    return agent->supervisor.ops->keeps_state;
 }
 
-static void begin_stopping(el_agent *agent, int exit_code, el_farewell farewell)
+static bool others_are_saving(const el_agent *agent, const el_view *view)
 {
-    agent->exit_code = exit_code;
-    agent->farewell = farewell;
-    if (agent->phase >= EL_AGENT_STOPPING) return;
-    agent->phase = agent->phase == EL_AGENT_CONNECTING ? EL_AGENT_DONE : EL_AGENT_STOPPING;
-    agent->deadline_ms = agent->now_ms + milliseconds(grace_s(agent));
-    agent->allowed_s = grace_s(agent);
+    return view && el_orders_say_stop(view) && !summary(agent).last_step.saved &&
+           el_view_has_holder(view, agent->node.key.instance);
 }
 
-void el_agent_stop(el_agent *agent, int exit_code, el_farewell farewell)
+static void announce_reason(el_agent *agent, const el_stop_reason *reason)
 {
-    if (agent->phase >= EL_AGENT_STOPPING) return;
-    begin_stopping(agent, exit_code, farewell);
-    el_workers_dismiss(agent, true);
+    switch (reason->cause) {
+    case EL_STOP_SIGNAL:
+        el_log("SIG%s: %s%s", sigabbrev_np(reason->signal_number), agent->supervisor.ops->on_signal,
+               reason->signal_number == SIGINT ? " (Ctrl-C again exits at once)" : "");
+        break;
+    case EL_STOP_DRAINED: el_log("elastic-ctl is draining this node"); break;
+    case EL_STOP_JOB_STOPPED: el_log("elastic-ctl is stopping the job"); break;
+    case EL_STOP_ERROR:
+    case EL_STOP_JOB_FAILED: el_event_log_error(&agent->log, &reason->error); break;
+    case EL_STOP_FINISHED:
+        el_event_log_finished(&agent->log, agent->options->work_dir.text,
+                              keeps_state(agent) ? &reason->ending : NULL, reason->already);
+        break;
+    case EL_STOP_NONE:
+    case EL_STOP_JOIN_TIMEOUT: /* whoever finds these two has more to say of them */
+    case EL_STOP_FINISHED_BADLY: break;
+    }
 }
 
-static bool has_failed(const el_agent *agent)
+static void report_leaving(el_agent *agent, const el_stop_reason *reason)
 {
-    return agent->phase >= EL_AGENT_STOPPING && agent->exit_code != EL_EXIT_LEFT;
-}
-
-void el_agent_fail(el_agent *agent, const el_error *err)
-{
-    if (has_failed(agent)) return; /* several workers may find the same fault */
-    el_farewell farewell = el_farewell_of(EL_DEPARTURE_GAVE_UP, "gave up: %.*s",
-                                          (int)strcspn(err->message, "\n"), err->message);
-    el_event_log_write(&agent->journal, json_pack("{s:s, s:i, s:o}", "event", "error", "exit_code",
-                                                  el_exit_code(err->status), "message",
-                                                  el_json_string(err->message)));
-    begin_stopping(agent, el_report_error(err), farewell);
-    el_workers_dismiss(agent, true);
-}
-
-void el_agent_end(el_agent *agent, const el_ending *ending, bool announce, bool already)
-{
-    if (has_failed(agent)) return;
-    if (announce) agent->ending = *ending;
-    if (ending->failed) {
-        el_error err;
-        el_error_set(&err, EL_DIVERGED, "the job has failed: %s", ending->detail);
-        el_workers_kill(agent);
-        el_agent_fail(agent, &err);
+    el_last_step last = reason->last_step;
+    if (reason->cause == EL_STOP_JOB_STOPPED) {
+        el_event_log_stopped(&agent->log, last.step, last.saved);
         return;
     }
-    if (agent->self.relaunch.plain && !el_plain_has_run(agent)) {
-        el_error err;
-        el_error_set(&err, EL_IO,
-                     "job %s has finished without this node, and no other ran %s with its "
-                     "arguments. Give each run its own --job-id.",
-                     agent->options->job_id, agent->options->job_path);
-        el_agent_fail(agent, &err);
-        return;
+    const el_view *view = el_rendezvous_view(agent->etcd.rendezvous);
+    const el_node *own = el_membership_own_key(view, &agent->node.key);
+    size_t others = el_seating_ready_nodes(view);
+    others -= others > 0 && own && own->worker_count > 0;
+    /* A group that saved as it left has all left, whatever its keys still say. */
+    bool goes_on = others > 0 && !(last.saved && last.with_group);
+    el_event_log_left(&agent->log, keeps_state(agent) ? agent->options->work_dir.text : NULL,
+                      last.step, last.saved, goes_on);
+    if (goes_on && (int64_t)others < agent->options->nodes.min)
+        el_log("the nodes that remain are too few to train; they %s and wait for more",
+               keeps_state(agent) ? "save" : "stop");
+}
+
+static void perform(el_agent *agent, el_lifecycle_action action)
+{
+    const el_stop_reason *reason = &agent->lifecycle.reason;
+    switch (action) {
+    case EL_DO_ANNOUNCE_REASON: announce_reason(agent, reason); break;
+    case EL_DO_REMEMBER_STOP: el_run_record_remember_stop(agent->options); break;
+    case EL_DO_DISMISS_WORKERS:
+        agent->supervisor.ops->dismiss(agent->supervisor.self, reason, agent->turn.now_ms);
+        break;
+    case EL_DO_WARN_OVERDUE: el_workers_warn_overdue(agent->lifecycle.allowed_s); break;
+    case EL_DO_KILL_WORKERS: el_workers_kill(&agent->workers); break;
+    case EL_DO_REPORT_LEAVING: report_leaving(agent, reason); break;
+    case EL_DO_ANNOUNCE_ABORT: el_log("interrupted again; exiting at once"); break;
     }
-    if (agent->self.relaunch.plain) {
-        el_event_log_write(&agent->journal, json_pack("{s:s}", "event", "finished"));
-        el_log("the job has finished");
-    } else {
-        el_events_finished(&agent->journal.events, agent->options->work_dir.text, ending->step,
-                           ending->detail, already);
-    }
-    bool was_leaving = agent->phase >= EL_AGENT_STOPPING;
-    begin_stopping(agent, EL_EXIT_FINISHED, el_farewell_of(EL_DEPARTURE_JOB_ENDED, "has finished"));
-    /* What a script does after its loop may take any time. */
-    if (agent->self.in_place && !was_leaving) agent->deadline_ms = EL_NEVER;
-    el_workers_dismiss(agent, false);
+}
+
+static void step_lifecycle(el_agent *agent, el_lifecycle_event event)
+{
+    const el_view *view = el_rendezvous_view(agent->etcd.rendezvous);
+    el_worker_summary workers = summary(agent);
+    el_lifecycle_facts facts = {.workers_running = el_workers_running(&agent->workers),
+                                .workers_save = keeps_state(agent),
+                                .workers_run_on = workers.run_on,
+                                .longest_save_s = workers.longest_save_s,
+                                .last_step = workers.last_step,
+                                .others_saving = others_are_saving(agent, view),
+                                .etcd_away = el_rendezvous_trouble(agent->etcd.rendezvous),
+                                .etcd_has_guests = agent->options->hosted.port != 0 && view &&
+                                                   view->node_count > 0};
+    el_lifecycle_actions actions =
+        el_lifecycle_step(&agent->lifecycle, &event, &facts, agent->turn.now_ms);
+    for (size_t i = 0; i < actions.count; i++)
+        perform(agent, actions.items[i]);
+}
+
+/* Does nothing for a reason of zero. */
+static void stop_for(el_agent *agent, const el_stop_reason *reason)
+{
+    if (reason->cause == EL_STOP_NONE) return;
+    el_stop_reason instead = {.cause = EL_STOP_ERROR};
+    if (reason->cause == EL_STOP_FINISHED &&
+        agent->supervisor.ops->check_finished(agent->supervisor.self, &instead.error) != EL_OK)
+        reason = &instead;
+    step_lifecycle(agent, (el_lifecycle_event){EL_LIFECYCLE_REASON, .reason = reason});
+}
+
+static void stop_on_failure(el_agent *agent, el_status status, const el_error *err)
+{
+    if (status != EL_OK) stop_for(agent, &(el_stop_reason){EL_STOP_ERROR, .error = *err});
 }
 
 static void take_signals(el_agent *agent)
 {
-    for (int number; (number = el_signal_take(agent->signals)) != 0;) {
-        if (number == SIGCHLD) continue;
-        if (number == SIGINT && agent->interrupted) {
-            el_log("interrupted again; exiting at once");
-            el_agent_stop(agent, EL_EXIT_LEFT,
-                          el_farewell_of(EL_DEPARTURE_LEFT, "was interrupted"));
-            agent->phase = EL_AGENT_DONE;
-            return;
+    for (int number; !is_in(agent, EL_PHASE_DONE) && (number = el_signal_take(agent->signals));)
+        if (number != SIGCHLD)
+            step_lifecycle(agent,
+                           (el_lifecycle_event){EL_LIFECYCLE_SIGNAL, .signal_number = number});
+}
+
+/* The script has turned out to use libelastic. From here on it needs the work folder, and with
+ * that the job has a secret. */
+static el_status hand_over(el_agent *agent, el_error *err)
+{
+    const el_agent_options *options = agent->options;
+    EL_ASSERT(agent->supervisor.ops == &el_relaunch_ops);
+    if (options->script.work_dir_is_temporary)
+        return el_fail(err, EL_INVALID,
+                       "%s saves checkpoints, but runs/ cannot be written; give a --work-dir",
+                       options->job_path);
+    EL_TRY(el_agent_options_secret(options, &agent->node.secret, err));
+    el_heartbeats_change_secret(&agent->heartbeats, &agent->node.secret);
+    el_log("%s uses libelastic, so its workers stay when the nodes change", options->job_path);
+    el_relaunch_resign(&agent->relaunch);
+    el_in_place_take_over(&agent->in_place);
+    agent->supervisor = (el_supervisor){&el_in_place_ops, &agent->in_place};
+    return EL_OK;
+}
+
+static el_status hear(el_agent *agent, size_t local_rank, const el_worker_message *message,
+                      el_error *err)
+{
+    if (agent->supervisor.ops == &el_relaunch_ops) {
+        if (el_relaunch_has_signalled(&agent->relaunch)) return EL_OK;
+        EL_TRY(hand_over(agent, err));
+        if (el_job_etcd_take_usual_id(&agent->etcd)) agent->node.key.seen_generation = 0;
+    }
+    el_stop_reason stop = {0};
+    EL_TRY(el_in_place_hear(&agent->in_place, local_rank, message, agent->etcd.rendezvous,
+                            agent->turn.now_ms, &stop, err));
+    stop_for(agent, &stop);
+    return EL_OK;
+}
+
+static void serve_worker(el_agent *agent, size_t local_rank)
+{
+    const el_supervisor *supervisor = &agent->supervisor;
+    el_worker *worker = &agent->workers.items[local_rank];
+    el_worker_exit exit = {.local_rank = local_rank, .pid = worker->pid};
+    bool ended = worker->pid > 0 && supervisor->ops->may_reap(supervisor->self, worker->pid) &&
+                 el_worker_reap(worker, &exit.wait_status);
+    el_error err;
+    el_worker_message message;
+    for (json_t *line; (line = el_worker_receive(worker, &message)); json_decref(line))
+        stop_on_failure(agent, hear(agent, local_rank, &message, &err), &err);
+    if (!ended) return;
+    el_logs_end(&agent->workers.logs, local_rank);
+    el_worker_stop(worker);
+    el_stop_reason stop = {0};
+    stop_on_failure(
+        agent, supervisor->ops->bury(supervisor->self, &exit, moment(agent), &stop, &err), &err);
+    stop_for(agent, &stop);
+}
+
+static el_status serve_workers(el_agent *agent, el_error *err)
+{
+    el_logs_service(&agent->workers.logs);
+    for (size_t i = 0; i < agent->workers.count; i++)
+        serve_worker(agent, i);
+    return agent->supervisor.ops->tend(agent->supervisor.self, moment(agent), err);
+}
+
+static void obey_orders(el_agent *agent, const el_view *view)
+{
+    if (el_orders_say_stop(view)) stop_for(agent, &(el_stop_reason){.cause = EL_STOP_JOB_STOPPED});
+    if (is_in(agent, EL_PHASE_WORKING) && el_orders_for(view, agent->node.key.instance).drain != 0)
+        stop_for(agent, &(el_stop_reason){.cause = EL_STOP_DRAINED});
+}
+
+static el_status keep_run_record(el_agent *agent, const el_view *view, el_error *err)
+{
+    const el_local_node *node = &agent->node;
+    el_run_facts facts = {
+        .durable_step = agent->log.durable_step,
+        .folder_run = agent->folder.run,
+        .leads = el_generation_rank(&view->generation, node->seats[0].worker) == 0,
+        .stopping = el_lifecycle_is_stopping(&agent->lifecycle),
+        .finished = node->seated && agent->lifecycle.reason.cause == EL_STOP_FINISHED};
+    return el_run_recorder_service(&agent->recorder, &facts, agent->etcd.rendezvous,
+                                   agent->turn.now_ms, err);
+}
+
+/* Leaves the phase as it is while there is something to wait for. */
+static el_status enter(el_agent *agent, el_error *err)
+{
+    const el_agent_options *options = agent->options;
+    el_local_node *node = &agent->node;
+    bool is_stopped;
+    EL_TRY(el_run_record_recall_stop(options, agent->etcd.rendezvous, agent->turn.now_ms,
+                                     &is_stopped, err));
+    if (is_stopped) return EL_OK;
+    if (el_in_place_claim(&agent->in_place)) {
+        EL_TRY(
+            el_work_folder_claim(&agent->folder, agent->etcd.rendezvous, agent->turn.now_ms, err));
+        if (!el_work_folder_is_claimed(&agent->folder)) return EL_OK;
+        EL_TRY(el_agent_options_secret(options, &node->secret, err));
+    } else {
+        /* Plain programs keep nothing in the work folder, and need not share it. All that a secret
+         * could guard for them is the heartbeats, so unless one is given it is zeros. */
+        agent->supervisor = (el_supervisor){&el_relaunch_ops, &agent->relaunch};
+        EL_TRY(el_relaunch_claim(&agent->relaunch, err));
+    }
+    EL_TRY(el_local_node_choose_name(node, err));
+    const char *host = options->advertise_addr ? options->advertise_addr
+                                               : el_etcd_local_address(agent->etcd.client);
+    EL_TRY(el_heartbeats_listen(&agent->heartbeats, host, &node->secret, &node->key.address, err));
+    step_lifecycle(agent, (el_lifecycle_event){.kind = EL_LIFECYCLE_ENTERED});
+    return EL_OK;
+}
+
+/* Only now, so that an agent whose name is taken writes nothing under that name. */
+static el_status begin_work(el_agent *agent, el_error *err)
+{
+    const el_agent_options *options = agent->options;
+    const char *name = agent->node.key.name;
+    EL_TRY(el_event_log_open(&agent->log, options->work_dir.text, name, err));
+    el_log("joined job %s as node %s, in %s", options->job_id, name, options->work_dir.text);
+    step_lifecycle(agent, (el_lifecycle_event){.kind = EL_LIFECYCLE_REGISTERED});
+    return serve_workers(agent, err);
+}
+
+/* After a hand-over, the folder is claimed only while the workers already run. */
+static el_status keep_work_folder(el_agent *agent, const el_view *view, el_error *err)
+{
+    el_work_folder *folder = &agent->folder;
+    if (!el_lifecycle_is_stopping(&agent->lifecycle) && !el_work_folder_is_claimed(folder))
+        EL_TRY(el_work_folder_claim(folder, agent->etcd.rendezvous, agent->turn.now_ms, err));
+    if (is_in(agent, EL_PHASE_WORKING))
+        EL_TRY(el_work_folder_check(folder, agent->turn.now_ms, err));
+    el_work_folder_follow(folder, view);
+    return EL_OK;
+}
+
+static void watch_peers(el_agent *agent, const el_view *view)
+{
+    el_heartbeats *heartbeats = &agent->heartbeats;
+    const el_node *watched[EL_WATCH_LIMIT];
+    size_t count = el_local_node_watch_list(&agent->node, view, heartbeats->verdicts, watched);
+    el_heartbeats_watch(heartbeats, watched, count, agent->turn.now_ms);
+    if (heartbeats->outdated_count > 0 && !el_seating_any_provisional(view))
+        el_heartbeats_drop_outdated(heartbeats);
+    el_heartbeats_service(heartbeats, agent->turn);
+    el_local_node_report_break(&agent->node, agent->etcd.rendezvous, agent->turn.now_ms);
+}
+
+static void adopt(el_agent *agent, const el_view *view)
+{
+    el_local_node_adopt(&agent->node, view, &agent->log);
+    if (agent->node.seated)
+        el_event_log_generation(&agent->log, &view->generation, agent->options->nodes,
+                                keeps_state(agent));
+    else
+        el_event_log_witness(&agent->log, &view->generation);
+    agent->supervisor.ops->adopt(agent->supervisor.self, moment(agent));
+}
+
+/* A script may run on long after its job, while other nodes begin the next under the same id. */
+static bool is_parting(const el_agent *agent, const el_worker_summary *workers)
+{
+    return is_in(agent, EL_PHASE_PARTING) || (agent->lifecycle.reason.cause == EL_STOP_FINISHED &&
+                                              workers->run_on && workers->all_done);
+}
+
+static el_status step_membership(el_agent *agent, const el_view *view, el_action *out,
+                                 el_error *err)
+{
+    el_rendezvous *rendezvous = agent->etcd.rendezvous;
+    el_node *key = &agent->node.key;
+    const el_verdict *verdicts = agent->heartbeats.verdicts;
+    if (is_in(agent, EL_PHASE_WORKING)) {
+        el_stop_reason stop = {0};
+        EL_TRY(agent->supervisor.ops->follow(agent->supervisor.self, moment(agent), &stop, err));
+        stop_for(agent, &stop);
+    }
+    key->version +=
+        el_membership_update_complaints(el_rendezvous_membership(rendezvous), view, verdicts, key);
+    el_worker_summary workers = summary(agent);
+    el_facts facts = {.self = key,
+                      .verdicts = verdicts,
+                      .ending = &agent->lifecycle.reason.ending,
+                      .gather_ms = workers.gather_ms};
+    el_farewell farewell;
+    if (is_parting(agent, &workers)) {
+        farewell = el_stop_farewell(&agent->lifecycle.reason);
+        facts.farewell = &farewell;
+    }
+    return el_rendezvous_step(rendezvous, facts, agent->turn.now_ms, out, err);
+}
+
+/* Acts on what the membership protocol decides, until it has no more to say for now. */
+static el_status take_part(el_agent *agent, const el_view *view, el_error *err)
+{
+    for (;;) {
+        el_action action;
+        EL_TRY(step_membership(agent, view, &action, err));
+        switch (action.kind) {
+        case EL_ACT_ADOPT: adopt(agent, view); break;
+        case EL_ACT_END: {
+            el_stop_reason stop = el_stop_on_ending(&view->ending, false);
+            stop_for(agent, &stop);
+            break;
         }
-        agent->interrupted |= number == SIGINT;
-        agent->allowed_s = grace_s(agent);
-        agent->deadline_ms =
-            EL_MIN(agent->deadline_ms, agent->now_ms + milliseconds(grace_s(agent)));
-        if (agent->phase >= EL_AGENT_STOPPING) continue;
-        agent->signal_number = number;
-        el_farewell farewell =
-            el_farewell_of(EL_DEPARTURE_LEFT, "left on SIG%s", sigabbrev_np(number));
-        el_log("SIG%s: %s%s", sigabbrev_np(number),
-               agent->self.relaunch.plain ? "passing it to the workers, and leaving"
-                                          : "leaving after this step",
-               number == SIGINT ? " (Ctrl-C again exits at once)" : "");
-        el_agent_stop(agent, EL_EXIT_LEFT, farewell);
+        case EL_ACT_EVICTED: el_event_log_evicted(&agent->log, action.why, "joining again"); break;
+        case EL_ACT_NAME_TAKEN: return el_local_node_yield_name(&agent->node, action.node, err);
+        case EL_ACT_OTHER_SETTINGS:
+            return el_local_node_refuse_settings(&agent->node, action.node, err);
+        case EL_ACT_GONE:
+            step_lifecycle(agent, (el_lifecycle_event){.kind = EL_LIFECYCLE_GONE});
+            return EL_OK;
+        case EL_ACT_NONE:
+        case EL_ACT_PUBLISH:
+        case EL_ACT_REMOVE:
+        case EL_ACT_PROPOSE:
+        case EL_ACT_RECORD_END:
+        case EL_ACT_OUT_OF_MEMORY: return EL_OK;
+        }
     }
 }
 
-static void say_left(el_agent *agent)
+static el_status serve_job(el_agent *agent, el_error *err)
 {
-    const el_view *view = el_rendezvous_view(agent->rendezvous);
-    const el_node *own = el_membership_own_key(view, &agent->self);
-    size_t others = el_seating_ready_nodes(view);
-    others -= others > 0 && own && own->worker_count > 0;
-    /* A group that saved as it left has all left, whatever its keys still say. */
-    bool goes_on = others > 0 && !(agent->left.saved && agent->left.with_group);
-    bool plain = agent->self.relaunch.plain;
-    el_events_left(&agent->journal.events, plain ? NULL : agent->options->work_dir.text,
-                   agent->left.step, agent->left.saved, goes_on);
-    if (goes_on && (int64_t)others < agent->options->nodes.min)
-        el_log("the nodes that remain are too few to train; they %s and wait for more",
-               plain ? "stop" : "save");
+    EL_TRY(el_job_etcd_service(&agent->etcd, !is_in(agent, EL_PHASE_CONNECTING),
+                               el_work_folder_is_claimed(&agent->folder), agent->turn.now_ms, err));
+    const el_view *view = el_job_etcd_view(&agent->etcd);
+    /* A newcomer to a stopped job neither enters nor exits before the others have saved it. */
+    if (!view || (is_in(agent, EL_PHASE_CONNECTING) && others_are_saving(agent, view)))
+        return EL_OK;
+    obey_orders(agent, view);
+    if (is_in(agent, EL_PHASE_DONE)) return EL_OK;
+    if (keeps_state(agent)) EL_TRY(keep_run_record(agent, view, err));
+    if (is_in(agent, EL_PHASE_CONNECTING)) EL_TRY(enter(agent, err));
+    if (is_in(agent, EL_PHASE_CONNECTING)) return EL_OK;
+    if (is_in(agent, EL_PHASE_REGISTERING) && el_membership_own_key(view, &agent->node.key))
+        EL_TRY(begin_work(agent, err));
+    if (agent->node.key.provisional && !el_lifecycle_is_stopping(&agent->lifecycle) &&
+        el_seating_any_overrules(view))
+        EL_TRY(hand_over(agent, err));
+    if (keeps_state(agent)) EL_TRY(keep_work_folder(agent, view, err));
+    watch_peers(agent, view);
+    return take_part(agent, view, err);
 }
 
-static void note_stopped(el_agent *agent)
+static void limit_waiting(el_agent *agent)
 {
-    el_event_log_write(&agent->journal,
-                       json_pack("{s:s, s:I, s:b}", "event", "stopped", "step",
-                                 (json_int_t)agent->left.step, "saved", agent->left.saved));
-    if (!agent->left.saved) return;
-    agent->farewell = el_farewell_of(EL_DEPARTURE_STOPPED_AND_SAVED,
-                                     "was stopped, and saved step %" PRId64, agent->left.step);
-    agent->farewell.step = agent->left.step;
+    el_error err;
+    /* A node that has joined has state to lose, and waits for somebody to mend etcd instead. */
+    if (is_in(agent, EL_PHASE_CONNECTING) || is_in(agent, EL_PHASE_REGISTERING))
+        stop_on_failure(agent, el_job_etcd_check_access(&agent->etcd, agent->turn.now_ms, &err),
+                        &err);
+    if (el_lifecycle_is_stopping(&agent->lifecycle)) return;
+    const el_view *view = el_rendezvous_view(agent->etcd.rendezvous);
+    el_join_facts facts = {
+        .node = &agent->node,
+        .rendezvous = agent->etcd.rendezvous,
+        .registered = is_in(agent, EL_PHASE_WORKING),
+        .quitter = view ? agent->supervisor.ops->quitter(agent->supervisor.self, view) : NULL};
+    el_stop_reason stop = {0};
+    el_join_wait_service(&agent->join_wait, &facts, &agent->log, agent->turn.now_ms, &stop);
+    stop_for(agent, &stop);
 }
 
-static int conclude(const el_agent *agent)
+static el_status show_status(el_agent *agent, el_error *err)
 {
-    if (!agent->stopped || agent->exit_code != EL_EXIT_LEFT) return agent->exit_code;
-    if (agent->left.saved)
-        el_log("step %" PRId64 " is saved in %s", agent->left.step, agent->options->work_dir.text);
-    el_log("job %s was stopped with elastic-ctl. To go on, %sstart the agents again.",
-           agent->options->job_id, agent->options->etcd ? "run `elastic-ctl resume` and " : "");
-    return EL_EXIT_JOB_FAILED;
-}
-
-static void move_towards_exit(el_agent *agent)
-{
-    bool overdue = agent->now_ms >= agent->deadline_ms;
-    bool is_idle = !el_workers_running(agent) && !(agent->stopped && el_control_awaits_save(agent));
-    if (agent->phase == EL_AGENT_STOPPING && (overdue || is_idle)) {
-        if (el_workers_running(agent))
-            el_warn("the workers did not stop within the grace time of %g s, and are killed",
-                    agent->allowed_s);
-        if (el_workers_running(agent) && agent->self.in_place &&
-            agent->exit_code == EL_EXIT_FINISHED)
-            agent->exit_code = EL_EXIT_GAVE_UP;
-        el_workers_kill(agent);
-        if (agent->exit_code == EL_EXIT_LEFT) (agent->stopped ? note_stopped : say_left)(agent);
-        agent->phase = EL_AGENT_PARTING;
-        agent->deadline_ms =
-            agent->now_ms + EL_MAX(PARTING_MS, milliseconds(agent->options->parting_s));
-    } else if (agent->phase == EL_AGENT_PARTING &&
-               (overdue ||
-                (agent->ending.token == 0 && el_rendezvous_trouble(agent->rendezvous)))) {
-        agent->phase = EL_AGENT_DONE;
-    }
+    bool working = is_in(agent, EL_PHASE_WORKING);
+    if (working) el_job_etcd_update_endpoint_file(&agent->etcd);
+    el_worker_summary workers = summary(agent);
+    el_status_facts facts = {
+        .node = &agent->node,
+        .log = &agent->log,
+        .working = working,
+        .ready = working && (agent->node.seated ? workers.training : agent->join_wait.spare),
+        .sees_steps = keeps_state(agent),
+        .micro_batches = workers.micro_batches,
+        .speeds = workers.speeds};
+    return el_status_feed_service(&agent->feed, &facts, agent->etcd.rendezvous, agent->turn.now_ms,
+                                  err);
 }
 
 static el_status wait_for_news(el_agent *agent, el_error *err)
 {
     struct pollfd fds[1 + EL_HEARTBEATS_FD_COUNT + EL_WORKER_LIMIT] = {{.fd = agent->signals}};
-    size_t count = 1 + el_heartbeats_fds(&agent->peers, fds + 1);
-    for (int64_t i = 0; i < agent->options->worker_count; i++)
-        if (agent->slots[i].worker.fd >= 0) fds[count++].fd = agent->slots[i].worker.fd;
-    return el_etcd_wait(agent->etcd, fds, count, TICK_MS, err);
+    size_t count = 1 + el_heartbeats_fds(&agent->heartbeats, fds + 1);
+    for (size_t i = 0; i < agent->workers.count; i++)
+        if (agent->workers.items[i].fd >= 0) fds[count++].fd = agent->workers.items[i].fd;
+    return el_etcd_wait(agent->etcd.client, fds, count, TICK_MS, err);
 }
 
-/* A node that has joined has state to lose, and waits for somebody to mend etcd instead. A hosted
- * etcd may be that of the job before, which is about to end. */
-static void heed_refusal(el_agent *agent)
-{
-    const char *refusal = el_etcd_refusal(agent->etcd);
-    if (!refusal) agent->refused_ms = 0;
-    if (!refusal || agent->phase >= EL_AGENT_WORKING) return;
-    if (agent->refused_ms == 0) agent->refused_ms = agent->now_ms;
-    if (agent->options->etcd_access.hosted && agent->now_ms < agent->refused_ms + HANDOVER_MS)
-        return;
-    el_error err;
-    el_error_set(&err, EL_INVALID, "cannot use etcd at %s", refusal);
-    el_agent_fail(agent, &err);
-}
-
-/* Even an error of the agent's own lets the workers hand over or save their state first. */
-static void turn(el_agent *agent, el_janitor *janitor)
+static void take_turn(el_agent *agent)
 {
     el_error err;
-    uint64_t gap_ms = el_now_ms() - agent->now_ms;
-    agent->now_ms += gap_ms;
-    if (gap_ms > agent->peers.timeout_ms) agent->lost_ms = gap_ms;
+    agent->turn = el_turn_after(agent->turn, el_now_ms());
+    el_local_node_note_pause(&agent->node, agent->turn);
     take_signals(agent);
-    el_workers_service(agent);
-    el_hangs_service(agent);
-    move_towards_exit(agent);
-    if (agent->phase != EL_AGENT_DONE && el_node_service(agent, &err) != EL_OK)
-        el_agent_fail(agent, &err);
-    if (agent->options->etcd) heed_refusal(agent);
-    el_patience_service(agent);
-    if (el_control_service(agent, &err) != EL_OK) el_agent_fail(agent, &err);
-    for (size_t i = 0; i < (size_t)agent->options->worker_count; i++)
-        el_janitor_follow(janitor, i, &agent->slots[i].worker);
-    if (agent->phase != EL_AGENT_DONE && wait_for_news(agent, &err) != EL_OK)
-        el_agent_fail(agent, &err);
+    stop_on_failure(agent, serve_workers(agent, &err), &err);
+    step_lifecycle(agent, (el_lifecycle_event){.kind = EL_LIFECYCLE_TICK});
+    if (!is_in(agent, EL_PHASE_DONE)) stop_on_failure(agent, serve_job(agent, &err), &err);
+    limit_waiting(agent);
+    stop_on_failure(agent, show_status(agent, &err), &err);
+    for (size_t i = 0; i < agent->workers.count; i++)
+        el_janitor_follow(agent->janitor, i, &agent->workers.items[i]);
+    if (!is_in(agent, EL_PHASE_DONE)) stop_on_failure(agent, wait_for_news(agent, &err), &err);
 }
 
+static int conclude(const el_agent *agent)
+{
+    const el_agent_options *options = agent->options;
+    const el_stop_reason *reason = &agent->lifecycle.reason;
+    if (reason->cause == EL_STOP_JOB_STOPPED) {
+        if (reason->last_step.saved)
+            el_log("step %" PRId64 " is saved in %s", reason->last_step.step,
+                   options->work_dir.text);
+        el_log("job %s was stopped with elastic-ctl. To go on, %sstart the agents again.",
+               options->job_id, options->etcd ? "run `elastic-ctl resume` and " : "");
+    }
+    return el_stop_exit_code(reason);
+}
+
+/* deinit must follow even if this fails. */
 static el_status init(el_agent *agent, el_agent_options *options, el_error *err)
 {
-    agent->options = options;
-    agent->folder = (el_folder){.lock = -1, .fresh = options->fresh ? EL_FRESH_ASKED : EL_FRESH_NO};
-    agent->name_claim = agent->journal.events.fd = -1;
-    agent->private_etcd = (el_private_etcd){.hosted = options->hosted, .use_lock = -1};
-    if (!options->etcd || options->hosted.port != 0)
-        agent->private_etcd.work_dir = options->work_dir.text;
-    agent->self =
-        (el_node){.instance = el_token_create(), .workers = agent->seats, .place = options->place};
-    for (size_t i = 0; i < EL_WORKER_LIMIT; i++)
-        agent->slots[i].worker.fd = -1;
-    el_heartbeats_init(&agent->peers, agent->self.instance,
-                       milliseconds(options->heartbeat_timeout_s));
+    agent->options = agent->recorder.options = options;
+    agent->turn.now_ms = el_now_ms();
+    agent->lifecycle = (el_lifecycle){.grace_s = options->grace_s,
+                                      .grace_given = options->grace_given,
+                                      .parting_s = options->parting_s};
+    el_job_etcd_init(&agent->etcd, options);
+    el_local_node_init(&agent->node, options);
+    el_heartbeats_init(&agent->heartbeats, agent->node.key.instance,
+                       (uint64_t)(options->heartbeat_timeout_s * 1000));
+    el_work_folder_init(&agent->folder, options);
+    el_event_log_init(&agent->log);
+    el_workers_init(&agent->workers, options, &agent->log);
+    el_in_place_init(&agent->in_place, &agent->workers, &agent->node, &agent->log, &agent->folder);
+    el_relaunch_init(&agent->relaunch, &agent->workers, &agent->node);
+    agent->supervisor = (el_supervisor){&el_in_place_ops, &agent->in_place};
+    EL_TRY(el_status_feed_init(&agent->feed, options, err));
+    return el_job_etcd_connect(&agent->etcd, err);
+}
 
-    EL_TRY(el_control_init(agent, err));
-    EL_TRY(el_hosted_etcd_init(&agent->private_etcd, options, err));
-    if (agent->private_etcd.work_dir) EL_TRY(el_private_etcd_ensure(&agent->private_etcd, err));
-    const char *urls = options->etcd ? options->etcd : agent->private_etcd.url.text;
-    EL_TRY(el_etcd_create(urls, &agent->etcd, err));
-    EL_TRY(el_etcd_set_access(agent->etcd, &options->etcd_access, err));
-    if (agent->private_etcd.closed)
-        EL_TRY(el_etcd_use_secret(agent->etcd, &agent->private_etcd.secret, err));
-    EL_TRY(el_lone_init(agent, err));
-    return el_rendezvous_create(agent->etcd, options->job_id, options->nodes,
-                                el_agent_lease_s(options), &agent->rendezvous, err);
+/* After these endings, whoever runs the command again has decided to. */
+static bool is_over_for_good(const el_lifecycle *lifecycle)
+{
+    el_stop_cause cause = lifecycle->reason.cause;
+    return cause == EL_STOP_FINISHED || cause == EL_STOP_JOB_STOPPED || lifecycle->interrupts > 0 ||
+           (!el_stop_is_leaving(cause) && el_is_interactive());
 }
 
 static void deinit(el_agent *agent)
 {
-    el_workers_kill(agent);
-    el_heartbeats_deinit(&agent->peers);
-    el_rendezvous_destroy(agent->rendezvous);
-    el_lone_deinit(agent);
-    el_etcd_destroy(agent->etcd);
-    el_control_deinit(agent);
-    el_event_log_deinit(&agent->journal);
-    json_decref(agent->self.settings);
-    el_close(&agent->name_claim);
-    el_folder_release(agent);
-    el_private_etcd_release(&agent->private_etcd);
-    el_script_deinit(agent);
+    el_workers_kill(&agent->workers);
+    el_heartbeats_deinit(&agent->heartbeats);
+    el_status_feed_deinit(&agent->feed);
+    el_in_place_deinit(&agent->in_place);
+    el_relaunch_deinit(&agent->relaunch);
+    el_event_log_deinit(&agent->log);
+    el_local_node_deinit(&agent->node);
+    el_work_folder_release(&agent->folder, is_over_for_good(&agent->lifecycle));
+    el_job_etcd_deinit(&agent->etcd);
+    /* Last, as it may wait for the console. */
+    double patience_s = agent->lifecycle.interrupts > 0 ? 0 : agent->options->grace_s;
+    el_workers_deinit(&agent->workers, el_now_ms() + (uint64_t)(patience_s * 1000));
 }
 
 static int run(el_agent_options *options, int signals, el_janitor *janitor)
@@ -308,9 +542,10 @@ static int run(el_agent_options *options, int signals, el_janitor *janitor)
         return el_report_error(&err);
     }
     agent->signals = signals;
+    agent->janitor = janitor;
     el_status status = init(agent, options, &err);
-    while (status == EL_OK && agent->phase != EL_AGENT_DONE)
-        turn(agent, janitor);
+    while (status == EL_OK && !is_in(agent, EL_PHASE_DONE))
+        take_turn(agent);
     int exit_code = status == EL_OK ? conclude(agent) : el_report_error(&err);
     deinit(agent);
     free(agent);

@@ -7,6 +7,17 @@
 #include "common/base/log.h"
 #include "common/base/text.h"
 
+void el_event_log_init(el_event_log *log)
+{
+    *log = (el_event_log){.events.fd = -1};
+}
+
+el_status el_event_log_open(el_event_log *log, const char *work_dir, const char *node,
+                            el_error *err)
+{
+    return el_events_open(&log->events, work_dir, node, err);
+}
+
 void el_event_log_deinit(el_event_log *log)
 {
     el_events_close(&log->events);
@@ -20,7 +31,7 @@ static void count_event(el_event_log *log, json_t *event)
     json_decref(event);
 }
 
-void el_event_log_write(el_event_log *log, json_t *event)
+static void write_event(el_event_log *log, json_t *event)
 {
     el_events_write(&log->events, json_incref(event));
     count_event(log, event);
@@ -68,7 +79,7 @@ void el_event_log_relay(el_event_log *log, json_t *event)
     if (el_same(kind, "checkpoint") ||
         (el_same(kind, "restored") && el_same(el_json_text(event, "source"), "checkpoint")))
         log->durable_step = EL_MAX(log->durable_step, el_json_integer(event, "step"));
-    if (*kind && !is_repeat(log, event)) el_event_log_write(log, json_incref(event));
+    if (*kind && !is_repeat(log, event)) write_event(log, json_incref(event));
 }
 
 static json_t *member_names(const el_generation *generation)
@@ -105,7 +116,7 @@ void el_event_log_generation(el_event_log *log, const el_generation *generation,
                              bool saves)
 {
     size_t count = el_generation_nodes(generation);
-    el_event_log_write(log, generation_event(generation));
+    write_event(log, generation_event(generation));
     if (generation->waiting)
         el_log("down to %zu of at least %" PRId64 " nodes, so %s and waiting: %s", count, nodes.min,
                saves ? "saving" : "stopping", generation->reason);
@@ -123,16 +134,57 @@ void el_event_log_save_failed_elsewhere(el_event_log *log, int64_t step)
                           "another rank could not write its shard, and its node's log says why"));
 }
 
+void el_event_log_worker_started(el_event_log *log, pid_t pid, size_t local_rank)
+{
+    write_event(log, json_pack("{s:s, s:i, s:i}", "event", "worker_started", "pid", (int)pid,
+                               "local_rank", (int)local_rank));
+}
+
 void el_event_log_worker_exited(el_event_log *log, pid_t pid, size_t local_rank, const char *how)
 {
-    el_event_log_write(log,
-                       json_pack("{s:s, s:i, s:i, s:o}", "event", "worker_exited", "pid", (int)pid,
-                                 "local_rank", (int)local_rank, "reason", el_json_string(how)));
+    write_event(log, json_pack("{s:s, s:i, s:i, s:o}", "event", "worker_exited", "pid", (int)pid,
+                               "local_rank", (int)local_rank, "reason", el_json_string(how)));
 }
 
 void el_event_log_spare(el_event_log *log, const el_generation *generation)
 {
-    el_event_log_write(log, json_pack("{s:s, s:I}", "event", "spare", "generation",
-                                      (json_int_t)generation->number));
+    write_event(log, json_pack("{s:s, s:I}", "event", "spare", "generation",
+                               (json_int_t)generation->number));
     el_log("the job has all the nodes that it may have; waiting as a spare");
+}
+
+void el_event_log_evicted(el_event_log *log, const char *why, const char *outlook)
+{
+    el_warn("this node %s; %s", why, outlook);
+    write_event(log, json_pack("{s:s, s:o}", "event", "evicted", "reason", el_json_string(why)));
+}
+
+void el_event_log_error(el_event_log *log, const el_error *err)
+{
+    write_event(log, json_pack("{s:s, s:i, s:o}", "event", "error", "exit_code",
+                               el_exit_code(err->status), "message", el_json_string(err->message)));
+    (void)el_report_error(err);
+}
+
+void el_event_log_finished(el_event_log *log, const char *work_dir, const el_ending *ending,
+                           bool already)
+{
+    if (ending) {
+        el_events_finished(&log->events, work_dir, ending->step, ending->detail, already);
+        return;
+    }
+    write_event(log, json_pack("{s:s}", "event", "finished"));
+    el_log("the job has finished");
+}
+
+void el_event_log_left(el_event_log *log, const char *work_dir, int64_t step, bool saved,
+                       bool job_goes_on)
+{
+    el_events_left(&log->events, work_dir, step, saved, job_goes_on);
+}
+
+void el_event_log_stopped(el_event_log *log, int64_t step, bool saved)
+{
+    write_event(log, json_pack("{s:s, s:I, s:b}", "event", "stopped", "step", (json_int_t)step,
+                               "saved", saved));
 }

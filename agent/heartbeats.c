@@ -206,17 +206,16 @@ static void judge_silence(const el_heartbeats *heartbeats, el_watch *watch, el_v
               (double)heartbeats->timeout_ms / 1000, watch->address.host);
 }
 
-void el_heartbeats_service(el_heartbeats *heartbeats, uint64_t now_ms)
+void el_heartbeats_service(el_heartbeats *heartbeats, el_turn turn)
 {
     if (heartbeats->listener < 0) return;
-    bool was_paused = now_ms - heartbeats->serviced_ms > heartbeats->timeout_ms / 2;
-    heartbeats->serviced_ms = now_ms;
+    uint64_t now_ms = turn.now_ms;
     serve_watchers(heartbeats, now_ms);
     for (size_t slot = 0; slot < EL_WATCH_LIMIT; slot++) {
         el_watch *watch = &heartbeats->watches[slot];
         el_verdict *verdict = &heartbeats->verdicts[slot];
         if (!watch->in_use) continue;
-        if (was_paused) {
+        if (el_pause_spoils(turn, heartbeats->timeout_ms)) {
             watch->heard_ms = now_ms;
             if (verdict->state == EL_PEER_ALIVE) verdict->state = EL_PEER_UNKNOWN;
         }

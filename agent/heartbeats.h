@@ -10,6 +10,7 @@
 
 #include <poll.h>
 
+#include "agent/pause.h"
 #include "common/protocol/handshake.h"
 #include "rendezvous/membership.h"
 
@@ -37,7 +38,6 @@ typedef struct {
     size_t watcher_count;
     size_t outdated_count; /* the first watchers, which called under an earlier secret */
     uint64_t next_beat_ms;
-    uint64_t serviced_ms;
     el_watch watches[EL_WATCH_LIMIT];
     el_verdict verdicts[EL_WATCH_LIMIT]; /* one for each watch */
 } el_heartbeats;
@@ -57,7 +57,7 @@ void el_heartbeats_drop_outdated(el_heartbeats *heartbeats);
 void el_heartbeats_watch(el_heartbeats *heartbeats, const el_node *const *nodes, size_t count,
                          uint64_t now_ms);
 /* Sends and reads heartbeats, and updates the verdicts. Does not block. */
-void el_heartbeats_service(el_heartbeats *heartbeats, uint64_t now_ms);
+void el_heartbeats_service(el_heartbeats *heartbeats, el_turn turn);
 /* The descriptors to wait on; returns how many. */
 size_t el_heartbeats_fds(const el_heartbeats *heartbeats,
                          struct pollfd out[EL_HEARTBEATS_FD_COUNT]);

@@ -1,94 +1,93 @@
-/* An agent that is not training says what it is waiting for, and does not wait for ever. */
+#include "agent/join_wait.h"
+
 #include <inttypes.h>
 
-#include "agent/agent.h"
 #include "common/base/json.h"
 #include "common/base/log.h"
-#include "common/base/text.h"
 #include "rendezvous/seating.h"
 
-/* A wait that ends sooner than the first of these is not worth a message. */
-enum { FIRST_REMARK_MS = 1000, REMARK_EVERY_MS = 30000 };
-/* A plain program that has worn out one node is most often simply wrong, and its user is waiting.
- */
-enum { ABANDONED_S = 30 };
+enum {
+    FIRST_REMARK_MS = 1000, /* a shorter wait is not worth a message */
+    REMARK_EVERY_MS = 30000,
+    /* A program that has worn out one node is most often simply wrong, and its user is waiting. */
+    ABANDONED_S = 30,
+};
 
-static void remark_on_etcd(el_agent *agent)
+static void remark_on_etcd(el_join_wait *wait, const char *trouble, bool seated, uint64_t now_ms)
 {
-    const char *trouble = el_rendezvous_trouble(agent->rendezvous);
-    uint64_t *remark_ms = &agent->patience.etcd_remark_ms;
     if (!trouble) {
-        if (agent->patience.etcd_missed) el_log("etcd is answering");
-        agent->patience.etcd_missed = false;
-        *remark_ms = 0;
-    } else if (*remark_ms == 0) {
-        *remark_ms = agent->now_ms + FIRST_REMARK_MS;
-    } else if (agent->now_ms >= *remark_ms) {
+        if (wait->etcd_missed) el_log("etcd is answering");
+        wait->etcd_missed = false;
+        wait->etcd_remark_ms = 0;
+    } else if (wait->etcd_remark_ms == 0) {
+        wait->etcd_remark_ms = now_ms + FIRST_REMARK_MS;
+    } else if (now_ms >= wait->etcd_remark_ms) {
         el_log("waiting for etcd at %s%s", trouble,
-               agent->seated ? "; an unchanged group trains on meanwhile" : "");
-        agent->patience.etcd_missed = true;
-        *remark_ms = agent->now_ms + REMARK_EVERY_MS;
+               seated ? "; an unchanged group trains on meanwhile" : "");
+        wait->etcd_missed = true;
+        wait->etcd_remark_ms = now_ms + REMARK_EVERY_MS;
     }
 }
 
-static void remark_on_being_spare(el_agent *agent, const el_view *view)
+static bool is_spare(const el_local_node *node, const el_view *view)
 {
-    int64_t max = agent->options->nodes.max;
+    int64_t max = node->options->nodes.max;
     const el_node *authority = el_seating_authority(view);
-    bool spare = !agent->seated && agent->self.worker_count > 0 && authority &&
-                 el_json_agree(authority->settings, agent->self.settings) &&
-                 (int64_t)el_generation_nodes(&view->generation) >= max &&
-                 (int64_t)el_seating_ready_nodes(view) > max;
-    if (spare && !agent->patience.spare) el_event_log_spare(&agent->journal, &view->generation);
-    agent->patience.spare = spare;
+    return !node->seated && node->key.worker_count > 0 && authority &&
+           el_json_agree(authority->settings, node->key.settings) &&
+           (int64_t)el_generation_nodes(&view->generation) >= max &&
+           (int64_t)el_seating_ready_nodes(view) > max;
 }
 
 /* Whether this node could train, if only there were enough others and a way to meet them. */
-static bool lacks_company(const el_agent *agent, const el_view *view)
+static bool lacks_company(const el_join_facts *facts, const el_view *view)
 {
-    if (agent->phase != EL_AGENT_WORKING) return true;
-    if (agent->self.worker_count == 0) return false;
-    if (agent->seated && !view->generation.waiting && agent->broken.generation != agent->generation)
+    const el_local_node *node = facts->node;
+    if (!view || !facts->registered) return true;
+    if (node->key.worker_count == 0) return false;
+    if (node->seated && !view->generation.waiting && node->broken.generation != node->generation)
         return false;
-    return el_rendezvous_trouble(agent->rendezvous) ||
-           (int64_t)el_seating_ready_nodes(view) < agent->options->nodes.min;
+    return el_rendezvous_trouble(facts->rendezvous) ||
+           (int64_t)el_seating_ready_nodes(view) < node->options->nodes.min;
 }
 
-void el_patience_service(el_agent *agent)
+static void go_on_waiting(el_join_wait *wait, const el_join_facts *facts, uint64_t now_ms,
+                          el_stop_reason *stop)
 {
-    if (agent->phase >= EL_AGENT_STOPPING) return;
-    const el_agent_options *options = agent->options;
-    const el_view *view = el_rendezvous_view(agent->rendezvous);
-    remark_on_etcd(agent);
-    if (view) remark_on_being_spare(agent, view);
-    if (view && !lacks_company(agent, view)) {
-        agent->patience.since_ms = 0;
-        return;
+    const el_agent_options *options = facts->node->options;
+    const char *trouble = el_rendezvous_trouble(facts->rendezvous);
+    if (wait->since_ms == 0) {
+        wait->since_ms = now_ms;
+        wait->remark_ms = now_ms + FIRST_REMARK_MS;
     }
-    if (agent->patience.since_ms == 0) {
-        agent->patience.since_ms = agent->now_ms;
-        agent->patience.remark_ms = agent->now_ms + FIRST_REMARK_MS;
-    }
-    double waited_s = (double)(agent->now_ms - agent->patience.since_ms) / 1000;
-    const char *quitter =
-        view && !options->join_timeout_given ? el_plain_quitter(agent, view) : NULL;
-    if (quitter && waited_s >= ABANDONED_S) {
-        el_error err;
+    double waited_s = (double)(now_ms - wait->since_ms) / 1000;
+    if (facts->quitter && !options->join_timeout_given && waited_s >= ABANDONED_S) {
+        stop->cause = EL_STOP_ERROR;
         el_error_set(
-            &err, EL_IO,
+            &stop->error, EL_IO,
             "node %s gave up, and none took its place within %d s; --join-timeout waits longer",
-            quitter, ABANDONED_S);
-        el_agent_fail(agent, &err);
+            facts->quitter, ABANDONED_S);
     } else if (options->join_timeout_s > 0 && waited_s >= options->join_timeout_s) {
-        const char *trouble = el_rendezvous_trouble(agent->rendezvous);
+        stop->cause = EL_STOP_JOIN_TIMEOUT;
         el_log("leaving after %g s (--join-timeout) without %s%s", options->join_timeout_s,
                trouble ? "etcd at " : "enough nodes", trouble ? trouble : "");
-        el_agent_stop(agent, EL_EXIT_LEFT,
-                      el_farewell_of(EL_DEPARTURE_LEFT, "left after its join timeout"));
-    } else if (agent->now_ms >= agent->patience.remark_ms && agent->phase == EL_AGENT_WORKING &&
-               !el_rendezvous_trouble(agent->rendezvous)) {
+    } else if (now_ms >= wait->remark_ms && facts->registered && !trouble) {
         el_log("waiting for more nodes: %zu ready, %" PRId64 " needed",
-               el_seating_ready_nodes(view), options->nodes.min);
-        agent->patience.remark_ms = agent->now_ms + REMARK_EVERY_MS;
+               el_seating_ready_nodes(el_rendezvous_view(facts->rendezvous)), options->nodes.min);
+        wait->remark_ms = now_ms + REMARK_EVERY_MS;
     }
+}
+
+void el_join_wait_service(el_join_wait *wait, const el_join_facts *facts, el_event_log *log,
+                          uint64_t now_ms, el_stop_reason *stop)
+{
+    const el_view *view = el_rendezvous_view(facts->rendezvous);
+    remark_on_etcd(wait, el_rendezvous_trouble(facts->rendezvous), facts->node->seated, now_ms);
+    bool spare = view && is_spare(facts->node, view);
+    if (spare && !wait->spare) el_event_log_spare(log, &view->generation);
+    wait->spare = spare;
+    if (lacks_company(facts, view))
+        go_on_waiting(wait, facts, now_ms, stop);
+    else
+        wait->since_ms = 0;
 }

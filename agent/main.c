@@ -6,6 +6,8 @@
 #include "agent/agent.h"
 #include "agent/etcd/etcd_daemon.h"
 #include "agent/process/init.h"
+#include "agent/supervise/command.h"
+#include "agent/work_folder.h"
 #include "common/base/log.h"
 #include "common/base/process.h"
 #include "common/base/text.h"
@@ -111,7 +113,7 @@ static el_status run(int argc, char **argv, int *exit_code, el_error *err)
     if (options.evaluate || options.dry_run) return run_alone(&options, err);
     bool is_script = options.script.program.path;
     el_path job_copy;
-    EL_TRY(is_script ? el_script_choose_folder(&options, err)
+    EL_TRY(is_script ? el_work_folder_choose(&options, err)
                      : copy_job(options.job_path, &job_copy, err));
     if (!is_script) el_words_add_option(&options.trainer_argv, "--job-copy", job_copy.text);
     /* From here on a signal waits for the agent's loop, which exits with the right code. */

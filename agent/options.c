@@ -1,6 +1,7 @@
 #include "agent/options.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,7 +12,7 @@
 #include "common/base/text.h"
 #include "common/workdir/workdir.h"
 
-enum { START_OPTIONS = 11 };
+enum { START_OPTIONS = 11, SHORTEST_LEASE_S = 10 };
 static const double year_s = 365 * 86400.0;
 
 /* What is given but not kept as it is. */
@@ -400,4 +401,17 @@ void el_agent_options_settle(el_agent_options *o, const json_t *report)
     el_format(o->threads_text, sizeof o->threads_text, "%" PRId64, o->threads);
     el_words_add_option(&o->trainer_argv, "--threads", o->threads_text);
     el_words_add_option(&o->trainer_argv, "--device", o->device);
+}
+
+el_status el_agent_options_secret(const el_agent_options *options, el_secret *out, el_error *err)
+{
+    *out = options->secret;
+    if (options->has_secret) return EL_OK;
+    return el_secret_from_work_folder(out, options->work_dir.text, EL_SECRET_FILE, err);
+}
+
+/* The lease is only a backstop, for a node that nobody is left to watch. */
+int64_t el_agent_options_lease_s(const el_agent_options *options)
+{
+    return EL_MAX(SHORTEST_LEASE_S, (int64_t)ceil(3 * options->heartbeat_timeout_s));
 }

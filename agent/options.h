@@ -98,4 +98,9 @@ el_status el_agent_options_parse(el_agent_options *out, int argc, char **argv, b
  * trainer's check said of this machine's devices, or NULL. */
 void el_agent_options_settle(el_agent_options *options, const json_t *report);
 
+/* The secret that was given, or else the work folder's, which is made if there is none. */
+el_status el_agent_options_secret(const el_agent_options *options, el_secret *out, el_error *err);
+/* Of this node's key in etcd. */
+int64_t el_agent_options_lease_s(const el_agent_options *options);
+
 #endif

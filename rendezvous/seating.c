@@ -7,7 +7,6 @@
 #include "common/base/sort.h"
 #include "common/base/text.h"
 #include "rendezvous/blame.h"
-#include "rendezvous/relaunch.h"
 
 static bool is_seated(const el_generation *generation, const el_node *node)
 {
@@ -16,14 +15,27 @@ static bool is_seated(const el_generation *generation, const el_node *node)
     return false;
 }
 
+bool el_seating_any_overrules(const el_view *view)
+{
+    for (size_t i = 0; i < view->node_count; i++)
+        if (view->nodes[i].overrules) return true;
+    return false;
+}
+
+bool el_seating_any_provisional(const el_view *view)
+{
+    for (size_t i = 0; i < view->node_count; i++)
+        if (view->nodes[i].provisional) return true;
+    return false;
+}
+
 const el_node *el_seating_authority(const el_view *view)
 {
     const el_node *oldest = NULL;
-    /* Nodes that still take the program for a plain one are about to learn better. */
-    bool in_place = el_relaunch_is_needless(view);
+    bool overruled = el_seating_any_overrules(view);
     for (size_t i = 0; i < view->node_count; i++) {
         const el_node *node = &view->nodes[i];
-        if (!node->settings || (in_place && node->relaunch.plain)) continue;
+        if (!node->settings || (overruled && node->provisional)) continue;
         if (is_seated(&view->generation, node)) return node;
         if (!oldest || node->holds_state > oldest->holds_state) oldest = node;
     }
@@ -212,9 +224,9 @@ static size_t explain_changes(const el_view *view, const el_standing *standings,
             changes < EL_CHANGES_NAMED ? explain_loss(view, standings, seat, why) : EL_CHANGE_NONE;
         add_change(next, &changes, named = seat->node, kind, why);
     }
-    /* A plain worker's failure leaves the seats as they are. */
+    /* Where seats are fixed, the loss of a worker shows only as a break. */
     for (size_t i = 0; i < view->node_count && changes == 0; i++)
-        if (view->nodes[i].relaunch.plain && has_broken(&view->nodes[i], last))
+        if (view->nodes[i].fixed_seats && has_broken(&view->nodes[i], last))
             add_change(next, &changes, view->nodes[i].name, view->nodes[i].news_kind,
                        view->nodes[i].news);
     call_roll(&others, last);
@@ -246,11 +258,14 @@ bool el_seating_only_grows(const el_view *view, const el_generation *next)
     return !continues || el_generation_keeps(next, last);
 }
 
-/* Plain workers that are about to finish are not restarted for a newcomer. */
-static bool comes_too_late(const el_view *view, const el_node *authority, const el_generation *next)
+/* A generation that is about to finish is not replaced for a newcomer. */
+static bool comes_too_late(const el_view *view, const el_generation *next)
 {
-    return authority && authority->relaunch.plain && el_relaunch_look(view).any_finished &&
-           el_seating_only_grows(view, next);
+    const el_generation *last = &view->generation;
+    bool is_finishing = false;
+    for (const el_node *node = view->nodes; node < view->nodes + view->node_count; node++)
+        is_finishing |= node->finished == last->token && is_seated(last, node);
+    return is_finishing && el_seating_only_grows(view, next);
 }
 
 bool el_seating_plan(const el_view *view, el_range nodes, el_generation *out)
@@ -271,7 +286,7 @@ bool el_seating_plan(const el_view *view, el_range nodes, el_generation *out)
     /* Below the minimum a generation serves only to save what its members hold, and to release them
      * from the last one. */
     if ((next.waiting && !involved) || explain_changes(view, standings, &next) == 0 ||
-        comes_too_late(view, el_seating_authority(view), &next))
+        comes_too_late(view, &next))
         el_generation_deinit(&next);
     free(standings);
     *out = next;

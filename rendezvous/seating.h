@@ -10,8 +10,10 @@
 #include "rendezvous/view.h"
 
 /* The node whose settings are the job's: the oldest member, else the oldest holder of state, else
- * the oldest that has any. */
+ * the oldest that has any. Provisional settings do not count once they are overruled. */
 const el_node *el_seating_authority(const el_view *view);
+bool el_seating_any_provisional(const el_view *view);
+bool el_seating_any_overrules(const el_view *view);
 /* The nodes that could be seated: those with a ready worker and the job's settings, unless barred.
  */
 size_t el_seating_ready_nodes(const el_view *view);

@@ -6,52 +6,49 @@
 #include "common/base/json.h"
 #include "common/base/text.h"
 
-static json_t *complaints_to_json(const el_node *node)
+static json_t *integers_to_json(const int64_t *values, size_t count)
 {
     json_t *list = json_array();
-    for (size_t i = 0; i < node->unreachable_count; i++) {
-        if (json_array_append_new(list, json_integer(node->unreachable[i])) == 0) continue;
+    for (size_t i = 0; i < count; i++) {
+        if (json_array_append_new(list, json_integer(values[i])) == 0) continue;
         json_decref(list);
         return NULL;
     }
     return list;
 }
 
-static json_t *relaunch_to_json(const el_relaunch *r)
+/* Returns how many it has read. */
+static size_t integers_from_json(const json_t *list, int64_t *out, size_t limit)
 {
-    if (!r->plain) return json_null();
-    return json_pack("{s:I, s:I, s:i, s:I, s:I, s:I, s:b}", "command", (json_int_t)r->command,
-                     "cleared", (json_int_t)r->cleared, "store_port", r->store_port, "finished",
-                     (json_int_t)r->finished, "failed", (json_int_t)r->failure.generation,
-                     "failed_us", (json_int_t)r->failure.time_us, "killed", r->failure.killed);
+    size_t count = EL_MIN(json_array_size(list), limit);
+    for (size_t i = 0; i < count; i++)
+        out[i] = json_integer_value(json_array_get(list, i));
+    return count;
 }
 
-static el_relaunch relaunch_from_json(const json_t *value)
+static json_t *notes_to_json(const el_node *node)
 {
-    return (el_relaunch){.plain = json_is_object(value),
-                         .command = el_json_integer(value, "command"),
-                         .cleared = el_json_integer(value, "cleared"),
-                         .store_port = (uint16_t)el_json_integer(value, "store_port"),
-                         .finished = el_json_integer(value, "finished"),
-                         .failure = {el_json_integer(value, "failed"),
-                                     el_json_integer(value, "failed_us"),
-                                     el_json_flag(value, "killed")}};
+    size_t count = EL_NOTE_LIMIT;
+    while (count > 0 && node->notes[count - 1] == 0)
+        count--;
+    return integers_to_json(node->notes, count);
 }
 
 json_t *el_node_to_json(const el_node *node)
 {
     return json_pack(
         "{s:I, s:I, s:s, s:i, s:o, s:b, s:I, s:O?, s:I, s:I, s:o, s:s, s:o, s:b, s:b, s:b, "
-        "s:I, s:b, s:o}",
+        "s:I, s:b, s:b, s:b, s:I, s:o}",
         "instance", (json_int_t)node->instance, "version", (json_int_t)node->version, "host",
         node->address.host, "port", node->address.port, "workers",
         el_seats_to_json(node->workers, node->worker_count), "holds_state", node->holds_state,
         "idle_step", (json_int_t)node->idle_step, "settings", node->settings, "seen_generation",
         (json_int_t)node->seen_generation, "broken", (json_int_t)node->broken, "news",
         el_json_string(node->news), "news_kind", el_change_name(node->news_kind), "unreachable",
-        complaints_to_json(node), "contests", node->contests, "survivor", node->survivor, "stalled",
-        node->stalled, "place", (json_int_t)node->place, "in_place", node->in_place, "relaunch",
-        relaunch_to_json(&node->relaunch));
+        integers_to_json(node->unreachable, node->unreachable_count), "contests", node->contests,
+        "survivor", node->survivor, "stalled", node->stalled, "place", (json_int_t)node->place,
+        "provisional", node->provisional, "overrules", node->overrules, "fixed_seats",
+        node->fixed_seats, "finished", (json_int_t)node->finished, "notes", notes_to_json(node));
 }
 
 static el_node node_from_json(const char *name, const json_t *value, int64_t created)
@@ -72,12 +69,13 @@ static el_node node_from_json(const char *name, const json_t *value, int64_t cre
                     .stalled = el_json_flag(value, "stalled"),
                     .survivor = el_json_flag(value, "survivor"),
                     .place = el_json_integer(value, "place"),
-                    .in_place = el_json_flag(value, "in_place"),
-                    .relaunch = relaunch_from_json(json_object_get(value, "relaunch"))};
-    const json_t *complaints = json_object_get(value, "unreachable");
-    node.unreachable_count = EL_MIN(json_array_size(complaints), EL_COMPLAINT_LIMIT);
-    for (size_t i = 0; i < node.unreachable_count; i++)
-        node.unreachable[i] = json_integer_value(json_array_get(complaints, i));
+                    .provisional = el_json_flag(value, "provisional"),
+                    .overrules = el_json_flag(value, "overrules"),
+                    .fixed_seats = el_json_flag(value, "fixed_seats"),
+                    .finished = el_json_integer(value, "finished")};
+    node.unreachable_count = integers_from_json(json_object_get(value, "unreachable"),
+                                                node.unreachable, EL_COMPLAINT_LIMIT);
+    (void)integers_from_json(json_object_get(value, "notes"), node.notes, EL_NOTE_LIMIT);
     el_copy(node.name, sizeof node.name, name);
     el_copy(node.address.host, sizeof node.address.host, el_json_text(value, "host"));
     el_copy(node.news, sizeof node.news, el_json_text(value, "news"));

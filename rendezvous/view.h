@@ -23,24 +23,7 @@
 #define EL_KEY_ORDERS "orders/"
 #define EL_KEY_ANSWER "answer"
 
-enum { EL_COMPLAINT_LIMIT = 16 };
-
-/* How a node's plain workers failed. Zero is "never". */
-typedef struct {
-    int64_t generation; /* its number */
-    int64_t time_us;    /* Unix time */
-    bool killed;        /* by a signal that no peer's going can have caused */
-} el_failure;
-
-/* What a node says of workers that are restarted for each generation; see relaunch.h. */
-typedef struct {
-    bool plain;        /* its workers are of that kind, and it has seats whether or not they run */
-    el_token command;  /* a hash of its program and arguments */
-    el_token cleared;  /* the generation for which its earlier workers have gone */
-    int store_port;    /* for that generation, if this node has rank 0 */
-    el_token finished; /* the generation in which all its workers exited with 0 */
-    el_failure failure;
-} el_relaunch;
+enum { EL_COMPLAINT_LIMIT = 16, EL_NOTE_LIMIT = 8 };
 
 typedef struct {
     char name[EL_NAME_BYTES];
@@ -63,8 +46,12 @@ typedef struct {
     bool contests; /* it has seen a complaint about itself, and so is not frozen */
     bool survivor; /* it has been taken for dead before, so closed connections prove nothing */
     int64_t place; /* nodes are ranked by this first */
-    bool in_place; /* it runs a script, and knows that this uses libelastic */
-    el_relaunch relaunch;
+
+    bool provisional; /* its settings are a guess, which is dropped once any node overrules */
+    bool overrules;
+    bool fixed_seats;  /* its seats outlast its workers, and never hold state */
+    el_token finished; /* a generation in which it has done its part, and waits for the rest */
+    int64_t notes[EL_NOTE_LIMIT]; /* from agent to agent; nothing here reads them */
 } el_node;
 
 enum { EL_DEPARTURES_KEPT = 32 };

@@ -146,7 +146,7 @@ static el_status save(el_remote *remote, patience *p, el_answer *out, el_error *
 el_status el_ctl_checkpoint(el_remote *remote, const el_ctl_terms *terms, el_error *err)
 {
     const el_node *authority = el_seating_authority(el_remote_view(remote));
-    if (authority && authority->relaunch.plain)
+    if (authority && authority->fixed_seats)
         return el_fail(err, EL_INVALID,
                        "job %s is a plain program, which saves its own checkpoints",
                        remote->job.job_id);

@@ -6,10 +6,7 @@
 static el_status take_secret(el_private_etcd *server, const el_agent_options *options,
                              el_error *err)
 {
-    server->secret = options->secret;
-    if (!options->has_secret)
-        EL_TRY(el_secret_from_work_folder(&server->secret, options->work_dir.text, EL_SECRET_FILE,
-                                          err));
+    EL_TRY(el_agent_options_secret(options, &server->secret, err));
     server->closed = true;
     return EL_OK;
 }

@@ -47,14 +47,15 @@ void el_worker_stop(el_worker *worker)
     *worker = (el_worker){.fd = -1};
 }
 
-void el_worker_send(el_worker *worker, json_t *message)
+void el_worker_send(el_worker *worker, const el_agent_message *message)
 {
-    if (!el_lines_add_json(&worker->outbox, message) && worker->pid > 0) kill(worker->pid, SIGKILL);
+    if (!el_lines_add_json(&worker->outbox, el_agent_message_to_json(message)) && worker->pid > 0)
+        kill(worker->pid, SIGKILL);
     /* A lost connection shows when the worker is reaped. */
     if (worker->fd >= 0) (void)el_lines_send(&worker->outbox, worker->fd);
 }
 
-json_t *el_worker_receive(el_worker *worker)
+static json_t *receive_line(el_worker *worker)
 {
     json_t *message;
     while (!(message = el_lines_take(&worker->inbox)) && worker->fd >= 0) {
@@ -66,14 +67,17 @@ json_t *el_worker_receive(el_worker *worker)
     return message;
 }
 
+json_t *el_worker_receive(el_worker *worker, el_worker_message *out)
+{
+    json_t *line;
+    while ((line = receive_line(worker)) && !el_worker_message_from_json(line, out))
+        json_decref(line);
+    return line;
+}
+
 bool el_worker_reap(el_worker *worker, int *wait_status)
 {
     if (worker->pid <= 0 || !el_reap(worker->pid, wait_status)) return false;
     worker->pid = 0;
     return true;
-}
-
-bool el_worker_ready(const el_worker *worker)
-{
-    return worker->pid > 0 && worker->port > 0 && !worker->done && !*worker->hang;
 }

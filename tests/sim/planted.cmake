@@ -80,6 +80,6 @@ plant(dispute_forgotten trainer/core/state/heal.c "differs from the reference"
   "--nodes;2;--fault;bit flipped"
   "    if (state->held) {" "    if (state->held && !state->dispute.open) {")
 
-plant(old_links_unwatched agent/node.c "no progress"
+plant(old_links_unwatched agent/local_node.c "no progress"
   "--nodes;8;--fault;partition that stays"
-  "count = keep_watching(agent, view, watched, count);" ";")
+  "count = keep_watching(verdicts, view, out, count);" ";")

@@ -142,7 +142,7 @@ def test_a_job_that_is_finishing_is_not_restarted_for_a_newcomer(plain, etcd):
     first, second = plain.group(2, *options)
     plain.order("finish", second)
     wait_for(
-        lambda: any(v.get("relaunch", {}).get("finished") for v in etcd.keys().values()),
+        lambda: any(v.get("finished") for v in etcd.keys().values()),
         "the second node to say that it has finished",
     )
     late = plain.start(*options)

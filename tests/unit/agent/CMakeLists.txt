@@ -1,4 +1,5 @@
-unit_test(grace el_agent)
 unit_test(hangs el_agent)
 unit_test(heartbeats el_agent)
+unit_test(lifecycle el_agent)
 unit_test(progress el_monitor)
+unit_test(relaunch el_agent rendezvous_fixture)

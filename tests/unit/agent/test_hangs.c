@@ -1,40 +1,163 @@
-#include "agent/agent.h"
+#include "agent/supervise/hangs.h"
 #include "support.h"
+
+enum { START_MS = 1000000, TICK_MS = 50, LIMIT_MS = 2000 };
+
+static const el_hang_rules GIVEN = {.timeout_s = LIMIT_MS / 1000.0};
 
 static void the_limit_follows_recent_steps(void **state)
 {
     (void)state;
-    el_hangs hangs = {0};
-    uint64_t now_ms = 1000000;
-    el_hangs_note_step(&hangs, 1, now_ms);
-    assert_int_equal(el_hangs_limit_ms(&hangs, 0, false), 600000);
-    el_hangs_note_step(&hangs, 1, now_ms += 100);
-    assert_int_equal(el_hangs_limit_ms(&hangs, 0, false), 60000);
-    assert_int_equal(el_hangs_limit_ms(&hangs, 2.5, false), 2500);
+    el_hang_rules rules = {0};
+    uint64_t now_ms = START_MS;
+    el_hangs_note_step(&rules, 1, now_ms);
+    assert_int_equal(el_hangs_limit_ms(&rules), 600000);
+    el_hangs_note_step(&rules, 1, now_ms += 100);
+    assert_int_equal(el_hangs_limit_ms(&rules), 60000);
 
     /* The wait for a new generation is no step. */
-    el_hangs_note_step(&hangs, 2, now_ms += 500000);
-    assert_int_equal(el_hangs_limit_ms(&hangs, 0, false), 60000);
-    el_hangs_note_step(&hangs, 2, now_ms += 30000);
-    assert_in_range(el_hangs_limit_ms(&hangs, 0, false), 300000, 300100);
+    el_hangs_note_step(&rules, 2, now_ms += 500000);
+    assert_int_equal(el_hangs_limit_ms(&rules), 60000);
+    el_hangs_note_step(&rules, 2, now_ms += 30000);
+    assert_in_range(el_hangs_limit_ms(&rules), 300000, 300100);
     for (int i = 0; i < 200; i++)
-        el_hangs_note_step(&hangs, 2, now_ms += 100);
-    assert_int_equal(el_hangs_limit_ms(&hangs, 0, false), 60000);
+        el_hangs_note_step(&rules, 2, now_ms += 100);
+    assert_int_equal(el_hangs_limit_ms(&rules), 60000);
+    rules.timeout_s = 2.5;
+    assert_int_equal(el_hangs_limit_ms(&rules), 2500);
 }
 
 static void a_script_gets_as_long_as_under_ddp(void **state)
 {
     (void)state;
-    el_hangs hangs = {0};
-    el_hangs_note_step(&hangs, 1, 1000);
-    el_hangs_note_step(&hangs, 1, 1100);
-    assert_int_equal(el_hangs_limit_ms(&hangs, 0, true), 600000);
-    assert_int_equal(el_hangs_limit_ms(&hangs, 2.5, true), 2500);
+    el_hang_rules rules = {.is_script = true};
+    el_hangs_note_step(&rules, 1, 1000);
+    el_hangs_note_step(&rules, 1, 1100);
+    assert_int_equal(el_hangs_limit_ms(&rules), 600000);
+    rules.timeout_s = 2.5;
+    assert_int_equal(el_hangs_limit_ms(&rules), 2500);
+}
+
+/* A worker that was last active at START_MS. */
+typedef struct {
+    el_hang_watch watch;
+    el_turn turn;
+    bool holds_state, may_lose_a_holder;
+    int warnings, remarks;
+} idler;
+
+static idler start_idling(bool holds_state, bool may_lose_a_holder)
+{
+    return (idler){{.active_ms = START_MS},
+                   {.now_ms = START_MS},
+                   .holds_state = holds_state,
+                   .may_lose_a_holder = may_lose_a_holder};
+}
+
+/* Takes turns that are `gap_ms` apart. Returns after how long it is killed, or 0 if it is not. */
+static uint64_t idle(idler *w, uint64_t for_ms, uint64_t gap_ms)
+{
+    for (uint64_t waited_ms = gap_ms; waited_ms <= for_ms; waited_ms += gap_ms) {
+        w->turn = el_turn_after(w->turn, w->turn.now_ms + gap_ms);
+        w->remarks += el_hangs_excuse(&w->watch, w->turn);
+        el_hang_verdict verdict =
+            el_hangs_judge(&GIVEN, &w->watch, w->holds_state, w->may_lose_a_holder, w->turn.now_ms);
+        if (verdict.kind == EL_HANG_KILL) return waited_ms;
+        w->warnings += verdict.kind == EL_HANG_SPARED;
+    }
+    return 0;
+}
+
+static void a_holder_that_can_be_spared_is_killed_at_the_limit(void **state)
+{
+    (void)state;
+    idler w = start_idling(true, true);
+    assert_false(el_hangs_is_stalled(&GIVEN, &w.watch, START_MS + LIMIT_MS / 2));
+    assert_true(el_hangs_is_stalled(&GIVEN, &w.watch, START_MS + LIMIT_MS / 2 + 1));
+    assert_int_equal(idle(&w, 60000, TICK_MS), LIMIT_MS + TICK_MS);
+    assert_int_equal(w.warnings, 0);
+}
+
+static void the_last_holder_and_a_worker_without_state_get_ten_times_as_long(void **state)
+{
+    (void)state;
+    idler last = start_idling(true, false);
+    assert_int_equal(idle(&last, 60000, TICK_MS), 10 * LIMIT_MS + TICK_MS);
+    assert_int_equal(last.warnings, 1);
+    idler empty = start_idling(false, true);
+    assert_int_equal(idle(&empty, 60000, TICK_MS), 10 * LIMIT_MS + TICK_MS);
+    assert_int_equal(empty.warnings, 0);
+}
+
+static void after_a_stall_of_all_the_slowest_to_recover_gets_one_more_limit(void **state)
+{
+    (void)state;
+    idler w = start_idling(true, false);
+    assert_int_equal(idle(&w, 5000, TICK_MS), 0);
+    w.may_lose_a_holder = true;
+    assert_int_equal(idle(&w, 60000, TICK_MS), LIMIT_MS + TICK_MS);
+}
+
+static void the_limit_starts_again_after_a_pause_of_the_agent(void **state)
+{
+    (void)state;
+    idler w = start_idling(true, true);
+    assert_int_equal(idle(&w, 1900, TICK_MS), 0);
+    assert_int_equal(idle(&w, 600, 600), 0);
+    assert_int_equal(idle(&w, 60000, TICK_MS), LIMIT_MS + TICK_MS);
+}
+
+static void announced_work_has_no_limit_but_is_remarked_on(void **state)
+{
+    (void)state;
+    idler w = start_idling(true, true);
+    w.watch.busy_ms = START_MS;
+    assert_int_equal(idle(&w, 1500000, TICK_MS), 0);
+    assert_int_equal(w.remarks, 2);
+    w.watch.busy_ms = 0;
+    assert_int_equal(idle(&w, 60000, TICK_MS), LIMIT_MS + TICK_MS);
+}
+
+static void a_holder_may_be_lost_only_while_another_is_known_to_get_on(void **state)
+{
+    (void)state;
+    el_node nodes[] = {{.instance = 1, .holds_state = true, .stalled = true},
+                       {.instance = 2, .holds_state = true}};
+    el_view view = {.nodes = nodes, .node_count = 2, .generation.world = 2};
+    assert_true(el_hangs_may_lose_a_holder(&GIVEN, &view, &nodes[0]));
+    assert_false(el_hangs_may_lose_a_holder(&GIVEN, NULL, &nodes[0]));
+    nodes[1].stalled = true;
+    assert_false(el_hangs_may_lose_a_holder(&GIVEN, &view, &nodes[0]));
+    nodes[1] = (el_node){.instance = 2};
+    assert_false(el_hangs_may_lose_a_holder(&GIVEN, &view, &nodes[0]));
+    view.generation.world = 1;
+    assert_true(el_hangs_may_lose_a_holder(&GIVEN, &view, &nodes[0]));
+    assert_false(el_hangs_may_lose_a_holder(&(el_hang_rules){0}, &view, &nodes[0]));
+}
+
+static void output_stalls_when_it_stops_growing_but_not_through_a_pause(void **state)
+{
+    (void)state;
+    el_output_watch watch = {0};
+    assert_false(el_hangs_output_has_stalled(&watch, 10, 2, (el_turn){5000, TICK_MS}));
+    assert_false(el_hangs_output_has_stalled(&watch, 10, 2, (el_turn){7000, TICK_MS}));
+    assert_true(el_hangs_output_has_stalled(&watch, 10, 2, (el_turn){7050, TICK_MS}));
+    assert_false(el_hangs_output_has_stalled(&watch, 11, 2, (el_turn){7100, TICK_MS}));
+    assert_false(el_hangs_output_has_stalled(&watch, 11, 2, (el_turn){17100, 10000}));
 }
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(the_limit_follows_recent_steps),
-                                       cmocka_unit_test(a_script_gets_as_long_as_under_ddp)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_limit_follows_recent_steps),
+        cmocka_unit_test(a_script_gets_as_long_as_under_ddp),
+        cmocka_unit_test(a_holder_that_can_be_spared_is_killed_at_the_limit),
+        cmocka_unit_test(the_last_holder_and_a_worker_without_state_get_ten_times_as_long),
+        cmocka_unit_test(after_a_stall_of_all_the_slowest_to_recover_gets_one_more_limit),
+        cmocka_unit_test(the_limit_starts_again_after_a_pause_of_the_agent),
+        cmocka_unit_test(announced_work_has_no_limit_but_is_remarked_on),
+        cmocka_unit_test(a_holder_may_be_lost_only_while_another_is_known_to_get_on),
+        cmocka_unit_test(output_stalls_when_it_stops_growing_but_not_through_a_pause),
+    };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

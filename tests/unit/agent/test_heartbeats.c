@@ -15,8 +15,8 @@ static void serve_until_watchers(pair *p, size_t count)
     uint64_t deadline_ms = el_now_ms() + 60000;
     while (p->watched.watcher_count != count || !p->watcher.watches[EL_WATCH_LIMIT - 1].answered) {
         assert_true(el_now_ms() < deadline_ms);
-        el_heartbeats_service(&p->watcher, el_now_ms());
-        el_heartbeats_service(&p->watched, el_now_ms());
+        el_heartbeats_service(&p->watcher, (el_turn){.now_ms = el_now_ms()});
+        el_heartbeats_service(&p->watched, (el_turn){.now_ms = el_now_ms()});
         assert_true(p->watcher.verdicts[EL_WATCH_LIMIT - 1].state < EL_PEER_SILENT);
         el_sleep_seconds(0.001);
     }

@@ -1,19 +1,29 @@
-#include "rendezvous/relaunch.h"
+#include "agent/supervise/relaunch_protocol.h"
 
 #include "common/base/text.h"
 
-bool el_relaunch_is_needless(const el_view *view)
+enum { COMMAND, CLEARED, STORE_PORT, FAILED_GENERATION, FAILED_US, KILLED, NOTE_COUNT };
+_Static_assert((int)NOTE_COUNT <= EL_NOTE_LIMIT, "the notes must fit in a node's key");
+
+el_relaunch_notes el_relaunch_read_notes(const el_node *node)
 {
-    for (size_t i = 0; i < view->node_count; i++)
-        if (view->nodes[i].in_place) return true;
-    return false;
+    const int64_t *notes = node->notes;
+    return (el_relaunch_notes){
+        .command = notes[COMMAND],
+        .cleared = notes[CLEARED],
+        .store_port = (uint16_t)notes[STORE_PORT],
+        .failure = {notes[FAILED_GENERATION], notes[FAILED_US], notes[KILLED] != 0}};
 }
 
-bool el_relaunch_is_in_use(const el_view *view)
+void el_relaunch_write_notes(el_node *node, const el_relaunch_notes *notes)
 {
-    for (size_t i = 0; i < view->node_count; i++)
-        if (view->nodes[i].relaunch.plain) return true;
-    return false;
+    node->notes[COMMAND] = notes->command;
+    node->notes[CLEARED] = notes->cleared;
+    node->notes[STORE_PORT] = notes->store_port;
+    node->notes[FAILED_GENERATION] = notes->failure.generation;
+    node->notes[FAILED_US] = notes->failure.time_us;
+    node->notes[KILLED] = notes->failure.killed;
+    node->version++;
 }
 
 /* NULL if the seat's agent has gone, even if another has its name. */
@@ -27,7 +37,7 @@ bool el_relaunch_runs(const el_view *view, el_token command)
 {
     for (size_t rank = 0; rank < view->generation.world; rank++) {
         const el_node *node = holder_of(view, &view->generation.seats[rank]);
-        if (node && node->relaunch.command == command) return true;
+        if (node && node->notes[COMMAND] == command) return true;
     }
     return false;
 }
@@ -41,14 +51,13 @@ el_relaunch_survey el_relaunch_look(const el_view *view)
         const el_seat *seat = &generation->seats[rank];
         if (rank > 0 && el_same(seat->node, seat[-1].node)) continue;
         const el_node *node = holder_of(view, seat);
-        bool cleared = node && node->relaunch.cleared == generation->token;
-        bool finished = cleared && node->relaunch.finished == generation->token;
+        bool cleared = node && node->notes[CLEARED] == generation->token;
+        bool finished = cleared && node->finished == generation->token;
         if (rank == 0) survey.first = node;
         if (node && !cleared) survey.awaited = node;
         survey.cleared &= cleared;
         survey.finished &= finished;
         survey.stalled &= finished || (cleared && node->stalled);
-        survey.any_finished |= finished;
     }
     return survey;
 }
@@ -61,19 +70,19 @@ bool el_failure_precedes(const el_failure *a, const el_failure *b)
 bool el_relaunch_has_failed(const el_view *view, int64_t generation)
 {
     for (size_t i = 0; i < view->node_count; i++)
-        if (view->nodes[i].relaunch.failure.generation == generation) return true;
+        if (view->nodes[i].notes[FAILED_GENERATION] == generation) return true;
     return false;
 }
 
 bool el_relaunch_is_to_blame(const el_view *view, const el_node *self)
 {
-    const el_failure *ours = &self->relaunch.failure;
+    el_failure ours = el_relaunch_read_notes(self).failure;
     for (size_t i = 0; i < view->node_count; i++) {
-        const el_failure *theirs = &view->nodes[i].relaunch.failure;
+        el_failure theirs = el_relaunch_read_notes(&view->nodes[i]).failure;
         if (view->nodes[i].instance == self->instance) continue;
         /* A later failure has overwritten one that may have come first. */
-        if (theirs->generation > ours->generation) return false;
-        if (theirs->generation == ours->generation && el_failure_precedes(theirs, ours))
+        if (theirs.generation > ours.generation) return false;
+        if (theirs.generation == ours.generation && el_failure_precedes(&theirs, &ours))
             return false;
     }
     return true;

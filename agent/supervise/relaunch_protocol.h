@@ -4,22 +4,36 @@
  * Workers start only once every member has said that its earlier ones are gone. So none loads a
  * checkpoint that another is still writing. A member that is dead or silent never says so, and thus
  * has lost its seat before anyone is blamed for a failure that it caused. */
-#ifndef EL_RENDEZVOUS_RELAUNCH_H
-#define EL_RENDEZVOUS_RELAUNCH_H
+#ifndef EL_AGENT_RELAUNCH_PROTOCOL_H
+#define EL_AGENT_RELAUNCH_PROTOCOL_H
 
 #include "rendezvous/view.h"
 
-/* Whether any node has found that the job's program follows generations in place after all. */
-bool el_relaunch_is_needless(const el_view *view);
-/* Whether a node still takes its program for a plain one. */
-bool el_relaunch_is_in_use(const el_view *view);
+/* How a node's plain workers failed. Zero is "never". */
+typedef struct {
+    int64_t generation; /* its number */
+    int64_t time_us;    /* Unix time */
+    bool killed;        /* by a signal that no peer's going can have caused */
+} el_failure;
+
+/* What a node says in the notes of its key. Beside them, `finished` is the generation in which all
+ * its workers exited with 0, and `stalled` that they print nothing. */
+typedef struct {
+    el_token command; /* a hash of its program and arguments */
+    el_token cleared; /* the generation for which its earlier workers have gone */
+    int store_port;   /* for that generation, if this node has rank 0 */
+    el_failure failure;
+} el_relaunch_notes;
+
+el_relaunch_notes el_relaunch_read_notes(const el_node *node);
+/* Raises the key's version too. */
+void el_relaunch_write_notes(el_node *node, const el_relaunch_notes *notes);
 
 /* These are about the members of the view's generation. */
 typedef struct {
-    bool cleared;  /* all of them */
-    bool finished; /* likewise */
-    bool stalled;  /* all that have not finished */
-    bool any_finished;
+    bool cleared;           /* all of them */
+    bool finished;          /* likewise */
+    bool stalled;           /* all that have not finished */
     const el_node *first;   /* of rank 0; NULL if its key is gone */
     const el_node *awaited; /* one that has not cleared, if its key is there */
 } el_relaunch_survey;

@@ -1,0 +1,40 @@
+#include "agent/node_settings.h"
+
+#include <inttypes.h>
+
+#include "common/base/json.h"
+#include "common/base/text.h"
+#include "rendezvous/seating.h"
+
+#define SECRET_SETTING "fingerprint of the secret"
+
+json_t *el_node_settings_create(el_range nodes, const el_secret *secret)
+{
+    return json_pack("{s:o, s:I, s:I}", "--nodes",
+                     json_sprintf("%" PRId64 ":%" PRId64, nodes.min, nodes.max), "protocol version",
+                     (json_int_t)EL_PROTOCOL_VERSION, SECRET_SETTING,
+                     (json_int_t)(secret ? el_secret_fingerprint(secret) : 0));
+}
+
+void el_node_settings_advise(el_error *err, const json_t *ours, const json_t *theirs)
+{
+    if (el_json_integer(ours, SECRET_SETTING) != el_json_integer(theirs, SECRET_SETTING))
+        el_append(err->message, sizeof err->message,
+                  "\nGive every node the same --secret-file or " EL_SECRET_VARIABLE
+                  ", or none. Nodes that do not share their work folder need one, and "
+                  "checkpoint.replicas too.");
+    if (!el_same(el_json_text(ours, EL_NUMERICS_SETTING),
+                 el_json_text(theirs, EL_NUMERICS_SETTING)))
+        el_append(err->message, sizeof err->message,
+                  "\nUnlike workers do not give the same bits; --allow-unlike accepts that.");
+}
+
+bool el_node_settings_borrow_numerics(el_node *self, const el_view *view)
+{
+    const el_node *authority = el_seating_authority(view);
+    if (!authority || authority->instance == self->instance) return false;
+    json_t *theirs = json_object_get(authority->settings, EL_NUMERICS_SETTING);
+    json_t *ours = json_object_get(self->settings, EL_NUMERICS_SETTING);
+    return theirs && ours && !json_equal(ours, theirs) &&
+           json_object_set(self->settings, EL_NUMERICS_SETTING, theirs) == 0;
+}

@@ -1,0 +1,18 @@
+/* The settings in a node's key. Only nodes whose settings agree are seated together. */
+#ifndef EL_AGENT_NODE_SETTINGS_H
+#define EL_AGENT_NODE_SETTINGS_H
+
+#include "common/cli/options.h"
+#include "common/protocol/secret.h"
+#include "rendezvous/view.h"
+
+#define EL_NUMERICS_SETTING "numerics"
+
+/* The agent's own part of them. `secret` may be NULL. Returns NULL if out of memory. */
+json_t *el_node_settings_create(el_range nodes, const el_secret *secret);
+/* Adds the ways out to a message that lists how two nodes' settings differ. */
+void el_node_settings_advise(el_error *err, const json_t *ours, const json_t *theirs);
+/* For --allow-unlike: takes on the group's numerics. Returns whether that changed anything. */
+bool el_node_settings_borrow_numerics(el_node *self, const el_view *view);
+
+#endif

@@ -1,0 +1,553 @@
+#include "agent/supervise/in_place.h"
+
+#include <inttypes.h>
+#include <signal.h>
+#include <sys/wait.h>
+
+#include "agent/node_settings.h"
+#include "common/base/json.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
+#include "common/workdir/workdir.h"
+#include "rendezvous/orders.h"
+#include "rendezvous/seating.h"
+
+enum {
+    GATHER_MS = 10000,
+    /* The survivors regroup first, before a new worker's start-up competes with them. */
+    RESTART_DELAY_MS = 100,
+    RESTART_DOUBLINGS = 6,
+    LONGEST_SAVE_S = 86400,
+};
+
+static bool is_script(const el_in_place *in_place)
+{
+    return in_place->options->script.program.path;
+}
+
+void el_in_place_init(el_in_place *in_place, el_workers *workers, el_local_node *node,
+                      el_event_log *log, const el_work_folder *folder)
+{
+    *in_place = (el_in_place){
+        .options = node->options, .workers = workers, .node = node, .log = log, .folder = folder};
+    in_place->hang_rules = (el_hang_rules){.timeout_s = node->options->hang_timeout_s,
+                                           .is_script = is_script(in_place)};
+}
+
+void el_in_place_deinit(el_in_place *in_place)
+{
+    json_decref(in_place->speeds);
+}
+
+/* Nodes that have started to relaunch the script learn better from our key. */
+void el_in_place_take_over(el_in_place *in_place)
+{
+    in_place->node->key.overrules = true;
+}
+
+bool el_in_place_claim(el_in_place *in_place)
+{
+    const el_agent_options *options = in_place->options;
+    if (!is_script(in_place) || in_place->evidence) return true;
+    in_place->evidence = options->script.in_place_option;
+    if (!in_place->evidence && el_workdir_has_checkpoint(options->work_dir.text))
+        in_place->evidence = "the checkpoints in its work folder";
+    if (in_place->evidence) el_in_place_take_over(in_place);
+    return in_place->evidence != NULL;
+}
+
+/* Whether it can be given a seat. */
+static bool is_ready(const el_in_place *in_place, size_t local_rank)
+{
+    const el_follower *follower = &in_place->followers[local_rank];
+    return in_place->workers->items[local_rank].pid > 0 && follower->port > 0 && !follower->done &&
+           !*follower->hang;
+}
+
+static void tell(el_in_place *in_place, size_t local_rank, el_agent_message message)
+{
+    el_worker_send(&in_place->workers->items[local_rank], &message);
+}
+
+/* A node's first workers enter together, since each new generation costs the whole group a new
+ * communicator. One that is slow or keeps failing does not hold the others up for long. */
+static bool is_gathering(el_in_place *in_place, uint64_t now_ms)
+{
+    size_t ready = 0;
+    for (size_t i = 0; i < in_place->workers->count; i++)
+        ready += is_ready(in_place, i);
+    if (ready > 0 && in_place->gathered_ms == 0) in_place->gathered_ms = now_ms + GATHER_MS;
+    if (ready == in_place->workers->count) in_place->gathered_ms = now_ms;
+    return now_ms < in_place->gathered_ms;
+}
+
+/* Brings the node's key up to date with the workers. */
+static void update_key(el_in_place *in_place, const el_view *view, uint64_t now_ms)
+{
+    el_local_node *node = in_place->node;
+    el_node *key = &node->key;
+    bool changed = in_place->options->allow_unlike && el_node_settings_borrow_numerics(key, view);
+    bool may_sit = !is_gathering(in_place, now_ms) && el_work_folder_is_claimed(in_place->folder);
+    size_t count = 0;
+    bool holds_state = false;
+    for (size_t i = 0; may_sit && i < in_place->workers->count; i++) {
+        if (!is_ready(in_place, i)) continue;
+        el_seat *seat = &node->seats[count++];
+        el_token token = in_place->workers->items[i].token;
+        changed |= seat->worker != token;
+        *seat = (el_seat){.worker = token, .address = key->address};
+        seat->address.port = in_place->followers[i].port;
+        el_copy(seat->node, sizeof seat->node, key->name);
+        holds_state |= in_place->followers[i].holds_state;
+    }
+    /* It stays once the node has a seat again, or those that gave way to it would claim theirs. */
+    int64_t idle_step = node->seated ? EL_MIN(key->idle_step, in_place->step) : in_place->step;
+    if (!holds_state) idle_step = 0;
+    holds_state = holds_state && !el_seating_outdated(view, in_place->step);
+    key->version += changed || count != key->worker_count || holds_state != key->holds_state ||
+                    idle_step != key->idle_step;
+    key->idle_step = idle_step;
+    key->worker_count = count;
+    key->holds_state = holds_state;
+}
+
+/* What nodes must agree on: the worker's settings, its starting point and the agent's own. */
+static json_t *settings_of(const el_in_place *in_place, const el_ready_message *ready)
+{
+    const el_local_node *node = in_place->node;
+    json_t *settings = el_node_settings_create(in_place->options->nodes, &node->secret);
+    json_t *earlier = json_object_get(node->key.settings, EL_NUMERICS_SETTING);
+    json_t *numerics = earlier && in_place->options->allow_unlike ? json_incref(earlier)
+                                                                  : json_string(ready->numerics);
+    if (json_object_set_new(settings, EL_NUMERICS_SETTING, numerics) == 0 &&
+        json_object_set_new(settings, "starting point", json_string(ready->start)) == 0 &&
+        json_object_update_missing(settings, ready->settings) == 0)
+        return settings;
+    json_decref(settings);
+    return NULL;
+}
+
+static el_status hear_ready(el_in_place *in_place, el_follower *follower,
+                            const el_ready_message *ready, uint64_t now_ms, el_error *err)
+{
+    el_node *key = &in_place->node->key;
+    if (ready->protocol != EL_PROTOCOL_VERSION)
+        return el_fail(err, EL_INVALID, "the worker's libelastic is from another release");
+    json_t *settings = settings_of(in_place, ready);
+    if (!settings) return el_fail_nomem(err, "reading a worker's settings");
+    if (!key->settings) key->settings = json_incref(settings);
+    el_error_set(err, EL_INVALID,
+                 "a worker of %s differs from this node's first:", in_place->options->job_path);
+    size_t differences = el_json_differences(err->message, sizeof err->message, settings,
+                                             key->settings, "at the start");
+    el_node_settings_advise(err, settings, key->settings);
+    json_decref(settings);
+    if (differences > 0) return EL_INVALID;
+    follower->port = ready->port;
+    follower->watch.active_ms = now_ms;
+    in_place->micro_batches = ready->micro_batches;
+    return EL_OK;
+}
+
+static void hear_holding(el_in_place *in_place, el_follower *follower,
+                         const el_holding_message *holding)
+{
+    follower->holds_state = true;
+    if (holding->generation == in_place->node->generation) in_place->node->regrouping = false;
+    in_place->step = holding->step;
+}
+
+static void note_save(el_in_place *in_place, double seconds)
+{
+    const el_agent_options *options = in_place->options;
+    if (seconds > options->grace_s && in_place->longest_save_s <= options->grace_s)
+        el_warn("a save has taken %.1f s. Steps are lost at a preemption unless %s more than that.",
+                seconds,
+                options->grace_given ? "--grace and the platform allow" : "the platform waits");
+    in_place->longest_save_s = EL_MAX(in_place->longest_save_s, EL_MIN(seconds, LONGEST_SAVE_S));
+}
+
+static void hear_event(el_in_place *in_place, json_t *event, uint64_t now_ms)
+{
+    const char *kind = el_json_text(event, "event");
+    if (el_same(kind, "step")) {
+        in_place->step = el_json_integer(event, "step");
+        el_hangs_note_step(&in_place->hang_rules, el_json_integer(event, "generation"), now_ms);
+    }
+    if (el_same(kind, "checkpoint")) note_save(in_place, el_json_real(event, "seconds"));
+    el_event_log_relay(in_place->log, event);
+}
+
+/* Short of memory, the status shows none. */
+static void hear_speeds(el_in_place *in_place, const el_speeds_message *speeds)
+{
+    json_decref(in_place->speeds);
+    in_place->speeds = json_pack("{s:I, s:o}", "generation", (json_int_t)speeds->generation,
+                                 "speeds", json_deep_copy(speeds->samples_per_second));
+}
+
+static void hear_broken(el_local_node *node, const el_broken_message *broken, uint64_t now_ms)
+{
+    node->broken.generation = broken->generation;
+    node->broken.since_ms = now_ms;
+    el_format(node->broken.why, sizeof node->broken.why, "reports that %s", broken->why);
+}
+
+/* For a worker that gives up its seat of its own accord. */
+static void announce_farewell(el_local_node *node, el_farewell farewell)
+{
+    el_local_node_set_news(node, el_farewell_change(&farewell), farewell.text);
+}
+
+static void hear_left(el_in_place *in_place, el_follower *follower, const el_left_message *left,
+                      el_stop_reason *stop)
+{
+    el_last_step *last = &in_place->last_step;
+    follower->done = true;
+    last->step = EL_MAX(last->step, left->step);
+    if (left->last) *last = (el_last_step){last->step, true, in_place->node->seated};
+    if (left->stopped) stop->cause = EL_STOP_JOB_STOPPED;
+    el_farewell farewell = in_place->farewell;
+    if (!*farewell.text)
+        farewell = left->stopped ? el_stop_farewell(stop)
+                                 : el_farewell_of(EL_DEPARTURE_LEFT, "had a worker told to leave");
+    announce_farewell(in_place->node, farewell);
+}
+
+static void hear_finished(const el_in_place *in_place, el_follower *follower,
+                          const el_finished_message *finished, el_stop_reason *stop)
+{
+    el_ending ending = {.token = el_token_create(), .step = finished->step};
+    el_copy(ending.detail, sizeof ending.detail, finished->digest);
+    follower->done = true;
+    follower->finished = !finished->part;
+    /* Only a member speaks for the job: a latecomer's may be shorter than the one now running, and
+     * a part of a checkpoint may be from an end that the others have gone back from. */
+    *stop = el_stop_on_ending(&ending, in_place->node->seated && !finished->part);
+    stop->already = finished->already;
+}
+
+static void hear_error(el_in_place *in_place, el_follower *follower, const el_error_message *error,
+                       el_stop_reason *stop)
+{
+    el_copy(follower->last_error, sizeof follower->last_error, error->text);
+    if (!error->final) return;
+    follower->done = true;
+    if (error->exit_code == EL_EXIT_JOB_FAILED) {
+        el_ending ending = {.token = el_token_create(), .failed = true};
+        el_copy(ending.detail, sizeof ending.detail, error->text);
+        *stop = el_stop_on_ending(&ending, true);
+        return;
+    }
+    stop->cause = EL_STOP_ERROR;
+    el_error_set(&stop->error, error->exit_code == EL_EXIT_BAD_INPUT ? EL_INVALID : EL_IO, "%s",
+                 error->text);
+    announce_farewell(in_place->node, el_stop_farewell(stop));
+}
+
+el_status el_in_place_hear(el_in_place *in_place, size_t local_rank,
+                           const el_worker_message *message, el_rendezvous *rendezvous,
+                           uint64_t now_ms, el_stop_reason *stop, el_error *err)
+{
+    el_follower *follower = &in_place->followers[local_rank];
+    switch (message->type) {
+    case EL_WORKER_EVENT: hear_event(in_place, message->event, now_ms); return EL_OK;
+    case EL_WORKER_ACTIVE: follower->watch.active_ms = now_ms; return EL_OK;
+    case EL_WORKER_BUSY: follower->watch.busy_ms = message->busy ? now_ms : 0; return EL_OK;
+    case EL_WORKER_SPEEDS: hear_speeds(in_place, &message->speeds); return EL_OK;
+    case EL_WORKER_SAVE_FAILED:
+        el_event_log_save_failed_elsewhere(in_place->log, message->failed_save_step);
+        return EL_OK;
+    case EL_WORKER_BROKEN: hear_broken(in_place->node, &message->broken, now_ms); return EL_OK;
+    case EL_WORKER_CONFIRM:
+        follower->confirm = message->confirm;
+        follower->confirm_ticket = el_rendezvous_request_read(rendezvous);
+        return EL_OK;
+    /* The rest may change the node's key. */
+    case EL_WORKER_READY:
+        EL_TRY(hear_ready(in_place, follower, &message->ready, now_ms, err));
+        break;
+    case EL_WORKER_HOLDING: hear_holding(in_place, follower, &message->holding); break;
+    case EL_WORKER_LEFT: hear_left(in_place, follower, &message->left, stop); break;
+    case EL_WORKER_FINISHED: hear_finished(in_place, follower, &message->finished, stop); break;
+    case EL_WORKER_ERROR: hear_error(in_place, follower, &message->error, stop); break;
+    }
+    /* At the job's end the seat stays, or the others would regroup instead of ending too. */
+    if (stop->cause != EL_STOP_FINISHED && stop->cause != EL_STOP_JOB_FAILED)
+        update_key(in_place, el_rendezvous_view(rendezvous), now_ms);
+    return EL_OK;
+}
+
+static void answer_confirmation(el_in_place *in_place, size_t local_rank,
+                                const el_rendezvous *rendezvous)
+{
+    el_follower *follower = &in_place->followers[local_rank];
+    if (follower->confirm.question == 0) return;
+    bool served = el_rendezvous_served(rendezvous, follower->confirm_ticket);
+    if (!served && !el_rendezvous_trouble(rendezvous)) return;
+    bool current =
+        served && el_rendezvous_view(rendezvous)->generation.token == follower->confirm.generation;
+    tell(
+        in_place, local_rank,
+        (el_agent_message){EL_AGENT_CONFIRMED, .confirmed = {follower->confirm.question, current}});
+    follower->confirm.question = 0;
+}
+
+/* Gives up the seat of a worker that is no longer ready. `how` completes "it ...". */
+static void announce_loss(el_in_place *in_place, el_change_kind kind, const char *how,
+                          el_moment now)
+{
+    char news[sizeof in_place->node->key.news];
+    el_format(news, sizeof news, "lost a worker, which %s", how);
+    el_local_node_set_news(in_place->node, kind, news);
+    update_key(in_place, el_rendezvous_view(now.rendezvous), now.turn.now_ms);
+}
+
+/* Completes the description of a script's unasked exit. Fails if another worker is no use. */
+static el_status explain_script_exit(el_in_place *in_place, const el_worker_exit *exit,
+                                     el_error *err)
+{
+    el_follower *follower = &in_place->followers[exit->local_rank];
+    char *cause = follower->last_error;
+    int64_t time_us;
+    if (!*cause)
+        (void)el_logs_error(&in_place->workers->logs, exit->local_rank, &time_us, cause,
+                            sizeof follower->last_error);
+    if (in_place->evidence && !in_place->node->key.settings)
+        el_append(cause, sizeof follower->last_error,
+                  "%sit was taken to use libelastic, and given no RANK, because of %s",
+                  *cause ? "; " : "", in_place->evidence);
+    if (el_exit_code_of(exit->wait_status) != 0) return EL_OK;
+    return el_fail(err, EL_INVALID, "%s exited with 0 before its job was finished%s%s",
+                   in_place->options->job_path, *cause ? ": " : "", cause);
+}
+
+/* Every crash and hang of this node's workers is charged here. Fails once the budget is spent. */
+static el_status count_failure(el_in_place *in_place, size_t local_rank, const char *how,
+                               el_error *err)
+{
+    const el_follower *follower = &in_place->followers[local_rank];
+    el_restarts *restarts = &in_place->restarts[local_rank];
+    int64_t allowed = in_place->options->max_restarts;
+    const char *cause = follower->last_error;
+    /* Steps that are merely trained again do not count, or a crash at one step would never end. */
+    if (follower->holds_state && in_place->log->highest_step > follower->start_step)
+        restarts->failures = 0;
+    if (++restarts->failures <= allowed) {
+        el_warn("worker %zu %s%s%s; starting another", local_rank, how, *cause ? ": " : "", cause);
+        return EL_OK;
+    }
+    return el_fail(err, EL_IO,
+                   "worker %zu has failed %" PRId64 " time%s in a row (--max-restarts is %" PRId64
+                   "); last it %s%s%s",
+                   local_rank, restarts->failures, el_plural((size_t)restarts->failures), allowed,
+                   how, *cause ? ": " : "", cause);
+}
+
+static el_status bury_unasked(el_in_place *in_place, const el_worker_exit *exit, const char *how,
+                              el_moment now, el_error *err)
+{
+    el_change_kind kind =
+        WIFSIGNALED(exit->wait_status) ? EL_CHANGE_WORKER_KILLED : EL_CHANGE_WORKER_FAILED;
+    if (*in_place->followers[exit->local_rank].hang) kind = EL_CHANGE_WORKER_HUNG;
+    announce_loss(in_place, kind, how, now);
+    if (is_script(in_place)) EL_TRY(explain_script_exit(in_place, exit, err));
+    return count_failure(in_place, exit->local_rank, how, err);
+}
+
+static el_status bury(void *self, const el_worker_exit *exit, el_moment now, el_stop_reason *stop,
+                      el_error *err)
+{
+    el_in_place *in_place = self;
+    el_follower *follower = &in_place->followers[exit->local_rank];
+    el_restarts *restarts = &in_place->restarts[exit->local_rank];
+    char how[128];
+    el_describe_exit(how, sizeof how, exit->wait_status);
+    if (*follower->hang) el_copy(how, sizeof how, follower->hang);
+    el_status status = EL_OK;
+    if (!follower->done) {
+        if (now.working) status = bury_unasked(in_place, exit, how, now, err);
+        el_event_log_worker_exited(in_place->log, exit->pid, exit->local_rank, how);
+    } else if (follower->finished && exit->wait_status != 0 && is_script(in_place)) {
+        el_warn("the job is finished and saved, but worker %zu then %s", exit->local_rank, how);
+        stop->cause = EL_STOP_FINISHED_BADLY;
+    }
+    *follower = (el_follower){0};
+    update_key(in_place, el_rendezvous_view(now.rendezvous), now.turn.now_ms);
+    int64_t doublings = EL_MIN(EL_MAX(restarts->failures - 1, 0), RESTART_DOUBLINGS);
+    restarts->due_ms = now.turn.now_ms + ((uint64_t)RESTART_DELAY_MS << doublings);
+    return status;
+}
+
+static el_status start_if_due(el_in_place *in_place, size_t local_rank, uint64_t now_ms,
+                              el_error *err)
+{
+    if (in_place->workers->items[local_rank].pid != 0 ||
+        now_ms < in_place->restarts[local_rank].due_ms)
+        return EL_OK;
+    in_place->followers[local_rank] = (el_follower){.start_step = in_place->log->highest_step};
+    return el_workers_start(in_place->workers, local_rank, in_place->node->key.address.host, NULL,
+                            now_ms, err);
+}
+
+static void kill_if_hung(el_in_place *in_place, size_t local_rank, el_moment now)
+{
+    el_follower *follower = &in_place->followers[local_rank];
+    const el_view *view =
+        el_rendezvous_trouble(now.rendezvous) ? NULL : el_rendezvous_view(now.rendezvous);
+    bool may_lose = el_hangs_may_lose_a_holder(&in_place->hang_rules, view, &in_place->node->key);
+    el_hang_verdict verdict = el_hangs_judge(&in_place->hang_rules, &follower->watch,
+                                             follower->holds_state, may_lose, now.turn.now_ms);
+    switch (verdict.kind) {
+    case EL_HANG_NONE: break;
+    case EL_HANG_SPARED:
+        el_warn("a worker has made no progress for %.0f s; no other that holds the state is "
+                "known to have either, so it gets %g s",
+                (double)verdict.idle_ms / 1000, (double)verdict.limit_ms / 1000);
+        break;
+    case EL_HANG_KILL:
+        el_format(follower->hang, sizeof follower->hang,
+                  "made no progress for %g s (--hang-timeout)", (double)verdict.limit_ms / 1000);
+        kill(in_place->workers->items[local_rank].pid, SIGKILL);
+        /* Stuck in a driver, it may take long to die. The group need not wait for that. */
+        announce_loss(in_place, EL_CHANGE_WORKER_HUNG, follower->hang, now);
+        break;
+    }
+}
+
+static void watch_for_hangs(el_in_place *in_place, el_moment now)
+{
+    bool all_stalled = in_place->node->key.holds_state;
+    for (size_t i = 0; i < in_place->workers->count; i++) {
+        el_follower *follower = &in_place->followers[i];
+        if (el_hangs_excuse(&follower->watch, now.turn))
+            el_log("worker %d has been busy with work of its own for another %d minutes; the "
+                   "group waits",
+                   (int)in_place->workers->items[i].pid, EL_SCRIPT_HANG_LIMIT_MS / 60000);
+        if (is_ready(in_place, i) && follower->holds_state)
+            all_stalled &=
+                el_hangs_is_stalled(&in_place->hang_rules, &follower->watch, now.turn.now_ms);
+    }
+    el_local_node_set_stalled(in_place->node, all_stalled);
+    for (size_t i = 0; i < in_place->workers->count; i++)
+        if (is_ready(in_place, i)) kill_if_hung(in_place, i, now);
+}
+
+static el_status tend(void *self, el_moment now, el_error *err)
+{
+    el_in_place *in_place = self;
+    for (size_t i = 0; i < in_place->workers->count; i++) {
+        answer_confirmation(in_place, i, now.rendezvous);
+        if (now.working) EL_TRY(start_if_due(in_place, i, now.turn.now_ms, err));
+    }
+    watch_for_hangs(in_place, now);
+    return EL_OK;
+}
+
+static void adopt(void *self, el_moment now)
+{
+    el_in_place *in_place = self;
+    const el_view *view = el_rendezvous_view(now.rendezvous);
+    const el_generation *generation = &view->generation;
+    el_offer_message offer = {.generation = *generation, .secret = in_place->node->secret};
+    offer.generation.saved_step = el_run_record_of(view).saved_step;
+    for (size_t i = 0; i < in_place->workers->count; i++) {
+        offer.worker = in_place->workers->items[i].token;
+        if (is_ready(in_place, i))
+            tell(in_place, i, (el_agent_message){EL_AGENT_GENERATION, .offer = offer});
+    }
+    bool leads =
+        generation->world > 0 && generation->seats[0].worker == in_place->workers->items[0].token;
+    if (leads && (int64_t)generation->world > in_place->micro_batches)
+        el_warn("only %" PRId64 " of %zu workers can be busy, one for each micro-batch of a step; "
+                "raise batch.global or lower batch.micro to use the rest",
+                in_place->micro_batches, generation->world);
+}
+
+static el_status follow(void *self, el_moment now, el_stop_reason *stop, el_error *err)
+{
+    (void)stop;
+    (void)err;
+    el_in_place *in_place = self;
+    const el_view *view = el_rendezvous_view(now.rendezvous);
+    el_order order = el_orders_for(view, in_place->node->key.instance);
+    for (size_t i = 0; order.save_step != 0 && i < in_place->workers->count; i++) {
+        if (!is_ready(in_place, i) || order.save_id == in_place->followers[i].save_id) continue;
+        in_place->followers[i].save_id = order.save_id;
+        tell(in_place, i, (el_agent_message){EL_AGENT_SAVE, .save_step = order.save_step});
+    }
+    update_key(in_place, view, now.turn.now_ms);
+    return EL_OK;
+}
+
+/* When the job is finished, the members that hold its state are about to find that out. */
+static void dismiss(void *self, const el_stop_reason *reason, uint64_t now_ms)
+{
+    (void)now_ms;
+    el_in_place *in_place = self;
+    bool finished = reason->cause == EL_STOP_FINISHED;
+    in_place->farewell = el_stop_farewell(reason);
+    for (size_t i = 0; i < in_place->workers->count; i++) {
+        const el_follower *follower = &in_place->followers[i];
+        bool is_member = in_place->node->seated && follower->holds_state;
+        if (follower->done) continue;
+        if (!is_ready(in_place, i) || (finished && !is_member))
+            el_worker_stop(&in_place->workers->items[i]);
+        else if (!finished)
+            tell(in_place, i,
+                 (el_agent_message){EL_AGENT_LEAVE,
+                                    .leave_all = reason->cause == EL_STOP_JOB_STOPPED});
+    }
+}
+
+static el_worker_summary summarize(const void *self)
+{
+    const el_in_place *in_place = self;
+    bool all_done = true;
+    for (size_t i = 0; i < in_place->workers->count; i++)
+        all_done &= in_place->followers[i].done || in_place->workers->items[i].pid == 0;
+    return (el_worker_summary){.training = in_place->node->key.holds_state,
+                               .run_on = is_script(in_place),
+                               .all_done = all_done,
+                               .last_step = in_place->last_step,
+                               .longest_save_s = in_place->longest_save_s,
+                               .micro_batches = in_place->micro_batches,
+                               .speeds = in_place->speeds};
+}
+
+/* A member that gives up says nothing of the others' chances. */
+static const char *quitter(const void *self, const el_view *view)
+{
+    (void)self;
+    (void)view;
+    return NULL;
+}
+
+static bool may_reap(const void *self, pid_t pid)
+{
+    (void)self;
+    (void)pid;
+    return true;
+}
+
+/* Only a node whose settings are the job's is told of its end. */
+static el_status check_finished(const void *self, el_error *err)
+{
+    (void)self;
+    (void)err;
+    return EL_OK;
+}
+
+const el_supervisor_ops el_in_place_ops = {
+    .keeps_state = true,
+    .on_signal = "leaving after this step",
+    .summarize = summarize,
+    .quitter = quitter,
+    .may_reap = may_reap,
+    .bury = bury,
+    .tend = tend,
+    .adopt = adopt,
+    .follow = follow,
+    .check_finished = check_finished,
+    .dismiss = dismiss,
+};

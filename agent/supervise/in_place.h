@@ -1,0 +1,69 @@
+/* The supervisor of workers that use libelastic. Each has a seat of its own for as long as it
+ * lives, is offered every generation, and is replaced alone if it dies or hangs. */
+#ifndef EL_AGENT_IN_PLACE_H
+#define EL_AGENT_IN_PLACE_H
+
+#include "agent/supervise/hangs.h"
+#include "agent/supervise/supervisor.h"
+#include "agent/work_folder.h"
+
+/* What is known of one worker process. */
+typedef struct {
+    int port; /* 0 until it is ready */
+    bool holds_state;
+    bool done;          /* it has left the group or finished, and is about to exit */
+    bool finished;      /* the latter, and it holds the result */
+    int64_t start_step; /* the node's highest step when it started */
+    el_token save_id;   /* of the last order to save that it was given */
+    el_hang_watch watch;
+    char hang[96]; /* set once it has been killed for one; completes "it ..." */
+    char last_error[EL_MESSAGE_BYTES];
+    el_confirm_message confirm; /* its open question, if that is not 0 */
+    uint64_t confirm_ticket;
+} el_follower;
+
+/* Of one local rank, across its processes. */
+typedef struct {
+    int64_t failures; /* in a row, with no new step in between */
+    uint64_t due_ms;
+} el_restarts;
+
+typedef struct {
+    const el_agent_options *options;
+    el_workers *workers;
+    el_local_node *node;
+    el_event_log *log;
+    const el_work_folder *folder;
+
+    el_follower followers[EL_WORKER_LIMIT];
+    el_restarts restarts[EL_WORKER_LIMIT];
+    el_hang_rules hang_rules;
+    const char *evidence; /* why a script was taken to use libelastic before it ran, or NULL */
+    /* When the first workers stop waiting for each other; 0 until one is ready. */
+    uint64_t gathered_ms;
+    int64_t step; /* of the state that the workers hold */
+    int64_t micro_batches;
+    json_t *speeds;
+    double longest_save_s;
+    el_last_step last_step;
+    el_farewell farewell; /* with no text until the workers are dismissed */
+} el_in_place;
+
+extern const el_supervisor_ops el_in_place_ops;
+
+/* Borrows all four. */
+void el_in_place_init(el_in_place *in_place, el_workers *workers, el_local_node *node,
+                      el_event_log *log, const el_work_folder *folder);
+void el_in_place_deinit(el_in_place *in_place);
+
+/* Before the node registers: takes the workers if it is plain to see that they use libelastic. */
+bool el_in_place_claim(el_in_place *in_place);
+/* Takes a script's workers, running or not, once that has turned out. */
+void el_in_place_take_over(el_in_place *in_place);
+
+/* Outside the table, as only these workers speak. `rendezvous` is that of the moment. */
+el_status el_in_place_hear(el_in_place *in_place, size_t local_rank,
+                           const el_worker_message *message, el_rendezvous *rendezvous,
+                           uint64_t now_ms, el_stop_reason *stop, el_error *err);
+
+#endif

@@ -1,0 +1,38 @@
+/* This node's worker processes, by local rank, with their logs. When they start and stop is up to
+ * the supervisor. */
+#ifndef EL_AGENT_WORKERS_H
+#define EL_AGENT_WORKERS_H
+
+#include "agent/event_log.h"
+#include "agent/process/worker.h"
+#include "agent/supervise/command.h"
+#include "agent/supervise/logs.h"
+
+typedef struct {
+    const el_agent_options *options;
+    el_event_log *event_log;
+    size_t count;
+    el_worker items[EL_WORKER_LIMIT];
+    el_logs logs; /* of a script's */
+} el_workers;
+
+typedef struct {
+    size_t local_rank;
+    pid_t pid;
+    int wait_status;
+} el_worker_exit;
+
+void el_workers_init(el_workers *workers, const el_agent_options *options, el_event_log *log);
+/* Kills any that run. The console has until the deadline to take the rest of their output. */
+void el_workers_deinit(el_workers *workers, uint64_t deadline_ms);
+
+/* `host` is where it is to listen. `placing` is NULL if it follows generations in place. */
+el_status el_workers_start(el_workers *workers, size_t local_rank, const char *host,
+                           const el_placing *placing, uint64_t now_ms, el_error *err);
+bool el_workers_running(const el_workers *workers);
+/* Signals their process groups, and wakes any that are stopped. */
+void el_workers_signal(const el_workers *workers, int number);
+void el_workers_kill(el_workers *workers);
+void el_workers_warn_overdue(double grace_s);
+
+#endif
