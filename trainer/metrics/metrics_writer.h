@@ -1,5 +1,5 @@
-/* Writes a work folder's metrics on a thread of its own, so that a full, failing or frozen disk
- * costs a warning and never a step. Calls only queue their work, and come from one thread. */
+/* Writes a work folder's metrics through an el_async_writer. Calls only queue their work, and come
+ * from one thread. */
 #ifndef EL_TRAINER_METRICS_METRICS_WRITER_H
 #define EL_TRAINER_METRICS_METRICS_WRITER_H
 

@@ -1,5 +1,6 @@
-foreach(name files lines machine messages options random secret workdir)
+foreach(name async_writer files lines machine messages options random secret workdir)
   unit_test(${name} el_common)
 endforeach()
 target_link_options(test_workdir PRIVATE LINKER:--wrap=flock,--wrap=rename)
 target_link_options(test_secret PRIVATE LINKER:--wrap=link,--wrap=linkat,--wrap=chmod)
+threaded_tests(async_writer)

@@ -22,4 +22,4 @@ unit_test(replica el_app el_backend_cpu)
 unit_test(schedule el_job_file)
 unit_test(transform el_data)
 
-threaded_tests(loader thread_pool)
+threaded_tests(loader metrics_writer thread_pool)
