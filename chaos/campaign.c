@@ -136,7 +136,7 @@ static double heartbeat_seconds(const campaign *run)
 }
 
 /* Whether it takes time to show that the job does not blame or seat anybody. */
-static bool lingers(el_fault_kind kind)
+static bool needs_observation(el_fault_kind kind)
 {
     return kind == EL_FREEZE_ALL || kind == EL_ETCD_PAUSE || el_fault_is(kind, EL_CUTS);
 }
@@ -148,7 +148,7 @@ static el_status heal_when_due(campaign *run, el_fault *fault, double now, el_er
     if (run->noticed_time == 0 && el_fault_detection(trace, trace->fault_count - 1))
         run->noticed_time = now;
     double until = fault->time + run->injection.plan.seconds;
-    if (run->injection.plan.seconds == 0 && lingers(fault->kind))
+    if (run->injection.plan.seconds == 0 && needs_observation(fault->kind))
         until = run->noticed_time + LINGER_HEARTBEATS * heartbeat_seconds(run);
     if ((run->noticed_time == 0 || now < until) && !el_trace_ended_by(trace, now)) return EL_OK;
     double lease = EL_MAX(LEASE_SECONDS, HEARTBEATS_PER_LEASE * heartbeat_seconds(run));

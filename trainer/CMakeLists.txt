@@ -1,6 +1,7 @@
 if(ELASTIC_HAS_CUDA)
   add_subdirectory(cuda)
 endif()
+add_subdirectory(bridge)
 add_subdirectory(comm)
 add_subdirectory(core)
 if(ELASTIC_LIBRARY_ONLY)

@@ -39,7 +39,7 @@ static el_words nccl_variables(const char *host_id)
 }
 
 /* The lowest that has no agent. A host outlives its agent, as a machine does. */
-static size_t vacant_host(const el_cluster *cluster)
+static size_t unused_host(const el_cluster *cluster)
 {
     for (size_t host = 0;; host++) {
         bool taken = false;
@@ -93,7 +93,7 @@ static el_status spawn_agent(const el_cluster *cluster, const char *name, el_age
                                 .variables = &variables,
                                 .output_path = log.text};
     if (!cluster->network) return el_spawn(&options, &agent->pid, err);
-    agent->host = vacant_host(cluster);
+    agent->host = unused_host(cluster);
     return el_namespaces_spawn(cluster->network, agent->host, &options, &agent->pid, err);
 }
 

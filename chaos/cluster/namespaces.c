@@ -154,7 +154,7 @@ void el_namespaces_destroy(el_namespaces *network)
     free(network);
 }
 
-static el_status rehearse(el_error *err)
+static el_status try_namespaces(el_error *err)
 {
     el_namespaces *network;
     EL_TRY(el_namespaces_create("/dev/null", &network, err));
@@ -172,7 +172,7 @@ el_status el_namespaces_probe(el_error *err)
     if (outcome == MAP_FAILED) return el_fail_nomem(err, "trying out a network");
     el_error_set(outcome, EL_IO, "the process that tried to make a network died");
     pid_t pid = fork();
-    if (pid == 0) _exit(rehearse(outcome) != EL_OK);
+    if (pid == 0) _exit(try_namespaces(outcome) != EL_OK);
     el_status status = EL_OK;
     if (pid < 0)
         status = el_fail_errno(err, EL_IO, "cannot try out a network");

@@ -63,7 +63,7 @@ static bool flip_middle_byte(int folder_fd, const char *name)
     return done;
 }
 
-static el_status spoil(const char *checkpoint, el_error *err)
+static el_status damage(const char *checkpoint, el_error *err)
 {
     DIR *folder = opendir(checkpoint);
     if (!folder) return el_fail_errno(err, EL_IO, "cannot read %s", checkpoint);
@@ -82,7 +82,7 @@ el_status el_damage_newest(const char *work_dir, el_path *out, el_error *err)
     *out = (el_path){0};
     for (walk w = {.work_dir = work_dir}; next_checkpoint(&w);) {
         if (status != EL_OK || w.step != step || w.marked) continue;
-        status = spoil(w.path.text, err);
+        status = damage(w.path.text, err);
         if (strcmp(w.path.text, out->text) > 0) *out = w.path;
     }
     return status;

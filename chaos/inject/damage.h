@@ -1,4 +1,4 @@
-/* Spoils checkpoints on disk, as a failing drive would. */
+/* Damages checkpoints on disk, as a failing drive would. */
 #ifndef EL_CHAOS_INJECT_DAMAGE_H
 #define EL_CHAOS_INJECT_DAMAGE_H
 

@@ -147,7 +147,7 @@ static el_status kill_leader(el_ensemble *etcd, el_error *err)
     return el_fail(err, EL_IO, "etcd has had no leader for %g s", DEATH_SECONDS);
 }
 
-static el_status inflict(el_injection *injection, const el_fault *fault, el_error *err)
+static el_status inject(el_injection *injection, const el_fault *fault, el_error *err)
 {
     el_cluster *cluster = injection->cluster;
     switch (fault->kind) {
@@ -184,7 +184,7 @@ static el_status inflict(el_injection *injection, const el_fault *fault, el_erro
     return EL_OK;
 }
 
-static bool strikes_when_armed(el_fault_kind kind)
+static bool lands_when_armed(el_fault_kind kind)
 {
     return kind == EL_HANG_WORKER || kind == EL_FLIP || el_fault_class_of(kind)->point_prefix;
 }
@@ -247,7 +247,7 @@ el_status el_injection_begin(el_injection *injection, el_error *err)
         .node = victim_of(injection),
         .point = plan->point,
         .nodes_before = trace->seating.member_count,
-        .pending = strikes_when_armed(plan->kind) || plan->kind == EL_DAMAGE_CHECKPOINT ||
+        .pending = lands_when_armed(plan->kind) || plan->kind == EL_DAMAGE_CHECKPOINT ||
                    plan->kind == EL_ETCD_KILL_LEADER,
     };
     if (el_fault_is(plan->kind, EL_AT_TWO)) fault.peer = peer_of(injection, fault.node);
@@ -258,7 +258,7 @@ el_status el_injection_begin(el_injection *injection, el_error *err)
     injection->armed_saves = trace->save_count;
     injection->victims_tried = 0;
     fault.time = el_unix_seconds();
-    EL_TRY(inflict(injection, &fault, err));
+    EL_TRY(inject(injection, &fault, err));
     EL_TRY(el_cluster_start_agents(cluster, plan->new_nodes, err));
     fault.nodes_after = el_trace_live_nodes(trace);
     return el_trace_add_fault(trace, &fault, err);
@@ -305,7 +305,7 @@ el_status el_injection_watch(el_injection *injection, el_error *err)
 {
     el_fault *fault = fault_of(injection);
     if (!fault->pending) return EL_OK;
-    if (strikes_when_armed(fault->kind)) return watch_order(injection, fault, err);
+    if (lands_when_armed(fault->kind)) return watch_order(injection, fault, err);
     if (fault->kind == EL_ETCD_KILL_LEADER)
         fault->pending = !el_ensemble_leader(&injection->cluster->etcd);
     else
@@ -320,7 +320,7 @@ el_status el_injection_heal(el_injection *injection, el_error *err)
     el_fault *fault = fault_of(injection);
     el_fault_kind kind = fault->kind;
     fault->healed_time = el_unix_seconds();
-    if (kind == EL_STRAGGLER || (fault->pending && strikes_when_armed(kind))) {
+    if (kind == EL_STRAGGLER || (fault->pending && lands_when_armed(kind))) {
         bool in_time;
         EL_TRY(disarm(cluster, fault->worker, &in_time, err));
         fault->pending &= in_time;

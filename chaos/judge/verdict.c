@@ -12,7 +12,7 @@
 /* Time enough for a node to come back, once a fault is healed. */
 static const double LAST_SECONDS = 10;
 
-static EL_PRINTF(2) void refute(el_check *check, const char *format, ...)
+static EL_PRINTF(2) void fail_check(el_check *check, const char *format, ...)
 {
     if (!check->passed) return;
     check->passed = false;
@@ -26,20 +26,21 @@ static void check_finished(const el_evidence *evidence, el_check *check)
 {
     const el_trace *run = &evidence->run;
     int64_t last = run->commit_count ? run->commits[run->commit_count - 1].step : 0;
-    if (*evidence->cut_short) refute(check, "%s", evidence->cut_short);
+    if (*evidence->cut_short) fail_check(check, "%s", evidence->cut_short);
     if (last != evidence->reference.total_steps)
-        refute(check, "it ended at step %" PRId64 " of %" PRId64, last,
-               evidence->reference.total_steps);
+        fail_check(check, "it ended at step %" PRId64 " of %" PRId64, last,
+                   evidence->reference.total_steps);
 }
 
 static void check_weights(const el_evidence *evidence, el_check *check)
 {
-    if (*evidence->export_difference) refute(check, "%s", evidence->export_difference);
+    if (*evidence->export_difference) fail_check(check, "%s", evidence->export_difference);
     const char *expected = evidence->reference.nodes[0].digest;
     for (size_t i = 0; i < evidence->run.node_count; i++) {
         const el_trace_node *node = &evidence->run.nodes[i];
         if (*node->digest && !el_same(node->digest, expected))
-            refute(check, "%s finished with digest %s, not %s", node->name, node->digest, expected);
+            fail_check(check, "%s finished with digest %s, not %s", node->name, node->digest,
+                       expected);
     }
 }
 
@@ -52,11 +53,11 @@ static void check_losses(const el_evidence *evidence, el_check *check)
         const char *name = run->nodes[record->node].name;
         const el_trace_commit *expected = el_reference_step(&evidence->reference, record->step);
         if (!expected)
-            refute(check, "%s committed step %" PRId64 ", which the reference lacks", name,
-                   record->step);
+            fail_check(check, "%s committed step %" PRId64 ", which the reference lacks", name,
+                       record->step);
         else if (record->loss != expected->loss)
-            refute(check, "%s had loss %.9g at step %" PRId64 ", and the reference %.9g", name,
-                   record->loss, record->step, expected->loss);
+            fail_check(check, "%s had loss %.9g at step %" PRId64 ", and the reference %.9g", name,
+                       record->loss, record->step, expected->loss);
     }
 }
 
@@ -67,11 +68,11 @@ static void check_agents(const el_evidence *evidence, el_check *check)
         if (!el_trace_node_has_failed(&run->nodes[i])) continue;
         char ending[128];
         el_describe_exit(ending, sizeof ending, run->nodes[i].wait_status);
-        refute(check, "%s %s", run->nodes[i].name, ending);
+        fail_check(check, "%s %s", run->nodes[i].name, ending);
     }
     for (size_t i = 0; i < run->node_count; i++)
         if (el_trace_node_is_live(&run->nodes[i]))
-            refute(check, "%s never exited", run->nodes[i].name);
+            fail_check(check, "%s never exited", run->nodes[i].name);
 }
 
 static bool was_killed(const el_trace *run, size_t node, pid_t worker)
@@ -96,8 +97,8 @@ static void check_restarts(const el_evidence *evidence, size_t node, el_check *c
     for (size_t i = 0; i < run->record_count; i++)
         started += run->records[i].kind == EL_RECORD_WORKER_STARTED && run->records[i].node == node;
     if (started > allowed)
-        refute(check, "%s started %zu workers instead of %zu", run->nodes[node].name, started,
-               allowed);
+        fail_check(check, "%s started %zu workers instead of %zu", run->nodes[node].name, started,
+                   allowed);
 }
 
 static void check_workers(const el_evidence *evidence, el_check *check)
@@ -107,7 +108,7 @@ static void check_workers(const el_evidence *evidence, el_check *check)
         const el_trace_record *record = &run->records[i];
         if (record->kind == EL_RECORD_WORKER_EXITED &&
             !was_killed(run, record->node, record->pid) && !el_trace_ended_by(run, record->time))
-            refute(check, "worker %d of %s exited", record->pid, run->nodes[record->node].name);
+            fail_check(check, "worker %d of %s exited", record->pid, run->nodes[record->node].name);
     }
     for (size_t node = 0; node < run->node_count; node++)
         check_restarts(evidence, node, check);
@@ -128,8 +129,8 @@ static void check_no_checkpoint_read(const el_evidence *evidence, el_check *chec
         if (record->kind != EL_RECORD_CHECKPOINT_READ) continue;
         const el_fault *fault = last_fault_before(run, record->time);
         if (!fault || !el_fault_left_no_holder(fault))
-            refute(check, "%s read the checkpoint of step %" PRId64, run->nodes[record->node].name,
-                   record->step);
+            fail_check(check, "%s read the checkpoint of step %" PRId64,
+                       run->nodes[record->node].name, record->step);
     }
 }
 
@@ -158,8 +159,8 @@ static void check_no_repeat(const el_evidence *evidence, el_check *check)
             const el_trace_record *record = &run->records[i];
             if (record->kind != EL_RECORD_STEP || record->node != node) continue;
             if (earlier && record->step <= earlier->step && !was_lost(run, earlier, record))
-                refute(check, "%s committed step %" PRId64 " after step %" PRId64,
-                       run->nodes[node].name, record->step, earlier->step);
+                fail_check(check, "%s committed step %" PRId64 " after step %" PRId64,
+                           run->nodes[node].name, record->step, earlier->step);
             earlier = record;
         }
     }
@@ -168,7 +169,7 @@ static void check_no_repeat(const el_evidence *evidence, el_check *check)
 static void check_no_process_left(const el_evidence *evidence, el_check *check)
 {
     if (evidence->processes_left > 0)
-        refute(check, "%zu outlived the agents and had to be killed", evidence->processes_left);
+        fail_check(check, "%zu outlived the agents and had to be killed", evidence->processes_left);
 }
 
 static void check_fault_landed(const el_evidence *evidence, el_check *check)
@@ -177,9 +178,9 @@ static void check_fault_landed(const el_evidence *evidence, el_check *check)
     el_pause pause;
     for (size_t i = 0; i < run->fault_count; i++)
         if (el_pause_measure(run, &run->faults[i], &pause)) return;
-    refute(check, "the run ended before %s%s",
-           run->fault_count ? "it had recovered from the first" : "the first was due",
-           *evidence->cut_short ? "" : "; train for longer, or lower --every or --every-steps");
+    fail_check(check, "the run ended before %s%s",
+               run->fault_count ? "it had recovered from the first" : "the first was due",
+               *evidence->cut_short ? "" : "; train for longer, or lower --every or --every-steps");
 }
 
 /* A job that ends may cut its last fault short. That is no failure if the fault needs no noticing
@@ -215,36 +216,36 @@ static void check_all_injected(const el_evidence *evidence, el_check *check)
 {
     const el_trace *run = &evidence->run;
     if (run->fault_count < evidence->scripted_faults)
-        refute(check, "the run ended after %zu of the scenario's %zu faults", run->fault_count,
-               evidence->scripted_faults);
+        fail_check(check, "the run ended after %zu of the scenario's %zu faults", run->fault_count,
+                   evidence->scripted_faults);
     bool came[EL_FAULT_KINDS] = {false};
     for (size_t i = 0; i < run->fault_count; i++)
         came[run->faults[i].kind] = true;
     for (size_t kind = 0; kind < EL_FAULT_KINDS; kind++)
         if (evidence->owed[kind] && !came[kind])
-            refute(check, "the job ended before %s was injected",
-                   el_fault_name((el_fault_kind)kind));
+            fail_check(check, "the job ended before %s was injected",
+                       el_fault_name((el_fault_kind)kind));
 }
 
 static void check_faults_noticed(const el_evidence *evidence, el_check *check)
 {
     const el_trace *run = &evidence->run;
     const el_notice *early = el_blame_before_faults(run);
-    if (early) refute(check, "before any fault, the job said: %s", early->text);
+    if (early) fail_check(check, "before any fault, the job said: %s", early->text);
     for (size_t i = 0; i < run->fault_count; i++) {
         const el_fault *fault = &run->faults[i];
         char name[128];
         el_format(name, sizeof name, "fault %zu, %s of %s at step %" PRId64, i + 1,
                   el_fault_name(fault->kind), el_trace_victim(run, fault), fault->step);
         const el_notice *wrong = el_fault_false_blame(run, i);
-        if (wrong) refute(check, "after %s, the job said: %s", name, wrong->text);
+        if (wrong) fail_check(check, "after %s, the job said: %s", name, wrong->text);
         if (may_be_unfinished(evidence, i)) continue;
         if (!el_fault_detection(run, i))
-            refute(check, "%s, %s before the run ended", name,
-                   fault->pending ? "had not landed" : "was not noticed");
+            fail_check(check, "%s, %s before the run ended", name,
+                       fault->pending ? "had not landed" : "was not noticed");
         /* No fault follows one that is not over. */
         if (i + 1 == run->fault_count && fault->end_time == 0 && !came_in_last_moments(run))
-            refute(check, "%s, was not overcome before the run ended", name);
+            fail_check(check, "%s, was not overcome before the run ended", name);
     }
     check_all_injected(evidence, check);
 }
@@ -255,11 +256,12 @@ static void check_flat_usage(const el_evidence *evidence, el_check *check)
     for (el_process_role role = 0; role < EL_PROCESSES; role++) {
         for (el_measure measure = 0; measure < EL_MEASURES; measure++) {
             el_trend trend = el_usage_trend(run->samples, run->sample_count, role, measure);
-            if (trend.nodes == 0) refute(check, "too few faults to compare like with like");
+            if (trend.nodes == 0) fail_check(check, "too few faults to compare like with like");
             if (trend.grew && !(measure == EL_USED_MEMORY_KIB && evidence->ignores_memory))
-                refute(check, "its %s's %s rose from %" PRId64 " to %" PRId64 ", in groups of %zu",
-                       el_process_role_name(role), el_measure_name(measure), trend.early,
-                       trend.late, trend.nodes);
+                fail_check(check,
+                           "its %s's %s rose from %" PRId64 " to %" PRId64 ", in groups of %zu",
+                           el_process_role_name(role), el_measure_name(measure), trend.early,
+                           trend.late, trend.nodes);
         }
     }
 }

@@ -19,7 +19,7 @@ const char *el_point_name(el_point point)
     return names[point];
 }
 
-static el_fault_action strike(const char *action, const char *path)
+static el_fault_action trigger(const char *action, const char *path)
 {
     if (el_starts_with(action, "slow")) return EL_SLOW_DOWN;
     /* Whoever armed it may have just taken it back. */
@@ -35,17 +35,17 @@ el_fault_action el_fault_point(el_point point)
     const char *folder = getenv(EL_FAULT_DIR_VARIABLE);
     el_path path;
     el_error unarmed;
-    char *order;
+    char *armed;
     size_t bytes;
     if (!folder || el_path_format(&path, &unarmed, "%s/%d", folder, (int)getpid()) != EL_OK ||
-        el_read_file(path.text, 256, EL_IO, &order, &bytes, &unarmed) != EL_OK)
+        el_read_file(path.text, 256, EL_IO, &armed, &bytes, &unarmed) != EL_OK)
         return EL_NO_FAULT;
     const char *name = el_point_name(point);
     size_t length = strlen(name);
-    bool here = el_starts_with(order, name) && order[length] == ' ';
-    el_fault_action mischief = here ? strike(order + length + 1, path.text) : EL_NO_FAULT;
-    free(order);
-    return mischief;
+    bool here = el_starts_with(armed, name) && armed[length] == ' ';
+    el_fault_action action = here ? trigger(armed + length + 1, path.text) : EL_NO_FAULT;
+    free(armed);
+    return action;
 }
 
 static bool is_gate_closed(const char *folder, uint64_t step)

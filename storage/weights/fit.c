@@ -7,12 +7,11 @@
 #include "common/base/text.h"
 #include "storage/weights/adapter.h"
 #include "storage/weights/backbone.h"
+#include "storage/weights/differences.h"
 #include "storage/weights/elements.h"
 #include "storage/weights/kinds.h"
 #include "storage/weights/match.h"
 #include "storage/weights/names.h"
-
-enum { LISTED_DIFFERENCES = 10 };
 
 typedef struct {
     el_weights *weights;
@@ -20,26 +19,13 @@ typedef struct {
     const el_layout *model;
     el_match match;
     el_fit_report *report;
-    size_t differences;
+    el_differences differences;
     el_error *err;
 } fitting;
 
-static void add_difference(fitting *f, const char *name, const el_tensor_info *ours,
-                           const el_tensor_info *theirs)
-{
-    if (++f->differences > LISTED_DIFFERENCES) return;
-    if (theirs && el_same(theirs->dtype, EL_DTYPE_OBJECT)) {
-        el_append(f->err->message, sizeof f->err->message,
-                  "\n%.100s: no plain tensor there, and only those are loaded", name);
-        return;
-    }
-    el_append(f->err->message, sizeof f->err->message, "\n%.100s: %s in the model, %s there", name,
-              el_show_form(ours).text, el_show_form(theirs).text);
-}
-
 static bool fits(const el_tensor_info *ours, const el_tensor_info *theirs)
 {
-    /* Early releases kept a scalar as a vector of one. */
+    /* Early releases of PyTorch kept a scalar as a vector of one. */
     bool both_scalar = ours->dims == 0 && theirs->dims == 1 && theirs->shape[0] == 1;
     return (both_scalar || el_same_shape(ours, theirs)) &&
            el_elements_convertible(theirs->dtype, ours->dtype);
@@ -152,7 +138,7 @@ static void judge_model(fitting *f)
             continue;
         }
         if (!renewed && !is_allowed(f->rules, ours->name))
-            add_difference(f, ours->name, ours, theirs);
+            el_differences_add(&f->differences, ours->name, ours, theirs);
         el_shown_names_add(&f->report->kept, ours->name);
         if (theirs) el_shown_names_add(&f->report->left_out, theirs->name);
         f->match.stored[i] = EL_NO_MATCH;
@@ -185,20 +171,17 @@ static void judge_leftovers(fitting *f)
         bool is_spare = el_name_is_auxiliary(name) || el_name_is_batch_counter(name) ||
                         in_optional_head(f->rules, name);
         if ((!is_spare || is_state_of_loaded_layer(f, name)) && !is_allowed(f->rules, name))
-            add_difference(f, name, NULL, theirs);
+            el_differences_add(&f->differences, name, NULL, theirs);
     }
 }
 
 static el_status judge(fitting *f)
 {
     el_error *err = f->err;
-    el_error_set(err, EL_INVALID, "its tensors do not fit the job's model:");
+    f->differences = el_differences_begin(err);
     judge_model(f);
     judge_leftovers(f);
-    if (f->differences == 0 && f->report->loaded > 0) return EL_OK;
-    if (f->differences > LISTED_DIFFERENCES)
-        el_append(err->message, sizeof err->message, "\nand %zu more",
-                  f->differences - LISTED_DIFFERENCES);
+    if (el_differences_end(&f->differences) == EL_OK && f->report->loaded > 0) return EL_OK;
     el_append(err->message, sizeof err->message, "\n%s",
               f->report->loaded > 0
                   ? "To go on without some of them, name those in --allow-mismatch."

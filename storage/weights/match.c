@@ -53,7 +53,7 @@ static bool count_votes(const el_layout *stored, const json_t *indices, const ch
     return true;
 }
 
-static int64_t merit(const char *prefix, const json_t *votes)
+static int64_t prefix_score(const char *prefix, const json_t *votes)
 {
     int64_t rank = el_name_is_target(prefix)   ? TARGET
                    : el_name_is_online(prefix) ? ONLINE
@@ -68,11 +68,11 @@ static el_status choose_prefix(json_t *votes, char out[EL_NAME_TEXT_BYTES], el_e
     json_t *count;
     int64_t best = 0;
     json_object_foreach (votes, prefix, count)
-        best = EL_MAX(best, merit(prefix, count));
+        best = EL_MAX(best, prefix_score(prefix, count));
     size_t winners = 0;
     char list[EL_MESSAGE_BYTES / 2] = "";
     json_object_foreach (votes, prefix, count) {
-        if (merit(prefix, count) != best) continue;
+        if (prefix_score(prefix, count) != best) continue;
         el_copy(out, EL_NAME_TEXT_BYTES, prefix);
         el_append(list, sizeof list, "%s%.*s", winners++ ? ", " : "", (int)strlen(prefix) - 1,
                   prefix);

@@ -93,3 +93,12 @@ el_status el_backend_open(const el_device_choice *choice, const char *precision,
     int gpu = el_variable_number(EL_LOCAL_RANK_VARIABLE, 0) % choice->gpus.count;
     return choice->cuda->create(gpu, wanted, out, err);
 }
+
+elastic_memory el_backend_public_memory(const el_backend *backend)
+{
+    switch (backend->memory) {
+    case EL_CUDA_MEMORY: return ELASTIC_CUDA;
+    case EL_HOST_MEMORY: break;
+    }
+    return ELASTIC_HOST;
+}

@@ -2,6 +2,7 @@
 #ifndef EL_TRAINER_APP_BACKENDS_H
 #define EL_TRAINER_APP_BACKENDS_H
 
+#include "elastic.h"
 #include "trainer/backend/cuda.h"
 
 typedef enum { EL_DEVICE_AUTO, EL_DEVICE_CPU, EL_DEVICE_CUDA } el_device_wish;
@@ -21,5 +22,7 @@ el_status el_device_report(const el_device_choice *choice, const char *path, el_
 /* A node's workers take its GPUs in turn. `precision` is as the job file has it. */
 el_status el_backend_open(const el_device_choice *choice, const char *precision, el_backend **out,
                           el_error *err);
+/* Its kind of memory, as libelastic names it. */
+elastic_memory el_backend_public_memory(const el_backend *backend);
 
 #endif

@@ -6,10 +6,10 @@
 #include "common/base/random.h"
 #include "common/base/text.h"
 #include "common/workdir/workdir.h"
-#include "trainer/app/bridge.h"
+#include "trainer/bridge/errors.h"
 
 /* Opens the job in an empty folder, so that it meets every check that the real start will. */
-static el_status rehearse(const elastic_config *config, el_error *err)
+static el_status try_start(const elastic_config *config, el_error *err)
 {
     char name[32];
     el_path folder;
@@ -19,7 +19,7 @@ static el_status rehearse(const elastic_config *config, el_error *err)
     trial.work_dir = folder.text;
     elastic_job *job = NULL;
     elastic_error cause;
-    el_status status = el_from_library(elastic_open(&trial, &job, &cause), &cause, err);
+    el_status status = el_error_from_public(elastic_open(&trial, &job, &cause), &cause, err);
     elastic_close(job);
     el_error leftover;
     if (el_remove_tree(folder.text, &leftover) != EL_OK) el_warn("%s", leftover.message);
@@ -32,5 +32,5 @@ el_status el_fresh_check(const elastic_config *config, el_error *err)
     if (!source) return EL_OK;
     EL_TRY(el_workdir_check_outside(config->work_dir, source, err));
     el_log("trying the starting point before --fresh moves anything");
-    return rehearse(config, err);
+    return try_start(config, err);
 }

@@ -1,14 +1,15 @@
 #include "trainer/app/replica.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "common/base/log.h"
 #include "common/base/text.h"
-#include "trainer/app/bridge.h"
+#include "storage/weights/differences.h"
+#include "trainer/app/backends.h"
+#include "trainer/bridge/errors.h"
 
-enum { LISTED_DIFFERENCES = 8, SLOT_NAME_BYTES = EL_TENSOR_NAME_BYTES + 32 };
+enum { SLOT_NAME_BYTES = EL_TENSOR_NAME_BYTES + 32 };
 
 struct el_replica {
     el_model *model;
@@ -23,7 +24,7 @@ static elastic_tensor model_tensor(const el_model *model, const el_tensor *tenso
     memcpy(listed.shape, tensor->shape, tensor->dims * sizeof *listed.shape);
     bool counts = tensor->purpose == EL_COUNTER;
     listed.dtype = counts ? "I64" : "F32";
-    listed.memory = counts ? ELASTIC_HOST : el_memory_of(model->backend);
+    listed.memory = counts ? ELASTIC_HOST : el_backend_public_memory(model->backend);
     listed.data =
         counts ? (const void *)&model->counters[tensor->layer] : el_model_values(model, tensor);
     return listed;
@@ -101,47 +102,41 @@ static bool same_form(const elastic_tensor *a, const elastic_tensor *b)
            memcmp(a->shape, b->shape, a->dims * sizeof *a->shape) == 0;
 }
 
-static void append_form(el_error *err, const elastic_tensor *tensor, const char *place)
+/* Returns `out`, or NULL for NULL. */
+static const el_tensor_info *form_of(const elastic_tensor *tensor, el_tensor_info *out)
 {
-    char form[256] = "missing";
-    if (tensor) {
-        el_format(form, sizeof form, "%s [", tensor->dtype);
-        for (size_t i = 0; i < tensor->dims; i++)
-            el_append(form, sizeof form, "%s%" PRIu64, i > 0 ? ", " : "", tensor->shape[i]);
-        el_append(form, sizeof form, "]");
-    }
-    el_append(err->message, sizeof err->message, "%s %s", form, place);
+    _Static_assert(sizeof out->shape == sizeof tensor->shape, "both hold any shape");
+    if (!tensor) return NULL;
+    *out = (el_tensor_info){.dtype = tensor->dtype, .dims = tensor->dims};
+    memcpy(out->shape, tensor->shape, sizeof out->shape);
+    return out;
 }
 
-static void add_difference(el_error *err, size_t *count, const char *name,
-                           const elastic_tensor *ours, const elastic_tensor *theirs)
+static void add_difference(el_differences *list, const char *name, const elastic_tensor *ours,
+                           const elastic_tensor *theirs)
 {
-    if (++*count > LISTED_DIFFERENCES) return;
-    el_append(err->message, sizeof err->message, "\n%.100s: ", name);
-    append_form(err, ours, "in the model, ");
-    append_form(err, theirs, "there");
+    el_tensor_info forms[2];
+    el_differences_add(list, name, form_of(ours, &forms[0]), form_of(theirs, &forms[1]));
 }
 
+/* Unlike el_weights_fit this converts and renames nothing, as a state must arrive bit for bit. */
 static el_status check_fit(const el_replica *replica, const elastic_state *state, el_error *err)
 {
-    el_error_set(err, EL_INVALID, "its tensors do not fit the job's model:");
-    size_t count = 0;
+    el_differences list = el_differences_begin(err);
     for (size_t i = 0; i < replica->count; i++) {
         const elastic_tensor *ours = &replica->tensors[i];
         const elastic_tensor *theirs =
             find_tensor(state->tensors, state->tensor_count, ours->name, i);
         if (theirs ? !same_form(ours, theirs) : ours->role == ELASTIC_MODEL)
-            add_difference(err, &count, ours->name, ours, theirs);
+            add_difference(&list, ours->name, ours, theirs);
     }
     for (size_t i = 0; i < state->tensor_count; i++) {
         const elastic_tensor *theirs = &state->tensors[i];
         if (theirs->role == ELASTIC_MODEL &&
             !find_tensor(replica->tensors, replica->count, theirs->name, i))
-            add_difference(err, &count, theirs->name, NULL, theirs);
+            add_difference(&list, theirs->name, NULL, theirs);
     }
-    if (count > LISTED_DIFFERENCES)
-        el_append(err->message, sizeof err->message, "\nand %zu more", count - LISTED_DIFFERENCES);
-    return count == 0 ? EL_OK : EL_INVALID;
+    return el_differences_end(&list);
 }
 
 static size_t bytes_of(const elastic_tensor *tensor)
@@ -198,7 +193,7 @@ static elastic_status adopt(void *user, const elastic_state *state, bool weights
                             elastic_error *library_err)
 {
     el_error err;
-    return el_to_library(copy_in(user, state, weights_only, &err), &err, library_err);
+    return el_error_to_public(copy_in(user, state, weights_only, &err), &err, library_err);
 }
 
 static elastic_status describe(void *user, elastic_state *out, elastic_error *err)

@@ -7,7 +7,6 @@
 
 #include "common/base/text.h"
 #include "trainer/app/arguments.h"
-#include "trainer/app/bridge.h"
 #include "trainer/app/dry_run.h"
 #include "trainer/app/footprint.h"
 #include "trainer/app/fresh_check.h"
@@ -15,6 +14,7 @@
 #include "trainer/app/signals.h"
 #include "trainer/app/starting_point.h"
 #include "trainer/app/training_loop.h"
+#include "trainer/bridge/errors.h"
 #include "trainer/job/settings.h"
 
 /* Each part is NULL until it has been made. */
@@ -66,7 +66,7 @@ static elastic_config configure(const trainer *self)
         .size = sizeof config,
         .work_dir = arguments->work_dir.text,
         .callbacks = el_replica_callbacks(self->replica),
-        .memory = el_memory_of(self->backend),
+        .memory = el_backend_public_memory(self->backend),
         .settings = self->settings,
         .numerics = self->numerics,
         .seed = file->seed,
@@ -127,7 +127,7 @@ static el_status run(trainer *self, bool *left, el_error *err)
     if (arguments->check) return EL_OK;
 
     elastic_error cause;
-    EL_TRY(el_from_library(elastic_open(&config, &self->job, &cause), &cause, err));
+    EL_TRY(el_error_from_public(elastic_open(&config, &self->job, &cause), &cause, err));
     el_signals_attach(&self->signals, self->job);
     el_footprint footprint;
     EL_TRY(measure(self, &footprint, err));
@@ -170,7 +170,7 @@ static void suggest_remedy(const trainer *self, el_error *err)
 static int fail(el_status status, const el_error *err)
 {
     elastic_error library_err;
-    el_to_library(status, err, &library_err);
+    el_error_to_public(status, err, &library_err);
     return elastic_fail(&library_err);
 }
 

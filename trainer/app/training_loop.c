@@ -1,7 +1,7 @@
 #include "trainer/app/training_loop.h"
 
 #include "common/base/clock.h"
-#include "trainer/app/bridge.h"
+#include "trainer/bridge/errors.h"
 #include "trainer/job/schedule.h"
 
 static el_status compute(const el_training_loop *loop, el_split split, bool *committed,
@@ -9,7 +9,7 @@ static el_status compute(const el_training_loop *loop, el_split split, bool *com
 {
     EL_TRY(el_compute_threads_run(loop->compute, loop->job, split, err));
     elastic_error cause;
-    return el_from_library(elastic_commit(loop->job, committed, &cause), &cause, err);
+    return el_error_from_public(elastic_commit(loop->job, committed, &cause), &cause, err);
 }
 
 /* The committed scores, which are the task's last sums. They lie side by side, and like all results
@@ -38,7 +38,7 @@ static el_status report(const el_training_loop *loop, const elastic_metric *metr
                         el_error *err)
 {
     elastic_error cause;
-    return el_from_library(elastic_report(loop->job, metrics, count, &cause), &cause, err);
+    return el_error_from_public(elastic_report(loop->job, metrics, count, &cause), &cause, err);
 }
 
 static el_status train(const el_training_loop *loop, const elastic_task *task, el_error *err)
@@ -86,7 +86,7 @@ el_status el_training_loop_run(const el_training_loop *loop, bool *left, el_erro
     for (;;) {
         elastic_task task;
         elastic_error cause;
-        EL_TRY(el_from_library(elastic_next(loop->job, &task, &cause), &cause, err));
+        EL_TRY(el_error_from_public(elastic_next(loop->job, &task, &cause), &cause, err));
         switch (task.kind) {
         case ELASTIC_TRAIN: EL_TRY(train(loop, &task, err)); break;
         case ELASTIC_EVALUATE: EL_TRY(evaluate(loop, &task, err)); break;

@@ -3,9 +3,9 @@
 #include <string.h>
 
 #include "common/base/module.h"
+#include "trainer/bridge/errors.h"
 #include "trainer/core/job.h"
 #include "trainer/core/open.h"
-#include "trainer/core/state/errors.h"
 #include "trainer/core/sum/prefetch.h"
 
 bool elastic_has_cuda(elastic_error *err)

@@ -210,8 +210,8 @@ el_status el_dataset_try(const el_dataset *dataset, el_sample sample, float *ima
 }
 
 /* A network file system's errors often pass. */
-static el_status insist(const el_dataset *dataset, el_sample sample, float *image, int32_t *label,
-                        el_error *err)
+static el_status read_with_retries(const el_dataset *dataset, el_sample sample, float *image,
+                                   int32_t *label, el_error *err)
 {
     el_status status = el_dataset_try(dataset, sample, image, label, err);
     for (int retry = 0; status == EL_IO && retry < READ_ATTEMPTS - 1; retry++) {
@@ -268,7 +268,7 @@ el_status el_dataset_sample(const el_dataset *dataset, el_sample sample, float *
 {
     size_t samples = dataset->info.samples[sample.split];
     for (size_t tried = 0; tried < samples; tried++) {
-        el_status status = insist(dataset, sample, image, label, err);
+        el_status status = read_with_retries(dataset, sample, image, label, err);
         if (status != EL_DAMAGED) return status;
         EL_TRY(pass_over(dataset, sample, image, err));
         if (sample.split == EL_TEST_SET) {

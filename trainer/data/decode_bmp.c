@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "trainer/data/decode.h"
+#include "trainer/data/little_endian.h"
 
 enum { FILE_HEADER = 14, OS2_HEADER = 12, WINDOWS_HEADER = 40, LONGEST_HEADER = 124 };
 enum { PLAIN, RUNS_OF_8, RUNS_OF_4, MASKED };
@@ -26,19 +27,11 @@ static el_status truncated(el_error *err)
     return el_fail(err, EL_DAMAGED, "it is a truncated BMP");
 }
 
-static uint32_t little_endian(const uint8_t *bytes, size_t count)
-{
-    uint32_t value = 0;
-    while (count-- > 0)
-        value = value << 8 | bytes[count];
-    return value;
-}
-
 static el_status read_palette(bitmap *self, size_t header, el_error *err)
 {
     size_t entry_bytes = header == OS2_HEADER ? 3 : 4;
     size_t most = (size_t)1 << self->depth;
-    size_t colours = header == OS2_HEADER ? 0 : little_endian(self->bytes + 46, 4);
+    size_t colours = header == OS2_HEADER ? 0 : el_little_endian(self->bytes + 46, 4);
     if (colours == 0 || colours > most) colours = most;
     size_t end = FILE_HEADER + header + colours * entry_bytes;
     if (end > self->count) return truncated(err);
@@ -59,7 +52,7 @@ static el_status read_masks(bitmap *self, el_error *err)
     const size_t first = FILE_HEADER + WINDOWS_HEADER;
     if (first + sizeof self->masks > self->count) return truncated(err);
     for (size_t c = 0; c < EL_RGB; c++) {
-        self->masks[c] = little_endian(self->bytes + first + 4 * c, 4);
+        self->masks[c] = el_little_endian(self->bytes + first + 4 * c, 4);
         if (self->masks[c] == 0) return el_fail(err, EL_DAMAGED, "it is a BMP that lacks a colour");
     }
     return EL_OK;
@@ -81,19 +74,19 @@ static el_status read_header(bitmap *self, el_error *err)
 {
     const uint8_t *bytes = self->bytes;
     if (self->count < FILE_HEADER + OS2_HEADER) return truncated(err);
-    size_t header = little_endian(bytes + FILE_HEADER, 4);
+    size_t header = el_little_endian(bytes + FILE_HEADER, 4);
     bool old = header == OS2_HEADER;
     if (!old && (header < WINDOWS_HEADER || header > LONGEST_HEADER))
         return el_fail(err, EL_DAMAGED, "it is a damaged BMP (its header has %zu bytes)", header);
     if (FILE_HEADER + header > self->count) return truncated(err);
     size_t side_bytes = old ? 2 : 4;
-    int64_t height = (int32_t)little_endian(bytes + 18 + side_bytes, side_bytes);
-    self->start = EL_MAX(little_endian(bytes + 10, 4), FILE_HEADER + header);
-    self->width = little_endian(bytes + 18, side_bytes);
+    int64_t height = (int32_t)el_little_endian(bytes + 18 + side_bytes, side_bytes);
+    self->start = EL_MAX(el_little_endian(bytes + 10, 4), FILE_HEADER + header);
+    self->width = el_little_endian(bytes + 18, side_bytes);
     self->height = (size_t)llabs(height);
     self->top_down = height < 0;
-    self->depth = little_endian(bytes + 20 + 2 * side_bytes, 2);
-    self->encoding = old ? PLAIN : little_endian(bytes + 30, 4);
+    self->depth = el_little_endian(bytes + 20 + 2 * side_bytes, 2);
+    self->encoding = old ? PLAIN : el_little_endian(bytes + 30, 4);
     if (!is_known(self->encoding, self->depth))
         return el_fail(err, EL_DAMAGED,
                        "it is an unusual BMP (%" PRIu32 " bits a pixel, compression %" PRIu32 ")",
@@ -141,7 +134,7 @@ static el_status read_rows(const bitmap *self, el_image *image, el_error *err)
             if (self->depth <= 8)
                 memcpy(out, colour_at(self, row, x), EL_RGB);
             else
-                unmask(self, out, little_endian(row + x * pixel_bytes, pixel_bytes));
+                unmask(self, out, el_little_endian(row + x * pixel_bytes, pixel_bytes));
         }
     }
     return EL_OK;

@@ -39,7 +39,7 @@ static void release(png_structp png, png_voidp memory)
     free(memory);
 }
 
-static void supply(png_structp png, png_bytep out, size_t count)
+static void read_bytes(png_structp png, png_bytep out, size_t count)
 {
     decoder *self = png_get_io_ptr(png);
     if (count > self->left) {
@@ -53,7 +53,7 @@ static void supply(png_structp png, png_bytep out, size_t count)
 
 static el_status read_pixels(decoder *self, png_structp png, png_infop info, el_image *image)
 {
-    png_set_read_fn(png, self, supply);
+    png_set_read_fn(png, self, read_bytes);
     /* Skips text, colour profiles and all else that the pixels do not need. */
     png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, NULL, -1);
     png_read_info(png, info);

@@ -19,7 +19,7 @@ static bool is_among(const char *name, const char *const *names, size_t count)
     return false;
 }
 
-static bool is_litter(const char *name)
+static bool is_ignored(const char *name)
 {
     static const char *const names[] = {"__MACOSX",
                                         "__pycache__",
@@ -65,7 +65,7 @@ static el_status read_entries(DIR *folder, const char *path, el_name_list *folde
         errno = 0;
         const struct dirent *entry = readdir(folder);
         if (!entry) return errno == 0 ? EL_OK : cannot_list(path, err);
-        if (is_litter(entry->d_name)) continue;
+        if (is_ignored(entry->d_name)) continue;
         int type;
         if (!find_type(folder, entry, &type)) {
             el_status status = cannot_list(path, err);

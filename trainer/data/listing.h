@@ -1,4 +1,4 @@
-/* Lists image files in the order of torchvision's ImageFolder, less hidden files and litter. It
+/* Lists image files in the order of torchvision's ImageFolder, less hidden and system files. It
  * opens no file, and asks about one only if it is a link or the file system does not say. */
 #ifndef EL_TRAINER_DATA_LISTING_H
 #define EL_TRAINER_DATA_LISTING_H

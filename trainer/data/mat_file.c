@@ -6,6 +6,7 @@
 #include <zlib.h>
 
 #include "common/base/text.h"
+#include "trainer/data/little_endian.h"
 
 enum { HEADER_BYTES = 128, TAG_BYTES = 8, TEXT_BYTES = 256 };
 enum { UINT8 = 2, INT16, UINT16, INT32, UINT32, DOUBLE = 9, MATRIX = 14, COMPRESSED, UTF8, UTF16 };
@@ -28,22 +29,14 @@ static el_status damaged(el_error *err)
     return el_fail(err, EL_INVALID, "it is a damaged MAT-file");
 }
 
-static uint32_t little_endian(const uint8_t *bytes, size_t count)
-{
-    uint32_t value = 0;
-    while (count-- > 0)
-        value = value << 8 | bytes[count];
-    return value;
-}
-
 /* Takes the first element off `rest`. One of up to 4 bytes may share 8 bytes with its tag. */
 static bool take(element *rest, element *out)
 {
     if (rest->count < TAG_BYTES) return false;
-    uint32_t tag = little_endian(rest->bytes, 4);
+    uint32_t tag = el_little_endian(rest->bytes, 4);
     size_t start = tag >> 16 ? 4 : TAG_BYTES;
     *out = (element){tag & 0xffff, rest->bytes + start,
-                     tag >> 16 ? tag >> 16 : little_endian(rest->bytes + 4, 4)};
+                     tag >> 16 ? tag >> 16 : el_little_endian(rest->bytes + 4, 4)};
     size_t end = start + out->count;
     if (end > rest->count) return false;
     if (out->type != COMPRESSED) end = EL_MIN((end + 7) / 8 * 8, rest->count);
@@ -86,7 +79,7 @@ static bool read_value(element matrix, char out[TEXT_BYTES])
         return true;
     }
     if (values.count != width) return false;
-    double number = little_endian(values.bytes, EL_MIN(width, 4));
+    double number = el_little_endian(values.bytes, EL_MIN(width, 4));
     if (values.type == DOUBLE) memcpy(&number, values.bytes, sizeof number);
     return number >= 0 && number == floor(number) && el_format(out, TEXT_BYTES, "%.0f", number);
 }
@@ -107,7 +100,7 @@ static el_status search_variable(element matrix, query *wanted, el_error *err)
     element length;
     element names;
     if (!take(&matrix, &length) || length.count != 4 || !take(&matrix, &names)) return damaged(err);
-    size_t slot = little_endian(length.bytes, 4);
+    size_t slot = el_little_endian(length.bytes, 4);
     if (slot == 0 || slot > names.count) return damaged(err);
     for (size_t i = 0; matrix.count > 0; i = (i + 1) % (names.count / slot)) {
         element value;

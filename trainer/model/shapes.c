@@ -50,7 +50,8 @@ static el_status join(const el_layer_spec *layer, const el_shape *inputs, el_sha
     return EL_OK;
 }
 
-static el_status operate(const el_layer_spec *layer, el_shape in, el_shape *out, el_error *err)
+static el_status infer_op_shape(const el_layer_spec *layer, el_shape in, el_shape *out,
+                                el_error *err)
 {
     switch (layer->kind) {
     case EL_OP_CONVOLUTION:
@@ -86,6 +87,6 @@ el_status el_shape_infer(const el_layer_spec *layer, const el_shape *inputs, el_
     if (joins ? layer->input_count < 2 : layer->input_count != 1)
         return el_fail(err, EL_INVALID, "it takes %s, not %zu",
                        joins ? "two inputs or more" : "one input", layer->input_count);
-    EL_TRY(joins ? join(layer, inputs, out, err) : operate(layer, inputs[0], out, err));
+    EL_TRY(joins ? join(layer, inputs, out, err) : infer_op_shape(layer, inputs[0], out, err));
     return el_shape_check(*out, "its output", err);
 }

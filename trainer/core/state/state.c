@@ -6,7 +6,7 @@
 #include "common/base/json.h"
 #include "common/base/machine.h"
 #include "common/base/text.h"
-#include "trainer/core/state/errors.h"
+#include "trainer/bridge/errors.h"
 
 _Static_assert((int)EL_MAX_DIMS == (int)ELASTIC_MAX_DIMS, "shapes are copied whole");
 

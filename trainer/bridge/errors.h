@@ -1,6 +1,7 @@
-/* Translates between the public error type and the internal one. Each returns the new status. */
-#ifndef EL_CORE_STATE_ERRORS_H
-#define EL_CORE_STATE_ERRORS_H
+/* Translates between the public error type and the internal one, for libelastic and for our own
+ * clients of it. Each returns the new status, and on success touches no error. */
+#ifndef EL_BRIDGE_ERRORS_H
+#define EL_BRIDGE_ERRORS_H
 
 #include "common/base/error.h"
 #include "elastic.h"

@@ -1,4 +1,4 @@
-#include "trainer/core/state/errors.h"
+#include "trainer/bridge/errors.h"
 
 #include "common/base/text.h"
 
