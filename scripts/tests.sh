@@ -101,6 +101,7 @@ test_sanitize() {
 
 test_threads() {
     install_packages "${QUICK_PACKAGES[@]}"
+    compile release build # for the results to compare with
     compile threads build-threads
     run_ctest threads
     run_pytest build-threads tests/system --numprocesses=$WORKERS -m 'threads and not needs' "$@"

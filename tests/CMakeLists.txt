@@ -31,6 +31,9 @@ function(threaded_tests)
   set_target_properties(${programs} PROPERTIES EXCLUDE_FROM_ALL FALSE)
 endfunction()
 
+# For tests that allocate many large buffers, half of whose time would go to page faults.
+set(keep_memory GLIBC_TUNABLES=glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=0x400000000)
+
 # gpu_test(NAME PROGRAM [ARGUMENT...]): runs it over the double, and on a GPU if there is one.
 function(gpu_test name)
   if(NOT ELASTIC_HAS_CUDA)
@@ -38,8 +41,9 @@ function(gpu_test name)
   endif()
   add_test(NAME ${name}_double COMMAND ${ARGN})
   add_test(NAME ${name}_gpu COMMAND ${ARGN})
+  set(modules "${PROJECT_BINARY_DIR}/tests/double-modules")
   set_tests_properties(${name}_double PROPERTIES TIMEOUT 300
-                       ENVIRONMENT "ELASTIC_MODULE_PATH=${PROJECT_BINARY_DIR}/tests/double-modules")
+                       ENVIRONMENT "ELASTIC_MODULE_PATH=${modules};${keep_memory}")
   set_tests_properties(${name}_gpu PROPERTIES TIMEOUT 600 SKIP_RETURN_CODE 77 RESOURCE_LOCK gpu
                        ENVIRONMENT "ELASTIC_MODULE_PATH=${ELASTIC_MODULE_FOLDER}")
   slow_tests(${name}_double ${name}_gpu)

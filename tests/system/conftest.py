@@ -1,13 +1,16 @@
-import functools
+import fcntl
 import gzip
 import json
+import os
 import shutil
 import struct
 
 import pytest
 from harness import (
+    BIN,
     DOUBLE_MODULES,
     FASHION_MNIST,
+    KEEP_MEMORY,
     ROOT,
     UNDER_TSAN,
     Cluster,
@@ -70,6 +73,7 @@ def machine(device, monkeypatch):
     if device == "cuda":
         monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
         monkeypatch.setenv("ELASTIC_MODULE_PATH", str(DOUBLE_MODULES))
+        monkeypatch.setenv("GLIBC_TUNABLES", KEEP_MEMORY)
 
 
 def write_data(folder, stride):
@@ -86,25 +90,39 @@ def write_data(folder, stride):
 
 
 @pytest.fixture(scope="session")
-def shared_folder(tmp_path_factory):
-    """Gives a folder for each name and device, and the same one to every test."""
-    return functools.cache(lambda name, device: tmp_path_factory.mktemp(f"{name}-{device}"))
+def made_once(tmp_path_factory):
+    """`made_once(name, make)` is a folder that `make(folder)` has filled, in whichever of pytest's
+    processes asked first. Do not change it."""
+    top = tmp_path_factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        top = top.parent
+
+    def made(name, make):
+        folder, done = top / name, top / f"{name}.done"
+        with (top / f"{name}.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not done.exists():
+                shutil.rmtree(folder, ignore_errors=True)  # what a failed attempt left
+                folder.mkdir()
+                make(folder)
+                done.touch()
+        return folder
+
+    return made
 
 
 @pytest.fixture
-def data(shared_folder, device):
+def data(made_once, device):
     """The first images of Fashion-MNIST, in files of their own so that workers start quickly.
 
     The double's arithmetic is slow, so for it they have every other row and column.
     """
-    folder = shared_folder("data", device)
-    if not any(folder.iterdir()):
-        write_data(folder, 2 if device == "cuda" else 1)
-    return folder
+    stride = 2 if device == "cuda" else 1
+    return made_once(f"data-{device}", lambda folder: write_data(folder, stride))
 
 
 @pytest.fixture
-def job(shared_folder, device, data):
+def job(made_once, device, data):
     """The example job, cut to 2 epochs of 16 steps, with a short last batch and micro-batch."""
     settings = json.loads((ROOT / "examples/fashion-mnist.json").read_text())
     settings["data"]["path"] = str(data)
@@ -112,18 +130,21 @@ def job(shared_folder, device, data):
         settings["model"] = {"layers": NARROW_CONVNET, "classes": 10}
     settings["batch"] = {"global": 66, "micro": 8}
     settings["checkpoint"] = {"every_steps": 5, "keep": 3}
-    path = shared_folder("job", device) / "job.json"
-    path.write_text(json.dumps(settings))
-    return path
+    text = json.dumps(settings)
+    folder = made_once(f"job-{device}", lambda folder: (folder / "job.json").write_text(text))
+    return folder / "job.json"
 
 
 @pytest.fixture
-def finished(shared_folder, device, job):
+def finished(made_once, device, job):
     """The work folder of that job, trained by one thread of one process. Do not change it."""
-    work = shared_folder("reference", device) / "work"
-    if not work.exists():
-        run("elastic-train", job, "--work-dir", work, "--threads", 1, "--device", device)
-    return work
+    # Every build gives the same bits, and the release build takes a twentieth of TSan's time.
+    trainer = (ROOT / "build/bin" if UNDER_TSAN else BIN) / "elastic-train"
+
+    def train(folder):
+        run(trainer, job, "--work-dir", folder / "work", "--threads", 1, "--device", device)
+
+    return made_once(f"finished-{device}", train) / "work"
 
 
 @pytest.fixture

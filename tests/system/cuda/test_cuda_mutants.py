@@ -3,8 +3,8 @@
 tests/double has a test of each rule on its own. These show that the rules reach the real code.
 """
 
-import functools
 import json
+import pickle
 import shlex
 import shutil
 import subprocess
@@ -192,17 +192,19 @@ def play(scenario, job, work, **variables):
     return result, [exported(checkpoints(work)[i]) for i in (0, -1)]
 
 
-@functools.cache
-def play_unbroken(scenario, job, folder):
-    result, weights = play(scenario, job, folder / "work")
-    assert result.returncode == 0, result.stderr
-    return weights
+def play_unbroken(scenario, job, made_once):
+    def make(folder):
+        result, weights = play(scenario, job, folder / "work")
+        assert result.returncode == 0, result.stderr
+        (folder / "weights").write_bytes(pickle.dumps(weights))
+
+    return pickle.loads((made_once(f"unbroken-{scenario}", make) / "weights").read_bytes())
 
 
 @pytest.mark.parametrize("name", MUTANTS)
-def test_the_double_notices(tmp_path, job, shared_folder, name):
+def test_the_double_notices(tmp_path, job, made_once, name):
     mutant = MUTANTS[name]
-    expected = play_unbroken(mutant.scenario, job, shared_folder(mutant.scenario, "cuda"))
+    expected = play_unbroken(mutant.scenario, job, made_once)
     result, weights = play(mutant.scenario, job, tmp_path / "work", **build(mutant, tmp_path))
     output = result.stdout + result.stderr
     if mutant.symptom == CRASH:

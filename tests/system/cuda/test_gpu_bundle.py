@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import BIN, DOUBLE_MODULES, PATIENCE_S, ROOT, environment, wait_for
+from harness import BIN, DOUBLE_MODULES, KEEP_MEMORY, PATIENCE_S, ROOT, environment, wait_for
 
 pytestmark = [pytest.mark.slow, pytest.mark.needs("cuda", "patchelf")]
 
@@ -39,15 +39,21 @@ CHECKS = [
     "throughput",
     "cycles",
 ]
-ON_DOUBLE = {"ELASTIC_MODULE_PATH": DOUBLE_MODULES, "CUDA_VISIBLE_DEVICES": 0}
+ON_DOUBLE = {
+    "ELASTIC_MODULE_PATH": DOUBLE_MODULES,
+    "CUDA_VISIBLE_DEVICES": 0,
+    # Huge pages would blur the resident memory, in which the cycles look for leaks.
+    "GLIBC_TUNABLES": KEEP_MEMORY.replace("hugetlb=1", "hugetlb=0"),
+}
 HANG = "cudnnConvolutionForward@1=hang"
 
 
 @pytest.fixture(scope="module")
-def archive(tmp_path_factory):
-    path = tmp_path_factory.mktemp("archive") / "bundle.tar.gz"
-    subprocess.run([PACK, BIN.parent, path], check=True, timeout=PATIENCE_S)
-    return path
+def archive(made_once):
+    def pack(folder):
+        subprocess.run([PACK, BIN.parent, folder / "bundle.tar.gz"], check=True, timeout=PATIENCE_S)
+
+    return made_once("archive", pack) / "bundle.tar.gz"
 
 
 @pytest.fixture(scope="module")

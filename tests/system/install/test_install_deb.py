@@ -21,12 +21,14 @@ NVIDIA = re.compile("cuda|cublas|cudnn|nccl|nvidia")
 
 
 @pytest.fixture(scope="session")
-def package(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("package")
+def package(made_once):
     builder = {"DEBFULLNAME": "Test Builder", "DEBEMAIL": "builder@example.org"}
     configuration = BIN.parent / "CPackConfig.cmake"
-    output_of("cpack", "--config", configuration, "-B", folder, umask=0o077, **builder)
-    (path,) = folder.glob("*.deb")
+
+    def pack(folder):
+        output_of("cpack", "--config", configuration, "-B", folder, umask=0o077, **builder)
+
+    (path,) = made_once("package", pack).glob("*.deb")
     return path
 
 

@@ -24,6 +24,10 @@ DATA = ROOT / "tests/data"
 SCRIPTS = ROOT / "tests/system/support/scripts"
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 PATIENCE_S = 120  # only ever reached by a failing test
+# For GLIBC_TUNABLES. Each large tensor would get fresh pages, which takes longer than arithmetic.
+KEEP_MEMORY = (
+    "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=0x400000000:glibc.malloc.hugetlb=1"
+)
 
 
 # For a test that is to run on CPUs, and again on the CUDA path over the double.

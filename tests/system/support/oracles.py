@@ -4,25 +4,23 @@ import json
 import subprocess
 
 import pytest
-from harness import BIN, PATIENCE_S, ROOT, environment
+from harness import BIN, KEEP_MEMORY, PATIENCE_S, ROOT, environment
 from needed_tools import PYTORCH as PYTHON
 
 needs_pytorch = pytest.mark.needs("pytorch")
-# glibc would give each large tensor fresh pages, which takes longer than the arithmetic.
-TUNABLES = "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=0x400000000:glibc.malloc.hugetlb=1"
 # For a script that uses PyTorch, and the Python package of this checkout and build.
 WITH_PYTORCH = {
     "PYTHON_EXEC": PYTHON,
     "PYTHONPATH": ROOT / "python",
     "ELASTIC_LIBRARY": BIN.parent / "lib/libelastic.so",
     "GLOO_SOCKET_IFNAME": "lo",
-    "GLIBC_TUNABLES": TUNABLES,
+    "GLIBC_TUNABLES": KEEP_MEMORY,
 }
 
 
 def oracle(script, *arguments):
     command = [PYTHON, ROOT / "tests/oracle" / script, *arguments]
-    variables = environment(GLOO_SOCKET_IFNAME="lo", GLIBC_TUNABLES=TUNABLES)
+    variables = environment(GLOO_SOCKET_IFNAME="lo", GLIBC_TUNABLES=KEEP_MEMORY)
     result = subprocess.run(
         command, capture_output=True, text=True, env=variables, timeout=3 * PATIENCE_S
     )

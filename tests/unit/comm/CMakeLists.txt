@@ -8,6 +8,7 @@ add_test(NAME comm_tcp_cycles COMMAND test_comm tcp cycles)
 add_test(NAME comm_tls COMMAND test_comm tcp --encrypt)
 add_test(NAME comm_tls_cycles COMMAND test_comm tcp cycles 20 --encrypt)
 set_tests_properties(comm_tcp comm_tcp_cycles comm_tls comm_tls_cycles PROPERTIES TIMEOUT 300)
+set_tests_properties(comm_tcp comm_tls PROPERTIES ENVIRONMENT ${keep_memory})
 slow_tests(comm_tls)
 
 unit_test(connection el_common PkgConfig::OPENSSL)
