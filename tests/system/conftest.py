@@ -43,6 +43,10 @@ def pytest_itemcollected(item):
         item.add_marker(pytest.mark.needs("cuda"))
 
 
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.get_closest_marker("longest"))
+
+
 def pytest_runtest_setup(item):
     for mark in item.iter_markers("needs"):
         for reason in filter(None, map(why_missing, mark.args)):

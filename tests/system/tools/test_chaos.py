@@ -58,6 +58,7 @@ def scenario(folder, faults):
     return path
 
 
+@pytest.mark.longest
 def test_a_short_soak_with_every_kind_of_fault(tmp_path):
     options = ["--faults", "all", "--rounds", 1, "--every-steps", 5, "--survivor", "--nodes", "3:4"]
     options += ["--etcd-members", 3, "--heartbeat-timeout", 1.5, "--hang-timeout", 3]

@@ -20,14 +20,14 @@ from harness import (
 
 @on_both_devices
 @pytest.mark.threads
-@pytest.mark.slow
+@pytest.mark.slow_in_asan
 def test_two_threads(tmp_path, job, reference):
     run("elastic-train", job, "--work-dir", tmp_path / "work", "--threads", 2)
     assert exported(tmp_path / "work") == reference
 
 
 @on_both_devices
-@pytest.mark.slow
+@pytest.mark.slow_in_asan
 def test_another_seed_gives_other_weights(tmp_path, job, reference):
     run("elastic-train", job, "--work-dir", tmp_path / "work", "--set", "seed=1")
     assert exported(tmp_path / "work") != reference
@@ -65,7 +65,7 @@ def test_nodes_with_different_workers_and_threads(cluster, reference):
 
 @on_both_devices
 @pytest.mark.parametrize("victim", ["first node", "last node", "first worker"])
-@pytest.mark.slow
+@pytest.mark.slow_in_asan
 def test_survivors_carry_on(cluster, reference, victim):
     cluster.hold_after(20)
     # The long heartbeat timeout, which also lengthens the lease, leaves only one way to notice.
@@ -86,7 +86,7 @@ def test_survivors_carry_on(cluster, reference, victim):
 
 @on_both_devices
 @pytest.mark.parametrize("damaged", [False, True])
-@pytest.mark.slow
+@pytest.mark.slow_in_asan
 def test_all_killed_then_resumed_on_other_nodes(cluster, reference, damaged):
     cluster.hold_after(31)
     nodes = [cluster.start("--nodes", 3) for _ in range(3)]
@@ -136,6 +136,7 @@ def test_chaos_fails_if_no_fault_lands(tmp_path, job):
 
 
 @pytest.mark.slow
+@pytest.mark.longest
 def test_the_example_reaches_its_accuracy(tmp_path):
     """The README's figure, from the whole example. `./run accuracy` runs this alone."""
     job = ROOT / "examples/fashion-mnist.json"
