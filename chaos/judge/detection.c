@@ -1,7 +1,5 @@
 #include "chaos/judge/detection.h"
 
-#include <string.h>
-
 #include "common/base/text.h"
 
 typedef struct {
@@ -10,32 +8,11 @@ typedef struct {
     const el_notice *first, *end;
 } window;
 
-/* One part of a generation's reason: "node NAME WHAT". */
-typedef struct {
-    char node[EL_NODE_NAME_BYTES];
-    char what[EL_NOTICE_BYTES];
-} change;
-
 static window window_of(const el_trace *trace, size_t index)
 {
     const el_fault *fault = &trace->faults[index];
     size_t end = index + 1 < trace->fault_count ? fault[1].first_notice : trace->notice_count;
     return (window){trace, fault, trace->notices + fault->first_notice, trace->notices + end};
-}
-
-/* Moves *reason past its next change; false if it has no more. */
-static bool take_change(const char **reason, change *out)
-{
-    if (!el_starts_with(*reason, "node ")) return false;
-    const char *name = *reason + strlen("node ");
-    const char *end = strstr(name, "; node ");
-    *reason = end ? end + strlen("; ") : "";
-    if (!end) end = name + strlen(name);
-    const char *what = name + strcspn(name, " ");
-    el_format(out->node, sizeof out->node, "%.*s", (int)(what - name), name);
-    el_format(out->what, sizeof out->what, "%.*s", (int)EL_MAX(end - what - 1, 0),
-              what + (what < end));
-    return true;
 }
 
 static bool is_victim(const window *w, const char *name)
@@ -47,14 +24,14 @@ static bool is_victim(const window *w, const char *name)
            (w->fault->kind == EL_CUT_LINK && el_same(name, nodes[w->fault->peer].name));
 }
 
-/* The text of the first generation whose reason says this of the victim. */
-static const char *find_change(const window *w, const char *words)
+/* The reason of the first generation that has this change for the victim. */
+static const char *find_change(const window *w, el_change_kind kind)
 {
     for (const el_notice *notice = w->first; notice < w->end; notice++) {
-        change next;
-        const char *reason = notice->kind == EL_NOTICE_GENERATION ? notice->text : "";
-        while (take_change(&reason, &next))
-            if (is_victim(w, next.node) && strstr(next.what, words)) return notice->text;
+        for (size_t i = 0; i < notice->changes.count; i++) {
+            const el_change *change = &notice->changes.items[i];
+            if (change->kind == kind && is_victim(w, change->node)) return notice->text;
+        }
     }
     return NULL;
 }
@@ -95,15 +72,15 @@ const char *el_fault_detection(const el_trace *trace, size_t index)
     el_fault_kind kind = w.fault->kind;
     if (w.fault->pending) return NULL;
     const char *victim = trace->nodes[w.fault->node].name;
-    if (kind == EL_JOIN_NODE) return find_change(&w, "joined");
+    if (kind == EL_JOIN_NODE) return find_change(&w, EL_CHANGE_JOINED);
     if (kind == EL_FREEZE_ALL) return "every process was stopped";
     if (kind == EL_STRAGGLER) return find_notice(&w, EL_NOTICE_STRAGGLER, victim, 0);
     if (kind == EL_FLIP) return find_notice(&w, EL_NOTICE_CORRUPTION, corrupt_node(&w), 0);
     if (kind == EL_DISK_FULL) return find_notice(&w, EL_NOTICE_SAVE_FAILED, victim, 0);
     if (el_fault_is(kind, EL_AT_ETCD | EL_LASTS)) return find_step_during(&w);
     /* Where nobody is left to be a witness, a new group is all that there is to see. */
-    const char *blame = el_fault_class_of(kind)->blame;
-    if (!blame || el_fault_left_no_holder(w.fault))
+    el_change_kind blame = el_fault_class_of(kind)->blame;
+    if (blame == EL_CHANGE_NONE || el_fault_left_no_holder(w.fault))
         return find_notice(&w, EL_NOTICE_GENERATION, NULL, 0);
     return find_change(&w, blame);
 }
@@ -131,13 +108,6 @@ bool el_fault_awaits_save(const el_trace *trace, size_t index)
     return saves <= 1 && !el_fault_detection(trace, index);
 }
 
-static bool is_loss(const change *next)
-{
-    return !el_starts_with(next->what, "joined") &&
-           !el_starts_with(next->what, "has a new worker") &&
-           !el_starts_with(next->what, "reports ");
-}
-
 const el_notice *el_blame_before_faults(const el_trace *trace)
 {
     const el_fault *first = trace->fault_count ? trace->faults : NULL;
@@ -147,25 +117,24 @@ const el_notice *el_blame_before_faults(const el_trace *trace)
         if (el_trace_ended_by(trace, notice->time) || (first && notice->time >= first->time)) break;
         if (notice->kind == EL_NOTICE_CORRUPTION) return notice;
         bool trains = trace->commit_count > 0 && notice->time > trace->commits[0].time;
-        change next;
-        const char *reason = trains && notice->kind == EL_NOTICE_GENERATION ? notice->text : "";
-        while (take_change(&reason, &next))
-            if (is_loss(&next)) return notice;
+        for (size_t k = 0; trains && k < notice->changes.count; k++)
+            if (el_change_is_loss(notice->changes.items[k].kind)) return notice;
     }
     return NULL;
 }
 
-static bool is_wrong(const window *w, const el_notice *notice, const change *next)
+static bool is_wrong(const window *w, const el_notice *notice, const el_change *change)
 {
     const el_fault *fault = w->fault;
-    bool unseats = el_fault_class_of(fault->kind)->blame != NULL;
-    if (el_starts_with(next->what, "joined"))
-        return unseats && el_fault_is(fault->kind, EL_LASTS) && is_victim(w, next->node) &&
+    bool unseats = el_fault_class_of(fault->kind)->blame != EL_CHANGE_NONE;
+    if (change->kind == EL_CHANGE_JOINED)
+        return unseats && el_fault_is(fault->kind, EL_LASTS) && is_victim(w, change->node) &&
                (fault->healed_time == 0 || notice->time < fault->healed_time);
-    if (!is_loss(next)) return false;
+    if (!el_change_is_loss(change->kind)) return false;
     if (fault->outlasts_leases || el_fault_is(fault->kind, EL_AT_ALL | EL_LETHAL)) return false;
-    if (fault->peer_worker && el_same(next->node, w->trace->nodes[fault->peer].name)) return false;
-    return !unseats || !is_victim(w, next->node);
+    if (fault->peer_worker && el_same(change->node, w->trace->nodes[fault->peer].name))
+        return false;
+    return !unseats || !is_victim(w, change->node);
 }
 
 const el_notice *el_fault_false_blame(const el_trace *trace, size_t index)
@@ -177,10 +146,8 @@ const el_notice *el_fault_false_blame(const el_trace *trace, size_t index)
         if (notice->kind == EL_NOTICE_CORRUPTION &&
             (w.fault->kind != EL_FLIP || !el_same(notice->subject, corrupt_node(&w))))
             return notice;
-        change next;
-        const char *reason = notice->kind == EL_NOTICE_GENERATION ? notice->text : "";
-        while (take_change(&reason, &next))
-            if (is_wrong(&w, notice, &next)) return notice;
+        for (size_t i = 0; i < notice->changes.count; i++)
+            if (is_wrong(&w, notice, &notice->changes.items[i])) return notice;
     }
     return NULL;
 }

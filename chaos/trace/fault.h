@@ -8,6 +8,7 @@
 
 #include "common/base/error.h"
 #include "common/base/fault_point.h"
+#include "common/protocol/change.h"
 
 typedef enum {
     EL_KILL_WORKER,
@@ -53,7 +54,7 @@ typedef struct {
     const char *name;
     unsigned traits;
     size_t least_nodes;
-    const char *blame;        /* words of the reason that unseats the victim; NULL if it stays */
+    el_change_kind blame;     /* what unseats the victim; EL_CHANGE_NONE if it stays */
     const char *point_prefix; /* of the fault points at which it can injection, or NULL */
 } el_fault_class;
 

@@ -83,8 +83,11 @@ static el_status add_generation(el_trace *trace, const json_t *event, el_error *
             trace->notices[i].generation == number)
             return EL_OK;
     trace->newest_generation = EL_MAX(trace->newest_generation, number);
-    return add_notice(trace, EL_NOTICE_GENERATION, event, "", err, "%s",
-                      el_json_text(event, "reason"));
+    EL_TRY(add_notice(trace, EL_NOTICE_GENERATION, event, "", err, "%s",
+                      el_json_text(event, "reason")));
+    trace->notices[trace->notice_count - 1].changes =
+        el_changes_from_json(json_object_get(event, "changes"));
+    return EL_OK;
 }
 
 static el_status add_checkpoint(el_trace *trace, const json_t *event, el_error *err)

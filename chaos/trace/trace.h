@@ -64,6 +64,7 @@ typedef struct {
     int64_t step, generation;
     char subject[EL_NODE_NAME_BYTES]; /* the node that it is about, or "" */
     char text[EL_NOTICE_BYTES];
+    el_changes changes; /* of a generation */
 } el_notice;
 
 /* A step of a generation, as the whole group committed it. */

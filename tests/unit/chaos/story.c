@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "common/base/json.h"
 #include "common/base/text.h"
 
 static void add_event(el_trace *trace, size_t node, double time, const char *name,
@@ -75,13 +76,22 @@ void story_seat(story *tale)
         if (el_trace_node_is_live(&run->nodes[node]))
             el_append(members, sizeof members, "%s'%s'", *members ? ", " : "",
                       run->nodes[node].name);
+    char reason[128] = "";
+    for (size_t i = 0; i < tale->changes.count; i++)
+        el_append(reason, sizeof reason, "%snode %s %s", i > 0 ? "; " : "",
+                  tale->changes.items[i].node, el_change_name(tale->changes.items[i].kind));
+    char changes[256];
+    json_t *list = el_changes_to_json(&tale->changes);
+    el_json_show(changes, sizeof changes, list);
+    json_decref(list);
     tale->generation++;
     for (size_t node = 0; node < run->node_count; node++)
         if (el_trace_node_is_live(&run->nodes[node]))
             story_log(tale, node, "generation",
-                      "'generation': %" PRId64 ", 'world': %zu, 'members': [%s], 'reason': '%s'",
-                      tale->generation, el_trace_live_nodes(run), members, tale->reason);
-    *tale->reason = '\0';
+                      "'generation': %" PRId64
+                      ", 'world': %zu, 'members': [%s], 'reason': '%s', 'changes': %s",
+                      tale->generation, el_trace_live_nodes(run), members, reason, changes);
+    tale->changes = (el_changes){0};
 }
 
 void story_train_to(story *tale, int64_t step)
@@ -107,8 +117,8 @@ size_t story_inject(story *tale, el_fault_kind kind, size_t node)
                       .node = kind == EL_JOIN_NODE ? story_start_node(tale) : node,
                       .nodes_before = run->seating.member_count};
     tale->now += STEP_SECONDS / 2;
-    const char *blame = kind == EL_JOIN_NODE ? "joined" : el_fault_class_of(kind)->blame;
-    if (blame) el_format(tale->reason, sizeof tale->reason, "node node-%zu %s", fault.node, blame);
+    el_change_kind blame = kind == EL_JOIN_NODE ? EL_CHANGE_JOINED : el_fault_class_of(kind)->blame;
+    if (blame != EL_CHANGE_NONE) el_changes_add(&tale->changes, run->nodes[fault.node].name, blame);
     if (el_fault_is(kind, EL_AT_WORKER | EL_LETHAL)) {
         fault.worker = el_trace_worker(run, node, 0);
         story_log(tale, node, "worker_exited", "'pid': %d, 'local_rank': 0", fault.worker);

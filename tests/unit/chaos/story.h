@@ -14,7 +14,7 @@ typedef struct {
     double now;
     int64_t step, generation;
     pid_t last_pid;
-    char reason[128]; /* of the next generation; story_inject writes the usual one */
+    el_changes changes; /* of the next generation; story_inject writes the usual one */
 } story;
 
 /* A test whose *state is a story in which nodes 0, 1 and 2 are seated and have yet to train. */

@@ -224,9 +224,9 @@ static el_fault *injection(story *tale, el_fault_kind kind)
     return &tale->evidence.run.faults[index];
 }
 
-static void seat_because(story *tale, const char *reason)
+static void seat_because(story *tale, const char *node, el_change_kind kind)
 {
-    el_copy(tale->reason, sizeof tale->reason, reason);
+    el_changes_add(&tale->changes, node, kind);
     story_seat(tale);
 }
 
@@ -256,9 +256,9 @@ static void blaming_a_bystander_too_fails(void **state)
 {
     story *tale = *state;
     injection(tale, EL_FREEZE_NODE);
-    seat_because(tale, "node node-1 was silent; node node-10 was silent");
+    seat_because(tale, "node-10", EL_CHANGE_SILENT);
     story_finish(tale);
-    assert_fails_only(tale, EL_CHECK_FAULTS_NOTICED, "node node-10 was silent");
+    assert_fails_only(tale, EL_CHECK_FAULTS_NOTICED, "node node-10 silent");
 }
 
 static void a_node_may_return_only_after_its_cut_is_mended(void **state)
@@ -268,7 +268,7 @@ static void a_node_may_return_only_after_its_cut_is_mended(void **state)
     story_seat(tale);
     story_train_to(tale, 20);
     fault->healed_time = tale->now - STEP_SECONDS;
-    seat_because(tale, "node node-1 joined");
+    seat_because(tale, "node-1", EL_CHANGE_JOINED);
     story_finish(tale);
     assert_passes(tale);
     fault->healed_time += 2 * STEP_SECONDS;
@@ -334,13 +334,13 @@ static void only_the_end_of_the_job_excuses_an_unfinished_kill(void **state)
 static void a_loss_before_any_fault_fails_once_training_has_begun(void **state)
 {
     story *tale = *state;
-    seat_because(tale, "node node-1 was silent");
+    seat_because(tale, "node-1", EL_CHANGE_SILENT);
     story_train_to(tale, 5);
     tale->now += STEP_SECONDS;
-    seat_because(tale, "node node-1 joined");
-    seat_because(tale, "node node-2 was silent");
+    seat_because(tale, "node-1", EL_CHANGE_JOINED);
+    seat_because(tale, "node-2", EL_CHANGE_SILENT);
     assert_fails_only(recovered(state), EL_CHECK_FAULTS_NOTICED,
-                      "before any fault, the job said: node node-2 was silent");
+                      "before any fault, the job said: node node-2 silent");
 }
 
 static void corruption_before_any_fault_fails(void **state)
