@@ -42,9 +42,6 @@ void el_error_prefix(el_error *err, const char *format, ...) EL_PRINTF(2);
     (el_error_set_errno(err, status, __VA_ARGS__), (el_status)(status))
 #define el_fail_nomem(err, doing) el_fail(err, EL_NOMEM, "out of memory while %s", doing)
 
-/* Such a message has these words, so that the top can tell it from a lack of host memory. */
-#define EL_OUT_OF_GPU_MEMORY "out of GPU memory"
-
 /* Returns on failure, so use it only while nothing is held. */
 #define EL_TRY(call)                                                                               \
     do {                                                                                           \

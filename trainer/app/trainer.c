@@ -159,9 +159,9 @@ static void release(trainer *self)
 
 static void suggest_remedy(const trainer *self, el_error *err)
 {
-    if (!strstr(err->message, EL_OUT_OF_GPU_MEMORY)) return;
+    if (!self->backend || self->backend->memory != EL_CUDA_MEMORY) return;
     el_append(err->message, sizeof err->message,
-              "; unless other processes are using the GPU, try model.recompute, or lower "
+              "; if the GPU is full and no other process uses it, try model.recompute, or lower "
               "batch.micro (now %" PRIu64
               "), which changes the result and so needs --accept-changes once a run has begun",
               self->recipe.file.batch.micro);

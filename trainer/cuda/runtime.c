@@ -14,7 +14,7 @@ el_status el_cuda_check(cudaError_t result, const char *doing, el_error *err)
     if (result == cudaSuccess) return EL_OK;
     forget_error();
     if (result == cudaErrorMemoryAllocation)
-        return el_fail(err, EL_NOMEM, EL_OUT_OF_GPU_MEMORY " while %s", doing);
+        return el_fail(err, EL_NOMEM, "out of GPU memory while %s", doing);
     return el_fail(err, EL_DEVICE_LOST, "the GPU failed while %s: %s (%s)", doing,
                    cudaGetErrorString(result), cudaGetErrorName(result));
 }
@@ -46,11 +46,11 @@ static el_status report_shortage(const el_cuda_queue *queue, size_t bytes, el_er
     size_t total_bytes;
     forget_error();
     EL_CUDA_TRY(cudaMemGetInfo(&free_bytes, &total_bytes), "allocating");
-    return el_fail(
-        err, EL_NOMEM,
-        EL_OUT_OF_GPU_MEMORY ": %.1f MiB more are needed, and GPU %d has %.1f of %.1f MiB "
-                             "free",
-        (double)bytes / mib, queue->gpu, (double)free_bytes / mib, (double)total_bytes / mib);
+    return el_fail(err, EL_NOMEM,
+                   "out of GPU memory: %.1f MiB more are needed, and GPU %d has %.1f of %.1f MiB "
+                   "free",
+                   (double)bytes / mib, queue->gpu, (double)free_bytes / mib,
+                   (double)total_bytes / mib);
 }
 
 el_status el_cuda_allocate(const el_cuda_queue *queue, size_t bytes, void **out, el_error *err)

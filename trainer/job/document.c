@@ -1,5 +1,6 @@
 #include "trainer/job/document.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -70,23 +71,41 @@ static el_status make_strict(const char *path, char *text, size_t bytes, el_erro
     return EL_OK;
 }
 
-/* Names the habit behind a syntax error. */
-static const char *syntax_hint(const json_error_t *problem)
+static bool ends_in(const char *text, size_t bytes, const char *ending)
+{
+    return bytes >= strlen(ending) && el_starts_with(text + bytes - strlen(ending), ending);
+}
+
+/* A backslash and any character; or \u, fewer than four digits and any character. */
+static bool ends_in_bad_escape(const char *text, size_t bytes)
+{
+    size_t rest = bytes > 0 ? bytes - 1 : 0;
+    if (ends_in(text, rest, "\\")) return true;
+    while (rest > 0 && bytes - rest < 4 && isxdigit((unsigned char)text[rest - 1]))
+        rest--;
+    return ends_in(text, rest, "\\u");
+}
+
+/* Names the habit behind a syntax error, from the token at whose end the parser stopped. */
+static const char *syntax_hint(const char *text, const json_error_t *problem)
 {
     static const struct {
-        const char *near, *hint;
+        const char *ending, *hint;
     } habits[] = {
-        {"near '''", "; JSON takes only double quotes"},
-        {"near '\xE2\x80\x9C", "; use plain \" quotes, not typographic ones"},
-        {"near 'True", "; write true"},
-        {"near 'False", "; write false"},
-        {"near 'None", "; write null"},
-        {"invalid escape", "; write each \\ as \\\\"},
-        {"expected near '\"", "; is a comma missing before it?"},
+        {"'", "; JSON takes only double quotes"},
+        {"\xE2\x80\x9C", "; use plain \" quotes, not typographic ones"},
+        {"True", "; write true"},
+        {"False", "; write false"},
+        {"None", "; write null"},
+        {"\"", "; is a comma missing before it?"},
     };
     if (json_error_code(problem) == json_error_invalid_utf8) return "; save the file as UTF-8";
+    if (json_error_code(problem) != json_error_invalid_syntax) return "";
+    size_t parsed = (size_t)problem->position;
+    if (ends_in_bad_escape(text, parsed) && !ends_in(text, parsed, "\""))
+        return "; write each \\ as \\\\";
     for (size_t i = 0; i < EL_COUNT(habits); i++)
-        if (strstr(problem->text, habits[i].near)) return habits[i].hint;
+        if (ends_in(text, parsed, habits[i].ending)) return habits[i].hint;
     return "";
 }
 
@@ -105,7 +124,7 @@ static el_status parse(const char *path, char *text, size_t bytes, json_t **out,
     json_t *document = json_loadb(text, bytes, JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &problem);
     if (!document)
         return el_fail(err, EL_INVALID, "%s: line %d, column %d: %s%s", path, problem.line,
-                       problem.column, problem.text, syntax_hint(&problem));
+                       problem.column, problem.text, syntax_hint(text, &problem));
     *out = document;
     return EL_OK;
 }

@@ -179,6 +179,7 @@ static void a_bad_file_is_refused_with_its_name_the_key_and_the_cause(void **sta
         {"{\xE2\x80\x9Cx\xE2\x80\x9D: 2}", "typographic"},
         {"{\"batch\": {\"drop_last\": True}}", "write true"},
         {"{\"data\": {\"path\": \"C:\\data\"}}", "write each \\ as \\\\"},
+        {"{\"data\": {\"path\": \"C:\\users\"}}", "write each \\ as \\\\"},
         {JOB("\"optimizer\": {\"name\": \"adamw\", \"momentum\": 0.9}"),
          "optimizer.momentum is for sgd, not for adamw"},
         {JOB("\"optimizer\": {\"name\": \"adamw\", \"betas\": [0.9, 1]}"),

@@ -10,7 +10,7 @@ el_status el_dnn_check(cudnnStatus_t result, const char *doing, el_error *err)
 {
     if (result == CUDNN_STATUS_SUCCESS) return EL_OK;
     if (result == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED)
-        return el_fail(err, EL_NOMEM, EL_OUT_OF_GPU_MEMORY " while %s", doing);
+        return el_fail(err, EL_NOMEM, "out of GPU memory while %s", doing);
     if (result == CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED)
         return el_fail_nomem(err, doing);
     char detail[512] = "";
@@ -23,7 +23,7 @@ el_status el_blas_check(cublasStatus_t result, const char *doing, el_error *err)
 {
     if (result == CUBLAS_STATUS_SUCCESS) return EL_OK;
     if (result == CUBLAS_STATUS_ALLOC_FAILED)
-        return el_fail(err, EL_NOMEM, EL_OUT_OF_GPU_MEMORY " while %s", doing);
+        return el_fail(err, EL_NOMEM, "out of GPU memory while %s", doing);
     return el_fail(err, EL_DEVICE_LOST, "cuBLAS failed while %s: %s", doing,
                    cublasGetStatusString(result));
 }
