@@ -8,6 +8,7 @@ pkg_check_modules(OPENSSL REQUIRED IMPORTED_TARGET openssl>=3.0)
 # Shards are LMDB 0.9 files, which later series neither read nor write. 0.9.90 is 1.0's preview.
 pkg_check_modules(LMDB REQUIRED IMPORTED_TARGET lmdb>=0.9 lmdb<0.9.90)
 pkg_check_modules(ZIP REQUIRED IMPORTED_TARGET libzip>=1.5)
+pkg_check_modules(ARCHIVE REQUIRED libarchive>=3.2) # not linked, but loaded when it is needed
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash>=0.8)
 if(ELASTIC_LIBRARY_ONLY)
   return()

@@ -46,7 +46,8 @@ function(find_dependencies)
            "${libraries}/libelastic.so.${CPACK_PACKAGE_VERSION}")
   file(REMOVE_RECURSE "${root}/DEBIAN")
   string(REPLACE "shlibs:Depends=" "" output "${output}")
-  set(CPACK_DEBIAN_PACKAGE_DEPENDS "${output}" PARENT_SCOPE)
+  # It cannot see a library that is loaded only when it is needed.
+  set(CPACK_DEBIAN_PACKAGE_DEPENDS "${output}, libarchive13 | libarchive13t64" PARENT_SCOPE)
 endfunction()
 
 function(stage_documents)

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "common/base/files.h"
 #include "common/base/text.h"
@@ -39,4 +40,11 @@ el_status el_module_load(const char *name, const void **out, el_error *err)
     if (entry->check) EL_TRY(entry->check(err));
     *out = entry->table;
     return EL_OK;
+}
+
+bool el_bind_function(void *library, const char *name, void *out)
+{
+    void *function = library ? dlsym(library, name) : NULL;
+    memcpy(out, (const void *)&function, sizeof function);
+    return function != NULL;
 }

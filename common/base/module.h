@@ -3,6 +3,8 @@
 #ifndef EL_COMMON_BASE_MODULE_H
 #define EL_COMMON_BASE_MODULE_H
 
+#include <stdbool.h>
+
 #include "common/base/error.h"
 
 /* Names the folder of the modules, in place of elastic-train/ beside libelastic. */
@@ -24,5 +26,9 @@ typedef struct {
 
 /* Gives the table of the module `name`. EL_INVALID if it is missing, or fails its check. */
 el_status el_module_load(const char *name, const void **out, el_error *err);
+
+/* As dlsym, for a library that may be NULL. `out` points to a function pointer, to which C has no
+ * cast. */
+bool el_bind_function(void *library, const char *name, void *out);
 
 #endif

@@ -6,7 +6,7 @@ FROM ${BASE} AS build
 RUN apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends \
         gcc libc6-dev cmake ninja-build pkg-config dpkg-dev libcurl4-openssl-dev libjansson-dev \
         libsodium-dev liblmdb-dev libxxhash-dev libzip-dev zlib1g-dev libdnnl-dev libjpeg-dev \
-        libpng-dev libwebp-dev libtiff-dev libssl-dev libmicrohttpd-dev
+        libpng-dev libwebp-dev libtiff-dev libssl-dev libmicrohttpd-dev libarchive-dev
 WORKDIR /source
 COPY . .
 RUN cmake -B build -G Ninja -DBUILD_TESTING=OFF -DELASTIC_CUDA=OFF && cmake --build build && \

@@ -10,7 +10,7 @@ RUN apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-
         --allow-change-held-packages --allow-downgrades libnccl2=${NCCL} libnccl-dev=${NCCL} g++ \
         gcc libc6-dev cmake ninja-build pkg-config dpkg-dev libcurl4-openssl-dev libjansson-dev \
         libsodium-dev liblmdb-dev libxxhash-dev libzip-dev zlib1g-dev libdnnl-dev libjpeg-dev \
-        libpng-dev libwebp-dev libtiff-dev libssl-dev libmicrohttpd-dev
+        libpng-dev libwebp-dev libtiff-dev libssl-dev libmicrohttpd-dev libarchive-dev
 WORKDIR /source
 COPY . .
 RUN cmake -B build -G Ninja -DBUILD_TESTING=OFF -DELASTIC_CUDA=ON && cmake --build build && \

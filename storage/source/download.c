@@ -13,6 +13,7 @@
 
 #include "common/base/clock.h"
 #include "common/base/log.h"
+#include "common/base/module.h"
 #include "common/base/text.h"
 #include "storage/source/url.h"
 
@@ -37,28 +38,21 @@ typedef struct {
     void (*free)(void *);
 } library;
 
-static bool bind_function(void *handle, const char *name, void *out)
-{
-    void *function = dlsym(handle, name);
-    memcpy(out, &function, sizeof function);
-    return function != NULL;
-}
-
 static el_status load_library(library *out, el_error *err)
 {
     void *handle = dlopen("libcurl.so.4", RTLD_NOW | RTLD_LOCAL);
     if (!handle) handle = dlopen("libcurl-gnutls.so.4", RTLD_NOW | RTLD_LOCAL);
-    if (handle && bind_function(handle, "curl_easy_init", &out->init) &&
-        bind_function(handle, "curl_easy_setopt", &out->set) &&
-        bind_function(handle, "curl_easy_perform", &out->perform) &&
-        bind_function(handle, "curl_easy_getinfo", &out->get) &&
-        bind_function(handle, "curl_easy_cleanup", &out->cleanup) &&
-        bind_function(handle, "curl_easy_strerror", &out->explain) &&
-        bind_function(handle, "curl_url", &out->url_create) &&
-        bind_function(handle, "curl_url_set", &out->url_set) &&
-        bind_function(handle, "curl_url_get", &out->url_get) &&
-        bind_function(handle, "curl_url_cleanup", &out->url_destroy) &&
-        bind_function(handle, "curl_free", &out->free))
+    if (el_bind_function(handle, "curl_easy_init", &out->init) &&
+        el_bind_function(handle, "curl_easy_setopt", &out->set) &&
+        el_bind_function(handle, "curl_easy_perform", &out->perform) &&
+        el_bind_function(handle, "curl_easy_getinfo", &out->get) &&
+        el_bind_function(handle, "curl_easy_cleanup", &out->cleanup) &&
+        el_bind_function(handle, "curl_easy_strerror", &out->explain) &&
+        el_bind_function(handle, "curl_url", &out->url_create) &&
+        el_bind_function(handle, "curl_url_set", &out->url_set) &&
+        el_bind_function(handle, "curl_url_get", &out->url_get) &&
+        el_bind_function(handle, "curl_url_cleanup", &out->url_destroy) &&
+        el_bind_function(handle, "curl_free", &out->free))
         return EL_OK;
     return el_fail(err, EL_INVALID, "downloading needs libcurl: %s", dlerror());
 }

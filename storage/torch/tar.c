@@ -6,7 +6,7 @@
 #include "common/base/text.h"
 #include "storage/torch/file.h"
 #include "storage/torch/literal.h"
-#include "storage/torch/tar_header.h"
+#include "storage/torch/tar_reader.h"
 #include "storage/torch/types.h"
 
 enum { MEMBER_LIMIT = 64, DIMS_LIMIT = 64, KEY_BYTES = 32 };
@@ -19,24 +19,39 @@ typedef struct {
     el_py storage_tag, rebuild;
 } reader;
 
-static el_status open_member(reader *r, const char *name, el_error *err)
+static el_status read_input(void *input, uint64_t offset, void *out, size_t capacity,
+                            size_t *out_count, el_error *err)
 {
-    el_input *input = r->file->input;
-    uint64_t start = 0;
-    for (size_t i = 0; i < MEMBER_LIMIT && start < el_input_bytes(input); i++) {
-        char header[EL_TAR_BLOCK_BYTES];
-        el_region region;
-        EL_TRY(el_input_region(input, start, sizeof header, &region, err));
-        EL_TRY(el_input_read(input, region, 0, header, sizeof header, err));
-        el_tar_member member = el_tar_member_of(header);
-        EL_TRY(el_input_region(input, start + sizeof header, member.bytes, &region, err));
-        r->stream = (el_stream){.input = input, .region = region};
+    el_region whole = {.bytes = el_input_bytes(input)};
+    *out_count = offset < whole.bytes ? (size_t)EL_MIN(capacity, whole.bytes - offset) : 0;
+    return *out_count > 0 ? el_input_read(input, whole, offset, out, *out_count, err) : EL_OK;
+}
+
+static el_status find_member(el_tar_reader *tar, el_input *input, const char *name, el_region *out,
+                             el_error *err)
+{
+    for (size_t i = 0; i < MEMBER_LIMIT; i++) {
+        el_tar_member member;
+        EL_TRY(el_tar_next(tar, &member, err));
+        if (!member.name) break;
+        EL_TRY(el_input_region(input, member.start, member.bytes, out, err));
         if (el_same(member.name, name)) return EL_OK;
-        start = region.start + member.padded_bytes;
     }
     return el_fail(err, EL_DAMAGED,
                    "it is a tar archive without \"%s\", so torch.save did not write it; unpack it",
                    name);
+}
+
+/* Its contents are then read in place, as the storages of the later formats are. */
+static el_status open_member(reader *r, const char *name, el_error *err)
+{
+    el_input *input = r->file->input;
+    el_tar_reader *tar;
+    EL_TRY(el_tar_open(read_input, input, &tar, err));
+    r->stream = (el_stream){.input = input};
+    el_status status = find_member(tar, input, name, &r->stream.region, err);
+    el_tar_close(tar);
+    return status;
 }
 
 static el_status read_value(reader *r, el_py *out, el_error *err)

@@ -7,7 +7,7 @@
 
 #include "common/base/files.h"
 #include "common/base/text.h"
-#include "storage/torch/tar_header.h"
+#include "storage/torch/tar_reader.h"
 #include "trainer/data/csv.h"
 #include "trainer/data/mat_file.h"
 
@@ -53,38 +53,48 @@ static el_status damaged_archive(el_error *err)
     return el_fail(err, EL_INVALID, "it is truncated or damaged, or no tar archive of the devkit");
 }
 
-/* Keeps the member that follows this header, if it is one of ours, and moves on to the next. */
-static el_status read_member(devkit *self, gzFile archive, const char *header, el_error *err)
+/* zlib unpacks it, because libarchive does not verify gzip's checksum. */
+static el_status read_gzip(void *file, uint64_t offset, void *out, size_t capacity,
+                           size_t *out_count, el_error *err)
 {
-    el_tar_member member = el_tar_member_of(header);
-    size_t count = member.bytes;
-    z_off_t next = gztell(archive) + (z_off_t)member.padded_bytes;
-    for (size_t i = 0; i < FILES; i++) {
-        if (self->bytes[i] || !el_same(el_path_name(member.name), file_names[i])) continue;
-        if (count > FILE_LIMIT_BYTES) return damaged_archive(err);
-        self->bytes[i] = malloc(count + 1);
-        self->counts[i] = count;
-        if (!self->bytes[i]) return el_fail_nomem(err, "unpacking it");
-        if (gzfread(self->bytes[i], 1, count, archive) != count) return damaged_archive(err);
-    }
-    bool moved = next <= ARCHIVE_LIMIT_BYTES && gzseek(archive, next, SEEK_SET) == next;
-    return moved ? EL_OK : damaged_archive(err);
+    if (offset > ARCHIVE_LIMIT_BYTES || gzseek(file, (z_off_t)offset, SEEK_SET) < 0)
+        return damaged_archive(err);
+    *out_count = gzfread(out, 1, capacity, file);
+    int code;
+    (void)gzerror(file, &code);
+    return code == Z_OK ? EL_OK : damaged_archive(err);
 }
 
-/* To the very end, where gzip's checksum is. The blocks of zeros there pass for empty members. */
+static el_status keep_members(devkit *self, el_tar_reader *tar, el_error *err)
+{
+    for (el_tar_member member;;) {
+        EL_TRY(el_tar_next(tar, &member, err));
+        if (!member.name) return EL_OK;
+        for (size_t i = 0; i < FILES; i++) {
+            if (self->bytes[i] || !el_same(el_path_name(member.name), file_names[i])) continue;
+            if (member.bytes > FILE_LIMIT_BYTES) return damaged_archive(err);
+            self->counts[i] = member.bytes;
+            self->bytes[i] = malloc(member.bytes + 1);
+            if (!self->bytes[i]) return el_fail_nomem(err, "unpacking it");
+            EL_TRY(el_tar_read(tar, self->bytes[i], member.bytes, err));
+        }
+    }
+}
+
 static el_status read_archive(devkit *self, const char *path, el_error *err)
 {
-    gzFile archive = gzopen(path, "rbe");
-    if (!archive) return el_fail_errno(err, EL_INVALID, "cannot open it");
-    el_status status = EL_OK;
-    char header[EL_TAR_BLOCK_BYTES];
-    while (status == EL_OK && gzread(archive, header, sizeof header) == EL_TAR_BLOCK_BYTES)
-        status = read_member(self, archive, header, err);
-    int code;
-    (void)gzerror(archive, &code);
-    (void)gzclose(archive);
-    EL_TRY(status);
-    return code == Z_OK && self->bytes[TRUTH] && self->bytes[META] ? EL_OK : damaged_archive(err);
+    gzFile file = gzopen(path, "rbe");
+    if (!file) return el_fail_errno(err, EL_INVALID, "cannot open it");
+    el_tar_reader *tar = NULL;
+    el_status status = el_tar_open(read_gzip, file, &tar, err);
+    if (status == EL_OK) status = keep_members(self, tar, err);
+    el_tar_close(tar);
+    char rest[4096]; /* the checksum is at the very end */
+    for (size_t count = 1; status == EL_OK && count > 0;)
+        status = read_gzip(file, (uint64_t)gztell(file), rest, sizeof rest, &count, err);
+    (void)gzclose(file);
+    bool is_whole = self->bytes[TRUTH] && self->bytes[META];
+    return status == EL_DAMAGED || (status == EL_OK && !is_whole) ? damaged_archive(err) : status;
 }
 
 static el_status read_synsets(devkit *self, el_error *err)

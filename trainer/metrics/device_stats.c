@@ -7,6 +7,7 @@
 
 #include "common/base/clock.h"
 #include "common/base/files.h"
+#include "common/base/module.h"
 
 enum { FRESH_MS = 1000, BUS_ID_BYTES = 32 };
 
@@ -29,14 +30,6 @@ struct el_device_stats {
     uint64_t stale_ms;
 };
 
-/* `out` points to a function pointer, to which C has no cast. */
-static bool find(void *library, const char *name, void *out)
-{
-    void *symbol = library ? dlsym(library, name) : NULL;
-    memcpy(out, (const void *)&symbol, sizeof symbol);
-    return symbol != NULL;
-}
-
 /* CUDA and NVML number the GPUs differently, and only CUDA obeys CUDA_VISIBLE_DEVICES. */
 static bool find_bus_id(int gpu, char out[BUS_ID_BYTES])
 {
@@ -44,8 +37,8 @@ static bool find_bus_id(int gpu, char out[BUS_ID_BYTES])
     int (*get_device)(int *device, int ordinal);
     int (*get_bus_id)(char *out, int size, int device);
     int device;
-    bool found = find(driver, "cuDeviceGet", (void *)&get_device) &&
-                 find(driver, "cuDeviceGetPCIBusId", (void *)&get_bus_id) &&
+    bool found = el_bind_function(driver, "cuDeviceGet", (void *)&get_device) &&
+                 el_bind_function(driver, "cuDeviceGetPCIBusId", (void *)&get_bus_id) &&
                  get_device(&device, gpu) == 0 && get_bus_id(out, BUS_ID_BYTES, device) == 0;
     if (driver) dlclose(driver);
     return found;
@@ -56,11 +49,12 @@ static void open_nvml(el_device_stats *self, const char *bus_id)
     void *nvml = dlopen("libnvidia-ml.so.1", RTLD_LAZY);
     int (*init)(void);
     int (*get_handle)(const char *bus_id, void **out);
-    bool started = find(nvml, "nvmlInit_v2", (void *)&init) &&
-                   find(nvml, "nvmlDeviceGetHandleByPciBusId_v2", (void *)&get_handle) &&
-                   find(nvml, "nvmlDeviceGetUtilizationRates", (void *)&self->get_utilization) &&
-                   find(nvml, "nvmlDeviceGetMemoryInfo", (void *)&self->get_memory) &&
-                   find(nvml, "nvmlShutdown", (void *)&self->shutdown) && init() == 0;
+    bool started =
+        el_bind_function(nvml, "nvmlInit_v2", (void *)&init) &&
+        el_bind_function(nvml, "nvmlDeviceGetHandleByPciBusId_v2", (void *)&get_handle) &&
+        el_bind_function(nvml, "nvmlDeviceGetUtilizationRates", (void *)&self->get_utilization) &&
+        el_bind_function(nvml, "nvmlDeviceGetMemoryInfo", (void *)&self->get_memory) &&
+        el_bind_function(nvml, "nvmlShutdown", (void *)&self->shutdown) && init() == 0;
     if (started && get_handle(bus_id, &self->device) == 0) {
         self->nvml = nvml;
         return;

@@ -83,7 +83,8 @@ def test_it_depends_on_what_it_links_to_but_nothing_of_nvidia(package, root):
     modules = list(root.glob("usr/lib/**/elastic-train/*.so"))
     assert len(modules) == len(list(BIN.parent.glob("lib/elastic-train/*.so")))
     binaries = [*root.glob("usr/bin/*"), *root.glob("usr/lib/**/libelastic.so.0"), *modules]
-    assert related(package, "Depends") == owners_of_needed_libraries(binaries)
+    assert related(package, "Depends") == owners_of_needed_libraries(binaries) | {"libarchive13"}
+    assert "libarchive" not in output_of("readelf", "-d", *binaries)  # it would bring ICU along
     assert "etcd-server" in related(package, "Recommends")
     assert "dataset-fashion-mnist" in related(package, "Suggests")
 
