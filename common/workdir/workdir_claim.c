@@ -59,14 +59,14 @@ static el_status check_sharing(const char *work_dir, const el_workdir_owner *own
     if (!*owner->job_id)
         return el_fail(err, EL_INVALID,
                        "the work folder %s is in use by elastic-train, or another program with no "
-                       "agent; wait for it to end, or give another --work-dir",
+                       "agent; wait for it to end, or give another work folder (--work-dir)",
                        work_dir);
     bool same_job = user->job_id && el_same(owner->job_id, user->job_id);
     if (same_job && owner->run == user->run) return EL_OK;
     return el_fail(err, same_job ? EL_PEER_LOST : EL_INVALID,
                    "the work folder %s is in use by job %s through %s; to join that job run "
                    "elastic-agent with the same --etcd and --job-id, or else give another "
-                   "--work-dir",
+                   "work folder (--work-dir)",
                    work_dir, owner->job_id, owner->etcd_name);
 }
 

@@ -26,7 +26,8 @@ def _may_hold_scheduler(part: object) -> bool:
 def check_script(optimizers: Iterable[torch.optim.Optimizer], parts: Iterable[object]) -> None:
     """These things are never handed to the job, so they have to be looked for.
 
-    A scheduler of one of `optimizers` must be among `parts`.
+    A scheduler of one of `optimizers` must be among `parts`. Nothing that the job has refers to a
+    scheduler or a GradScaler, so short of patching PyTorch only the garbage collector knows them.
     """
     accelerate = sys.modules.get("accelerate.state")
     if accelerate and (steps := accelerate.GradientState().num_steps) > 1:

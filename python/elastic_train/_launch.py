@@ -9,12 +9,6 @@ from typing import NamedTuple
 
 import torch.distributed as dist
 
-_FLAGS = {
-    "fresh": "fresh=True",
-    "accept-changes": "accept_changes=True",
-    "work-dir": "work_dir",
-    "allow-mismatch": "allow_mismatch",
-}
 _folders_used: set[Path | None] = set()  # that a script did not name itself
 
 
@@ -85,8 +79,8 @@ def _default_work_dir() -> Path:
     return Path("runs", name.removesuffix(".py").lstrip("-") or "python")
 
 
-def reword(message: str) -> str:
-    """The library advises the agent's options, which are the Job's arguments when there is none."""
+def option(argument: str) -> str:
+    """What an error is to advise: the Job's argument, or under an agent the agent's option."""
     if has_agent():
-        return message
-    return re.sub(f"--({'|'.join(_FLAGS)})\\b", lambda flag: _FLAGS[flag[1]], message)
+        return "--" + argument.replace("_", "-")
+    return f"{argument}=True" if argument in ("fresh", "accept_changes") else argument

@@ -71,6 +71,10 @@ class Sum(Structure):
     _fields_ = (("name", c_char_p), ("count", c_size_t), ("reduction", c_int))
 
 
+class OptionNames(Structure):
+    _fields_ = (*_fields(c_char_p, "work_dir fresh accept_changes allow_mismatch"),)
+
+
 class Config(Structure):
     _fields_ = (
         ("size", c_size_t),
@@ -105,6 +109,7 @@ class Config(Structure):
         ("class_count", c_size_t),
         *_fields(c_bool, "computes_on_gpu fell_back_to_cpu"),
         ("optimizer_state", c_char_p),
+        ("option_names", OptionNames),
     )
 
 

@@ -12,7 +12,7 @@ from torch import nn
 from torch.optim import Optimizer
 
 from . import _format1, _optimizer, _schedule
-from ._launch import Consent
+from ._launch import Consent, option
 from ._model import Parameters, name_loose, plain_name
 from ._recipe import Changes, Recipe
 from ._tree import Packer, unpack
@@ -109,7 +109,8 @@ class Replica:
         if left_out:
             raise ValueError(
                 f"only its tensors can be loaded, and not {_show(left_out)}. Call load_state_dict "
-                "in the script, or keep the script's value by naming it in --allow-mismatch."
+                "in the script, or keep the script's value by naming it in "
+                f"{option('allow_mismatch')}."
             )
 
     def _unpack_parts(
@@ -155,7 +156,7 @@ class Replica:
             lines = [f"{key}: {here} here, {there} there" for key, (here, there) in found.items()]
             raise ValueError(
                 "\n".join(["its schedule differs from the script's:", *lines])
-                + "\nTo go on with the new one add --accept-changes."
+                + f"\nTo go on with the new one add {option('accept_changes')}."
             )
         return changes | {key: there for key, (_, there) in found.items()}
 

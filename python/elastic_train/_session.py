@@ -30,7 +30,6 @@ class Error(SystemExit, Exception):
 
 
 def _reported(message: str, status: int) -> Error:
-    message = _launch.reword(message)
     error = c.Error(status, message.encode(errors="replace")[: c.MESSAGE_BYTES - 1])
     return Error(message, c.load().elastic_fail(byref(error)))
 
@@ -84,11 +83,15 @@ class Session:
         self._described: c.State | None = None
         self._lent: list[object] = []  # what the library may read until the next commit
         self._callbacks = c.Callbacks(c.Describe(self._describe), c.Adopt(self._adopt))
+        self._option_names = c.OptionNames(
+            *(_launch.option(field[0]).encode() for field in c.OptionNames._fields_)
+        )
         length = max(sum(s.length for s in sums) for sums in (train_sums, test_sums))
         self.results = torch.zeros(length + c.RESULT_PADDING, dtype=torch.float32, device=device)
         config = c.Config(
             size=ctypes.sizeof(c.Config),
             callbacks=self._callbacks,
+            option_names=self._option_names,
             train_sums=_declare(train_sums),
             train_sum_count=len(train_sums),
             test_sums=_declare(test_sums),

@@ -36,6 +36,11 @@ static bool in_optional_head(const el_fit_rules *rules, const char *name)
     return rules->head && !rules->needs_head && el_name_is_inside(name, rules->head);
 }
 
+static const char *allowed_option(const el_fit_rules *rules)
+{
+    return rules->allowed_option ? rules->allowed_option : "--allow-mismatch";
+}
+
 static bool is_allowed(const el_fit_rules *rules, const char *name)
 {
     for (const char *next = rules->allowed; next && *next; next += strspn(next, ", ")) {
@@ -101,8 +106,8 @@ static el_status check_tied(const fitting *f, const uint8_t *bytes)
         return el_fail(
             f->err, EL_INVALID,
             "%s: %s and %s are one tensor in the model, but differ there.\nUntie them in "
-            "the model, or name the one to leave out in --allow-mismatch.",
-            f->weights->path.text, first->name, ours->name);
+            "the model, or name the one to leave out in %s.",
+            f->weights->path.text, first->name, ours->name, allowed_option(f->rules));
     }
     return EL_OK;
 }
@@ -182,10 +187,12 @@ static el_status judge(fitting *f)
     judge_model(f);
     judge_leftovers(f);
     if (el_differences_end(&f->differences) == EL_OK && f->report->loaded > 0) return EL_OK;
-    el_append(err->message, sizeof err->message, "\n%s",
-              f->report->loaded > 0
-                  ? "To go on without some of them, name those in --allow-mismatch."
-                  : "Not one of them has a name and a shape that the model has.");
+    if (f->report->loaded > 0)
+        el_append(err->message, sizeof err->message,
+                  "\nTo go on without some of them, name those in %s.", allowed_option(f->rules));
+    else
+        el_append(err->message, sizeof err->message,
+                  "\nNot one of them has a name and a shape that the model has.");
     return EL_INVALID;
 }
 

@@ -7,8 +7,9 @@
 typedef struct {
     const char *head;    /* the layer that may be missing or differ; or NULL */
     const char *allowed; /* shell patterns, with commas between, for others that may; or NULL */
-    bool needs_head;     /* then even that must fit */
-    bool renews_head;    /* or else it is left out although it fits */
+    const char *allowed_option; /* how the user gives those; NULL for --allow-mismatch */
+    bool needs_head;            /* then even that must fit */
+    bool renews_head;           /* or else it is left out although it fits */
     bool with_optimizer;
     /* NULL, or for each of the model's tensors the index of the first that shares its memory. Such
      * tied tensors are one: any of their names fills them all, and two must not differ. */

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -161,13 +162,16 @@ def test_a_scripts_own_signal_handler_stays():
 
 
 def test_the_structures_are_the_headers():
-    names = ("Error", "Tensor", "State", "Callbacks", "Sum", "Config", "Task", "Micro")
     claims = []
-    for name in (*names, "Foreseen", "Metric"):
-        ours, theirs = getattr(_library, name), f"elastic_{name.lower()}"
+    structures = [s for s in ctypes.Structure.__subclasses__() if s.__module__ == _library.__name__]
+    assert _library.Config in structures
+    for ours in structures:
+        theirs = "elastic" + re.sub("[A-Z]", r"_\g<0>", ours.__name__).lower()
         claims.append(f"sizeof({theirs}) == {ctypes.sizeof(ours)}")
-        for field, _ in ours._fields_:
-            claims.append(f"offsetof({theirs}, {field}) == {getattr(ours, field).offset}")
+        for name, _ in ours._fields_:
+            field = getattr(ours, name)
+            claims.append(f"offsetof({theirs}, {name}) == {field.offset}")
+            claims.append(f"sizeof((({theirs} *)0)->{name}) == {field.size}")
     for name, value in vars(_library).items():
         if name.isupper() and isinstance(value, int) and name != "MESSAGE_BYTES":
             claims.append(f"ELASTIC_{name} == {value}")

@@ -68,6 +68,14 @@ static el_status apply_launcher(elastic_config *config, el_path *default_work_di
     return EL_OK;
 }
 
+static void name_options(elastic_option_names *names)
+{
+    if (!names->work_dir) names->work_dir = "--work-dir";
+    if (!names->fresh) names->fresh = "--fresh";
+    if (!names->accept_changes) names->accept_changes = "--accept-changes";
+    if (!names->allow_mismatch) names->allow_mismatch = "--allow-mismatch";
+}
+
 static el_status check_range(const char *name, uint64_t value, uint64_t min, uint64_t max,
                              el_error *err)
 {
@@ -94,7 +102,8 @@ static el_status check_config(const elastic_config *c, el_error *err)
                        c->optimizer_state);
     if ((c->start_key || c->allow_mismatch) && !c->resume_from && !c->load_from &&
         !c->evaluate_only)
-        return el_fail(err, EL_INVALID, "--key and --allow-mismatch need --load or --resume");
+        return el_fail(err, EL_INVALID, "--key and %s need --load or --resume",
+                       c->option_names.allow_mismatch);
     if (c->start_from_best && !c->resume_from && !c->load_from && !c->evaluate_only)
         return el_fail(err, EL_INVALID, "--best needs --evaluate, --load or --resume");
     if (c->train_sum_count == 0 || (c->test_samples > 0 && c->test_sum_count == 0))
@@ -116,5 +125,6 @@ el_status el_config_prepare(const elastic_config *config, elastic_config *out,
 {
     EL_TRY(widen_config(config, out, err));
     EL_TRY(apply_launcher(out, default_work_dir, err));
+    name_options(&out->option_names);
     return check_config(out, err);
 }

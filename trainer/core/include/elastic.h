@@ -120,6 +120,15 @@ enum { ELASTIC_RESULT_PADDING = 4096 };
 
 /* Opening */
 
+/* How a user of your program sets these fields of the config, for errors that advise it. Each may
+ * be NULL, for the option of elastic-agent. */
+typedef struct {
+    const char *work_dir;       /* "--work-dir" */
+    const char *fresh;          /* "--fresh" */
+    const char *accept_changes; /* "--accept-changes" */
+    const char *allow_mismatch; /* "--allow-mismatch" */
+} elastic_option_names;
+
 /* Zero everything, then set `size` and what you need. Every job needs `callbacks` and the sections
  * "Data and batches" and "Sums". Later releases only add fields at the end, so a subject may have a
  * second section further down. */
@@ -262,6 +271,10 @@ typedef struct {
      * open which they are: "in-order" if each group lists them in the model's order, or "zero" to
      * take none of its state. With NULL such a file is refused. */
     const char *optimizer_state;
+
+    /* Errors */
+
+    elastic_option_names option_names; /* the texts must outlive the job */
 } elastic_config;
 
 typedef struct elastic_job elastic_job;

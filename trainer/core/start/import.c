@@ -207,8 +207,8 @@ static el_status check_classes(const el_start *start, const el_weights *weights,
         return EL_OK;
     return el_fail(err, EL_INVALID,
                    "%s was trained on other classes than the data's.\nTo go on with the new ones "
-                   "add --accept-changes, or take only its weights with --load.",
-                   weights->path.text);
+                   "add %s, or take only its weights with --load.",
+                   weights->path.text, settings->option_names.accept_changes);
 }
 
 static el_status import_into(const el_start *start, el_weights *weights, el_snapshot *snapshot,
@@ -222,6 +222,7 @@ static el_status import_into(const el_start *start, el_weights *weights, el_snap
                                 .needs_head = resuming || config->evaluate_only,
                                 .renews_head = config->renew_head,
                                 .allowed = config->allow_mismatch,
+                                .allowed_option = config->option_names.allow_mismatch,
                                 .with_optimizer = resuming && !zeroes,
                                 .tied_to = start->tied_to};
     el_fit_report report;

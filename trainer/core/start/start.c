@@ -33,8 +33,8 @@ static el_status name_start(el_settings *settings, const elastic_config *config,
         if (!config->start_from_best) return EL_OK;
         return el_fail(err, EL_INVALID,
                        "the run in %s goes on from its newest checkpoint; to go back to its best, "
-                       "give another --work-dir",
-                       source);
+                       "give another %s",
+                       source, config->option_names.work_dir);
     }
     char start[sizeof settings->start];
     el_format(start, sizeof start, "%s %s", config->resume_from ? "resume" : "load", resolved.text);
@@ -59,9 +59,9 @@ static el_status check_start(el_settings *settings, const elastic_config *config
     if (*settings->start && !el_same(settings->start, recorded))
         return el_fail(err, EL_INVALID,
                        "the run in %s began %s%s, not with --%s.\nTo go on with that run leave the "
-                       "starting point out; to start over add --fresh or give another --work-dir.",
+                       "starting point out; to start over add %s or give another %s.",
                        config->work_dir, *recorded ? "with --" : "from new weights", recorded,
-                       settings->start);
+                       settings->start, config->option_names.fresh, config->option_names.work_dir);
     el_copy(settings->start, sizeof settings->start, recorded);
     return EL_OK;
 }
@@ -110,9 +110,9 @@ static el_status load_source(const el_start *start, el_error *err)
     if (el_source_is_ours(source)) {
         if (resuming && has_rules)
             return el_fail(err, EL_INVALID,
-                           "%s is resumed whole, where it stopped: --key, --allow-mismatch, "
+                           "%s is resumed whole, where it stopped: --key, %s, "
                            "--epochs-done and --optimizer-state do not apply",
-                           source);
+                           source, config->option_names.allow_mismatch);
         bool may_renew_head = config->head && !resuming && !config->evaluate_only;
         /* Another run may have had two tensors where this model has one. */
         bool must_fit = has_rules || may_renew_head || (start->tied_to && !resuming);

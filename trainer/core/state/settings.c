@@ -100,6 +100,7 @@ el_status el_settings_init(el_settings *settings, const elastic_config *config, 
                               .on_gpu = on_gpu,
                               .fell_back_to_cpu = config->fell_back_to_cpu && !on_gpu,
                               .accept_changes = config->accept_changes,
+                              .option_names = config->option_names,
                               .evaluate_only = config->evaluate_only};
     EL_TRY(list_values(settings, config, err));
     return copy_descriptions(settings, config, err);
@@ -321,9 +322,6 @@ static void append_ways_out(el_error *err, json_t *ours, json_t *stored)
         el_append(out, sizeof err->message,
                   "\nIf an argument does not change the result, name it in the program's "
                   "ignored_arguments.");
-    el_append(out, sizeof err->message,
-              "\nTo join that run, give the same. Once it has stopped, to go on with the new ones "
-              "add --accept-changes; to start over add --fresh or give another --work-dir.");
 }
 
 static el_status check_values(const el_settings *settings, const json_t *run, const char *path,
@@ -342,6 +340,13 @@ static el_status check_values(const el_settings *settings, const json_t *run, co
         append_ways_out(err, settings->values, stored);
     }
     json_decref(stored);
+    const elastic_option_names *names = &settings->option_names;
+    if (status == EL_INVALID)
+        el_append(
+            err->message, sizeof err->message,
+            "\nTo join that run, give the same. Once it has stopped, to go on with the new ones "
+            "add %s; to start over add %s or give another %s.",
+            names->accept_changes, names->fresh, names->work_dir);
     return status;
 }
 

@@ -24,6 +24,7 @@ typedef struct {
     bool on_gpu, fell_back_to_cpu;
     bool accept_changes;
     bool evaluate_only;
+    elastic_option_names option_names;
 } el_settings;
 
 /* el_settings_deinit must follow even if this fails, and accepts zeroed settings. */
