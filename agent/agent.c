@@ -183,7 +183,7 @@ static el_status hand_over(el_agent *agent, el_error *err)
     EL_TRY(el_agent_options_secret(options, &agent->node.secret, err));
     el_heartbeats_change_secret(&agent->heartbeats, &agent->node.secret);
     el_log("%s uses libelastic, so its workers stay when the nodes change", options->job_path);
-    el_relaunch_resign(&agent->relaunch);
+    el_relaunch_unclaim(&agent->relaunch);
     el_in_place_take_over(&agent->in_place);
     agent->supervisor = (el_supervisor){&el_in_place_ops, &agent->in_place};
     return EL_OK;
@@ -322,7 +322,7 @@ static void adopt(el_agent *agent, const el_view *view)
         el_event_log_generation(&agent->log, &view->generation, agent->options->nodes,
                                 keeps_state(agent));
     else
-        el_event_log_witness(&agent->log, &view->generation);
+        el_event_log_count_generation(&agent->log, &view->generation);
     agent->supervisor.ops->adopt(agent->supervisor.self, moment(agent));
 }
 

@@ -106,7 +106,7 @@ static json_t *generation_event(const el_generation *generation)
         "changes", el_changes_to_json(&generation->changes), "members", member_names(generation));
 }
 
-void el_event_log_witness(el_event_log *log, const el_generation *generation)
+void el_event_log_count_generation(el_event_log *log, const el_generation *generation)
 {
     /* Before this node's first seat, the generation may be an earlier run's. */
     if (log->progress.changes) count_event(log, generation_event(generation));

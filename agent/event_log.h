@@ -32,7 +32,7 @@ void el_event_log_relay(el_event_log *log, json_t *event);
 void el_event_log_generation(el_event_log *log, const el_generation *generation, el_range nodes,
                              bool saves);
 /* Counts a generation in which this node has no seat, and logs nothing. */
-void el_event_log_witness(el_event_log *log, const el_generation *generation);
+void el_event_log_count_generation(el_event_log *log, const el_generation *generation);
 /* Likewise a save that another node has logged as failed. */
 void el_event_log_save_failed_elsewhere(el_event_log *log, int64_t step);
 void el_event_log_worker_started(el_event_log *log, pid_t pid, size_t local_rank);

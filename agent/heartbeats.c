@@ -215,7 +215,7 @@ void el_heartbeats_service(el_heartbeats *heartbeats, el_turn turn)
         el_watch *watch = &heartbeats->watches[slot];
         el_verdict *verdict = &heartbeats->verdicts[slot];
         if (!watch->in_use) continue;
-        if (el_pause_spoils(turn, heartbeats->timeout_ms)) {
+        if (el_pause_resets_timeout(turn, heartbeats->timeout_ms)) {
             watch->heard_ms = now_ms;
             if (verdict->state == EL_PEER_ALIVE) verdict->state = EL_PEER_UNKNOWN;
         }

@@ -19,7 +19,7 @@ static inline el_turn el_turn_after(el_turn last, uint64_t now_ms)
 }
 
 /* Whether a pause has just used up so much of such a timeout that it must start again. */
-static inline bool el_pause_spoils(el_turn turn, uint64_t timeout_ms)
+static inline bool el_pause_resets_timeout(el_turn turn, uint64_t timeout_ms)
 {
     return turn.gap_ms > timeout_ms / 2;
 }

@@ -5,7 +5,7 @@ elastic_module(el_chaos
           cluster/run_folder.c cluster/stall_timer.c cluster/tools.c
           inject/damage.c inject/gate.c inject/injection.c inject/pacer.c inject/planner.c
           inject/scenario.c inject/scope.c
-          judge/detection.c judge/pause.c judge/verdict.c
+          judge/detection.c judge/training_pause.c judge/verdict.c
           report/chart.c report/html.c report/summary.c
   PUBLIC el_common
   PRIVATE el_document)

@@ -6,7 +6,7 @@
 #include "chaos/inject/gate.h"
 #include "chaos/inject/injection.h"
 #include "chaos/judge/detection.h"
-#include "chaos/judge/pause.h"
+#include "chaos/judge/training_pause.h"
 #include "chaos/report/summary.h"
 #include "common/base/clock.h"
 #include "common/base/log.h"

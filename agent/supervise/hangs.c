@@ -26,9 +26,9 @@ uint64_t el_hangs_limit_ms(const el_hang_rules *rules)
     return EL_MAX(least_ms, STEPS_IN_LIMIT * rules->long_step_ms);
 }
 
-bool el_hangs_excuse(el_hang_watch *watch, el_turn turn)
+bool el_hangs_discount_pauses(el_hang_watch *watch, el_turn turn)
 {
-    if (el_pause_spoils(turn, SHORTEST_TIMEOUT_MS) || watch->busy_ms != 0)
+    if (el_pause_resets_timeout(turn, SHORTEST_TIMEOUT_MS) || watch->busy_ms != 0)
         watch->active_ms = turn.now_ms;
     if (watch->busy_ms == 0 || turn.now_ms - watch->busy_ms < EL_SCRIPT_HANG_LIMIT_MS) return false;
     watch->busy_ms = turn.now_ms;
@@ -77,7 +77,7 @@ el_hang_verdict el_hangs_judge(const el_hang_rules *rules, el_hang_watch *watch,
 bool el_hangs_output_has_stalled(el_output_watch *watch, uint64_t bytes, double timeout_s,
                                  el_turn turn)
 {
-    if (bytes != watch->bytes || el_pause_spoils(turn, SHORTEST_TIMEOUT_MS))
+    if (bytes != watch->bytes || el_pause_resets_timeout(turn, SHORTEST_TIMEOUT_MS))
         watch->changed_ms = turn.now_ms;
     watch->bytes = bytes;
     return (double)(turn.now_ms - watch->changed_ms) > timeout_s * 1000;

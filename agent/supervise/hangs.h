@@ -47,7 +47,7 @@ uint64_t el_hangs_limit_ms(const el_hang_rules *rules);
 
 /* Leaves out the agent's own pauses, and work that the worker has announced. Returns whether that
  * work has lasted for another EL_SCRIPT_HANG_LIMIT_MS. */
-bool el_hangs_excuse(el_hang_watch *watch, el_turn turn);
+bool el_hangs_discount_pauses(el_hang_watch *watch, el_turn turn);
 /* True well before the limit, so that the other nodes know of it by then. */
 bool el_hangs_is_stalled(const el_hang_rules *rules, const el_hang_watch *watch, uint64_t now_ms);
 /* Whether killing one of this node's holders would cost no step. `view` is NULL if etcd is away. */

@@ -420,7 +420,7 @@ static void watch_for_hangs(el_in_place *in_place, el_moment now)
     bool all_stalled = in_place->node->key.holds_state;
     for (size_t i = 0; i < in_place->workers->count; i++) {
         el_follower *follower = &in_place->followers[i];
-        if (el_hangs_excuse(&follower->watch, now.turn))
+        if (el_hangs_discount_pauses(&follower->watch, now.turn))
             el_log("worker %d has been busy with work of its own for another %d minutes; the "
                    "group waits",
                    (int)in_place->workers->items[i].pid, EL_SCRIPT_HANG_LIMIT_MS / 60000);

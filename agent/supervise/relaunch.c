@@ -81,7 +81,7 @@ bool el_relaunch_has_signalled(const el_relaunch *relaunch)
     return relaunch->attempt.signalled_us != 0;
 }
 
-void el_relaunch_resign(el_relaunch *relaunch)
+void el_relaunch_unclaim(el_relaunch *relaunch)
 {
     el_local_node *node = relaunch->node;
     if (el_relaunch_has_signalled(relaunch)) el_workers_kill(relaunch->workers);

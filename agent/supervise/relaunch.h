@@ -29,6 +29,6 @@ el_status el_relaunch_claim(el_relaunch *relaunch, el_error *err);
 /* Whether the workers have been told to stop. What they say then does not count. */
 bool el_relaunch_has_signalled(const el_relaunch *relaunch);
 /* Undoes the claim, and gives up the seats. Workers go on running unless they were told to stop. */
-void el_relaunch_resign(el_relaunch *relaunch);
+void el_relaunch_unclaim(el_relaunch *relaunch);
 
 #endif

@@ -1,6 +1,6 @@
 #include "chaos/inject/pacer.h"
 
-#include "chaos/judge/pause.h"
+#include "chaos/judge/training_pause.h"
 
 bool el_is_whole(const el_trace *trace, size_t workers_per_node)
 {
@@ -39,8 +39,8 @@ static bool is_past_last_fault(const el_fault_spacing *spacing, const el_trace *
     size_t steps = trace->commit_count;
     if (trace->fault_count > 0) {
         const el_fault *fault = &trace->faults[trace->fault_count - 1];
-        el_pause pause;
-        if (!el_pause_measure(trace, fault, &pause)) return false;
+        el_training_pause pause;
+        if (!el_training_pause_measure(trace, fault, &pause)) return false;
         since = fault->time;
         steps -= el_trace_find_commit(trace, fault->generation, fault->step + 1);
     }

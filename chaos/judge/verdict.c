@@ -5,7 +5,7 @@
 
 #include "chaos/inject/pacer.h"
 #include "chaos/judge/detection.h"
-#include "chaos/judge/pause.h"
+#include "chaos/judge/training_pause.h"
 #include "common/base/process.h"
 #include "common/base/text.h"
 
@@ -175,9 +175,9 @@ static void check_no_process_left(const el_evidence *evidence, el_check *check)
 static void check_fault_landed(const el_evidence *evidence, el_check *check)
 {
     const el_trace *run = &evidence->run;
-    el_pause pause;
+    el_training_pause pause;
     for (size_t i = 0; i < run->fault_count; i++)
-        if (el_pause_measure(run, &run->faults[i], &pause)) return;
+        if (el_training_pause_measure(run, &run->faults[i], &pause)) return;
     fail_check(check, "the run ended before %s%s",
                run->fault_count ? "it had recovered from the first" : "the first was due",
                *evidence->cut_short ? "" : "; train for longer, or lower --every or --every-steps");

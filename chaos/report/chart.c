@@ -4,7 +4,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "chaos/judge/pause.h"
+#include "chaos/judge/training_pause.h"
 
 enum {
     LEFT = 130,
@@ -284,8 +284,8 @@ void el_chart_loss(FILE *out, const el_trace *run, const el_trace *reference)
 /* The pause in powers of ten of a millisecond, and at least 0. */
 static bool decades_of(const el_trace *run, size_t index, double *out)
 {
-    el_pause pause;
-    if (!el_pause_measure(run, &run->faults[index], &pause)) return false;
+    el_training_pause pause;
+    if (!el_training_pause_measure(run, &run->faults[index], &pause)) return false;
     *out = log10(fmax(1000 * pause.seconds, 1));
     return true;
 }

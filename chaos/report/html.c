@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "chaos/judge/detection.h"
-#include "chaos/judge/pause.h"
+#include "chaos/judge/training_pause.h"
 #include "chaos/report/chart.h"
 #include "common/base/files.h"
 #include "common/base/text.h"
@@ -61,7 +61,7 @@ static el_status write_medians(FILE *out, const el_trace *run, el_error *err)
                    "</tr>\n");
     for (el_fault_kind kind = 0; (size_t)kind < EL_FAULT_KINDS; kind++) {
         el_median_pause median;
-        EL_TRY(el_pause_median(run, kind, &median, err));
+        EL_TRY(el_training_pause_median(run, kind, &median, err));
         if (median.count == 0) continue;
         el_markup(out,
                   "<tr><td>%s</td><td class=\"n\">%zu</td><td class=\"n\">%.0f ms</td>"
@@ -99,8 +99,9 @@ static void write_fault(FILE *out, const el_trace *run, size_t index)
               has_point ? el_point_name(fault->point) : "");
     el_markup_text(out, el_trace_victim(run, fault));
     el_markup(out, "</td><td class=\"n\">");
-    el_pause pause;
-    if (el_pause_measure(run, fault, &pause)) el_markup(out, "%.0f ms", 1000 * pause.seconds);
+    el_training_pause pause;
+    if (el_training_pause_measure(run, fault, &pause))
+        el_markup(out, "%.0f ms", 1000 * pause.seconds);
     const el_notice *wrong = el_fault_false_blame(run, index);
     const char *detection = wrong ? wrong->text : el_fault_detection(run, index);
     el_markup(out, "</td><td%s>", wrong || !detection ? " class=\"fail\"" : "");

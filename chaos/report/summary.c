@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "chaos/judge/detection.h"
-#include "chaos/judge/pause.h"
+#include "chaos/judge/training_pause.h"
 #include "common/base/files.h"
 #include "common/base/json.h"
 #include "common/base/text.h"
@@ -33,8 +33,8 @@ void el_print_fault(FILE *out, const el_trace *trace, size_t index)
     const el_fault *fault = &trace->faults[index];
     print(out, "%7" PRId64 "  %-18s  %-9s  %3zu -> %-3zu ", fault->step, el_fault_name(fault->kind),
           el_trace_victim(trace, fault), fault->nodes_before, fault->nodes_after);
-    el_pause pause;
-    if (el_pause_measure(trace, fault, &pause))
+    el_training_pause pause;
+    if (el_training_pause_measure(trace, fault, &pause))
         print(out, "%7.0f ms = %.1f steps%s\n", 1000 * pause.seconds, pause.steps,
               pause.includes_evaluation ? ", with an evaluation" : "");
     else
@@ -47,7 +47,7 @@ static el_status print_medians(FILE *out, const el_trace *trace, el_error *err)
     const char *heading = "\nMedian pause\n";
     for (el_fault_kind kind = 0; (size_t)kind < EL_FAULT_KINDS; kind++) {
         el_median_pause median;
-        EL_TRY(el_pause_median(trace, kind, &median, err));
+        EL_TRY(el_training_pause_median(trace, kind, &median, err));
         if (median.count == 0) continue;
         print(out, "%s  %-18s %6.0f ms = %.1f steps (%zu fault%s)\n", heading, el_fault_name(kind),
               1000 * median.seconds, median.steps, median.count, el_plural(median.count));
@@ -140,8 +140,8 @@ static json_t *fault_json(const el_trace *trace, size_t index)
     const char *point =
         el_fault_class_of(fault->kind)->point_prefix ? el_point_name(fault->point) : NULL;
     const char *peer = el_fault_is(fault->kind, EL_AT_TWO) ? trace->nodes[fault->peer].name : NULL;
-    el_pause pause = {0};
-    bool known = el_pause_measure(trace, fault, &pause);
+    el_training_pause pause = {0};
+    bool known = el_training_pause_measure(trace, fault, &pause);
     return json_pack("{ss ss sf sI sI sI so so sb so so so so}", "kind", el_fault_name(fault->kind),
                      "victim", el_trace_victim(trace, fault), "time", fault->time, "step",
                      (json_int_t)fault->step, "nodes_before", (json_int_t)fault->nodes_before,
@@ -167,7 +167,7 @@ static json_t *medians_json(const el_trace *trace)
     for (el_fault_kind kind = 0; (size_t)kind < EL_FAULT_KINDS; kind++) {
         el_median_pause median;
         el_error err;
-        if (el_pause_median(trace, kind, &median, &err) != EL_OK) {
+        if (el_training_pause_median(trace, kind, &median, &err) != EL_OK) {
             json_decref(medians);
             return NULL;
         }

@@ -158,7 +158,7 @@ static void take_hash(const char *value, char *out, size_t size)
 static size_t take_header(char *bytes, size_t size, size_t count, void *user)
 {
     transfer *t = user;
-    el_answer *answer = &t->download->answer;
+    el_http_response *answer = &t->download->answer;
     char line[256];
     el_format(line, sizeof line, "%.*s", (int)EL_MIN(size * count, sizeof line), bytes);
     line[strcspn(line, "\r\n")] = '\0';
@@ -268,7 +268,7 @@ static el_status attempt(transfer *t, const char *first_url)
     const transfer blank = *t;
     server own;
     char url[EL_URL_BYTES];
-    t->download->answer = (el_answer){0};
+    t->download->answer = (el_http_response){0};
     if (!el_copy(url, sizeof url, first_url) || !find_server(t->curl, url, &own))
         return el_fail(t->err, EL_INVALID, "its URL is malformed");
     server to = own;
@@ -306,7 +306,7 @@ el_status el_download_run(el_download *download, const char *url, el_atomic_file
                           el_error *err)
 {
     library curl;
-    download->answer = (el_answer){0};
+    download->answer = (el_http_response){0};
     EL_TRY(load_library(&curl, err));
     double waited_s = 0;
     for (int attempts = 1;; attempts++) {
@@ -332,7 +332,7 @@ el_status el_download_run(el_download *download, const char *url, el_atomic_file
 
 void el_download_complete_answer(el_download *download, const char *url)
 {
-    el_answer *known = &download->answer;
+    el_http_response *known = &download->answer;
     library curl;
     el_error ignored;
     if ((*known->hash && *known->commit) || load_library(&curl, &ignored) != EL_OK) return;

@@ -14,12 +14,12 @@ typedef struct {
     bool token_withheld;
     char hash[65];   /* its tag for the file, if that is 40 or 64 hexadecimal digits */
     char commit[41]; /* X-Repo-Commit */
-} el_answer;
+} el_http_response;
 
 typedef struct {
     const char *label;
-    const char *token; /* or NULL; only for the URL's own server */
-    el_answer answer;  /* of the last run */
+    const char *token;       /* or NULL; only for the URL's own server */
+    el_http_response answer; /* of the last run */
 } el_download;
 
 /* Waits and asks again while the server is busy, for at most 10 minutes. EL_INVALID if it refuses,

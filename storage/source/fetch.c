@@ -97,7 +97,7 @@ static el_status download_url(el_download *request, const char *url, bool is_hub
                               el_error *err)
 {
     el_atomic_file draft;
-    const el_answer *answer = &request->answer;
+    const el_http_response *answer = &request->answer;
     EL_TRY(el_atomic_file_open(&draft, path, err));
     el_status status = el_download_run(request, url, &draft, err);
     if (status == EL_OK && is_hub) el_download_complete_answer(request, url);
@@ -107,7 +107,7 @@ static el_status download_url(el_download *request, const char *url, bool is_hub
     return el_atomic_file_close(&draft, status, err);
 }
 
-static const char *advise(const el_answer *answer, bool tried_all_names)
+static const char *advise(const el_http_response *answer, bool tried_all_names)
 {
     if (answer->token_withheld)
         return "check its name; if it is private or gated, HF_ENDPOINT must be https://, as the "

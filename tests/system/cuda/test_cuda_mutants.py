@@ -50,8 +50,8 @@ MUTANTS = {
         OPS + "backend.c", '"downloading");\n    return el_cuda_wait(&lane->queue, err);',
         '"downloading"); return EL_OK;', WRONG, "operations"),
     "compute does not wait for an upload": Mutant(
-        OPS + "upload_ring.c", "el_cuda_order(ring->stream, compute,", "el_cuda_order(compute, compute,",
-        WRONG),
+        OPS + "upload_ring.c", "el_cuda_order(ring->stream, compute,",
+        "el_cuda_order(compute, compute,", WRONG),
     "a pinned slot is reused too early": Mutant(
         OPS + "upload_ring.c", "cudaEventSynchronize(ring->emptied[slot])", "cudaSuccess", WRONG),
     "a save does not wait for the update": Mutant(

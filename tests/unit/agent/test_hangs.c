@@ -59,7 +59,7 @@ static uint64_t idle(idler *w, uint64_t for_ms, uint64_t gap_ms)
 {
     for (uint64_t waited_ms = gap_ms; waited_ms <= for_ms; waited_ms += gap_ms) {
         w->turn = el_turn_after(w->turn, w->turn.now_ms + gap_ms);
-        w->remarks += el_hangs_excuse(&w->watch, w->turn);
+        w->remarks += el_hangs_discount_pauses(&w->watch, w->turn);
         el_hang_verdict verdict =
             el_hangs_judge(&GIVEN, &w->watch, w->holds_state, w->may_lose_a_holder, w->turn.now_ms);
         if (verdict.kind == EL_HANG_KILL) return waited_ms;

@@ -1,9 +1,9 @@
-#include "chaos/judge/pause.h"
+#include "chaos/judge/training_pause.h"
 #include "story.h"
 
-static bool measure(const story *tale, size_t fault, el_pause *out)
+static bool measure(const story *tale, size_t fault, el_training_pause *out)
 {
-    return el_pause_measure(&tale->evidence.run, &tale->evidence.run.faults[fault], out);
+    return el_training_pause_measure(&tale->evidence.run, &tale->evidence.run.faults[fault], out);
 }
 
 /* The first new step comes `seconds` after the signal. */
@@ -21,7 +21,7 @@ static void a_kill_lasts_until_a_newer_generation_commits(void **state)
     story *tale = *state;
     story_train_to(tale, 10);
     size_t fault = story_inject(tale, EL_KILL_NODE, 0);
-    el_pause pause = {0};
+    el_training_pause pause = {0};
     story_log_step(tale, 1, ++tale->step); /* its vote was already through */
     assert_false(measure(tale, fault, &pause));
     story_seat(tale);
@@ -74,7 +74,7 @@ static void a_join_is_the_longest_gap_around_the_admission(void **state)
     size_t fault = story_inject(tale, EL_JOIN_NODE, 0);
     tale->now += 5; /* long before the admission */
     story_train_to(tale, 20);
-    el_pause pause = {0};
+    el_training_pause pause = {0};
     assert_false(measure(tale, fault, &pause));
     story_seat(tale);
     tale->now += 0.1;
@@ -97,7 +97,7 @@ static void an_evaluation_is_left_out_of_a_pause_or_pointed_out(void **state)
     story_train_to(tale, EPOCH_STEPS + 1);
     story_seat(tale);
     story_train_to(tale, 2 * (int64_t)EPOCH_STEPS);
-    el_pause pause = {0};
+    el_training_pause pause = {0};
     assert_true(measure(tale, join, &pause));
     assert_near(pause.seconds, STEP_SECONDS);
     assert_false(pause.includes_evaluation);
@@ -115,7 +115,7 @@ static void a_pause_is_not_charged_to_the_fault_before(void **state)
     tale->now += STEP_SECONDS / 2;
     tale->evidence.run.faults[harmless].end_time = tale->now;
     kill_and_recover(tale, 5);
-    el_pause pause = {0};
+    el_training_pause pause = {0};
     assert_true(measure(tale, harmless, &pause));
     assert_near(pause.seconds, 2 * STEP_SECONDS); /* story_inject takes one of them */
 }
@@ -131,11 +131,11 @@ static void medians_are_per_kind_and_skip_unfinished_faults(void **state)
 
     el_error err;
     el_median_pause median;
-    assert_ok(el_pause_median(&tale->evidence.run, EL_KILL_WORKER, &median, &err));
+    assert_ok(el_training_pause_median(&tale->evidence.run, EL_KILL_WORKER, &median, &err));
     assert_int_equal(median.count, 4);
     assert_near(median.seconds, 0.35);
     assert_near(median.steps, 3.5);
-    assert_ok(el_pause_median(&tale->evidence.run, EL_JOIN_NODE, &median, &err));
+    assert_ok(el_training_pause_median(&tale->evidence.run, EL_JOIN_NODE, &median, &err));
     assert_int_equal(median.count, 0);
 }
 

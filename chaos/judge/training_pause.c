@@ -1,4 +1,4 @@
-#include "chaos/judge/pause.h"
+#include "chaos/judge/training_pause.h"
 
 #include <stdlib.h>
 
@@ -36,7 +36,7 @@ double el_normal_step_seconds(const el_trace *trace, int64_t generation, double 
     return median(gaps, count);
 }
 
-static bool measure_kill(const el_trace *trace, const el_fault *fault, el_pause *out)
+static bool measure_kill(const el_trace *trace, const el_fault *fault, el_training_pause *out)
 {
     size_t resumed = el_trace_find_commit(trace, fault->generation + 1, 0);
     if (resumed == 0 || resumed == trace->commit_count) return false;
@@ -45,7 +45,7 @@ static bool measure_kill(const el_trace *trace, const el_fault *fault, el_pause 
     return true;
 }
 
-static bool measure_join(const el_trace *trace, const el_fault *fault, el_pause *out)
+static bool measure_join(const el_trace *trace, const el_fault *fault, el_training_pause *out)
 {
     int64_t generation = trace->nodes[fault->node].first_generation;
     size_t admitted = el_trace_find_commit(trace, generation, 0);
@@ -62,7 +62,8 @@ static bool measure_join(const el_trace *trace, const el_fault *fault, el_pause 
     return true;
 }
 
-static bool measure_longest_gap(const el_trace *trace, const el_fault *fault, el_pause *out)
+static bool measure_longest_gap(const el_trace *trace, const el_fault *fault,
+                                el_training_pause *out)
 {
     size_t first = el_trace_find_commit(trace, fault->generation, fault->step);
     const el_fault *next = fault + 1 < trace->faults + trace->fault_count ? fault + 1 : NULL;
@@ -72,12 +73,12 @@ static bool measure_longest_gap(const el_trace *trace, const el_fault *fault, el
         if (before->time >= fault->end_time) break;
         /* The next fault can injection within the step in which this one ends. */
         if (next && i > first + 1 && trace->commits[i].time > next->time) break;
-        if (gap > out->seconds) *out = (el_pause){gap, 0, before->epoch_end};
+        if (gap > out->seconds) *out = (el_training_pause){gap, 0, before->epoch_end};
     }
     return fault->end_time > 0;
 }
 
-static bool measure(const el_trace *trace, const el_fault *fault, el_pause *out)
+static bool measure(const el_trace *trace, const el_fault *fault, el_training_pause *out)
 {
     if (fault->pending) return false;
     if (fault->kind == EL_JOIN_NODE) return measure_join(trace, fault, out);
@@ -85,9 +86,9 @@ static bool measure(const el_trace *trace, const el_fault *fault, el_pause *out)
     return measure_longest_gap(trace, fault, out);
 }
 
-bool el_pause_measure(const el_trace *trace, const el_fault *fault, el_pause *out)
+bool el_training_pause_measure(const el_trace *trace, const el_fault *fault, el_training_pause *out)
 {
-    el_pause pause = {0};
+    el_training_pause pause = {0};
     bool resumed = measure(trace, fault, &pause);
     double normal_seconds = el_normal_step_seconds(trace, fault->generation, fault->time);
     if (!resumed || normal_seconds <= 0) return false;
@@ -96,8 +97,8 @@ bool el_pause_measure(const el_trace *trace, const el_fault *fault, el_pause *ou
     return true;
 }
 
-el_status el_pause_median(const el_trace *trace, el_fault_kind kind, el_median_pause *out,
-                          el_error *err)
+el_status el_training_pause_median(const el_trace *trace, el_fault_kind kind, el_median_pause *out,
+                                   el_error *err)
 {
     double *seconds = calloc(2 * trace->fault_count + 1, sizeof *seconds);
     if (!seconds) return el_fail_nomem(err, "summing up the pauses");
@@ -105,8 +106,8 @@ el_status el_pause_median(const el_trace *trace, el_fault_kind kind, el_median_p
     size_t count = 0;
     for (size_t i = 0; i < trace->fault_count; i++) {
         const el_fault *fault = &trace->faults[i];
-        el_pause pause;
-        if (fault->kind != kind || !el_pause_measure(trace, fault, &pause)) continue;
+        el_training_pause pause;
+        if (fault->kind != kind || !el_training_pause_measure(trace, fault, &pause)) continue;
         seconds[count] = pause.seconds;
         steps[count++] = pause.steps;
     }
