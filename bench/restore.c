@@ -8,14 +8,12 @@
 
 #include "common/base/clock.h"
 #include "common/base/log.h"
-#include "storage/catalog.h"
+#include "storage/catalog_source.h"
 
 static el_status load(const char *work_dir, el_snapshot *out, el_error *err)
 {
     el_path path;
-    bool found;
-    EL_TRY(el_catalog_load(work_dir, 0, out, &path, &found, err));
-    return found ? EL_OK : el_fail(err, EL_INVALID, "%s has no checkpoint", work_dir);
+    return el_catalog_load_source(work_dir, out, &path, err);
 }
 
 static el_status measure(const char *work_dir, el_snapshot *tensors, el_error *err)

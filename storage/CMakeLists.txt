@@ -1,6 +1,6 @@
 elastic_module(el_storage
-  SOURCES catalog.c catalog_best.c catalog_load.c checkpoint.c hash.c layout.c manifest.c mark.c
-          part.c partial.c saver.c shard.c staging.c
+  SOURCES catalog.c catalog_source.c checkpoint.c hash.c layout.c local_shards.c manifest.c prune.c
+          shard.c shard_file.c store/folder.c store/staging.c store/store.c
   PUBLIC el_common
   PRIVATE PkgConfig::LMDB PkgConfig::XXHASH)
 

@@ -7,6 +7,7 @@
 #include "common/base/files.h"
 #include "common/base/json.h"
 #include "common/base/text.h"
+#include "storage/store/folder.h"
 
 #define FORMAT_NAME "elastic-train-checkpoint"
 /* The checksum stands between these two, and covers every byte before its first digit. */
@@ -146,10 +147,10 @@ static el_status parse(const char *text, size_t bytes, el_manifest *manifest, el
     return status;
 }
 
-el_status el_manifest_decode(const char *text, el_manifest *out, el_error *err)
+static el_status decode(const char *text, size_t bytes, el_manifest *out, el_error *err)
 {
     el_manifest manifest = {0};
-    el_status status = parse(text, strlen(text), &manifest, err);
+    el_status status = parse(text, bytes, &manifest, err);
     if (status == EL_OK)
         *out = manifest;
     else
@@ -157,27 +158,47 @@ el_status el_manifest_decode(const char *text, el_manifest *out, el_error *err)
     return status;
 }
 
-el_status el_manifest_read(const char *folder, el_manifest *out, el_error *err)
+el_status el_manifest_decode(const char *text, el_manifest *out, el_error *err)
 {
-    el_path path;
-    uint64_t length;
-    EL_TRY(el_path_join(&path, folder, EL_MANIFEST_FILE, err));
-    EL_TRY(el_stored_length(path.text, &length, err));
-    if (length > LIMIT_BYTES)
-        return el_fail(err, EL_DAMAGED, "%s is damaged: it is larger than %d MiB", path.text,
-                       LIMIT_BYTES >> 20);
+    return decode(text, strlen(text), out, err);
+}
+
+static el_status read_file(void *out, const el_local_file *file, el_error *err)
+{
     char *text;
     size_t bytes;
-    EL_TRY(el_read_file(path.text, LIMIT_BYTES, EL_IO, &text, &bytes, err));
-
-    el_manifest manifest = {0};
-    el_status status = parse(text, bytes, &manifest, err);
+    EL_TRY(el_read_file(file->path, LIMIT_BYTES, EL_IO, &text, &bytes, err));
+    el_status status = decode(text, bytes, out, err);
     free(text);
-    if (status != EL_OK) {
-        el_manifest_deinit(&manifest);
-        el_error_prefix(err, "%s%s", path.text, status == EL_DAMAGED ? " is damaged" : "");
-        return status;
-    }
-    *out = manifest;
-    return EL_OK;
+    if (status != EL_OK)
+        el_error_prefix(err, "%s%s", file->name, status == EL_DAMAGED ? " is damaged" : "");
+    return status;
+}
+
+el_status el_manifest_get(const el_store *store, const char *checkpoint, el_manifest *out,
+                          el_error *err)
+{
+    uint64_t bytes;
+    EL_TRY(el_store_length(store, checkpoint, EL_MANIFEST_FILE, &bytes, err));
+    if (bytes > LIMIT_BYTES)
+        return el_fail(err, EL_DAMAGED, "%s is damaged: it is larger than %d MiB",
+                       el_store_show(store, checkpoint, EL_MANIFEST_FILE).text, LIMIT_BYTES >> 20);
+    const el_store_key key = {.checkpoint = checkpoint, .file = EL_MANIFEST_FILE};
+    return store->ops->get(store, &key, &(el_file_callback){read_file, out}, &bytes, err);
+}
+
+el_status el_manifest_read(const char *folder, el_manifest *out, el_error *err)
+{
+    el_store store = el_store_in_folder(folder);
+    return el_manifest_get(&store, "", out, err);
+}
+
+el_status el_manifest_publish(const el_store *store, const char *checkpoint,
+                              const el_manifest *manifest, el_error *err)
+{
+    char *text;
+    EL_TRY(el_manifest_encode(manifest, &text, err));
+    el_status status = store->ops->publish(store, checkpoint, text, err);
+    free(text);
+    return status;
 }

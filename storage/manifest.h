@@ -5,8 +5,6 @@
 
 #include "storage/shard.h"
 
-#define EL_MANIFEST_FILE "manifest.json"
-
 /* Zero is an empty one. */
 typedef struct {
     uint64_t step;
@@ -22,10 +20,16 @@ void el_manifest_deinit(el_manifest *manifest);
 json_t *el_manifest_to_json(const el_manifest *manifest);
 /* The text of the file. Free it. */
 el_status el_manifest_encode(const el_manifest *manifest, char **out, el_error *err);
-/* The reverse, failing as el_manifest_read does. */
+/* The reverse, failing as el_manifest_get does. */
 el_status el_manifest_decode(const char *text, el_manifest *out, el_error *err);
-/* Reads the manifest in `folder`: EL_DAMAGED if it is missing or unsound, and EL_INVALID if a later
- * release wrote it. */
+
+/* EL_DAMAGED if it is missing or unsound, and EL_INVALID if a later release wrote it. */
+el_status el_manifest_get(const el_store *store, const char *checkpoint, el_manifest *out,
+                          el_error *err);
+/* The same for a checkpoint's folder, under any name. */
 el_status el_manifest_read(const char *folder, el_manifest *out, el_error *err);
+/* Commits the checkpoint. */
+el_status el_manifest_publish(const el_store *store, const char *checkpoint,
+                              const el_manifest *manifest, el_error *err);
 
 #endif

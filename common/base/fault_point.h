@@ -27,6 +27,7 @@
     X(SAVE_WRITTEN, "save-written")           /* between a shard and the manifest */               \
     X(SAVE_PUBLISHING, "save-publishing")     /* between the manifest and the final name */        \
     X(SAVE_PRUNING, "save-pruning")           /* in the middle of removing an old checkpoint */    \
+    X(STORE_LISTING, "store-listing")         /* before the checkpoints are listed */              \
     X(DATA_LISTING, "data-listing") /* an image folder's classes are known, no files yet */
 
 #define EL_POINT_ENUMERATOR(name, text) EL_POINT_##name,

@@ -6,18 +6,18 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/base/json.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
-#include "storage/catalog.h"
+#include "storage/catalog_source.h"
 #include "storage/ckpt/display.h"
-#include "storage/part.h"
-#include "storage/staging.h"
+#include "storage/local_shards.h"
+#include "storage/store/folder.h"
+#include "storage/store/staging.h"
 
 typedef struct {
-    el_path folder;
+    el_store store;
     el_catalog catalog;
-    el_part part; /* of the checkpoint in hand */
+    el_local_shards local; /* of the checkpoint in hand */
 } source;
 
 typedef struct {
@@ -30,8 +30,8 @@ typedef struct {
 static el_status open_source(source *from, const char *given, el_error *err)
 {
     bool single;
-    EL_TRY(el_catalog_locate(given, &from->folder, &single, err));
-    if (!single) return el_catalog_list_folder(from->folder.text, &from->catalog, err);
+    EL_TRY(el_catalog_locate(given, &from->store, &single, err));
+    if (!single) return el_catalog_list(&from->store, &from->catalog, err);
     return el_fail(err, EL_INVALID,
                    "%s is one checkpoint; give the work folder, or a folder that holds it", given);
 }
@@ -41,22 +41,14 @@ static void drop_all_but_bests(source *from)
     el_catalog *catalog = &from->catalog;
     size_t kept = 0;
     for (size_t i = 0; i < catalog->count; i++)
-        if (el_catalog_was_best(from->folder.text, &catalog->entries[i]))
+        if (el_catalog_was_best(&from->store, &catalog->entries[i]))
             catalog->entries[kept++] = catalog->entries[i];
     catalog->count = kept;
 }
 
 static int64_t evaluated_step(const source *from, const el_catalog_entry *entry)
 {
-    el_path path;
-    el_manifest manifest;
-    el_error ignored;
-    if (el_path_join(&path, from->folder.text, entry->name, &ignored) != EL_OK ||
-        el_manifest_read(path.text, &manifest, &ignored) != EL_OK)
-        return -1;
-    int64_t step = el_json_integer(manifest.run, "evaluated_step");
-    el_manifest_deinit(&manifest);
-    return step;
+    return el_catalog_evaluated_step(&from->store, entry->name.text);
 }
 
 /* Takes the newest checkpoint off every source's list; false if there is none left. */
@@ -74,23 +66,40 @@ static bool take_newest(gathering *g, el_catalog_entry *out)
         *out = *entry;
     }
     for (size_t i = 0; best && i < g->count; i++)
-        el_catalog_drop(&g->sources[i].catalog, out->name);
+        el_catalog_drop(&g->sources[i].catalog, out->name.text);
     return best != NULL;
 }
 
 /* *whole is NULL if no source has a sound manifest. */
-static el_status open_parts(gathering *g, const char *name, const el_manifest **whole,
-                            el_error *err)
+static el_status open_all(gathering *g, const el_checkpoint_name *name, const el_manifest **whole,
+                          el_error *err)
 {
     for (source *from = g->sources; from < g->sources + g->count; from++) {
-        el_path path;
-        EL_TRY(el_path_join(&path, from->folder.text, name, err));
-        el_status status = el_part_open(&from->part, path.text, err);
+        el_status status = el_local_shards_open(&from->local, &from->store, name, err);
         if (status != EL_OK && status != EL_DAMAGED) return status;
         if (status != EL_OK) el_warn("%s", err->message);
-        if (from->part.manifest.shard_count > 0) *whole = &from->part.manifest;
+        if (from->local.manifest.shard_count > 0) *whole = &from->local.manifest;
     }
     return EL_OK;
+}
+
+static el_status copy_out(void *path, const el_local_file *file, el_error *err)
+{
+    return el_copy_file(file->path, path, NULL, err);
+}
+
+/* Copies a shard into the draft, and checks the copy. */
+static el_status copy_from(const gathering *g, const el_local_shards *local, const el_shard *shard,
+                           const el_shard_info *info, el_error *err)
+{
+    el_path copy;
+    uint64_t bytes;
+    const el_store_key key = {.checkpoint = local->name.text, .file = info->file};
+    EL_TRY(el_path_join(&copy, g->draft.text, info->file, err));
+    EL_TRY(local->store->ops->get(local->store, &key, &(el_file_callback){copy_out, copy.text},
+                                  &bytes, err));
+    el_store draft = el_store_in_folder(g->draft.text);
+    return el_shard_get(&draft, "", shard, info, NULL, err);
 }
 
 /* Copies the first good replica into the draft. Leaves *out as it is if there is none. */
@@ -98,21 +107,17 @@ static el_status copy_shard(const gathering *g, const el_manifest *whole, size_t
                             el_shard_info *out, el_error *err)
 {
     for (const source *from = g->sources; from < g->sources + g->count; from++) {
-        if (!el_part_offers(&from->part, whole, index)) continue;
-        el_status status = el_part_read(&from->part, whole, index, NULL, err);
+        if (!el_local_shards_offer(&from->local, whole, index)) continue;
+        el_status status = el_local_shards_get(&from->local, whole, index, NULL, err);
         if (status == EL_INVALID) return status;
         if (status != EL_OK) {
             el_warn("%s", err->message);
             continue;
         }
-        *out = *el_part_record(&from->part, whole, index);
+        *out = *el_local_shards_record(&from->local, whole, index);
         out->elsewhere = false;
-        el_path original;
-        el_path copy;
-        EL_TRY(el_path_join(&original, from->part.folder.text, out->file, err));
-        EL_TRY(el_path_join(&copy, g->draft.text, out->file, err));
-        EL_TRY(el_copy_file(original.text, copy.text, NULL, err));
-        return el_shard_check(g->draft.text, out, err);
+        const el_shard shard = {&whole->layout, index, whole->shard_count};
+        return copy_from(g, &from->local, &shard, out, err);
     }
     return EL_OK;
 }
@@ -163,10 +168,10 @@ static el_status gather_newest(gathering *g, el_error *err)
     bool done = false;
     while (!done && take_newest(g, &entry)) {
         const el_manifest *whole = NULL;
-        el_status status = open_parts(g, entry.name, &whole, err);
+        el_status status = open_all(g, &entry.name, &whole, err);
         if (status == EL_OK && whole) status = assemble(g, whole, &done, err);
         for (size_t i = 0; i < g->count; i++)
-            el_part_close(&g->sources[i].part);
+            el_local_shards_close(&g->sources[i].local);
         EL_TRY(status);
     }
     if (!done) return el_fail(err, EL_DAMAGED, "no checkpoint can be completed from these folders");

@@ -4,10 +4,11 @@
 
 #include "common/base/json.h"
 #include "common/base/text.h"
-#include "storage/catalog.h"
+#include "storage/catalog_source.h"
 #include "storage/ckpt/display.h"
-#include "storage/part.h"
+#include "storage/local_shards.h"
 #include "storage/source/own.h"
+#include "storage/store/folder.h"
 
 static el_status print_json(const el_manifest *manifest, const char *path, const el_digest *digest,
                             el_error *err)
@@ -52,11 +53,12 @@ static void print_summary(const el_manifest *manifest, const char *path, const e
                       el_json_flag(run, "mixed_numerics") ? " (mixed: no exact replay)" : "");
     el_print_line("shards      %zu, %s in all", manifest->shard_count,
                   el_show_size(el_bytes_on_disk(manifest)).text);
+    el_store store = el_store_in_folder(path);
     if (digest)
         el_print_line("digest      %s", digest->text);
     else
         el_print_line("part        shards on other nodes: %s; " EL_GATHER_ADVICE,
-                      el_part_lacking(path, manifest).text);
+                      el_remote_shards(&store, "", manifest).text);
 }
 
 /* A part has no `digest`. */
@@ -72,23 +74,24 @@ static el_status print_all(const el_manifest *manifest, const char *path, const 
 /* The source itself, or else its newest checkpoint with a sound manifest, if there is one. */
 static el_status find_newest(const char *source, el_path *out, el_error *err)
 {
+    el_store store;
     bool single;
     el_catalog catalog;
-    EL_TRY(el_catalog_locate(source, out, &single, err));
+    EL_TRY(el_catalog_locate(source, &store, &single, err));
+    *out = store.location;
     if (single) return EL_OK;
-    el_path folder = *out;
-    EL_TRY(el_catalog_list_folder(folder.text, &catalog, err));
+    EL_TRY(el_catalog_list(&store, &catalog, err));
     el_manifest manifest = {0};
-    for (size_t i = 0; i < catalog.count; i++)
-        if (el_path_join(out, folder.text, catalog.entries[i].name, err) == EL_OK &&
-            el_manifest_read(out->text, &manifest, err) == EL_OK)
-            break;
+    for (size_t i = 0; i < catalog.count; i++) {
+        *out = el_store_show(&store, catalog.entries[i].name.text, NULL);
+        if (el_manifest_read(out->text, &manifest, err) == EL_OK) break;
+    }
     el_manifest_deinit(&manifest);
     el_catalog_deinit(&catalog);
     return EL_OK;
 }
 
-static el_status inspect_part(const char *path, bool as_json, el_error *err)
+static el_status inspect_local_shards(const char *path, bool as_json, el_error *err)
 {
     el_manifest manifest;
     EL_TRY(el_manifest_read(path, &manifest, err));
@@ -110,7 +113,8 @@ el_status el_ckpt_inspect(const char *source, const el_source_options *options, 
         source = chosen.text;
     }
     EL_TRY(find_newest(source, &path, err));
-    if (el_is_part(path.text)) return inspect_part(path.text, as_json, err);
+    el_store newest = el_store_in_folder(path.text);
+    if (el_has_remote_shards(&newest, "")) return inspect_local_shards(path.text, as_json, err);
     EL_TRY(el_catalog_open_source(source, &checkpoint, &path, err));
     const el_manifest *manifest = &checkpoint.manifest;
     el_digest digest;

@@ -6,9 +6,9 @@
 #include "common/base/json.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
-#include "storage/catalog.h"
+#include "storage/catalog_source.h"
 #include "storage/ckpt/display.h"
-#include "storage/part.h"
+#include "storage/local_shards.h"
 
 #define ROW_FORMAT "%9s  %5s  %6s  %6s  %10s  %-19s  %-13s  %s"
 
@@ -27,7 +27,7 @@ static void quote_for_shell(char *out, size_t size, const char *path)
     el_append(out, size, "%s", quote);
 }
 
-static void fill_row(table_row *row, const el_manifest *manifest, const char *path)
+static void fill_row(table_row *row, const el_manifest *manifest, size_t lacking)
 {
     const size_t size = sizeof row->step.text;
     el_format(row->step.text, size, "%" PRIu64, manifest->step);
@@ -36,7 +36,6 @@ static void fill_row(table_row *row, const el_manifest *manifest, const char *pa
     row->size = el_show_size(el_bytes_on_disk(manifest));
     row->saved = el_show_time(manifest->time);
     row->note = el_json_flag(manifest->run, "finished") ? "finished" : "-";
-    size_t lacking = el_part_lacking(path, manifest).count;
     if (lacking > 0) {
         el_format(row->shards.text, size, "%zu/%zu", manifest->shard_count - lacking,
                   manifest->shard_count);
@@ -50,18 +49,19 @@ static void fill_row(table_row *row, const el_manifest *manifest, const char *pa
         el_format(row->top1.text, size, "%.2f", el_json_real(evaluation, "top1"));
 }
 
-static void print_row(const char *path, const el_catalog_entry *entry, bool is_best)
+static void print_row(const el_store *store, const el_catalog_entry *entry, bool is_best)
 {
+    const char *name = entry ? entry->name.text : "";
     table_row row = {{"-"}, {"-"}, {"-"}, {"-"}, {"-"}, {"-"}, "damaged"};
     if (entry) el_format(row.step.text, sizeof row.step.text, "%" PRIu64, entry->step);
     el_manifest manifest;
     el_error why;
-    el_status status = el_manifest_read(path, &manifest, &why);
+    el_status status = el_manifest_get(store, name, &manifest, &why);
     if (status == EL_OK) {
-        fill_row(&row, &manifest, path);
+        fill_row(&row, &manifest, el_remote_shards(store, name, &manifest).count);
         el_manifest_deinit(&manifest);
         if (entry && entry->damaged) row.note = "damaged";
-    } else if (el_catalog_is_gone(path)) {
+    } else if (el_store_lacks(store, name, NULL)) {
         return;
     } else if (status != EL_DAMAGED) {
         row.note = "unreadable";
@@ -71,7 +71,7 @@ static void print_row(const char *path, const el_catalog_entry *entry, bool is_b
     el_format(note, sizeof note, "%s%s", is_best ? "best," : "", row.note);
     if (el_same(note, "best,-")) el_copy(note, sizeof note, "best");
     char quoted[2 * PATH_MAX];
-    quote_for_shell(quoted, sizeof quoted, path);
+    quote_for_shell(quoted, sizeof quoted, el_store_show(store, name, NULL).text);
     el_print_line(ROW_FORMAT, row.step.text, row.epoch.text, row.top1.text, row.shards.text,
                   row.size.text, row.saved.text, note, quoted);
 }
@@ -82,35 +82,30 @@ static void print_heading(void)
                   "PATH");
 }
 
-static el_status print_table(const char *folder, const el_catalog *catalog, el_error *err)
+static void print_table(const el_store *store, const el_catalog *catalog)
 {
-    const el_catalog_entry *best = el_catalog_best(folder, catalog, 0);
+    const el_catalog_entry *best = el_catalog_best(store, catalog, 0);
     print_heading();
-    for (size_t i = 0; i < catalog->count; i++) {
-        el_path path;
-        EL_TRY(el_path_join(&path, folder, catalog->entries[i].name, err));
-        print_row(path.text, &catalog->entries[i], &catalog->entries[i] == best);
-    }
-    return EL_OK;
+    for (size_t i = 0; i < catalog->count; i++)
+        print_row(store, &catalog->entries[i], &catalog->entries[i] == best);
 }
 
 el_status el_ckpt_list(const char *source, el_error *err)
 {
-    el_path folder;
+    el_store store;
     bool single;
-    EL_TRY(el_catalog_locate(source, &folder, &single, err));
+    EL_TRY(el_catalog_locate(source, &store, &single, err));
     if (single) {
         print_heading();
-        print_row(folder.text, NULL, false);
+        print_row(&store, NULL, false);
         return EL_OK;
     }
     el_catalog catalog;
-    EL_TRY(el_catalog_list_folder(folder.text, &catalog, err));
-    el_status status = EL_OK;
+    EL_TRY(el_catalog_list(&store, &catalog, err));
     if (catalog.count > 0)
-        status = print_table(folder.text, &catalog, err);
+        print_table(&store, &catalog);
     else
         el_log("%s holds no checkpoint", source);
     el_catalog_deinit(&catalog);
-    return status;
+    return EL_OK;
 }

@@ -4,7 +4,7 @@
 #include "common/base/log.h"
 #include "common/base/text.h"
 #include "common/cli/options.h"
-#include "storage/catalog.h"
+#include "storage/catalog_source.h"
 #include "storage/ckpt/commands.h"
 
 typedef enum { LIST, INSPECT, VERIFY, EXPORT, DIFF, GATHER } verb;

@@ -4,9 +4,9 @@
 
 #include "common/base/log.h"
 #include "common/base/text.h"
-#include "storage/catalog.h"
+#include "storage/catalog_source.h"
 #include "storage/ckpt/display.h"
-#include "storage/part.h"
+#include "storage/local_shards.h"
 
 typedef struct {
     size_t checked;
@@ -15,9 +15,10 @@ typedef struct {
 } verdict;
 
 /* Reports a failed check, unless it failed because a live run has pruned the checkpoint. */
-static bool passed(el_status status, const el_error *why, const char *folder, verdict *all)
+static bool passed(el_status status, const el_error *why, const el_store *store, const char *name,
+                   verdict *all)
 {
-    if (status != EL_OK && !el_catalog_is_gone(folder)) {
+    if (status != EL_OK && !el_store_lacks(store, name, NULL)) {
         el_log("%s", why->message);
         if (all->worst != EL_DAMAGED) all->worst = status;
     }
@@ -26,41 +27,43 @@ static bool passed(el_status status, const el_error *why, const char *folder, ve
 
 /* Goes on after a bad shard, so that every bad file is named. `entry` is NULL for a checkpoint that
  * was named by itself, and so may have any name. */
-static void verify_checkpoint(const char *folder, const el_catalog_entry *entry, verdict *all)
+static void verify_checkpoint(const el_store *store, const el_catalog_entry *entry, verdict *all)
 {
+    const char *name = entry ? entry->name.text : "";
     el_manifest manifest = {0};
     el_error why;
-    el_status status = el_manifest_read(folder, &manifest, &why);
-    if (status == EL_OK && entry) status = el_catalog_check_name(entry, folder, &manifest, &why);
-    bool sound = passed(status, &why, folder, all);
+    el_status status = el_manifest_get(store, name, &manifest, &why);
+    if (status == EL_OK && entry) status = el_catalog_check_name(store, entry, &manifest, &why);
+    bool sound = passed(status, &why, store, name, all);
     const char *kind = "ok";
     for (size_t i = 0; i < manifest.shard_count; i++) {
-        if (el_part_lacks(folder, &manifest, i)) {
+        if (el_shard_is_remote(store, name, &manifest, i)) {
             kind = "part";
             continue;
         }
-        sound &= passed(el_checkpoint_verify_shard(folder, &manifest, i, &why), &why, folder, all);
+        sound &= passed(el_checkpoint_get_shard(store, name, &manifest, i, NULL, &why), &why, store,
+                        name, all);
     }
     el_manifest_deinit(&manifest);
 
-    bool pruned = !sound && el_catalog_is_gone(folder);
-    el_print_line("%-6s  %s", sound ? kind : pruned ? "pruned" : "FAILED", folder);
+    bool pruned = !sound && el_store_lacks(store, name, NULL);
+    el_print_line("%-6s  %s",
+                  sound    ? kind
+                  : pruned ? "pruned"
+                           : "FAILED",
+                  el_store_show(store, name, NULL).text);
     all->checked += !pruned;
     all->failed += !sound && !pruned;
 }
 
-static el_status verify_each(const char *folder, verdict *all, el_error *err)
+static el_status verify_each(const el_store *store, verdict *all, el_error *err)
 {
     el_catalog catalog;
-    EL_TRY(el_catalog_list_folder(folder, &catalog, err));
-    el_status status = EL_OK;
-    for (size_t i = 0; status == EL_OK && i < catalog.count; i++) {
-        el_path path;
-        status = el_path_join(&path, folder, catalog.entries[i].name, err);
-        if (status == EL_OK) verify_checkpoint(path.text, &catalog.entries[i], all);
-    }
+    EL_TRY(el_catalog_list(store, &catalog, err));
+    for (size_t i = 0; i < catalog.count; i++)
+        verify_checkpoint(store, &catalog.entries[i], all);
     el_catalog_deinit(&catalog);
-    return status;
+    return EL_OK;
 }
 
 /* Covers what else a file holds, such as a second model. Clears *checksummed for a file without. */
@@ -105,14 +108,14 @@ static el_status verify_file(const char *source, const el_source_options *option
 el_status el_ckpt_verify(const char *source, const el_source_options *options, el_error *err)
 {
     if (!el_source_is_ours(source) || options->key) return verify_file(source, options, err);
-    el_path folder;
+    el_store store;
     bool single;
     verdict all = {0};
-    EL_TRY(el_catalog_locate(source, &folder, &single, err));
+    EL_TRY(el_catalog_locate(source, &store, &single, err));
     if (single)
-        verify_checkpoint(folder.text, NULL, &all);
+        verify_checkpoint(&store, NULL, &all);
     else
-        EL_TRY(verify_each(folder.text, &all, err));
+        EL_TRY(verify_each(&store, &all, err));
 
     if (all.checked == 0) return el_fail(err, EL_INVALID, "%s holds no checkpoint", source);
     if (all.failed == 0) return EL_OK;

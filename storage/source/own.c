@@ -2,7 +2,7 @@
 
 #include "common/base/json.h"
 #include "common/base/text.h"
-#include "storage/catalog.h"
+#include "storage/catalog_source.h"
 #include "storage/source/python_state.h"
 #include "storage/weights/kinds.h"
 #include "storage/weights/names.h"

@@ -5,7 +5,7 @@
 #include "common/base/json.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
-#include "storage/catalog.h"
+#include "storage/catalog_source.h"
 #include "storage/source/fetch.h"
 #include "storage/source/format.h"
 #include "storage/source/hub.h"

@@ -6,7 +6,7 @@
 
 #include "common/base/json.h"
 #include "common/base/text.h"
-#include "storage/shard.h"
+#include "storage/store/folder.h"
 #include "storage/torch/buffer.h"
 #include "storage/torch/tensor.h"
 

@@ -47,7 +47,6 @@ fuzz_target(layout el_storage)
 fuzz_target(manifest el_storage)
 fuzz_target(pickle fuzz_reading)
 fuzz_target(python_state el_source)
-fuzz_target(receipt el_storage)
 fuzz_target(safetensors fuzz_reading)
 fuzz_target(to_agent fuzz_scripted_etcd el_agent)
 # It needs one file of el_core, and compiling the others would take a fifth of the build.

@@ -18,7 +18,7 @@ fi
 
 # Each target, and its runs for one of those seconds. The slowest go first, to keep both cores busy.
 targets=(pickle 500 etcd 500 to_agent 500 safetensors 500 torch 300 folder 150 tree 200 handshake 100
-    events 100 image 300 cifar 100 manifest 500 to_worker 200 layout 2000 generation 2000 receipt 500
+    events 100 image 300 cifar 100 manifest 500 to_worker 200 layout 2000 generation 2000
     python_state 500 labels 200 devkit 100)
 
 fuzz() {

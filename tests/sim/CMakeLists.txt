@@ -3,10 +3,10 @@ if(ELASTIC_SANITIZE MATCHES "thread")
   return()
 endif()
 
-set(sources cluster.c crowd.c disk.c fiber.c gateway.c main.c nemesis.c network.c oracle.c process.c
-            runtime.c store.c trainee.c)
+set(sources cluster.c crowd.c disk.c fiber.c gateway.c main.c nemesis.c network.c operator.c oracle.c
+            process.c runtime.c script.c store.c trainee.c)
 add_library(sim_world OBJECT ${sources} "${PROJECT_SOURCE_DIR}/trainer/core/api.c")
-target_link_libraries(sim_world PUBLIC el_agent el_core PkgConfig::SODIUM)
+target_link_libraries(sim_world PUBLIC el_ctl el_core PkgConfig::SODIUM)
 # A fake has the parameters of what it hides, and a fortified longjmp refuses to change stacks.
 target_compile_options(sim_world PRIVATE -Wno-unused-parameter -U_FORTIFY_SOURCE)
 
@@ -40,6 +40,12 @@ add_test(NAME sim_crowds COMMAND sim --nodes 100 --seeds 1:5)
 add_test(NAME sim_same_trace COMMAND "${CMAKE_COMMAND}" "-DSIM=$<TARGET_FILE:sim>"
                                      -P "${CMAKE_CURRENT_SOURCE_DIR}/same_trace.cmake")
 set_tests_properties(sim sim_crowds sim_same_trace PROPERTIES TIMEOUT 600)
+
+file(GLOB scripts CONFIGURE_DEPENDS scripts/*.txt)
+foreach(script IN LISTS scripts)
+  get_filename_component(name "${script}" NAME_WE)
+  add_test(NAME sim_script_${name} COMMAND sim --script "${script}")
+endforeach()
 
 if(NOT ELASTIC_SANITIZE)
   include(planted.cmake)

@@ -29,10 +29,17 @@ static void *run_agent(void *process)
                                 .has_secret = true};
     int code = el_agent_run(&options, -1);
     TRACE("exits with code %d", code);
-    if (code == EL_EXIT_LEFT && self->struck)
+    bool has_excuse = node->may_fail && (code == EL_EXIT_GAVE_UP || code == EL_EXIT_BAD_INPUT);
+    sim.succeeded |= code == EL_EXIT_FINISHED;
+    if (code == EL_EXIT_JOB_FAILED && sim.was_stopped)
+        sim_operator_restart(node);
+    else if (has_excuse && sim.scripted)
+        sim_tell("exits with %d", code);
+    else if (has_excuse || (code == EL_EXIT_LEFT && self->struck))
         sim_node_start(node, sim_below(SECOND));
     else if (code != EL_EXIT_FINISHED || !sim.finished)
         sim_fail("an agent exits with code %d, and the job is not finished", code);
+    node->may_fail = false;
     sim_process_end(self, code << 8);
     return NULL;
 }
@@ -52,11 +59,30 @@ void sim_node_start(sim_node *node, uint64_t delay_us)
     sim_after(delay_us, boot, node, 0);
 }
 
+/* One that comes after the others have gone learns of the end only from its own store. */
+static bool is_running(const sim_node *node)
+{
+    if (sim.succeeded && !node->disk->has_end) return false;
+    return node->starting || node->stopped || (node->agent && !node->agent->dead);
+}
+
 static const sim_node *find_running_node(void)
 {
     for (const sim_node *node = sim.nodes; node < sim.nodes + sim.node_count; node++)
-        if (node->starting || !node->agent->dead) return node;
+        if (is_running(node)) return node;
     return NULL;
+}
+
+/* With replicas the shards of a restart may be on any node, so each must get a seat. */
+static void draw_stores(void)
+{
+    sim.keep = sim_below(4);
+    sim.replicas = sim_one_in(3) ? sim_between(1, 3) : 0;
+    sim.unequal_copies = sim_one_in(4);
+    if (sim.replicas > 0) sim.range.max = (int64_t)sim.node_count;
+    size_t sharing = sim.replicas == 0 ? sim.node_count : sim_one_in(4) ? 2 : 1;
+    for (size_t i = 0; i < sim.node_count; i++)
+        sim.nodes[i].disk = &sim.disks[i / sharing];
 }
 
 static void draw_job(void)
@@ -72,15 +98,19 @@ static void draw_job(void)
     sim.step_us = sim_between(20 * MS, 250 * MS);
     sim.latency_us = sim_one_in(4) ? 10 * MS : MS / 2;
     sim.lying_collectives = sim_one_in(2);
+    draw_stores();
     TRACE("seed %" PRIu64 ": %zu nodes of %" PRId64 " workers, --nodes %" PRId64 ":%" PRId64
-          ", %" PRIu64 " steps",
+          ", %" PRIu64 " steps, %" PRIu64 " replicas",
           sim.seed, sim.node_count, sim.workers_per_node, sim.range.min, sim.range.max,
-          sim.epochs * sim.steps_per_epoch);
+          sim.epochs * sim.steps_per_epoch, sim.replicas);
 }
 
-static void run_cluster(sim_fault focus)
+static void run_cluster(const sim_choices *choices)
 {
-    draw_job();
+    if (sim.scripted)
+        sim_script_read(choices->script);
+    else
+        draw_job();
     sim_oracle_reset();
     sim_store_reset();
     for (size_t i = 0; i < sim.node_count; i++) {
@@ -88,14 +118,16 @@ static void run_cluster(sim_fault focus)
         node->index = i;
         el_format(node->name, sizeof node->name, "n%zu", i);
         el_format(node->host, sizeof node->host, "10.0.0.%zu", i);
-        sim_node_start(node, sim_below(sim_one_in(5) ? 2 * SECOND : 20 * MS));
+        uint64_t delay_us = sim.scripted ? i * MS : sim_below(sim_one_in(5) ? 2 * SECOND : 20 * MS);
+        if (!node->absent) sim_node_start(node, delay_us);
     }
-    sim_nemesis_plan(focus);
+    if (!sim.scripted) sim_nemesis_plan(choices->focus);
     for (const sim_node *node; !sim.over && (node = find_running_node());) {
         if (sim_advance() && sim.now_us <= sim.calm_us + PROGRESS_LIMIT_US) continue;
         if (sim.finished) sim_fail("no progress: the job is finished, but %s goes on", node->name);
         sim_fail("no progress: the job is not finished, long after the last fault");
     }
+    if (sim.scripted) sim_script_judge();
 }
 
 void sim_run(uint64_t seed, sim_choices choices, sim_totals *totals)
@@ -103,11 +135,12 @@ void sim_run(uint64_t seed, sim_choices choices, sim_totals *totals)
     sim = (sim_world){.seed = seed,
                       .node_count = choices.node_count,
                       .tracing = choices.tracing,
+                      .scripted = choices.script != NULL,
                       .totals = totals};
     if (sim.node_count > SIM_NODE_LIMIT)
         sim_crowd_run();
     else
-        run_cluster(choices.focus);
+        run_cluster(&choices);
     totals->seeds++;
     totals->simulated_us += sim.now_us;
     sim_fibers_reset();

@@ -214,6 +214,13 @@ void sim_fiber_end(sim_fiber *fiber)
     if (fiber->stack) loop.spare_stacks[loop.spare_count++] = fiber->stack;
 }
 
+void sim_fibers_end(const sim_process *process)
+{
+    sim_fiber_end(process->main);
+    for (size_t i = 0; i < SIM_THREAD_LIMIT; i++)
+        sim_fiber_end(process->threads[i]);
+}
+
 bool sim_fiber_ended(const sim_fiber *fiber)
 {
     return !fiber || fiber->ended;
@@ -221,10 +228,8 @@ bool sim_fiber_ended(const sim_fiber *fiber)
 
 void sim_fibers_reset(void)
 {
-    for (sim_process *process = sim.processes; process; process = process->next) {
-        sim_fiber_end(process->main);
-        sim_fiber_end(process->thread);
-    }
+    for (sim_process *process = sim.processes; process; process = process->next)
+        sim_fibers_end(process);
     loop.count = 0;
     loop.first = NULL;
 }

@@ -24,7 +24,7 @@ typedef struct {
     int64_t seed, nodes;
     double seconds, end_seconds;
     bool keep_going;
-    const char *fault_name;
+    const char *fault_name, *script;
     sim_fault focus;
 } settings;
 
@@ -44,10 +44,11 @@ _Noreturn static void run_batch(const settings *s, uint64_t first, sim_totals *t
 {
     uint64_t last = EL_MIN(first + BATCH_SEEDS - 1, (uint64_t)s->seeds.max);
     for (uint64_t seed = first; seed <= last && (seed == first || has_time(s)); seed++) {
-        size_t nodes = s->nodes == 0 && seed % CROWD_EVERY == 0 ? CROWD_NODES : (size_t)s->nodes;
+        size_t nodes =
+            s->nodes == 0 && !s->script && seed % CROWD_EVERY == 0 ? CROWD_NODES : (size_t)s->nodes;
         totals->seed = seed;
         alarm(SEED_LIMIT_S);
-        sim_run(seed, (sim_choices){nodes, s->focus, s->seed >= 0}, totals);
+        sim_run(seed, (sim_choices){nodes, s->focus, s->seed >= 0, s->script}, totals);
     }
     _exit(fflush(stdout) != 0);
 }
@@ -65,6 +66,7 @@ static uint64_t run_seeds(const settings *s, sim_totals *totals)
         EL_ASSERT(child > 0 && waitpid(child, &status, 0) == child);
         if (status == 0) continue;
         failures++;
+        if (s->script) break;
         (void)printf("seed %" PRIu64 " failed; replay it with: sim --seed %" PRIu64, totals->seed,
                      totals->seed);
         if (s->nodes > 0) (void)printf(" --nodes %" PRId64, s->nodes);
@@ -101,15 +103,18 @@ static el_status parse(settings *s, int argc, char **argv, bool *answered, el_er
         {"nodes", "N", "use this many nodes; above 64, membership alone", .integer = &s->nodes,
          .min = 2, .max = EL_MAX_WORLD},
         {"fault", "NAME", "favour this fault, as the summary names it", .text = &s->fault_name},
+        {"script", "FILE", "run this in place of a seed; with --seed, print its trace",
+         .text = &s->script},
         {"keep-going", NULL, "go on after a seed has failed", .flag = &s->keep_going},
     };
-    const el_command command = {.name = "sim",
-                                .summary = "run the protocols in a simulated cluster",
-                                .usage = "sim --seed N | --seeds FROM:TO | --seconds S\n",
-                                .description = "Exits with 1 if any seed breaks a rule.\n",
-                                .examples = "sim --seeds 0:99999\n",
-                                .options = options,
-                                .option_count = EL_COUNT(options)};
+    const el_command command = {
+        .name = "sim",
+        .summary = "run the protocols in a simulated cluster",
+        .usage = "sim --seed N | --seeds FROM:TO | --seconds S | --script FILE\n",
+        .description = "Exits with 1 if any seed breaks a rule.\n",
+        .examples = "sim --seeds 0:99999\n",
+        .options = options,
+        .option_count = EL_COUNT(options)};
     el_words operands = {0};
     EL_TRY(el_options_parse(&command, argc, argv, &operands, answered, err));
     while (s->focus < FAULT_COUNT &&
@@ -118,9 +123,10 @@ static el_status parse(settings *s, int argc, char **argv, bool *answered, el_er
     if (s->fault_name && s->focus == FAULT_COUNT)
         return el_fail(err, EL_INVALID, "no fault is called \"%s\"", s->fault_name);
     if (s->seed >= 0) s->seeds = (el_range){s->seed, s->seed};
+    if (s->script) s->seeds = (el_range){0, 0};
     if (*answered || (operands.count == 0 && (s->seeds.max < INT64_MAX || s->seconds > 0)))
         return EL_OK;
-    return el_fail(err, EL_INVALID, "give --seed, --seeds or --seconds, and no operand");
+    return el_fail(err, EL_INVALID, "give --seed, --seeds, --seconds or --script, and no operand");
 }
 
 int main(int argc, char **argv)
@@ -141,6 +147,7 @@ int main(int argc, char **argv)
     double began_seconds = real_seconds();
     s.end_seconds = began_seconds + s.seconds;
     uint64_t failures = run_seeds(&s, totals);
-    bool complete = s.seed >= 0 || summarise(totals, failures, real_seconds() - began_seconds);
+    bool complete =
+        s.seed >= 0 || s.script || summarise(totals, failures, real_seconds() - began_seconds);
     return failures > 0 || !complete;
 }

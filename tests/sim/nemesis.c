@@ -135,10 +135,26 @@ static void stop_etcd(bool emptied)
     if (emptied) sim_store_empty();
 }
 
+/* A stall outlasts the hang timeout as often as not. */
+static void trouble_store(sim_fault fault, sim_disk *disk)
+{
+    uint64_t until_us = sim.now_us + draw_duration() * (fault == FAULT_STORE_FAILING ? 1 : 2);
+    uint64_t *trouble = &disk->until_us[fault - FAULT_STORE_SLOW];
+    *trouble = EL_MAX(*trouble, until_us);
+    sim.calm_us = EL_MAX(sim.calm_us, until_us);
+    sim.store_troubled = true;
+}
+
+static void kill_all(void)
+{
+    for (sim_node *node = sim.nodes; node < sim.nodes + sim.node_count; node++)
+        if (node->agent && !node->agent->dead) kill_node(node, false);
+}
+
 static void open_window(sim_fault fault)
 {
     sim.window_until_us[fault] = sim.now_us + draw_duration();
-    sim.armed_point[fault] = (el_point)sim_below(EL_POINT_SAVE_WRITTEN + 1);
+    sim.armed_point[fault] = (el_point)sim_below(EL_POINT_SAVE_PRUNING + 1);
 }
 
 /* Returns whether it landed. Some faults only open a window, and land later. */
@@ -155,7 +171,14 @@ static bool inflict(sim_fault fault, sim_node *node)
         node->disturbed = true;
         return sim_store_expire_lease(node->index);
     }
-    if (fault == FAULT_NODE_KILLED || fault == FAULT_POWER_LOST) {
+    if (fault == FAULT_JOB_STOPPED) return sim_operator_stop();
+    if (fault >= FAULT_STORE_SLOW && fault <= FAULT_STORE_FAILING) {
+        trouble_store(fault, node->disk);
+        return false;
+    }
+    if (fault == FAULT_ALL_KILLED) {
+        kill_all();
+    } else if (fault == FAULT_NODE_KILLED || fault == FAULT_POWER_LOST) {
         kill_node(node, fault == FAULT_POWER_LOST);
     } else if (fault == FAULT_NODE_DRAINED) {
         node->agent->signal = SIGTERM;
@@ -203,7 +226,8 @@ void sim_nemesis_plan(sim_fault focus)
         at_us = sim_one_in(3) ? sim_below(job_us)
                               : at_us + sim_below(sim_one_in(2) ? 20 * MS : 1000 * MS);
     }
-    if ((size_t)sim.range.min < sim.node_count && (sim_one_in(6) || focus == FAULT_LASTING_CUT))
+    if ((size_t)sim.range.min < sim.node_count && sim.replicas == 0 &&
+        (sim_one_in(6) || focus == FAULT_LASTING_CUT))
         sim_after(sim_below(job_us), strike, NULL, FAULT_LASTING_CUT);
     if (sim_one_in(6)) sim_after(sim_below(job_us), strike, NULL, FAULT_BIT_FLIPPED);
 }
@@ -239,13 +263,17 @@ FAKE(el_fault_action, el_fault_point, (el_point point))
 {
     sim_process *self = sim.self;
     if (point == EL_POINT_RECOVERY_CONNECTED) sim_check_connected(self);
+    if (sim.scripted) sim_script_pass(el_point_name(point));
     if (is_due(FAULT_KILLED_AT_POINT, point)) {
         if (sim_one_in(2)) kill_node(self->node, sim_one_in(2));
         sim_process_end(self, SIGKILL);
     }
     if (is_due(FAULT_HUNG_AT_POINT, point)) {
-        self->struck = true;
-        sim_sleep(3600 * SECOND);
+        /* No agent can tell a saver that hangs from a store that stalls, so that one ends. */
+        bool trains = sim_fiber_self() == self->main;
+        self->struck |= trains;
+        sim.store_troubled |= !trains;
+        sim_sleep(trains ? 3600 * SECOND : draw_duration());
     }
     if (is_due(FAULT_PAUSED_AT_POINT, point)) {
         pause_node(FAULT_NODE_PAUSED, self->node, NULL);

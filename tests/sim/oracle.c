@@ -2,10 +2,15 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "common/base/text.h"
 #include "sim.h"
 #include "trainer/core/state/census.h"
 
 REAL(el_census_take);
+REAL(el_report_checkpoint);
+REAL(el_report_checkpoint_failed);
+REAL(el_report_restored);
+REAL(el_saver_note_restored);
 
 /* After the last fault, more than these are a membership that does not settle. */
 enum { GENERATIONS_TO_SETTLE = 20, GENERATIONS_FOR_A_NODE = 4 };
@@ -14,7 +19,8 @@ static struct {
     sim_weights reference[SIM_STEP_LIMIT + 2]; /* by step */
     sim_generation *generations;
     size_t calm_generations;
-    bool unwitnessed; /* a spoilt replica was a group's only one of the newest state */
+    uint64_t saved_step; /* the highest that a worker has reported */
+    bool unwitnessed;    /* a spoilt replica was a group's only one of the newest state */
 } oracle;
 
 void sim_oracle_reset(void)
@@ -110,7 +116,7 @@ static sim_generation *note_generation(const el_generation *record)
     if (g && !has_same_seats(&g->record, record)) sim_fail("one token names two memberships");
     if (g) return g;
     g = sim_allocate(sizeof *g);
-    *g = (sim_generation){oracle.generations, *record, UINT64_MAX};
+    *g = (sim_generation){oracle.generations, *record, UINT64_MAX, false};
     g->record.seats = sim_allocate(record->world * sizeof(el_seat));
     memcpy(g->record.seats, record->seats, record->world * sizeof(el_seat));
     return oracle.generations = g;
@@ -156,8 +162,8 @@ static const sim_process *find_holder(uint64_t step, bool also_members)
 {
     const sim_generation *ours = sim.self->generation;
     for (const sim_process *p = sim.processes; p; p = p->next) {
-        if (!is_holder(p) || p->job->state.run.progress.step < step || p->may_go_back ||
-            !p->generation)
+        if (p == sim.self || !is_holder(p) || p->job->state.run.progress.step < step ||
+            p->may_go_back || !p->generation)
             continue;
         if (p->generation == ours ? also_members
                                   : !p->struck && !p->node->disturbed && !p->node->agent->struck &&
@@ -167,12 +173,57 @@ static const sim_process *find_holder(uint64_t step, bool also_members)
     return NULL;
 }
 
-void sim_check_read(uint64_t step)
+FAKE(void, el_saver_note_restored, (el_saver * saver))
 {
+    real_el_saver_note_restored(saver);
+    uint64_t step = sim.self->job->state.run.progress.step;
+    sim_tell("restores step %" PRIu64, step);
     const sim_process *holder = find_holder(step, true);
     if (holder && !sim.self->may_go_back)
         sim_fail("a checkpoint of step %" PRIu64 " is read while worker %d on %s holds the state",
                  step, holder->pid, holder->node->name);
+}
+
+FAKE(void, el_report_checkpoint,
+     (el_worker_reporter * reporter, uint64_t step, const char *path, double stall_ms,
+      double seconds))
+{
+    TRACE("reports that step %" PRIu64 " is saved", step);
+    if (!sim_can_restore(step)) sim_fail("step %" PRIu64 " is reported as saved, but is not", step);
+    oracle.saved_step = EL_MAX(oracle.saved_step, step);
+    real_el_report_checkpoint(reporter, step, path, stall_ms, seconds);
+}
+
+FAKE(void, el_report_checkpoint_failed,
+     (el_worker_reporter * reporter, uint64_t step, const char *reason))
+{
+    sim_tell("fails to save step %" PRIu64 ": %s", step, reason);
+    real_el_report_checkpoint_failed(reporter, step, reason);
+}
+
+FAKE(void, el_report_restored,
+     (el_worker_reporter * reporter, const el_group *group, uint64_t step, const char *source))
+{
+    if (el_same(source, "peer")) sim_tell("takes step %" PRIu64 " from a peer", step);
+    real_el_report_restored(reporter, group, step, source);
+}
+
+void sim_check_pruned(void)
+{
+    if (oracle.saved_step > 0 && !sim_can_restore(oracle.saved_step))
+        sim_fail("step %" PRIu64 " was saved, and pruning has lost it", oracle.saved_step);
+}
+
+/* One that is drained hands its state over, and one with a part of the finished job has none. */
+void sim_check_left(const sim_process *worker)
+{
+    const elastic_job *job = worker->job;
+    uint64_t step = job->state.run.progress.step;
+    if (worker->node->agent->struck || (sim.finished && sim.replicas > 0 && !job->state.held))
+        return;
+    if (!job->agent.stopping) sim_fail("a worker left unasked");
+    if (is_holder(worker) && step > 0 && !sim_can_restore(step))
+        sim_fail("a stop loses step %" PRIu64, step);
 }
 
 void sim_check_task(sim_process *worker)
@@ -181,6 +232,9 @@ void sim_check_task(sim_process *worker)
     if (step < worker->step && !worker->may_go_back)
         sim_fail("a committed step is lost: back from %" PRIu64 " to %" PRIu64, worker->step, step);
     worker->step = step;
+    if (el_state_is_best_to_keep(&worker->job->state) && !sim.store_failed &&
+        !sim_can_restore(step))
+        sim_fail("training goes on before the best weights, of step %" PRIu64 ", are saved", step);
 }
 
 void sim_check_commit(sim_process *worker, bool training)
@@ -195,10 +249,23 @@ void sim_check_commit(sim_process *worker, bool training)
     sim.totals->commits++;
 }
 
-/* With no majority and no checkpoint, the run begins again with new workers. */
+static bool has_own_store(const sim_node *node)
+{
+    return sim.replicas == 0 && node->disk != sim.disks;
+}
+
 void sim_check_worker_error(const sim_process *worker, const char *message)
 {
-    TRACE("fails: %s", message);
-    if (!strstr(message, "no replica can be trusted"))
-        sim_fail("a worker that was not struck ends: %s", message);
+    sim_tell("fails: %s", message);
+    /* With no majority and no checkpoint, the run begins again with new workers. */
+    if (strstr(message, "no replica can be trusted")) return;
+    worker->node->may_fail = true;
+    if (sim.store_failed &&
+        (strstr(message, SIM_STORE_ERROR) || strstr(message, "could not be saved")))
+        return;
+    if (sim.store_troubled && worker->node->agent->struck && strstr(message, "does not answer"))
+        return;
+    if (!worker->node->disk->has_published && strstr(message, "no node has a checkpoint")) return;
+    if (has_own_store(worker->node) && strstr(message, "does not share its work folder")) return;
+    sim_fail("a worker that was not struck ends: %s", message);
 }

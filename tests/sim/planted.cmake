@@ -62,6 +62,31 @@ plant(any_complaint_believed rendezvous/blame.c "no progress|not settle" ""
   "!nodes[accused].contests && !mutual" "true"
   "pardon(c, i);" ";")
 
+# Saving and restoring.
+
+plant(absent_writer_unnoticed trainer/core/save/roll_call.c "published (without|with a wrong)|not struck ends" ""
+  "if (rows[ROW_WORDS * i + STAGE] != answer->stage) return false;" ";")
+
+plant(other_copy_described trainer/core/save/writing.c "published with a wrong record" ""
+  "return record->copies_differ ?" "return false ?")
+
+plant(counted_before_the_commit trainer/core/save/machine.c "reported as saved, but is not" ""
+  "if (ballot->saved_version == m->save.version) {" "if (true) {")
+
+plant(stop_skips_the_last_save trainer/core/job.c "a stop loses step"
+  "--fault;job stopped"
+  "    EL_TRY(save_last(job, err));\n    return leave("
+  "    if (!job->ballot.stopping) EL_TRY(save_last(job, err));\n    return leave(")
+
+plant(best_not_awaited trainer/core/step.c "before the best weights" ""
+  "if (shared->best_unsaved) return EL_STEP_AWAIT_BEST;" "")
+
+plant(newest_pruned storage/prune.c "pruning has lost it" ""
+  "if (kept < keep)" "if (kept + 1 < keep)")
+
+plant(store_read_while_training trainer/core/save/load.c "training thread calls the store" ""
+  "s->reading->call.run = run;" "s->reading->call.run = run; run(&s->reading->call);")
+
 # These put back bugs that the simulator found in the product.
 
 plant(reread_ignored rendezvous/rendezvous.c "no progress"

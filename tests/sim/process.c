@@ -2,9 +2,11 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 
 #include "agent/process/janitor.h"
+#include "common/base/clock.h"
 #include "common/base/process.h"
 #include "common/base/text.h"
 #include "common/base/thread.h"
@@ -28,8 +30,7 @@ static void bury(sim_process *process, int wait_status)
     process->dead = true;
     process->wait_status = wait_status;
     sim_note_quit(process);
-    sim_fiber_end(process->main);
-    sim_fiber_end(process->thread);
+    sim_fibers_end(process);
     sim_network_close_all(process);
 }
 
@@ -106,15 +107,53 @@ FAKE(int, el_signal_take, (int fd))
 FAKE(el_status, el_thread_start,
      (pthread_t * out, void *(*run)(void *), void *argument, const char *purpose, el_error *err))
 {
-    if (sim.self->thread) sim_fail("there is no fake for a thread to %s", purpose);
-    sim.self->thread = sim_fiber_start(sim.self, run, argument);
+    size_t index = 0;
+    while (index < SIM_THREAD_LIMIT && sim.self->threads[index])
+        index++;
+    if (index == SIM_THREAD_LIMIT) sim_fail("there is no room for a thread to %s", purpose);
+    sim.self->threads[index] = sim_fiber_start(sim.self, run, argument);
+    *out = index;
     return EL_OK;
 }
 
 FAKE(int, pthread_join, (pthread_t thread, void **result))
 {
-    while (!sim_fiber_ended(sim.self->thread))
+    while (!sim_fiber_ended(sim.self->threads[thread]))
         sim_block(NEVER);
+    return 0;
+}
+
+/* A condition has one waiter, which is kept in its own memory. */
+static void await_broadcast(pthread_cond_t *cond, pthread_mutex_t *mutex, uint64_t deadline_us)
+{
+    void *waiter = sim_fiber_self();
+    memcpy(cond, (void *)&waiter, sizeof waiter);
+    pthread_mutex_unlock(mutex);
+    sim_block(deadline_us);
+    pthread_mutex_lock(mutex);
+    memset(cond, 0, sizeof waiter);
+}
+
+FAKE(int, pthread_cond_wait, (pthread_cond_t * cond, pthread_mutex_t *mutex))
+{
+    await_broadcast(cond, mutex, NEVER);
+    return 0;
+}
+
+FAKE(bool, el_cond_wait_until,
+     (pthread_cond_t * cond, pthread_mutex_t *mutex, uint64_t deadline_ms))
+{
+    uint64_t now_ms = el_now_ms();
+    if (now_ms < deadline_ms)
+        await_broadcast(cond, mutex, sim.now_us + (deadline_ms - now_ms) * MS);
+    return el_now_ms() < deadline_ms;
+}
+
+FAKE(int, pthread_cond_broadcast, (pthread_cond_t * cond))
+{
+    void *waiter;
+    memcpy((void *)&waiter, cond, sizeof waiter);
+    sim_fiber_wake(waiter);
     return 0;
 }
 

@@ -42,7 +42,8 @@ static size_t json_used;
 
 uint64_t sim_below(uint64_t limit)
 {
-    return el_random(sim.seed, sim.draws++) % limit;
+    /* A script leaves nothing to chance, so that it reads the same after a change to the code. */
+    return sim.scripted ? limit / 2 : el_random(sim.seed, sim.draws++) % limit;
 }
 
 uint64_t sim_between(uint64_t least, uint64_t most)
@@ -152,7 +153,9 @@ FAKE(void, el_warn, (const char *format, ...))
 
 FAKE(int, el_report_error, (const el_error *err))
 {
-    sim_fail("an agent gave up: %s", err->message);
+    if (!sim.self->node->may_fail) sim_fail("an agent gave up: %s", err->message);
+    sim_tell("gives up: %s", err->message);
+    return el_exit_code(err->status);
 }
 
 FAKE(el_status, el_events_open,
@@ -217,14 +220,24 @@ FAKE(double, el_now_seconds, (void))
     return (double)(UPTIME_US + sim.now_us) / SECOND;
 }
 
+FAKE(double, el_unix_seconds, (void))
+{
+    return fake_el_now_seconds();
+}
+
+FAKE(void, el_sleep_seconds, (double seconds))
+{
+    sim_sleep((uint64_t)(seconds * SECOND));
+}
+
 FAKE(el_token, el_token_create, (void))
 {
-    return (el_token)sim_between(1, UINT64_C(1) << 52);
+    return (el_token)(1 + el_random(sim.seed, sim.draws++) % (UINT64_C(1) << 52));
 }
 
 FAKE(void, randombytes_buf, (void *const bytes, const size_t count))
 {
-    memset(bytes, (int)sim_below(256), count);
+    memset(bytes, (int)(el_random(sim.seed, sim.draws++) % 256), count);
 }
 
 /* Nobody here forges anything, and the real one would take most of the time. */
@@ -248,17 +261,19 @@ FAKE(char *, json_dumps, (const json_t *value, size_t flags))
 {
     size_t number = json_array_size(kept);
     sim_keep(json_incref((json_t *)value));
-    char *text = calloc(HANDLE_DIGITS + 2, 1);
+    char *text = calloc(HANDLE_DIGITS + 4, 1);
     EL_ASSERT(text && number >> 4 * HANDLE_DIGITS == 0);
     text[0] = '#';
     for (size_t i = 0; i < HANDLE_DIGITS; i++)
         text[1 + i] = (char)('a' + (number >> 4 * i & 15));
+    /* A manifest's checksum goes in before the last line. */
+    if (flags & JSON_MAX_INDENT) el_copy(text + 1 + HANDLE_DIGITS, 3, "\n}");
     return text;
 }
 
 FAKE(json_t *, json_loadb, (const char *text, size_t bytes, size_t flags, json_error_t *error))
 {
-    if (bytes != HANDLE_DIGITS + 1 || *text != '#') return NULL;
+    if (bytes <= HANDLE_DIGITS || *text != '#') return NULL;
     size_t number = 0;
     for (size_t i = 0; i < HANDLE_DIGITS; i++)
         number |= (size_t)(text[1 + i] - 'a') << 4 * i;

@@ -4,9 +4,10 @@
  *   fiber.c    time, events and fibers     process.c  processes, their threads and signals
  *   network.c  sockets and poll            runtime.c  clocks, logs, tokens and JSON text
  *   store.c    etcd's keys and leases      gateway.c  the way there and back
- *   trainee.c  a client of libelastic      disk.c     checkpoints
+ *   trainee.c  a client of libelastic      disk.c     the checkpoints' store
  *   cluster.c  one seed, start to end      nemesis.c  faults
  *   oracle.c   what must hold              crowd.c    membership alone, for very many nodes
+ *   operator.c elastic-ctl stop and resume script.c   a known race in place of a seed
  *
  * The fakes take no context, so the world is a global. Each seed starts it afresh. */
 #ifndef EL_SIM_H
@@ -32,6 +33,7 @@
 #define NEVER UINT64_MAX
 
 enum { SIM_NODE_LIMIT = 64, SIM_ETCD = SIM_NODE_LIMIT, SIM_WORDS = 4, SIM_STEP_LIMIT = 24 };
+enum { SIM_THREAD_LIMIT = 3 };
 
 #define SIM_FAULTS(X)                                                                              \
     X(WORKER_KILLED, "worker killed")                                                              \
@@ -61,6 +63,11 @@ enum { SIM_NODE_LIMIT = 64, SIM_ETCD = SIM_NODE_LIMIT, SIM_WORDS = 4, SIM_STEP_L
     X(EVENT_LOST, "watch event lost")                                                              \
     X(EVENT_LATE, "watch event late")                                                              \
     X(EVENT_DOUBLED, "watch event repeated")                                                       \
+    X(STORE_SLOW, "store slow")                                                                    \
+    X(STORE_STALLED, "store stalled")                                                              \
+    X(STORE_FAILING, "store failing")                                                              \
+    X(JOB_STOPPED, "job stopped")                                                                  \
+    X(ALL_KILLED, "every node killed")                                                             \
     X(BIT_FLIPPED, "bit flipped")                                                                  \
     X(LASTING_CUT, "partition that stays") /* from here on, not drawn like the others */           \
     X(GARBAGE, "collective finished with garbage")
@@ -79,6 +86,7 @@ typedef struct {
     size_t node_count; /* 0 leaves it to the seed */
     sim_fault focus;   /* what every seed has, or FAULT_COUNT */
     bool tracing;
+    const char *script; /* or NULL */
 } sim_choices;
 
 typedef struct sim_fiber sim_fiber;
@@ -90,6 +98,17 @@ typedef struct {
     uint64_t words[SIM_WORDS];
 } sim_weights;
 
+#define SIM_STORE_ERROR "the store has failed"
+
+/* In the order of their faults. */
+typedef enum { DISK_SLOW, DISK_STALLED, DISK_FAILING, DISK_TROUBLES } sim_disk_trouble;
+
+typedef struct {
+    sim_checkpoint *checkpoints;
+    uint64_t until_us[DISK_TROUBLES];
+    bool has_published, has_end;
+} sim_disk;
+
 typedef struct sim_process {
     struct sim_process *next; /* all of this seed, newest first */
     sim_node *node;
@@ -100,7 +119,7 @@ typedef struct sim_process {
     int wait_status;
     int signal; /* pending */
     uint64_t paused_until_us;
-    sim_fiber *main, *thread;
+    sim_fiber *main, *threads[SIM_THREAD_LIMIT];
 
     /* A worker's. */
     char agent_fd[16];
@@ -111,15 +130,17 @@ typedef struct sim_process {
     bool may_go_back;           /* a census found its state spoilt, or no majority */
     sim_generation *generation; /* the last that it connected in */
     uint64_t collectives;       /* finished in that one */
-    sim_checkpoint *save;       /* the last that it wrote a part of */
-    uint64_t saved_version;
 } sim_process;
 
 struct sim_node {
     size_t index;
     char name[16], host[16];
     sim_process *agent; /* the latest */
+    sim_disk *disk;
     bool starting;
+    bool absent;    /* until a script starts it */
+    bool stopped;   /* until the operator does */
+    bool may_fail;  /* its agent has an excuse to give up */
     bool aside;     /* on the smaller side of a partition that stays */
     bool disturbed; /* it has been out of somebody's reach */
 };
@@ -128,11 +149,12 @@ struct sim_generation {
     sim_generation *next;
     el_generation record;
     uint64_t quit_at; /* the first collective that some member will never finish */
+    bool has_trained;
 };
 
 typedef struct {
     uint64_t seed, draws;
-    bool tracing, over;
+    bool tracing, scripted, over;
     sim_totals *totals;
     uint64_t now_us;
     sim_process *self; /* NULL outside the fibers */
@@ -143,20 +165,21 @@ typedef struct {
     sim_node nodes[SIM_NODE_LIMIT];
     el_range range;
     int64_t workers_per_node;
-    uint64_t epochs, steps_per_epoch, micro_count, save_every;
+    uint64_t epochs, steps_per_epoch, micro_count, save_every, keep, replicas;
     uint64_t step_us, latency_us;
-    bool lying_collectives;
+    bool lying_collectives, unequal_copies;
+    sim_disk disks[SIM_NODE_LIMIT];
 
     /* The faults. */
     uint64_t cut_until_us[SIM_NODE_LIMIT + 1][SIM_NODE_LIMIT + 1]; /* from, to */
     bool cut_for_good[SIM_NODE_LIMIT + 1][SIM_NODE_LIMIT + 1];
     uint64_t window_until_us[FAULT_COUNT];
     el_point armed_point[FAULT_COUNT];
-    bool flipped;
+    bool flipped, was_stopped, store_troubled, store_failed;
     uint64_t calm_us; /* when the last is over */
 
-    sim_checkpoint *checkpoints;
-    bool finished; /* the final checkpoint is complete */
+    bool finished;  /* the final checkpoint is published */
+    bool succeeded; /* and an agent has exited with 0 */
 } sim_world;
 
 extern sim_world sim;
@@ -184,6 +207,7 @@ sim_fiber *sim_fiber_self(void);
 /* These accept NULL. A fiber that ends itself runs on until it next blocks. */
 void sim_fiber_wake(sim_fiber *fiber);
 void sim_fiber_end(sim_fiber *fiber);
+void sim_fibers_end(const sim_process *process);
 bool sim_fiber_ended(const sim_fiber *fiber);
 /* Returns at the deadline or when woken, and may do so for no reason. */
 void sim_block(uint64_t deadline_us);
@@ -220,6 +244,24 @@ void sim_gateway_notify(void);
 void sim_gateway_hang_up(void);
 void sim_gateway_reset(void);
 
+/* disk.c */
+/* Whether the disks together have a whole checkpoint of this step or a later one. */
+bool sim_can_restore(uint64_t step);
+
+/* operator.c */
+/* False if the operator is at work already. */
+bool sim_operator_stop(void);
+/* For a node whose agent has exited because the job is stopped. */
+void sim_operator_restart(sim_node *node);
+
+/* script.c */
+void sim_script_read(const char *path);
+/* Fires the rules for the calling worker at this point. */
+void sim_script_pass(const char *point);
+/* A line of the trace, and of what a script expects. */
+void sim_tell(const char *format, ...) EL_PRINTF(1);
+void sim_script_judge(void);
+
 /* trainee.c */
 void *sim_trainee_run(void *process);
 /* The weights one step on, worked out without the library. */
@@ -234,7 +276,8 @@ void sim_check_connected(sim_process *worker);
 void sim_check_task(sim_process *worker);
 void sim_check_commit(sim_process *worker, bool training);
 void sim_check_weights(const sim_weights *weights, uint64_t step, const char *what);
-void sim_check_read(uint64_t step);
+void sim_check_pruned(void);
+void sim_check_left(const sim_process *worker);
 void sim_check_worker_error(const sim_process *worker, const char *message);
 /* A worker has died or given up, and so finishes no more collectives in its generation. */
 void sim_note_quit(const sim_process *worker);

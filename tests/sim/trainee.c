@@ -4,6 +4,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "common/base/text.h"
 #include "sim.h"
 
 REAL(el_comm_finish);
@@ -64,6 +65,9 @@ static elastic_status open_job(sim_process *self, elastic_error *err)
                              .train_sum_count = 1,
                              .test_sums = &sum,
                              .test_sum_count = 1,
+                             .save_every_steps = sim.save_every,
+                             .keep_checkpoints = sim.keep,
+                             .checkpoint_replicas = sim.replicas,
                              .keep_best = sim.seed % 4 == 1,
                              .parameter_server = sim.seed % 4 == 3};
     return elastic_open(&config, &self->job, err);
@@ -94,6 +98,10 @@ static void apply(sim_process *self, const elastic_task *task)
     sim_check_weights(&after, task->step + !training, "a commit");
     if (training) self->weights = after;
     sim_check_commit(self, training);
+    if (training && task->rank == 0 && !self->generation->has_trained)
+        sim_tell("leads %" PRIu64 " rank%s through step %" PRIu64, task->world,
+                 el_plural(task->world), task->step);
+    self->generation->has_trained |= training && task->rank == 0;
     sim_tempt_flip();
 }
 
@@ -120,8 +128,8 @@ void *sim_trainee_run(void *process)
         sim_check_worker_error(self, err.message);
     else if (task.kind == ELASTIC_FINISHED)
         sim_check_weights(&self->weights, sim.epochs * sim.steps_per_epoch, "the job's result");
-    else if (!self->node->agent->struck)
-        sim_fail("a worker left unasked");
+    else
+        sim_check_left(self);
     elastic_job *job = self->job;
     self->job = NULL;
     elastic_close(job);

@@ -1,7 +1,7 @@
 #include "trainer/app/trained_classes.h"
 
 #include "common/workdir/workdir.h"
-#include "storage/catalog.h"
+#include "storage/catalog_source.h"
 #include "storage/source/own.h"
 #include "storage/source/source.h"
 
@@ -19,19 +19,17 @@ static const char *source_of(const el_arguments *arguments, const el_job_file *f
 static bool read_manifest(const char *source, bool best, el_manifest *out)
 {
     el_error ignored;
-    el_path folder;
+    el_store store;
     bool single;
     el_catalog catalog;
-    if (el_catalog_locate(source, &folder, &single, &ignored) != EL_OK) return false;
-    if (single) return el_manifest_read(folder.text, out, &ignored) == EL_OK;
-    if (el_catalog_list_folder(folder.text, &catalog, &ignored) != EL_OK) return false;
+    if (el_catalog_locate(source, &store, &single, &ignored) != EL_OK) return false;
+    if (single) return el_manifest_get(&store, "", out, &ignored) == EL_OK;
+    if (el_catalog_list(&store, &catalog, &ignored) != EL_OK) return false;
     bool found = false;
     for (size_t i = 0; !found && i < catalog.count; i++) {
         const el_catalog_entry *entry = &catalog.entries[i];
-        el_path path;
-        found = !entry->damaged && (!best || el_catalog_was_best(folder.text, entry)) &&
-                el_path_join(&path, folder.text, entry->name, &ignored) == EL_OK &&
-                el_manifest_read(path.text, out, &ignored) == EL_OK;
+        found = !entry->damaged && (!best || el_catalog_was_best(&store, entry)) &&
+                el_manifest_get(&store, entry->name.text, out, &ignored) == EL_OK;
     }
     el_catalog_deinit(&catalog);
     return found;

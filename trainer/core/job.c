@@ -54,17 +54,15 @@ static el_status vote(elastic_job *job, el_ballot ballot, size_t peak_count, el_
     ballot.finishing = wants_to_finish(job);
     ballot.retry_nccl = el_group_wants_nccl_retry(&job->group);
     ballot.time_us = job->settings.keep_history ? (uint64_t)(el_unix_seconds() * 1e6) : 0;
-    ballot.save.best_overdue = el_best_is_overdue(job);
-    el_saving_cast_vote(job, &ballot.save);
+    el_saver_vote(job->saver, &ballot.save);
     job->ballot = ballot;
     return el_group_vote(&job->group, &job->ballot, job->task.peaks, peak_count, err);
 }
 
-el_status el_loop_vote(elastic_job *job, el_error *err)
+static el_status vote_between_tasks(elastic_job *job, el_error *err)
 {
     /* A group that takes no steps has no commit at which to notice that a save was asked for. */
-    bool due =
-        job->group.generation.waiting && el_saving_is_asked(job, job->state.run.progress.step);
+    bool due = job->group.generation.waiting && el_saver_is_requested(job->saver);
     EL_TRY(vote(job, (el_ballot){.save.due = due}, 0, err));
     if (job->ballot.finishing) cut_short(job);
     return EL_OK;
@@ -116,9 +114,10 @@ static el_status finish(elastic_job *job, el_error *err)
  * group at the very end, needs nobody else to find out. */
 static el_status finish_if_saved_complete(elastic_job *job, el_error *err)
 {
-    bool complete;
-    EL_TRY(el_restore_if_complete(job, &complete, err));
-    return complete ? finish(job, err) : EL_OK;
+    el_restored restored;
+    EL_TRY(el_restore_if_complete(job->restorer, el_saver_is_saved(job->saver), &restored, err));
+    if (restored.ended_without_state) end_job(job, ELASTIC_LEFT);
+    return restored.found ? finish(job, err) : EL_OK;
 }
 
 /* Joining. */
@@ -150,17 +149,20 @@ static el_status heal(elastic_job *job, el_error *err)
 {
     el_state *state = &job->state;
     el_heal healing = {.state = state, .group = &job->group, .reporter = &job->reporter};
-    bool held_before = state->held;
-    bool restored;
+    el_restored restored;
     EL_TRY(el_heal_compare(&healing, err));
-    el_status status = el_restore_for_group(job, healing.min_saved_step, &restored, err);
-    if (status == EL_OK) status = el_heal_level(&healing, restored, err);
+    el_status status = el_restore_for_group(job->restorer, healing.min_saved_step, &restored, err);
+    if (restored.adopted) el_saver_note_restored(job->saver);
+    if (restored.ended_without_state) {
+        end_job(job, ELASTIC_LEFT);
+        return el_fail(err, EL_PEER_LOST, "the job is over");
+    }
+    if (status == EL_OK) status = el_heal_level(&healing, restored.found, err);
     /* This rank may have read a checkpoint before the group broke. */
     if (status == EL_OK || (status == EL_PEER_LOST && state->held))
         el_report_holding(&job->reporter, &job->group, state->run.progress.step);
     EL_TRY(status);
     job->task.dealt = false;
-    if (!held_before) job->saving.last_seconds = el_now_seconds();
     return EL_OK;
 }
 
@@ -179,7 +181,7 @@ static el_status join(elastic_job *job, el_generation *generation, size_t rank, 
     /* After a fault, or a generation that we missed, the others may have given the save up. */
     bool save_goes_on = job->notes.handed_over && generation->number == last->number + 1 &&
                         el_generation_keeps(generation, last);
-    if (!save_goes_on) el_saving_cut_short(job);
+    el_saver_regroup(job->saver, save_goes_on);
     job->notes = (el_group_notes){0};
     job->state.replicas = EL_REPLICAS_UNCHECKED;
     EL_TRY(el_group_connect(&job->group, generation, rank, &job->agent.secret, err));
@@ -190,7 +192,7 @@ static el_status join(elastic_job *job, el_generation *generation, size_t rank, 
     EL_TRY(el_task_regroup(&job->task, job->group.links.world, err));
     EL_TRY(build_comm(job, err));
     if (!job->settings.evaluate_only) EL_TRY(heal(job, err));
-    return el_loop_vote(job, err);
+    return vote_between_tasks(job, err);
 }
 
 /* A group of this process alone, unknown to any agent. */
@@ -207,10 +209,11 @@ static el_status join_alone(elastic_job *job, el_error *err)
 static el_status leave_alone(elastic_job *job, el_error *err)
 {
     const el_state *state = &job->state;
-    /* With replicas, what this node's disk shows may be only a part. */
-    bool unsaved =
-        job->saving.replicas > 0 || el_saving_newest(job).step < state->run.progress.step;
-    if (state->held && !state->dispute.open && unsaved) return join_alone(job, err);
+    /* With replicas, what this node's store shows may be only some of the shards. */
+    if (state->held && !state->dispute.open &&
+        (job->settings.checkpoint_replicas > 0 ||
+         el_restore_newest_step(job->restorer) < state->run.progress.step))
+        return join_alone(job, err);
     return leave(job, false, err);
 }
 
@@ -255,7 +258,7 @@ static el_status sum_and_vote(elastic_job *job, el_error *err)
     el_ballot ballot = {0};
     EL_TRY(el_task_exchange(task, &job->state, &job->group, &ballot, err));
     el_progress after = el_plan_advance(&job->settings.plan, job->state.run.progress, &task->batch);
-    ballot.save.due = el_saving_due(job, &after);
+    ballot.save.due = el_saver_is_due(job->saver, &after);
     EL_TRY(vote(job, ballot, task->sums->count, err));
     (void)el_fault_point(EL_POINT_STEP_VOTED);
     return EL_OK;
@@ -316,33 +319,46 @@ static el_status check_replicas(elastic_job *job, el_error *err)
 
 static el_status repair(elastic_job *job, el_error *err)
 {
-    job->saving.owed |= job->ballot.save.due;
+    if (job->ballot.save.due) el_saver_postpone(job->saver);
     EL_TRY(heal(job, err));
-    return el_loop_vote(job, err);
+    return vote_between_tasks(job, err);
+}
+
+static el_status await_save(elastic_job *job, const char *what, el_error *err)
+{
+    EL_TRY(el_saver_await(job->saver, what, err));
+    return vote_between_tasks(job, err);
+}
+
+/* Returns once the current state is in a checkpoint, or with EL_UNSAVED. */
+static el_status save_last(elastic_job *job, el_error *err)
+{
+    for (;;) {
+        bool stay;
+        EL_TRY(el_saver_follow(job->saver, &job->ballot.save, EL_SAVE_FINAL, &stay, err));
+        if (!stay) return EL_OK;
+        EL_TRY(await_save(job, "the last checkpoint to be written", err));
+    }
 }
 
 static el_status save_and_finish(elastic_job *job, el_error *err)
 {
-    EL_TRY(el_saving_flush(job, err));
+    EL_TRY(save_last(job, err));
     return finish(job, err);
 }
 
 static el_status save_and_leave(elastic_job *job, el_error *err)
 {
     if (job->ballot.stopping) el_agent_line_stop(&job->agent);
-    EL_TRY(el_saving_flush(job, err));
+    EL_TRY(save_last(job, err));
     return leave(job, true, err);
 }
 
-static el_status follow_save(elastic_job *job, bool once, el_error *err)
+static el_status follow_save(elastic_job *job, el_save_need need, el_error *err)
 {
-    bool settled;
-    el_best_follow_ballot(job);
-    bool wanted = el_best_is_unsaved(job) || (once && !job->notes.saved_for_waiting);
-    EL_TRY(el_saving_follow_ballot(job, wanted, &settled, err));
-    job->notes.saved_for_waiting |= once && settled;
+    bool stay; /* for the best checkpoint; step.c sees to that, once nobody is leaving or joining */
     job->notes.save_followed = true;
-    return EL_OK;
+    return el_saver_follow(job->saver, &job->ballot.save, need, &stay, err);
 }
 
 static el_status hand_over(elastic_job *job, el_error *err)
@@ -356,7 +372,7 @@ static el_status hand_over(elastic_job *job, el_error *err)
 static el_status retry_nccl(elastic_job *job, el_error *err)
 {
     EL_TRY(build_comm(job, err));
-    return el_loop_vote(job, err);
+    return vote_between_tasks(job, err);
 }
 
 /* A node without a seat may finish the job meanwhile, and tells nobody. The first rank to see that
@@ -368,7 +384,7 @@ static el_status await_nodes(elastic_job *job, el_error *err)
         job->notes.looked_ms = el_now_ms();
         EL_TRY(finish_if_saved_complete(job, err));
     }
-    return has_ended(job) ? EL_OK : el_loop_vote(job, err);
+    return has_ended(job) ? EL_OK : vote_between_tasks(job, err);
 }
 
 static el_status follow_ballot(elastic_job *job, el_error *err)
@@ -378,18 +394,18 @@ static el_status follow_ballot(elastic_job *job, el_error *err)
                               .progress = job->state.run.progress,
                               .replicas = job->state.replicas,
                               .below_minimum = job->group.generation.waiting,
-                              .best_unsaved = el_best_is_unsaved(job),
+                              .best_unsaved = el_saver_awaits_best(job->saver, &job->ballot.save),
                               .save_followed = job->notes.save_followed};
     switch (el_step_next(&shared, &job->ballot)) {
     case EL_STEP_CHECK_REPLICAS: return check_replicas(job, err);
     case EL_STEP_REPAIR: return repair(job, err);
     case EL_STEP_FINISH: return save_and_finish(job, err);
     case EL_STEP_STOP: return save_and_leave(job, err);
-    case EL_STEP_SAVE_IF_DUE: return follow_save(job, false, err);
-    case EL_STEP_SAVE_ONCE: return follow_save(job, true, err);
+    case EL_STEP_SAVE_IF_DUE: return follow_save(job, EL_SAVE_IF_DUE, err);
+    case EL_STEP_SAVE_ONCE: return follow_save(job, EL_SAVE_ONCE, err);
     case EL_STEP_HAND_OVER: return hand_over(job, err);
     case EL_STEP_RETRY_NCCL: return retry_nccl(job, err);
-    case EL_STEP_AWAIT_BEST: return el_best_await(job, err);
+    case EL_STEP_AWAIT_BEST: return await_save(job, "the best checkpoint to be written", err);
     case EL_STEP_AWAIT_NODES: return await_nodes(job, err);
     case EL_STEP_BEGIN_TASK: break;
     }

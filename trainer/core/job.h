@@ -6,13 +6,14 @@
  *   control/  the line to the agent, and all that a worker reports
  *   state/    the replica, its settings and checksum, and healing it from peers
  *   start/    the starting point, such as another program's weights
- *   save/     writing and reading checkpoints
+ *   save/     when a checkpoint is saved (machine.h), and writing and reading them
  *   task.c    one step or evaluation, from dealing to the commit
- *   step.c    what a group does next, and when it saves; pure */
+ *   step.c    what a group does next; pure */
 #ifndef EL_CORE_JOB_H
 #define EL_CORE_JOB_H
 
-#include "trainer/core/save/saving.h"
+#include "trainer/core/save/restore.h"
+#include "trainer/core/save/saver.h"
 #include "trainer/core/task.h"
 
 typedef enum {
@@ -22,21 +23,12 @@ typedef enum {
     EL_JOB_FAILED, /* it can only be closed */
 } el_job_phase;
 
-/* The versions of the last best state whose save the group has begun, awaited and given up. */
-typedef struct {
-    uint64_t begun, awaited, given_up;
-    el_wait wait;
-} el_best_save;
-
 /* What the loop remembers about the current group, or else the last one. */
 typedef struct {
     bool voted_to_leave; /* this rank did, in the last vote */
     bool save_followed;  /* the saver has acted on the last vote */
     bool handed_over;    /* it closed at a boundary, with every rank agreeing to */
     uint64_t looked_ms;  /* for the job's end, while waiting for nodes */
-    bool saved_for_waiting;
-    int64_t saves_begun;
-    el_best_save best;
 } el_group_notes;
 
 struct elastic_job {
@@ -52,7 +44,8 @@ struct elastic_job {
     el_state state;
     el_group group;
     el_task task;
-    el_saving saving;
+    el_saver *saver;
+    el_restorer *restorer;
 
     el_ballot ballot; /* the group's last */
     el_group_notes notes;
@@ -63,7 +56,5 @@ struct elastic_job {
 el_status el_loop_next(elastic_job *job, el_error *err);
 /* Sums the running task over the ranks and votes. It is then committed, or will come again. */
 el_status el_loop_commit(elastic_job *job, el_error *err);
-/* A vote between tasks. */
-el_status el_loop_vote(elastic_job *job, el_error *err);
 
 #endif

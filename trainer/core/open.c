@@ -4,6 +4,7 @@
 
 #include "common/base/module.h"
 #include "common/workdir/workdir.h"
+#include "storage/catalog.h"
 #include "trainer/core/config.h"
 #include "trainer/core/job.h"
 #include "trainer/core/start/start.h"
@@ -34,13 +35,29 @@ static el_status init_group(elastic_job *job, const elastic_config *config, el_e
 
 static el_status init_saving(elastic_job *job, const elastic_config *config, el_error *err)
 {
-    job->saving.every_steps = config->save_every_steps;
-    job->saving.every_epochs = config->save_every_epochs;
-    job->saving.every_seconds = config->save_every_seconds;
-    job->saving.keep = config->keep_checkpoints;
-    job->saving.keep_best = config->keep_best;
-    job->saving.replicas = config->checkpoint_replicas;
-    return el_saver_create(&job->saving.saver, err);
+    const el_save_options options = {.every_steps = config->save_every_steps,
+                                     .every_epochs = config->save_every_epochs,
+                                     .every_seconds = config->save_every_seconds,
+                                     .keep = config->keep_checkpoints,
+                                     .replicas = config->checkpoint_replicas,
+                                     .keep_best = config->keep_best};
+    el_store store;
+    EL_TRY(el_work_dir_store(config->work_dir, &store, err));
+    EL_TRY(el_saver_create(&options, &store, &job->state, &job->group, &job->reporter, &job->saver,
+                           err));
+    return el_restorer_create(&store, &job->state, &job->group, &job->reporter, &job->restorer,
+                              err);
+}
+
+static el_status choose_start(elastic_job *job, const elastic_config *config, el_error *err)
+{
+    json_t *run = NULL;
+    el_path path = {""};
+    if (!config->evaluate_only) EL_TRY(el_restore_peek(job->restorer, &run, &path, err));
+    el_status status = el_start_choose(&job->state, config, run, path.text,
+                                       el_report_speaks_for_node(&job->reporter), err);
+    json_decref(run);
+    return status;
 }
 
 static el_status init(elastic_job *job, const elastic_config *config, el_error *err)
@@ -62,7 +79,7 @@ static el_status init(elastic_job *job, const elastic_config *config, el_error *
     if (alone && !config->evaluate_only)
         EL_TRY(el_workdir_claim(config->work_dir, &(el_workdir_user){0}, config->fresh,
                                 &job->workdir_claim, err));
-    EL_TRY(el_start_choose(&job->state, config, el_report_speaks_for_node(&job->reporter), err));
+    EL_TRY(choose_start(job, config, err));
     if (!alone) return EL_OK;
     el_status status = el_worker_reporter_open_file(&job->reporter, err);
     /* Scoring a checkpoint must also work where nothing can be written. */
@@ -89,14 +106,14 @@ void el_close_job(elastic_job *job)
 {
     if (!job) return;
     el_group_close(&job->group);
-    el_saver_destroy(job->saving.saver); /* before the line and the reporter, which it uses */
+    el_saver_destroy(job->saver); /* before the line, the reporter and the device, which it uses */
+    el_restorer_destroy(job->restorer);
     el_agent_line_deinit(&job->agent);
     el_worker_reporter_deinit(&job->reporter);
     el_close(&job->workdir_claim);
     el_group_deinit(&job->group);
     el_state_deinit(&job->state);
     el_task_deinit(&job->task);
-    job->device->release_pinned(job->device, job->saving.share);
     job->device->destroy(job->device);
     el_settings_deinit(&job->settings);
     free(job);

@@ -332,7 +332,7 @@ def test_without_replicas_a_joiner_on_another_disk_is_refused_and_the_job_goes_o
     for member in members:
         member.wait_training(2)
         assert_unbroken(member)
-    assert not list(disks.disk("a").glob(".locks/mark-*"))
+    assert not list(disks.disk("a").glob("checkpoints/.mark-*"))
 
 
 def test_without_replicas_the_disk_that_holds_the_run_wins(disks):

@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import checkpoints, contents, exported, run, wait_for
+from harness import assert_unbroken, checkpoints, contents, exported, run, wait_for
 from storage_faults import STAGES, flip_bit, kill_all_at, leftovers, steps_on_disk
 
 
@@ -100,7 +100,7 @@ def test_on_a_slow_disk_saves_are_skipped_and_each_holds_its_own_step(toy):
     toy.hold_after(1)
     nodes = toy.start_group(2, "--nodes", 2)
     for node in nodes:
-        node.wait_event("checkpoint", step=1)
+        node.wait_event("step", step=1)
 
     nodes[1].arm("save-writing slow")
     toy.release()
@@ -125,17 +125,37 @@ def test_on_a_slow_disk_saves_are_skipped_and_each_holds_its_own_step(toy):
 
 def test_a_save_that_never_ends_is_the_only_one_in_memory(toy):
     toy.configure(epochs=1_000_000, every_steps=1)
-    toy.hold_after(1)
     stuck, other = toy.start_group(2, "--nodes", 2)
-    for node in (stuck, other):
-        node.wait_event("checkpoint", step=1)
+    stuck.wait_event("checkpoint")
     order = stuck.arm("save-writing hang")
-    toy.release()
     wait_for(lambda: not order.exists(), "the save to begin")
-    step = other.step
+    step, saved = other.step, steps_on_disk(toy.work)
     other.wait_until(lambda: other.step > step + 100, "a hundred more steps")
     assert len(leftovers(toy.work)) == 1
-    assert steps_on_disk(toy.work) == [1]
+    assert steps_on_disk(toy.work) == saved
+
+
+def test_survivors_keep_the_state_and_train_on_while_listing_the_checkpoints_hangs(toy):
+    nodes = toy.start_group(4, "--nodes", "1:4", "--hang-timeout", 2)
+    for node in nodes:
+        node.wait_training(4)
+    orders = {node.name: node.arm("store-listing hang") for node in nodes}
+    nodes.pop().kill()
+    for node in nodes:
+        node.wait_training(3)
+
+    # The rank that is stuck in its listing stays, and is not waited for a second time.
+    (stuck,) = [node for node in nodes if not orders[node.name].exists()]
+    assert "does not answer; going on with the state in memory" in stuck.output
+    for node in nodes:
+        assert_unbroken(node)
+        if node is not stuck:
+            node.kill()
+    stuck.wait_training(1)
+    assert_unbroken(stuck)
+    stuck.signal(signal.SIGTERM)
+    stuck.wait_exit(75)
+    assert steps_on_disk(toy.work) == [stuck.step]
 
 
 def test_lmdb_never_opens_a_file_on_a_file_system_that_is_not_known_to_be_local(toy):

@@ -1,10 +1,10 @@
 add_library(storage_fixture STATIC fixture.c)
-target_link_libraries(storage_fixture PUBLIC test_support el_storage)
+target_link_libraries(storage_fixture PUBLIC test_support el_core_save)
 
-foreach(name catalog checkpoint ckpt layout lmdb_version saver)
+foreach(name catalog checkpoint ckpt layout lmdb_version store writing)
   unit_test(${name} storage_fixture)
 endforeach()
-threaded_tests(saver)
+threaded_tests(store)
 target_link_options(test_lmdb_version PRIVATE LINKER:--wrap=mdb_version)
 
 unit_test(fit el_source)

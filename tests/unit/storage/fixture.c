@@ -45,41 +45,49 @@ void assert_same_state(const el_snapshot *actual, const el_snapshot *expected)
     assert_int_equal(memcmp(actual->bytes, expected->bytes, expected->layout.total_bytes), 0);
 }
 
-void start_share(el_saver *saver, const el_snapshot *state, el_save save)
+el_store store_of(const char *work_dir)
 {
     el_error err;
-    for (size_t i = 0; i < state->layout.count; i++)
-        assert_ok(el_layout_add(&save.layout, &state->layout.tensors[i], &err));
-    save.run = json_deep_copy(state->run);
-    size_t begin;
-    size_t end;
-    el_layout_share(&save.layout, save.index, save.count, &begin, &end);
-    save.bytes = state->bytes + begin;
-    el_saver_start(saver, &save);
+    el_store store;
+    assert_ok(el_work_dir_store(work_dir, &store, &err));
+    return store;
 }
 
-el_save_state settle(el_saver *saver, el_error *why)
-{
-    el_saver_wait(saver, PATIENCE_MS);
-    return el_saver_state(saver, why);
-}
-
-el_path save_state(const char *work_dir, const el_snapshot *state, el_token token, size_t ranks)
+el_path save_state(const char *work_dir, const el_snapshot *state, el_token token, size_t shards)
 {
     el_error err;
-    el_saver *savers[RANK_LIMIT];
-    el_save save = {.step = (uint64_t)el_json_integer(state->run, "step"), .count = ranks};
-    assert_ok(el_catalog_new_path(&save.path, work_dir, save.step, token, &err));
-    for (save.index = 0; save.index < ranks; save.index++) {
-        assert_ok(el_saver_create(&savers[save.index], &err));
-        start_share(savers[save.index], state, save);
+    el_store store = store_of(work_dir);
+    el_manifest manifest = {.step = (uint64_t)el_json_integer(state->run, "step"),
+                            .run = state->run,
+                            .layout = state->layout,
+                            .shards = calloc(shards, sizeof(el_shard_info)),
+                            .shard_count = shards};
+    el_checkpoint_name name = el_checkpoint_named(manifest.step, token);
+    for (size_t i = 0; i < shards; i++) {
+        size_t begin, end;
+        el_layout_share(&state->layout, i, shards, &begin, &end);
+        assert_ok(el_shard_put(&store, name.text, &(el_shard){&state->layout, i, shards},
+                               state->bytes + begin, &(atomic_bool){false}, &manifest.shards[i],
+                               &err));
     }
-    for (size_t i = 0; i < ranks; i++) {
-        el_error why = {.message = "the save did not end"};
-        if (settle(savers[i], &why) != EL_SAVE_COMPLETE) fail_msg("%s", why.message);
-        el_saver_destroy(savers[i]);
-    }
-    return save.path;
+    assert_ok(el_manifest_publish(&store, name.text, &manifest, &err));
+    free(manifest.shards);
+    return el_store_show(&store, name.text, NULL);
+}
+
+el_status load_newest(const char *work_dir, uint64_t min_step, el_loaded *out, el_error *err)
+{
+    el_store store = store_of(work_dir);
+    el_load_request request = {.store = &store,
+                               .wait = el_wait_begin("a checkpoint", -1, 60000),
+                               .reads = true,
+                               .is_only_store = true,
+                               .min_step = min_step};
+    *out = (el_loaded){0};
+    EL_TRY(el_store_thread_create("read", &request.thread, err));
+    el_status status = el_load(&request, out, err);
+    assert_true(el_store_thread_destroy(request.thread, 60000));
+    return status;
 }
 
 el_path save_step(const char *work_dir, uint64_t step)

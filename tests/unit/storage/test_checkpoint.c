@@ -25,7 +25,8 @@ static void assert_refused(const char *folder, el_status status, const char *mes
 {
     el_error err;
     el_checkpoint checkpoint;
-    assert_int_equal(el_checkpoint_load(folder, &checkpoint, &err), status);
+    el_store store = el_store_in_folder(folder);
+    assert_int_equal(el_checkpoint_load(&store, "", &checkpoint, &err), status);
     assert_contains(err.message, folder);
     assert_contains(err.message, message);
 }
@@ -33,7 +34,7 @@ static void assert_refused(const char *folder, el_status status, const char *mes
 static void any_number_of_ranks_saves_the_same_state(void **folder)
 {
     el_snapshot state = make_state(7, 1400001);
-    for (size_t ranks = 1; ranks <= RANK_LIMIT; ranks++)
+    for (size_t ranks = 1; ranks <= 8; ranks++)
         assert_round_trip(*folder, &state, ranks);
     el_snapshot_deinit(&state);
 }
@@ -68,7 +69,8 @@ static void gaps_load_as_zeros(void **folder)
     el_snapshot state = make_state(7, 100);
     state.bytes[40] = 0xff;
     el_checkpoint loaded;
-    assert_ok(el_checkpoint_load(save_state(*folder, &state, 1, 1).text, &loaded, &err));
+    el_store store = el_store_in_folder(save_state(*folder, &state, 1, 1).text);
+    assert_ok(el_checkpoint_load(&store, "", &loaded, &err));
     assert_int_equal(loaded.bytes[40], 0);
     el_checkpoint_deinit(&loaded);
     el_snapshot_deinit(&state);

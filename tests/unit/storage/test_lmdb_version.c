@@ -33,8 +33,9 @@ static void assert_run_is_refused(const char *work_dir, const char *checkpoint, 
     el_error err;
     el_snapshot state;
     el_path found;
-    bool any;
-    assert_int_equal(el_catalog_load(work_dir, 0, &state, &found, &any, &err), EL_INVALID);
+    el_loaded loaded;
+    assert_int_equal(load_newest(work_dir, 0, &loaded, &err), EL_INVALID);
+    el_loaded_deinit(&loaded);
     assert_contains(err.message, words);
     assert_int_equal(el_catalog_load_source(work_dir, &state, &found, &err), EL_INVALID);
     assert_contains(err.message, words);
@@ -44,12 +45,13 @@ static void assert_run_is_refused(const char *work_dir, const char *checkpoint, 
 static void another_library_is_refused_before_anything_is_saved_or_read(void **folder)
 {
     el_error err;
-    json_t *run;
-    el_path path;
+    el_manifest manifest;
+    el_checkpoint_name name;
+    el_store store = store_of(*folder);
     load_version(1, 0, 2);
-    assert_int_equal(el_catalog_peek(*folder, &run, &path, &err), EL_INVALID);
+    assert_int_equal(el_catalog_peek(&store, &manifest, &name, &err), EL_INVALID);
     load_version(0, 9, 24);
-    path = save_step(*folder, 7);
+    el_path path = save_step(*folder, 7);
     load_version(1, 0, 2);
     assert_run_is_refused(*folder, path.text, "has loaded 1.0.2");
     load_version(0, 9, 90);

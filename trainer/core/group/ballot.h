@@ -19,13 +19,14 @@ typedef struct {
 el_comparison el_comparison_of(uint64_t value);
 bool el_comparison_is_equal(el_comparison comparison);
 
+/* save/machine.h says what becomes of these. */
 typedef struct {
-    bool due;               /* the state after this commit is due a periodic save */
+    bool due;               /* the state at this boundary is due a save */
     bool owed;              /* a save was cut short */
-    bool writing;           /* is writing its shard */
-    bool waiting;           /* is waiting for the others' shards */
-    bool failed;            /* has just failed to save */
+    bool working;           /* its saver is in a call to the store */
+    bool failed;            /* has failed to save since its last vote */
     bool best_overdue;      /* has waited for the best checkpoint for long enough */
+    uint64_t waiting;       /* for a roll call: the number of that save's shards */
     uint64_t saved_version; /* the newest state that it knows to be in a checkpoint */
 } el_save_vote;
 

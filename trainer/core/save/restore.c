@@ -1,4 +1,5 @@
-/* Taking the state from a checkpoint. */
+#include "trainer/core/save/restore.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -6,212 +7,409 @@
 #include "common/base/json.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
-#include "storage/part.h"
-#include "trainer/comm/tree.h"
-#include "trainer/core/job.h"
-#include "trainer/core/save/spread.h"
+#include "storage/catalog_source.h"
+#include "storage/local_shards.h"
+#include "trainer/core/save/duty.h"
+#include "trainer/core/save/load.h"
+#include "trainer/core/save/shared_store.h"
 
 enum {
     /* For the nodes that have the missing shards. Those of a finished job may never come. */
     SHARDS_PATIENCE_MS = 600000,
     FINISHED_PATIENCE_MS = 3000,
     IDLE_MS = 50,
+    GLANCE_MS = 20, /* for a look at the end, whose answer can as well be taken next time */
+    CLOSE_PATIENCE_MS = 1000,
 };
 
-static el_status take_on(elastic_job *job, const el_layout *layout, const uint8_t *bytes,
-                         const json_t *run, const char *path, el_error *err)
+/* A look at the newest checkpoint. */
+typedef struct {
+    el_store_call call;
+    const el_store *store;
+    uint64_t min_step;        /* its manifest is read only if it has this step or a later one, */
+    el_checkpoint_name known; /* and another name than this */
+
+    el_catalog_entry newest; /* that is not known to be damaged */
+    el_status status;
+    el_error error;
+    el_checkpoint_name name; /* of the newest with a sound manifest */
+    el_manifest manifest;
+    bool has_remote_shards;
+} look;
+
+struct el_restorer {
+    el_store store;
+    el_store_thread *thread;
+    el_state *state;
+    el_group *group;
+    el_worker_reporter *reporter;
+    el_agent_line *agent;
+
+    look *end_look; /* the one under way, or NULL */
+    bool has_looked;
+    el_checkpoint_name inspected; /* the newest checkpoint that was found not to be the job's end */
+    uint64_t end_seen_ms;         /* when some shards of the last one were first found; 0 before */
+};
+
+/* These three run on the store's thread. */
+
+static void find_newest(el_store_call *call)
 {
-    EL_TRY(el_settings_check(&job->settings, run, path, err));
-    el_status status = el_state_adopt(&job->state, layout, bytes, ELASTIC_HOST, run, err);
+    look *self = (look *)call;
+    self->newest = el_catalog_newest(self->store);
+}
+
+static void read_manifest(el_store_call *call)
+{
+    look *self = (look *)call;
+    self->status = el_catalog_peek(self->store, &self->manifest, &self->name, &self->error);
+}
+
+static void inspect_newest(el_store_call *call)
+{
+    look *self = (look *)call;
+    find_newest(call);
+    if (self->newest.step < self->min_step || el_same(self->newest.name.text, self->known.text))
+        return;
+    read_manifest(call);
+    self->has_remote_shards =
+        el_remote_shards(self->store, self->name.text, &self->manifest).count > 0;
+}
+
+static void destroy_look(el_store_call *call)
+{
+    el_manifest_deinit(&((look *)call)->manifest);
+    free(call);
+}
+
+static look *create_look(const el_restorer *r, void (*run)(el_store_call *))
+{
+    look *self = calloc(1, sizeof *self);
+    if (!self) return NULL;
+    self->call = (el_store_call){.run = run, .destroy = destroy_look};
+    self->store = &r->store;
+    return self;
+}
+
+static void drop_end_look(el_restorer *r)
+{
+    el_store_thread_release(r->thread, (el_store_call *)r->end_look);
+    r->end_look = NULL;
+}
+
+el_status el_restorer_create(const el_store *store, el_state *state, el_group *group,
+                             el_worker_reporter *reporter, el_restorer **out, el_error *err)
+{
+    el_restorer *r = malloc(sizeof *r);
+    if (!r) return el_fail_nomem(err, "starting the checkpoint reader");
+    *r = (el_restorer){*store, .state = state, .group = group, .reporter = reporter,
+                       .agent = reporter->agent};
+    el_status status = el_store_thread_create("read checkpoints", &r->thread, err);
     if (status != EL_OK) {
-        el_error_prefix(err, "%s", path);
+        free(r);
         return status;
     }
-    job->state.held = true;
-    job->saving.saved_version = el_progress_version(&job->state.run.progress);
-    if (!el_plan_complete(&job->settings.plan, &job->state.run.progress))
-        el_log("resuming after step %" PRIu64 " from %s", job->state.run.progress.step, path);
+    *out = r;
     return EL_OK;
 }
 
-/* Takes on the work folder's newest good checkpoint of at least `min_step`, if there is one. */
-static el_status restore(elastic_job *job, uint64_t min_step, bool *found, el_error *err)
+void el_restorer_destroy(el_restorer *r)
 {
-    el_snapshot snapshot = {0};
-    el_path path;
-    EL_TRY(el_catalog_load(job->work_dir.text, min_step, &snapshot, &path, found, err));
-    if (!*found) return EL_OK;
-    el_status status = take_on(job, &snapshot.layout, snapshot.bytes, snapshot.run, path.text, err);
-    el_snapshot_deinit(&snapshot);
+    if (!r) return;
+    drop_end_look(r);
+    if (el_store_thread_destroy(r->thread, CLOSE_PATIENCE_MS)) free(r);
+}
+
+/* Outside a group there is no generation whose end could abort it. */
+static el_wait lone_wait(const el_restorer *r)
+{
+    el_wait wait = el_group_wait(r->group, "the checkpoints to be read");
+    wait.abort_fd = -1;
+    return wait;
+}
+
+static el_status await_unless_leaving(el_restorer *r, look *self, el_error *err)
+{
+    el_wait wait = lone_wait(r);
+    for (;;) {
+        bool done;
+        bool leaving = r->agent->leaving;
+        EL_TRY(el_store_thread_await(r->thread, &self->call, &wait,
+                                     el_now_ms() + EL_STORE_PATIENCE_MS, &done, err));
+        if (done) break;
+        if (leaving) return el_fail(err, EL_IO, "%s does not answer", r->store.location.text);
+    }
+    if (self->status != EL_OK) *err = self->error;
+    return self->status;
+}
+
+el_status el_restore_peek(el_restorer *r, json_t **out_run, el_path *out_path, el_error *err)
+{
+    look *self = create_look(r, read_manifest);
+    if (!self) return el_fail_nomem(err, "looking for a checkpoint");
+    el_store_thread_start(r->thread, &self->call);
+    el_status status = await_unless_leaving(r, self, err);
+    if (status == EL_OK) {
+        *out_run = json_incref(self->manifest.run);
+        *out_path = el_store_show(&r->store, self->name.text, NULL);
+    }
+    el_store_thread_release(r->thread, &self->call);
     return status;
 }
 
-/* To a holder of state, trouble with the disk is only a warning, as its state may be the last copy.
- */
-static el_status outlive(const elastic_job *job, el_status status, const el_error *err)
+uint64_t el_restore_newest_step(el_restorer *r)
 {
-    if (!job->state.held || job->state.dispute.open || (status != EL_IO && status != EL_NOMEM))
+    look *self = create_look(r, find_newest);
+    if (!self) return 0;
+    el_wait wait = lone_wait(r);
+    el_error ignored;
+    bool done;
+    (void)el_store_thread_ask(r->thread, &self->call, &wait, EL_STORE_PATIENCE_MS, &done, &ignored);
+    uint64_t step = done ? self->newest.step : 0;
+    el_store_thread_release(r->thread, &self->call);
+    return step;
+}
+
+static el_status adopt(el_restorer *r, const el_loaded *loaded, el_restored *out, el_error *err)
+{
+    el_state *state = r->state;
+    const el_manifest *manifest = &loaded->manifest;
+    el_path path = el_store_show(&r->store, loaded->name.text, NULL);
+    EL_TRY(el_settings_check(state->settings, manifest->run, path.text, err));
+    el_status status =
+        el_state_adopt(state, &manifest->layout, loaded->bytes, ELASTIC_HOST, manifest->run, err);
+    if (status != EL_OK) {
+        el_error_prefix(err, "%s", path.text);
         return status;
+    }
+    state->held = out->adopted = true;
+    if (!el_state_is_complete(state))
+        el_log("resuming after step %" PRIu64 " from %s", state->run.progress.step, path.text);
+    return EL_OK;
+}
+
+static bool has_sound_state(const el_restorer *r)
+{
+    return r->state->held && !r->state->dispute.open;
+}
+
+/* To a holder of state such trouble is only a warning, as its state may be the last copy. */
+static el_status outlive(const el_restorer *r, el_status status, const el_error *err)
+{
+    if (!has_sound_state(r) || (status != EL_IO && status != EL_NOMEM)) return status;
     el_warn("%s; going on with the state in memory", err->message);
     return EL_OK;
 }
 
-/* Rank 0 passes how its restore went. If the checkpoints are unusable, every rank stops with its
- * words. */
-static el_status share_outcome(elastic_job *job, el_status status, const el_error *refusal,
-                               bool *found, el_error *err)
+/* Rank 0 takes the checkpoint on. If it refuses it, every rank stops with its words. */
+static el_status adopt_for_group(el_restorer *r, const el_loaded *loaded, el_restored *out,
+                                 el_error *err)
 {
-    enum { FOUND, REFUSED, COUNT };
-    el_links *links = &job->group.links;
-    uint64_t outcome[COUNT] = {[FOUND] = links->rank == 0 && status == EL_OK && *found};
-    status = outlive(job, status, refusal);
-    outcome[REFUSED] = status == EL_INVALID || status == EL_DAMAGED;
-    if (status != EL_OK && !outcome[REFUSED]) return el_fail(err, status, "%s", refusal->message);
-    if (outcome[FOUND])
-        el_report_restored(&job->reporter, &job->group, job->state.run.progress.step, "checkpoint");
-    el_wait wait = el_group_wait(&job->group, "rank 0 to read a checkpoint");
+    enum { ADOPTED, REFUSED, COUNT };
+    el_links *links = &r->group->links;
+    el_error refusal;
+    el_status status =
+        links->rank == 0 ? outlive(r, adopt(r, loaded, out, &refusal), &refusal) : EL_OK;
+    uint64_t outcome[COUNT] = {out->adopted, status == EL_INVALID || status == EL_DAMAGED};
+    if (status != EL_OK && !outcome[REFUSED]) return el_fail(err, status, "%s", refusal.message);
+    if (out->adopted)
+        el_report_restored(r->reporter, r->group, r->state->run.progress.step, "checkpoint");
+    el_wait wait = el_group_wait(r->group, "rank 0 to take on a checkpoint");
     EL_TRY(el_tree_reduce(links, EL_TREE_MAX, outcome, COUNT, &wait, err));
-    *found = outcome[FOUND];
+    out->found = outcome[ADOPTED];
     if (!outcome[REFUSED]) return EL_OK;
     char *message;
-    EL_TRY(el_tree_share_text(links, links->rank == 0 ? refusal->message : NULL, &message, &wait,
-                              err));
+    EL_TRY(
+        el_tree_share_text(links, status != EL_OK ? refusal.message : NULL, &message, &wait, err));
     el_error_set(err, EL_INVALID, "%s", message);
     free(message);
     return EL_INVALID;
 }
 
-static bool is_end(const elastic_job *job, const json_t *run, el_progress *saved)
+static bool is_end(const el_restorer *r, const json_t *run)
 {
-    return run && el_settings_read_progress(&job->settings, run, saved) &&
-           el_plan_complete(&job->settings.plan, saved);
+    const el_settings *settings = r->state->settings;
+    el_progress saved;
+    return run && el_settings_read_progress(settings, run, &saved) &&
+           el_plan_complete(&settings->plan, &saved);
 }
 
 /* The agent learns that the job is over. The caller must not think that it holds the result. */
-static void end_without_state(elastic_job *job, const json_t *run, const char *path)
+static void end_without_state(el_restorer *r, const json_t *run, const el_checkpoint_name *name,
+                              el_restored *out)
 {
-    if (job->agent.local_rank == 0)
-        el_warn("%s is only a part of the finished job's last checkpoint; " EL_GATHER_ADVICE, path);
-    el_report_finished(&job->reporter,
+    if (el_report_speaks_for_node(r->reporter))
+        el_warn("%s is only a part of the finished job's last checkpoint; " EL_GATHER_ADVICE,
+                el_store_show(&r->store, name->text, NULL).text);
+    el_report_finished(r->reporter,
                        &(el_finished_message){el_json_integer(run, "step"),
                                               el_json_text(run, "digest"), true, true});
-    job->phase = EL_JOB_ENDED;
-    job->ending = ELASTIC_LEFT;
+    out->ended_without_state = true;
 }
 
 /* EL_OK once the time is up, and EL_PEER_LOST if the members change before. */
-static el_status await_nodes(elastic_job *job, uint64_t patience_ms, el_error *err)
+static el_status await_nodes(el_restorer *r, uint64_t patience_ms, el_error *err)
 {
     enum { CHANGED, OVERDUE, COUNT };
     uint64_t deadline_ms = el_now_ms() + patience_ms;
     for (;;) {
-        uint64_t news[COUNT] = {job->agent.superseded || job->agent.leaving,
+        uint64_t news[COUNT] = {r->agent->superseded || r->agent->leaving,
                                 el_now_ms() >= deadline_ms};
-        el_wait wait = el_group_wait(&job->group, "the other ranks' votes");
-        EL_TRY(el_tree_reduce(&job->group.links, EL_TREE_MAX, news, COUNT, &wait, err));
+        EL_TRY(el_group_reduce(r->group, EL_TREE_MAX, news, COUNT, "the other ranks' votes", err));
         if (news[CHANGED]) return el_fail(err, EL_PEER_LOST, "the nodes have changed");
         if (news[OVERDUE]) return EL_OK;
-        el_agent_line_idle(&job->agent, IDLE_MS);
+        el_agent_line_idle(r->agent, IDLE_MS);
     }
 }
 
 /* There are checkpoints, none can be completed, and no rank has a state. */
-static el_status refuse_to_start(elastic_job *job, const el_collection *parts, el_error *err)
+static el_status refuse_to_start(el_restorer *r, const el_loaded *loaded, bool is_only_store,
+                                 el_restored *out, el_error *err)
 {
-    el_progress saved;
-    if (is_end(job, parts->manifest.run, &saved)) {
-        EL_TRY(await_nodes(job, FINISHED_PATIENCE_MS, err));
-        end_without_state(job, parts->manifest.run, parts->path.text);
-        return el_fail(err, EL_PEER_LOST, "the job is over");
+    bool has_remote_shards = loaded->manifest.shard_count > 0;
+    if (is_only_store) {
+        (void)el_catalog_refuse_all(&r->store, has_remote_shards, err);
+        return err->status = EL_INVALID;
     }
-    if (parts->manifest.shard_count > 0) {
-        if (job->agent.local_rank == 0)
+    if (is_end(r, loaded->manifest.run)) {
+        EL_TRY(await_nodes(r, FINISHED_PATIENCE_MS, err));
+        end_without_state(r, loaded->manifest.run, &loaded->name, out);
+        return EL_OK;
+    }
+    if (has_remote_shards) {
+        if (el_report_speaks_for_node(r->reporter))
             el_warn("waiting up to %d s for the nodes that have the missing shards",
                     SHARDS_PATIENCE_MS / 1000);
-        EL_TRY(await_nodes(job, SHARDS_PATIENCE_MS, err));
+        EL_TRY(await_nodes(r, SHARDS_PATIENCE_MS, err));
     }
     return el_fail(err, EL_INVALID,
                    "every checkpoint in %s is incomplete or damaged on the nodes present:%s\nStart "
                    "the nodes that have the rest, or add --fresh on every node to start over.",
-                   job->work_dir.text, parts->missing);
+                   r->reporter->work_dir, loaded->reasons);
 }
 
-static el_status restore_from_parts(elastic_job *job, uint64_t min_step, el_collection *parts,
-                                    bool *found, el_error *err)
+static el_status check_shared_store(el_restorer *r, el_error *err)
 {
-    EL_TRY(el_collect(job, min_step, parts, err));
-    *found = parts->found;
-    if (!*found) return min_step == 0 && *parts->missing ? refuse_to_start(job, parts, err) : EL_OK;
-    el_error refusal;
-    el_status status = job->group.links.rank > 0
-                           ? EL_OK
-                           : take_on(job, &parts->manifest.layout, parts->bytes,
-                                     parts->manifest.run, parts->path.text, &refusal);
-    return share_outcome(job, status, &refusal, found, err);
+    if (el_generation_nodes(&r->group->generation) < 2) return EL_OK;
+    const el_shared_store_check check = {.store = &r->store,
+                                         .thread = r->thread,
+                                         .group = r->group,
+                                         .work_dir = r->reporter->work_dir,
+                                         .holds_state = r->state->held,
+                                         .newest_step =
+                                             r->state->held ? 0 : el_restore_newest_step(r)};
+    return el_check_shared_store(&check, err);
 }
 
-el_status el_restore_for_group(elastic_job *job, uint64_t min_step, bool *found, el_error *err)
+el_status el_restore_for_group(el_restorer *r, uint64_t min_step, el_restored *out, el_error *err)
 {
-    *found = false;
-    job->saving.end_seen_ms = 0;
-    if (job->saving.replicas > 0 && job->agent.fd >= 0) {
-        el_collection parts = {0};
-        el_status status = restore_from_parts(job, min_step, &parts, found, err);
-        el_collection_deinit(&parts);
-        return status;
-    }
-    EL_TRY(el_shared_disk_check(job, err));
-    /* Rank 0 reads the disk for all. */
-    el_error refusal;
-    bool reads = job->group.links.rank == 0 && el_saving_newest(job).step >= min_step;
-    el_status status = reads ? restore(job, min_step, found, &refusal) : EL_OK;
-    return share_outcome(job, status, &refusal, found, err);
+    *out = (el_restored){0};
+    r->end_seen_ms = 0;
+    drop_end_look(r);
+    /* Without an agent, no other node will ever come. */
+    size_t replicas = r->agent->fd >= 0 ? r->state->settings->checkpoint_replicas : 0;
+    if (replicas == 0) EL_TRY(check_shared_store(r, err));
+    const el_load_request request = {
+        .store = &r->store,
+        .thread = r->thread,
+        .group = r->group,
+        .wait = el_group_wait(r->group, "the checkpoints to be read"),
+        .reads = el_shard_duty_of(&r->group->generation, r->group->links.rank, replicas).publishes,
+        .is_only_store = replicas == 0,
+        .min_step = min_step,
+        .has_fallback = min_step > 0};
+    el_loaded loaded;
+    el_status status = el_load(&request, &loaded, err);
+    if (status == EL_OK && loaded.found)
+        status = adopt_for_group(r, &loaded, out, err);
+    else if (status == EL_OK && loaded.passed_over && !request.has_fallback)
+        status = refuse_to_start(r, &loaded, request.is_only_store, out, err);
+    el_loaded_deinit(&loaded);
+    return status;
 }
 
-/* A node with a part of the last checkpoint first gives a group the time to put it together. A
+static el_status restore_alone(el_restorer *r, uint64_t min_step, el_restored *out, el_error *err)
+{
+    const el_load_request request = {.store = &r->store,
+                                     .thread = r->thread,
+                                     .wait = lone_wait(r),
+                                     .reads = true,
+                                     .is_only_store = true,
+                                     .min_step = min_step,
+                                     .has_fallback = has_sound_state(r)};
+    el_loaded loaded;
+    el_status status = el_load(&request, &loaded, err);
+    if (status == EL_OK && loaded.found) status = adopt(r, &loaded, out, err);
+    el_loaded_deinit(&loaded);
+    return status;
+}
+
+/* A node with some shards of the last checkpoint first gives a group the time to put it together. A
  * holder of state keeps it: the group may have gone back from that checkpoint, or never completed
- * it. */
-static void consider_part(elastic_job *job, const json_t *run, const char *path)
+ * it.
+ */
+static void consider_local_shards(el_restorer *r, const look *seen, el_restored *out)
 {
-    el_saving *saving = &job->saving;
-    *saving->inspected = '\0';
-    if (job->state.held) return;
-    if (saving->end_seen_ms == 0) saving->end_seen_ms = el_now_ms();
-    if (el_now_ms() - saving->end_seen_ms >= FINISHED_PATIENCE_MS)
-        end_without_state(job, run, path);
+    r->inspected = (el_checkpoint_name){""};
+    if (r->state->held) return;
+    if (r->end_seen_ms == 0) r->end_seen_ms = el_now_ms();
+    if (el_now_ms() - r->end_seen_ms >= FINISHED_PATIENCE_MS)
+        end_without_state(r, seen->manifest.run, &seen->name, out);
 }
 
-static el_status look_for_end(elastic_job *job, bool *complete, el_error *err)
+static el_status judge_end(el_restorer *r, const look *seen, bool is_saved, el_restored *out,
+                           el_error *err)
 {
-    const el_progress *ours = &job->state.run.progress;
-    el_catalog_entry newest = el_saving_newest(job);
-    if (newest.step == 0 || el_same(newest.name, job->saving.inspected) ||
-        (job->state.held &&
-         newest.step < ours->step + el_plan_steps_left(&job->settings.plan, ours)))
+    const el_state *state = r->state;
+    if (seen->status != EL_OK) return el_fail(err, seen->status, "%s", seen->error.message);
+    if (!seen->manifest.run) return EL_OK;
+    if (!is_end(r, seen->manifest.run)) {
+        r->inspected = seen->newest.name;
         return EL_OK;
-    el_copy(job->saving.inspected, sizeof job->saving.inspected, newest.name);
-
-    json_t *run;
-    el_path path;
-    el_progress saved;
-    EL_TRY(el_catalog_peek(job->work_dir.text, &run, &path, err));
-    bool over = is_end(job, run, &saved);
+    }
     /* A state that was not compared with the others' after its last commit may be spoilt. */
-    bool found = job->state.held && job->state.replicas == EL_REPLICAS_EQUAL &&
-                 el_plan_complete(&job->settings.plan, ours);
-    bool is_part = over && job->agent.fd >= 0 && el_is_part(path.text);
-    found &= !is_part || job->saving.saved_version >= el_progress_version(ours);
-    bool needs_peers = is_part && !found;
-    if (needs_peers) consider_part(job, run, path.text);
-    json_decref(run);
-    if (!over || needs_peers) return EL_OK;
-    if (!found) EL_TRY(restore(job, saved.step, &found, err));
-    *complete = found && el_plan_complete(&job->settings.plan, ours);
+    bool holds_it =
+        state->held && state->replicas == EL_REPLICAS_EQUAL && el_state_is_complete(state);
+    if (seen->has_remote_shards && r->agent->fd >= 0 && !(holds_it && is_saved)) {
+        consider_local_shards(r, seen, out);
+        return EL_OK;
+    }
+    if (!holds_it) EL_TRY(restore_alone(r, seen->manifest.step, out, err));
+    out->found = (holds_it || out->adopted) && el_state_is_complete(state);
     return EL_OK;
 }
 
-el_status el_restore_if_complete(elastic_job *job, bool *complete, el_error *err)
+static el_status start_end_look(el_restorer *r, el_error *err)
 {
-    *complete = false;
-    return outlive(job, look_for_end(job, complete, err), err);
+    const el_state *state = r->state;
+    const el_progress *ours = &state->run.progress;
+    r->end_look = create_look(r, inspect_newest);
+    if (!r->end_look) return el_fail_nomem(err, "looking for the job's end");
+    r->end_look->known = r->inspected;
+    r->end_look->min_step =
+        state->held ? ours->step + el_plan_steps_left(&state->settings->plan, ours) : 1;
+    el_store_thread_start(r->thread, &r->end_look->call);
+    return EL_OK;
+}
+
+static el_status look_for_end(el_restorer *r, bool is_saved, el_restored *out, el_error *err)
+{
+    if (!r->end_look) EL_TRY(start_end_look(r, err));
+    /* A worker that has just started has nothing better to do. */
+    uint64_t patience_ms = r->has_looked ? GLANCE_MS : EL_STORE_PATIENCE_MS;
+    r->has_looked = true;
+    el_wait wait = lone_wait(r);
+    bool done;
+    EL_TRY(el_store_thread_await(r->thread, &r->end_look->call, &wait, el_now_ms() + patience_ms,
+                                 &done, err));
+    if (!done) return EL_OK;
+    el_status status = judge_end(r, r->end_look, is_saved, out, err);
+    drop_end_look(r);
+    return status;
+}
+
+el_status el_restore_if_complete(el_restorer *r, bool is_saved, el_restored *out, el_error *err)
+{
+    *out = (el_restored){0};
+    return outlive(r, look_for_end(r, is_saved, out, err), err);
 }

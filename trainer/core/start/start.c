@@ -6,7 +6,7 @@
 #include "common/base/json.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
-#include "storage/catalog.h"
+#include "storage/catalog_source.h"
 #include "storage/source/python_state.h"
 #include "storage/source/source.h"
 #include "storage/source/url.h"
@@ -136,22 +136,19 @@ static el_status load(el_state *state, const elastic_config *config, bool speaks
     return status;
 }
 
-el_status el_start_choose(el_state *state, const elastic_config *config, bool speaks, el_error *err)
+el_status el_start_choose(el_state *state, const elastic_config *config, const json_t *run,
+                          const char *path, bool speaks, el_error *err)
 {
     if (config->evaluate_only) return load(state, config, speaks, err);
     el_settings *settings = state->settings;
-    json_t *run;
-    el_path path;
     EL_TRY(name_start(settings, config, err));
-    EL_TRY(el_catalog_peek(config->work_dir, &run, &path, err));
     if (!run) {
         if (*settings->start) EL_TRY(load(state, config, speaks, err));
         state->run.has_begun = false;
         return EL_OK;
     }
     el_status status = check_start(settings, config, run, err);
-    if (status == EL_OK) status = el_settings_check(settings, run, path.text, err);
+    if (status == EL_OK) status = el_settings_check(settings, run, path, err);
     el_settings_follow_run(settings, run);
-    json_decref(run);
     return status;
 }

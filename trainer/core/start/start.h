@@ -4,10 +4,11 @@
 
 #include "trainer/core/state/state.h"
 
-/* A checkpoint in the work folder wins over the starting point, which then need not even exist; it
- * is only checked here, and a group reads it later. Otherwise the state takes on the starting
- * point, if there is one. A worker that `speaks` logs what was taken. */
-el_status el_start_choose(el_state *state, const elastic_config *config, bool speaks,
-                          el_error *err);
+/* The `run` of the work folder's checkpoint at `path`, unless it is NULL, wins over the starting
+ * point, which then need not even exist; it is only checked here, and a group reads it later.
+ * Otherwise the state takes on the starting point, if there is one. A worker that `speaks` logs
+ * what was taken. */
+el_status el_start_choose(el_state *state, const elastic_config *config, const json_t *run,
+                          const char *path, bool speaks, el_error *err);
 
 #endif

@@ -1,0 +1,61 @@
+#include "storage/prune.h"
+
+#include <stdlib.h>
+
+#include "storage/catalog.h"
+
+/* Spares one that a later release wrote, or may have, for all that we can read of it. */
+static el_status remove_checkpoint(const el_store *store, const char *name, el_error *err)
+{
+    el_manifest manifest = {0};
+    el_status status = el_manifest_get(store, name, &manifest, err);
+    el_manifest_deinit(&manifest);
+    if (status != EL_OK && status != EL_DAMAGED) return EL_OK;
+    return store->ops->remove(store, &(el_store_key){.checkpoint = name}, err);
+}
+
+static el_status remove_older(const el_store *store, const el_catalog *catalog, size_t first,
+                              size_t keep, bool spare_best, el_error *err)
+{
+    const el_catalog_entry *best = spare_best ? el_catalog_best(store, catalog, first) : NULL;
+    size_t kept = 0;
+    for (size_t i = first; i < catalog->count; i++) {
+        const el_catalog_entry *entry = &catalog->entries[i];
+        /* Of several saves of the best step, this store cannot tell which one counted. */
+        bool spared = best && entry->step == best->step && entry->tie_break == best->tie_break;
+        if (kept < keep)
+            kept += !entry->damaged;
+        else if (!spared)
+            EL_TRY(remove_checkpoint(store, entry->name.text, err));
+    }
+    return EL_OK;
+}
+
+static el_status remove_unpublished(const el_store *store, const el_store_listing *listing,
+                                    uint64_t up_to_step, el_error *err)
+{
+    for (size_t i = 0; i < listing->count; i++) {
+        const el_store_entry *entry = &listing->entries[i];
+        const el_store_key key = {.checkpoint = entry->name.text, .unpublished = true};
+        if (!entry->published && entry->step <= up_to_step)
+            EL_TRY(store->ops->remove(store, &key, err));
+    }
+    return EL_OK;
+}
+
+el_status el_prune(const el_store *store, const char *published, size_t keep, bool spare_best,
+                   el_error *err)
+{
+    el_store_listing listing;
+    el_catalog catalog = {0};
+    EL_TRY(store->ops->list(store, &listing, err));
+    el_status status = el_catalog_from_listing(store, &listing, &catalog, err);
+    const el_catalog_entry *newest = el_catalog_find(&catalog, published);
+    if (newest && keep > 0)
+        status = remove_older(store, &catalog, (size_t)(newest - catalog.entries), keep, spare_best,
+                              err);
+    if (newest && status == EL_OK) status = remove_unpublished(store, &listing, newest->step, err);
+    el_catalog_deinit(&catalog);
+    free(listing.entries);
+    return status;
+}

@@ -1,0 +1,79 @@
+#include "storage/store/store.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/base/text.h"
+
+#define NAME_START "step-"
+
+el_checkpoint_name el_checkpoint_named(uint64_t step, el_token token)
+{
+    el_checkpoint_name name;
+    el_format(name.text, sizeof name.text, NAME_START "%08" PRIu64 "-%014" PRIx64, step,
+              (uint64_t)token);
+    return name;
+}
+
+bool el_checkpoint_name_parse(const char *text, el_checkpoint_name *out, uint64_t *out_step)
+{
+    if (!el_starts_with(text, NAME_START)) return false;
+    char *rest;
+    uint64_t step = strtoull(text + strlen(NAME_START), &rest, 10);
+    if (*rest != '-') return false;
+    el_checkpoint_name name = el_checkpoint_named(step, (el_token)strtoull(rest + 1, NULL, 16));
+    if (!el_same(name.text, text)) return false;
+    *out = name;
+    *out_step = step;
+    return true;
+}
+
+static void append_name(el_path *path, const char *name)
+{
+    if (!name || !*name) return;
+    el_append(path->text, sizeof path->text, "%s%s", el_ends_with(path->text, "/") ? "" : "/",
+              name);
+}
+
+el_path el_store_show(const el_store *store, const char *checkpoint, const char *file)
+{
+    el_path path = store->location;
+    append_name(&path, checkpoint);
+    append_name(&path, file);
+    return path;
+}
+
+el_status el_store_length(const el_store *store, const char *checkpoint, const char *file,
+                          uint64_t *out, el_error *err)
+{
+    const el_store_key key = {.checkpoint = checkpoint, .file = file};
+    return store->ops->get(store, &key, NULL, out, err);
+}
+
+static el_status look_up(const el_store *store, const char *checkpoint, const char *file)
+{
+    uint64_t bytes;
+    el_error ignored;
+    return el_store_length(store, checkpoint, file, &bytes, &ignored);
+}
+
+bool el_store_has(const el_store *store, const char *checkpoint, const char *file)
+{
+    return look_up(store, checkpoint, file) == EL_OK;
+}
+
+bool el_store_lacks(const el_store *store, const char *checkpoint, const char *file)
+{
+    return look_up(store, checkpoint, file) == EL_DAMAGED;
+}
+
+el_status el_store_listing_add(el_store_listing *listing, const el_store_entry *entry,
+                               el_error *err)
+{
+    el_store_entry *grown = realloc(listing->entries, (listing->count + 1) * sizeof *grown);
+    if (!grown) return el_fail_nomem(err, "listing the checkpoints");
+    listing->entries = grown;
+    listing->entries[listing->count++] = *entry;
+    return EL_OK;
+}

@@ -1,0 +1,274 @@
+#include "trainer/core/save/load.h"
+
+#include <stdlib.h>
+
+#include "common/base/clock.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
+#include "trainer/core/save/reading.h"
+
+/* For a group that has a state, once its store has shown that there is a newer one. */
+enum { SHARDS_PATIENCE_MS = 600000 };
+
+typedef struct {
+    const el_load_request *request;
+    el_links *links;
+    el_wait wait;
+    el_reading *reading; /* the thread's, for good, once `gave_up` is set */
+    bool gave_up;        /* this rank has, or after `agree` any has */
+    uint64_t *bids;      /* the winning one for each shard */
+    el_loaded *out;
+} search;
+
+static el_status maximum(search *s, uint64_t *values, size_t count, el_error *err)
+{
+    return el_tree_reduce(s->links, EL_TREE_MAX, values, count, &s->wait, err);
+}
+
+/* Has the thread run one step of reading.h, if this rank reads. `agree` must come next. */
+static el_status ask(search *s, void (*run)(el_store_call *), uint64_t patience_ms, el_error *err)
+{
+    const el_load_request *request = s->request;
+    if (!request->reads) return EL_OK;
+    bool done;
+    s->reading->call.run = run;
+    EL_TRY(el_store_thread_ask(request->thread, &s->reading->call, &s->wait,
+                               request->has_fallback ? patience_ms : EL_NEVER, &done, err));
+    if (done && s->reading->failure.status == EL_OK) return EL_OK;
+    if (done)
+        *err = s->reading->failure;
+    else
+        el_error_set(err, EL_IO, "%s does not answer", request->store->location.text);
+    if (!request->has_fallback) return err->status;
+    el_warn("%s; going on with the state in memory", err->message);
+    s->gave_up = true;
+    return EL_OK;
+}
+
+/* A max-reduction whose first value is kept for `gave_up`. */
+static el_status agree(search *s, uint64_t *values, size_t count, el_error *err)
+{
+    values[0] = s->gave_up;
+    EL_TRY(maximum(s, values, count, err));
+    s->gave_up = values[0];
+    return EL_OK;
+}
+
+/* Fails on every rank, in the words of the one that has a `refusal`. */
+static el_status refuse(search *s, const el_error *refusal, el_error *err)
+{
+    char *text;
+    EL_TRY(el_tree_share_text(s->links, refusal ? refusal->message : NULL, &text, &s->wait, err));
+    el_error_set(err, EL_INVALID, "%s", text);
+    free(text);
+    return EL_INVALID;
+}
+
+/* Begins an attempt at the newest checkpoint that has not been tried, if there is *any. */
+static el_status choose(search *s, bool *any, el_error *err)
+{
+    enum { NEWEST = 1, PASSED_OVER, COUNT };
+    EL_TRY(ask(s, el_reading_propose, EL_STORE_PATIENCE_MS, err));
+    el_reading *reading = s->reading;
+    uint64_t values[COUNT] = {[NEWEST] = s->gave_up ? 0 : reading->proposal,
+                              [PASSED_OVER] = s->gave_up ? 0 : reading->passed_over};
+    EL_TRY(agree(s, values, COUNT, err));
+    s->out->passed_over = values[PASSED_OVER] > 0;
+    *any = !s->gave_up && values[NEWEST] > 0;
+    if (!*any) return EL_OK;
+
+    uint64_t self = s->links->rank + 1;
+    uint64_t proposer = reading->proposal == values[NEWEST] ? self : 0;
+    EL_TRY(maximum(s, &proposer, 1, err));
+    char *name;
+    bool speaks = proposer == self && reading->catalog.count > 0;
+    EL_TRY(el_tree_share_text(s->links, speaks ? reading->catalog.entries->name.text : NULL, &name,
+                              &s->wait, err));
+    el_attempt_deinit(&reading->attempt);
+    bool valid = el_checkpoint_name_parse(name, &reading->attempt.name, &reading->attempt.step);
+    free(name);
+    return valid ? EL_OK : el_fail(err, EL_PEER_LOST, "a peer proposed no checkpoint's name");
+}
+
+/* Leaves `whole` empty if no store has a sound manifest. */
+static el_status share_manifest(search *s, el_attempt *a, el_error *err)
+{
+    enum { HOLDER = 1, REFUSER, COUNT };
+    EL_TRY(ask(s, el_reading_open, EL_STORE_PATIENCE_MS, err));
+    uint64_t self = s->links->rank + 1;
+    uint64_t ranks[COUNT] = {[HOLDER] = !s->gave_up && a->local.manifest.shard_count > 0 ? self : 0,
+                             [REFUSER] = !s->gave_up && a->refusal.status != EL_OK ? self : 0};
+    EL_TRY(agree(s, ranks, COUNT, err));
+    if (s->gave_up) return EL_OK;
+    if (ranks[REFUSER]) return refuse(s, ranks[REFUSER] == self ? &a->refusal : NULL, err);
+    if (!ranks[HOLDER]) return EL_OK;
+
+    char *encoded = NULL;
+    char *text;
+    if (ranks[HOLDER] == self) EL_TRY(el_manifest_encode(&a->local.manifest, &encoded, err));
+    el_status status = el_tree_share_text(s->links, encoded, &text, &s->wait, err);
+    free(encoded);
+    EL_TRY(status);
+    status = el_manifest_decode(text, &a->whole, err);
+    free(text);
+    return status;
+}
+
+/* The highest bid reads the shard. Bids differ by shard, to spread the work, and end in the rank.
+ */
+static uint64_t bid(size_t rank, size_t shard)
+{
+    return ((el_random(rank, shard) >> 32) + 1) * EL_MAX_WORLD + rank;
+}
+
+/* Chooses a reader for each shard, and lists those that have none. *unread says whether any rank
+ * has something left to read. */
+static el_status take_bids(search *s, el_attempt *a, size_t count, el_shard_list *missing,
+                           bool *unread, el_error *err)
+{
+    size_t rank = s->links->rank;
+    uint64_t *bids = s->bids + 1;
+    for (size_t i = 0; i < count; i++)
+        bids[i] = !s->gave_up && a->copies[i] >= EL_COPY_UNREAD ? bid(rank, i) : 0;
+    EL_TRY(agree(s, s->bids, 1 + count, err));
+    if (s->gave_up) return EL_OK;
+    uint64_t any_chosen = false;
+    for (size_t i = 0; i < count; i++) {
+        if (bids[i] == 0) el_shard_list_add(missing, i);
+        if (bids[i] != bid(rank, i) || a->copies[i] == EL_COPY_READ) continue;
+        a->copies[i] = EL_COPY_CHOSEN;
+        any_chosen = true;
+    }
+    EL_TRY(maximum(s, &any_chosen, 1, err));
+    *unread = any_chosen;
+    return EL_OK;
+}
+
+/* Goes on until each shard has been read by its highest bidder, or some shard has none. A rank bids
+ * no more for a copy that has proved bad. */
+static el_status read_shards(search *s, el_attempt *a, el_shard_list *missing, el_error *err)
+{
+    size_t count = a->whole.shard_count;
+    free(s->bids);
+    s->bids = calloc(1 + count, sizeof *s->bids);
+    a->copies = calloc(count, sizeof *a->copies);
+    if (!a->copies || !s->bids) return el_fail_nomem(err, "putting a checkpoint together");
+    EL_TRY(ask(s, el_reading_offer, SHARDS_PATIENCE_MS, err));
+    for (;;) {
+        bool unread = false;
+        EL_TRY(take_bids(s, a, count, missing, &unread, err));
+        if (!unread || missing->count > 0) return EL_OK;
+        EL_TRY(ask(s, el_reading_read, SHARDS_PATIENCE_MS, err));
+    }
+}
+
+static el_status refuse_foreign(search *s, const el_attempt *a, el_error *err)
+{
+    uint64_t self = s->links->rank + 1;
+    uint64_t refuser = 0;
+    for (size_t i = 0; i < a->whole.shard_count; i++)
+        if (s->bids[1 + i] == 0 && a->copies[i] == EL_COPY_FOREIGN && a->refusal.status != EL_OK)
+            refuser = self;
+    EL_TRY(maximum(s, &refuser, 1, err));
+    return refuser ? refuse(s, refuser == self ? &a->refusal : NULL, err) : EL_OK;
+}
+
+static el_status send_shard(search *s, el_attempt *a, size_t index, size_t reader, el_error *err)
+{
+    el_group *group = s->request->group;
+    const el_device *device = group->options.device;
+    size_t begin, end;
+    el_layout_share(&a->whole.layout, index, a->whole.shard_count, &begin, &end);
+    for (size_t at = begin; at < end; at += EL_TRANSIT_BYTES) {
+        size_t bytes = EL_MIN(end - at, EL_TRANSIT_BYTES);
+        if (s->links->rank == reader)
+            EL_TRY(device->copy(device, group->transit, a->bytes + at, bytes, err));
+        EL_TRY(group->comm->ops->broadcast_start(group->comm, group->transit, bytes, reader, err));
+        EL_TRY(el_comm_finish(group->comm, &s->wait, err));
+        if (s->links->rank == 0)
+            EL_TRY(device->copy(device, a->bytes + at, group->transit, bytes, err));
+    }
+    return EL_OK;
+}
+
+static el_status send_shards(search *s, el_attempt *a, el_error *err)
+{
+    if (s->links->rank == 0) EL_TRY(el_attempt_make_room(a, err));
+    for (size_t i = 0; i < a->whole.shard_count; i++) {
+        size_t reader = s->bids[1 + i] % EL_MAX_WORLD % s->links->world;
+        if (reader != 0) EL_TRY(send_shard(s, a, i, reader, err));
+    }
+    /* As with a sum, the bytes count only once every rank has finished. */
+    uint64_t nothing = 0;
+    return maximum(s, &nothing, 1, err);
+}
+
+static void take_manifest(el_attempt *a, el_loaded *out)
+{
+    el_manifest_deinit(&out->manifest);
+    out->manifest = a->whole;
+    out->name = a->name;
+    a->whole = (el_manifest){0};
+}
+
+static void pass_over(el_attempt *a, const el_shard_list *missing, el_loaded *out)
+{
+    if (missing->count == 0)
+        el_copy(a->verdict, sizeof a->verdict, "no node has a sound manifest");
+    else
+        el_format(a->verdict, sizeof a->verdict, "no node has a good copy of shard%s %s of %zu",
+                  el_plural(missing->count), missing->text, a->whole.shard_count);
+    el_append(out->reasons, sizeof out->reasons, "\n%s: %s", a->name.text, a->verdict);
+    bool has_remote_shards = false;
+    for (size_t i = 0; i < a->whole.shard_count; i++)
+        has_remote_shards |= a->whole.shards[i].elsewhere;
+    if (has_remote_shards && out->manifest.shard_count == 0) take_manifest(a, out);
+}
+
+static el_status try_checkpoint(search *s, el_attempt *a, el_error *err)
+{
+    el_shard_list missing = {0};
+    EL_TRY(share_manifest(s, a, err));
+    if (!s->gave_up && a->whole.shard_count > 0) EL_TRY(read_shards(s, a, &missing, err));
+    if (s->gave_up) return EL_OK;
+    if (missing.count > 0) EL_TRY(refuse_foreign(s, a, err));
+    if (a->whole.shard_count == 0 || missing.count > 0) {
+        pass_over(a, &missing, s->out);
+        return EL_OK;
+    }
+    EL_TRY(send_shards(s, a, err));
+    take_manifest(a, s->out);
+    s->out->found = true;
+    if (s->links->rank != 0) return EL_OK;
+    s->out->bytes = a->bytes;
+    a->bytes = NULL;
+    return EL_OK;
+}
+
+el_status el_load(const el_load_request *request, el_loaded *out, el_error *err)
+{
+    *out = (el_loaded){0};
+    el_links alone = el_links_init(0, 1);
+    search s = {.request = request,
+                .links = request->group ? &request->group->links : &alone,
+                .wait = request->wait,
+                .reading =
+                    el_reading_create(request->store, request->min_step, request->is_only_store),
+                .out = out};
+    if (!s.reading) return el_fail_nomem(err, "looking for a checkpoint");
+    el_status status = EL_OK;
+    for (bool any = true; status == EL_OK && any && !out->found && !s.gave_up;) {
+        status = choose(&s, &any, err);
+        if (status == EL_OK && any) status = try_checkpoint(&s, &s.reading->attempt, err);
+    }
+    el_store_thread_release(request->thread, &s.reading->call);
+    free(s.bids);
+    return status;
+}
+
+void el_loaded_deinit(el_loaded *loaded)
+{
+    el_manifest_deinit(&loaded->manifest);
+    free(loaded->bytes);
+    loaded->bytes = NULL;
+}

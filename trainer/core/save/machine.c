@@ -1,0 +1,272 @@
+#include "trainer/core/save/machine.h"
+
+#include "common/base/error.h"
+
+#define PHASE(name) (1U << EL_SAVE_##name)
+
+static void enter(el_save_machine *m, el_save_phase phase)
+{
+    static const unsigned next[] = {
+        [EL_SAVE_IDLE] = PHASE(WRITING),
+        [EL_SAVE_WRITING] = PHASE(WRITTEN) | PHASE(CANCELLING) | PHASE(IDLE),
+        [EL_SAVE_WRITTEN] = PHASE(PUBLISHING) | PHASE(PUBLISHED) | PHASE(IDLE),
+        [EL_SAVE_PUBLISHING] = PHASE(PUBLISHED) | PHASE(CANCELLING) | PHASE(IDLE),
+        [EL_SAVE_PUBLISHED] = PHASE(PRUNING) | PHASE(IDLE),
+        [EL_SAVE_PRUNING] = PHASE(IDLE),
+        [EL_SAVE_CANCELLING] = PHASE(IDLE),
+    };
+    EL_ASSERT(next[m->phase] & 1U << phase);
+    m->phase = phase;
+}
+
+static bool is_in(const el_save_machine *m, unsigned phases)
+{
+    return phases & 1U << m->phase;
+}
+
+static bool is_working(const el_save_machine *m)
+{
+    return is_in(m, PHASE(WRITING) | PHASE(PUBLISHING) | PHASE(PRUNING) | PHASE(CANCELLING));
+}
+
+bool el_save_awaits_roll_call(const el_save_machine *m)
+{
+    return m->phase == EL_SAVE_WRITTEN ||
+           (m->phase == EL_SAVE_PUBLISHED && m->save.duty.stores > 1);
+}
+
+/* Ranks hear of a request at different times, so a save that has begun meanwhile serves it, unless
+ * that has failed. */
+bool el_save_is_requested(const el_save_machine *m, uint64_t requested_step, uint64_t step)
+{
+    return requested_step > 0 && requested_step <= step &&
+           (m->save.step < requested_step || m->save.outcome != EL_SAVE_SOUND);
+}
+
+bool el_save_is_due(const el_save_machine *m, const el_plan *plan, const el_progress *after,
+                    uint64_t requested_step, uint64_t now_ms)
+{
+    const el_save_options *o = &m->options;
+    /* An epoch's end is saved once it has been evaluated. */
+    if (el_plan_evaluation_due(plan, after)) return false;
+    return el_save_is_requested(m, requested_step, after->step) ||
+           (o->every_steps > 0 && after->step % o->every_steps == 0) ||
+           (o->every_epochs > 0 && after->position == 0 && after->epoch % o->every_epochs == 0) ||
+           (o->every_seconds > 0 && (double)(now_ms - m->timer_ms) >= o->every_seconds * 1e3);
+}
+
+el_save_vote el_save_machine_vote(el_save_machine *m, uint64_t now_ms)
+{
+    bool failed = m->save.outcome == EL_SAVE_FAILED_UNTOLD;
+    if (failed) m->save.outcome = EL_SAVE_FAILED;
+    return (el_save_vote){
+        .owed = m->owed,
+        .working = is_working(m),
+        .waiting = el_save_awaits_roll_call(m) ? m->save.duty.shards : 0,
+        .failed = failed,
+        .saved_version = m->saved_version,
+        .best_overdue =
+            m->group.best_awaited != 0 && now_ms - m->group.best_since_ms >= EL_BEST_PATIENCE_MS,
+    };
+}
+
+static void begin(el_save_machine *m, const el_save_boundary *at, uint64_t now_ms,
+                  el_save_actions *out)
+{
+    enter(m, EL_SAVE_WRITING);
+    m->save.duty = el_shard_duty_of(at->generation, at->rank, m->options.replicas);
+    out->write = true;
+    /* Nothing is pruned while saves fail, so their shards would fill the stores that still work. */
+    out->remove_last = m->save.outcome != EL_SAVE_SOUND && m->save.duty.publishes;
+    m->owed = false;
+    m->timer_ms = now_ms;
+    m->save.step = at->step;
+    m->save.version = at->version;
+    m->save.number = ++m->group.saves;
+    m->save.slow_ms = EL_SLOW_SAVE_MS;
+    m->save.outcome = EL_SAVE_SOUND;
+}
+
+/* Every shard is durable. */
+static void commit(el_save_machine *m, el_save_actions *out)
+{
+    out->publish = m->save.duty.publishes;
+    enter(m, out->publish ? EL_SAVE_PUBLISHING : EL_SAVE_PUBLISHED);
+}
+
+/* Every store has published. */
+static void count(el_save_machine *m, el_save_actions *out)
+{
+    m->saved_version = EL_MAX(m->saved_version, m->save.version);
+    out->report_saved = true;
+    out->prune = m->save.duty.publishes;
+    enter(m, out->prune ? EL_SAVE_PRUNING : EL_SAVE_IDLE);
+}
+
+/* Gives the save up, unless it no longer depends on any other rank. */
+static void give_up(el_save_machine *m, bool retake, el_save_actions *out)
+{
+    bool committing = m->save.duty.stores == 1 && is_in(m, PHASE(PUBLISHING) | PHASE(PUBLISHED));
+    if (committing || is_in(m, PHASE(IDLE) | PHASE(PRUNING) | PHASE(CANCELLING))) return;
+    m->owed |= retake;
+    out->cancel = is_working(m);
+    enter(m, out->cancel ? EL_SAVE_CANCELLING : EL_SAVE_IDLE);
+}
+
+static void on_store_done(el_save_machine *m, el_save_actions *out)
+{
+    EL_ASSERT(is_working(m));
+    if (m->phase == EL_SAVE_WRITING) {
+        enter(m, EL_SAVE_WRITTEN);
+        if (m->save.duty.shards == 1) commit(m, out);
+    } else if (m->phase == EL_SAVE_PUBLISHING) {
+        enter(m, EL_SAVE_PUBLISHED);
+        if (m->save.duty.stores == 1) count(m, out);
+    } else {
+        enter(m, EL_SAVE_IDLE);
+    }
+}
+
+static void on_store_failed(el_save_machine *m)
+{
+    EL_ASSERT(is_working(m));
+    if (is_in(m, PHASE(WRITING) | PHASE(PUBLISHING))) m->save.outcome = EL_SAVE_FAILED_UNTOLD;
+    enter(m, EL_SAVE_IDLE);
+}
+
+static void on_all_present(el_save_machine *m, el_save_actions *out)
+{
+    EL_ASSERT(el_save_awaits_roll_call(m));
+    if (m->phase == EL_SAVE_WRITTEN)
+        commit(m, out);
+    else
+        count(m, out);
+}
+
+static void on_regroup(el_save_machine *m, el_save_actions *out)
+{
+    m->group = (el_save_group){0};
+    give_up(m, true, out);
+    if (m->options.replicas == 0) return;
+    /* A member that is gone has taken its store along, and perhaps the last copy of a shard. */
+    m->saved_version = 0;
+    m->owed |= m->holds_state;
+}
+
+static void hear_news(el_save_machine *m, const el_save_vote *ballot, el_save_actions *out)
+{
+    m->saved_version = EL_MAX(m->saved_version, ballot->saved_version);
+    if (ballot->failed && m->save.outcome == EL_SAVE_SOUND && m->saved_version < m->save.version) {
+        m->save.outcome = EL_SAVE_FAILED;
+        out->report_failed_elsewhere = true;
+    }
+    if (m->phase != EL_SAVE_PUBLISHED || m->save.duty.stores > 1) return;
+    /* The only publisher's vote says how it went. If no rank is at work, it has failed or gone. */
+    if (ballot->saved_version == m->save.version) {
+        count(m, out);
+    } else if (!ballot->working) {
+        m->owed |= m->save.outcome == EL_SAVE_SOUND && ballot->saved_version < m->save.version;
+        enter(m, EL_SAVE_IDLE);
+    }
+}
+
+/* Some rank is busy with a save, so no other can begin. */
+static void carry_on(el_save_machine *m, const el_save_vote *ballot, uint64_t now_ms,
+                     el_save_actions *out)
+{
+    if (ballot->due && is_working(m) && now_ms - m->timer_ms >= m->save.slow_ms) {
+        m->save.slow_ms = 2 * (now_ms - m->timer_ms);
+        out->warn_slow = true;
+    }
+    if (ballot->failed || ballot->owed)
+        give_up(m, ballot->owed, out);
+    else
+        out->call_roll = !ballot->working;
+}
+
+static bool is_busy(const el_save_vote *ballot)
+{
+    return ballot->working || ballot->waiting;
+}
+
+/* Whether the group began a save of this state, and that is over without having counted. */
+static bool has_failed(const el_save_boundary *at, uint64_t begun_version)
+{
+    return begun_version == at->version && !is_busy(&at->ballot) && !at->ballot.owed;
+}
+
+bool el_save_best_is_unsaved(const el_save_machine *m, const el_save_boundary *at)
+{
+    return at->is_best && at->ballot.saved_version < at->version &&
+           m->group.best_given_up != at->version;
+}
+
+/* The next step overwrites the best weights, and a save that a fault cuts short can only be taken
+ * again from the current ones. So the group stays until they are saved, or it gives that up. */
+static bool awaits_best(el_save_machine *m, const el_save_boundary *at, uint64_t now_ms,
+                        el_save_actions *out)
+{
+    bool first = m->group.best_awaited != at->version;
+    m->group.best_awaited = 0;
+    if (!el_save_best_is_unsaved(m, at)) return false;
+    bool failed = has_failed(at, m->group.best_begun);
+    if (failed || at->ballot.best_overdue) {
+        m->group.best_given_up = at->version;
+        out->best = failed ? EL_BEST_FAILED : EL_BEST_OVERDUE;
+        return false;
+    }
+    if (first) m->group.best_since_ms = now_ms;
+    m->group.best_awaited = at->version;
+    if (!is_busy(&at->ballot)) m->group.best_begun = at->version;
+    return true;
+}
+
+static el_save_verdict judge_final(el_save_machine *m, const el_save_boundary *at)
+{
+    if (is_busy(&at->ballot)) return EL_SAVE_STAY;
+    if (at->ballot.saved_version >= at->version) return EL_SAVE_GO_ON;
+    if (has_failed(at, m->group.final_begun)) return EL_SAVE_UNSAVED;
+    m->group.final_begun = at->version;
+    return EL_SAVE_STAY;
+}
+
+static void on_boundary(el_save_machine *m, const el_save_boundary *at, uint64_t now_ms,
+                        el_save_actions *out)
+{
+    const el_save_vote *ballot = &at->ballot;
+    if (!m->holds_state) m->timer_ms = now_ms;
+    m->holds_state = true;
+    if (!is_busy(ballot)) m->owed = false;
+    hear_news(m, ballot, out);
+    if (at->need == EL_SAVE_FINAL)
+        out->verdict = judge_final(m, at);
+    else if (awaits_best(m, at, now_ms, out))
+        out->verdict = EL_SAVE_STAY;
+    if (is_busy(ballot)) {
+        carry_on(m, ballot, now_ms, out);
+        return;
+    }
+    bool once = at->need == EL_SAVE_ONCE && !m->group.saved_once;
+    m->group.saved_once |= once;
+    bool wanted = ballot->due || ballot->owed || once || out->verdict == EL_SAVE_STAY;
+    if (wanted && out->verdict != EL_SAVE_UNSAVED && ballot->saved_version < at->version)
+        begin(m, at, now_ms, out);
+}
+
+el_save_actions el_save_machine_step(el_save_machine *m, const el_save_event *event,
+                                     uint64_t now_ms)
+{
+    el_save_actions out = {0};
+    switch (event->kind) {
+    case EL_SAVE_ON_BOUNDARY: on_boundary(m, &event->boundary, now_ms, &out); break;
+    case EL_SAVE_ON_ALL_PRESENT: on_all_present(m, &out); break;
+    case EL_SAVE_ON_SOME_ABSENT: give_up(m, true, &out); break;
+    case EL_SAVE_ON_STORE_DONE: on_store_done(m, &out); break;
+    case EL_SAVE_ON_STORE_FAILED: on_store_failed(m); break;
+    case EL_SAVE_ON_HANDOVER: m->group = (el_save_group){0}; break;
+    case EL_SAVE_ON_REGROUP: on_regroup(m, &out); break;
+    case EL_SAVE_ON_POSTPONED: m->owed = true; break;
+    case EL_SAVE_ON_RESTORED: m->saved_version = event->version; break;
+    }
+    return out;
+}

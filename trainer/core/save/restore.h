@@ -1,0 +1,43 @@
+/* Taking the state from a checkpoint, and finding out from one that the job is over. A thread of
+ * its own reads the store, so a save that is slow holds none of this up. Whoever holds the state
+ * waits for an answer only briefly, and then goes on without it. */
+#ifndef EL_CORE_SAVE_RESTORE_H
+#define EL_CORE_SAVE_RESTORE_H
+
+#include "storage/store/store.h"
+#include "trainer/core/control/report.h"
+#include "trainer/core/state/state.h"
+
+typedef struct el_restorer el_restorer;
+
+/* Borrows the state, the group and the reporter, with its line to the agent. */
+el_status el_restorer_create(const el_store *store, el_state *state, el_group *group,
+                             el_worker_reporter *reporter, el_restorer **out, el_error *err);
+/* A thread that is stuck in the store is left behind. */
+void el_restorer_destroy(el_restorer *restorer);
+
+/* The "run" of the newest checkpoint with a sound manifest, or NULL; release it. For a worker that
+ * is starting, which waits until it has the answer or is asked to leave. */
+el_status el_restore_peek(el_restorer *restorer, json_t **out_run, el_path *out_path,
+                          el_error *err);
+/* Of the newest checkpoint not known to be damaged; 0 if there is none, or no answer soon. */
+uint64_t el_restore_newest_step(el_restorer *restorer);
+
+typedef struct {
+    bool found;   /* rank 0 has taken on a checkpoint */
+    bool adopted; /* this rank has; set even if the call then fails */
+    /* The job is over, and this node has only some shards of its result. The agent has been told.
+     */
+    bool ended_without_state;
+} el_restored;
+
+/* Every rank of the group calls this, to look for a checkpoint of at least `min_step`. With 0 the
+ * group has nothing else to go on, and checkpoints that cannot be loaded are an error. */
+el_status el_restore_for_group(el_restorer *restorer, uint64_t min_step, el_restored *out,
+                               el_error *err);
+/* For a worker that is not training; call it every so often. `found` says that the job is over and
+ * that this worker holds the result. `is_saved`: its state is known to be in a checkpoint. */
+el_status el_restore_if_complete(el_restorer *restorer, bool is_saved, el_restored *out,
+                                 el_error *err);
+
+#endif

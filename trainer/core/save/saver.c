@@ -1,0 +1,401 @@
+#include "trainer/core/save/saver.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "common/base/clock.h"
+#include "common/base/log.h"
+#include "storage/catalog.h"
+#include "storage/prune.h"
+#include "trainer/core/save/store_thread.h"
+#include "trainer/core/save/writing.h"
+
+enum { AWAIT_MS = 100, CLOSE_PATIENCE_MS = 5000, HISTORY_ROOM_BYTES = 1 << 20 };
+
+struct el_saver {
+    el_store_call call;
+    el_store store;
+    el_store_thread *thread;
+    const el_state *state;
+    const el_device *device;
+    el_group *group;
+    el_worker_reporter *reporter;
+    el_wait wait;            /* of el_saver_await, */
+    uint64_t waited_version; /* for this state */
+
+    pthread_mutex_t lock; /* guards these four, as both threads step the machine */
+    el_save_machine machine;
+    el_save_actions handed;
+    bool borrowing;   /* the thread is using something borrowed */
+    bool left_behind; /* and from now on it must not */
+    atomic_bool cancelled;
+
+    /* The save under way, or the last. It is the thread's while the machine votes `working`. */
+    el_writing writing;
+    el_checkpoint_name last_name;
+    el_token generation;
+    void *pinned; /* reused from save to save */
+    size_t pinned_bytes;
+    double began_seconds, stall_ms;
+    el_error failure;
+    bool overtaken; /* it failed, but the store has this step or a later one */
+};
+
+static el_save_actions step(el_saver *saver, el_save_event event)
+{
+    pthread_mutex_lock(&saver->lock);
+    el_save_actions actions = el_save_machine_step(&saver->machine, &event, el_now_ms());
+    pthread_mutex_unlock(&saver->lock);
+    return actions;
+}
+
+static el_save_machine look(el_saver *saver)
+{
+    pthread_mutex_lock(&saver->lock);
+    el_save_machine machine = saver->machine;
+    pthread_mutex_unlock(&saver->lock);
+    return machine;
+}
+
+static void report_saved(const el_saver *saver)
+{
+    const el_writing *writing = &saver->writing;
+    el_report_checkpoint(saver->reporter, writing->manifest.step,
+                         el_store_show(&saver->store, writing->name.text, NULL).text,
+                         saver->stall_ms, el_now_seconds() - saver->began_seconds);
+}
+
+/* On the saver's thread. */
+
+/* Returns whether it may. */
+static bool set_borrowing(el_saver *saver, bool borrowing)
+{
+    pthread_mutex_lock(&saver->lock);
+    saver->borrowing = borrowing;
+    bool allowed = !saver->left_behind;
+    pthread_mutex_unlock(&saver->lock);
+    return allowed;
+}
+
+/* A group that the job has gone on without must remove nothing. */
+static bool may_remove(const el_saver *saver)
+{
+    return el_agent_line_confirm(saver->reporter->agent, saver->generation);
+}
+
+static el_status put_shards(el_saver *saver, bool remove_last, el_error *err)
+{
+    if (!set_borrowing(saver, true)) return el_fail(err, EL_IO, "the job was closed");
+    remove_last = remove_last && may_remove(saver);
+    el_status status = saver->device->await_fetches(saver->device, err);
+    (void)set_borrowing(saver, false);
+    EL_TRY(status);
+    const el_store *store = &saver->store;
+    const el_store_key last = {.checkpoint = saver->last_name.text, .unpublished = true};
+    /* If this fails, pruning will do it. */
+    if (remove_last) (void)store->ops->remove(store, &last, err);
+    return el_writing_put(&saver->writing, store, &saver->cancelled, err);
+}
+
+static void prune(el_saver *saver, bool report)
+{
+    if (!set_borrowing(saver, true)) return;
+    if (report) report_saved(saver);
+    bool allowed = may_remove(saver);
+    (void)set_borrowing(saver, false);
+    el_save_options options = look(saver).options;
+    el_error err;
+    if (allowed && el_prune(&saver->store, saver->writing.name.text, options.keep,
+                            options.keep_best, &err) != EL_OK)
+        el_warn("old checkpoints were not removed: %s", err.message);
+}
+
+static void note_failure(el_saver *saver, const el_error *err)
+{
+    if (saver->cancelled) return;
+    saver->failure = *err;
+    /* While this rank was away the others may have saved again, and pruned its shards. */
+    saver->overtaken = look(saver).options.replicas == 0 &&
+                       el_catalog_newest(&saver->store).step >= saver->writing.manifest.step;
+}
+
+static bool needs_store(const el_save_actions *actions)
+{
+    return actions->write || actions->publish || actions->prune;
+}
+
+/* Goes on for as long as the machine needs no word from another rank. */
+static void work(el_store_call *call)
+{
+    el_saver *saver = (el_saver *)call;
+    pthread_mutex_lock(&saver->lock);
+    el_save_actions actions = saver->handed;
+    pthread_mutex_unlock(&saver->lock);
+    while (needs_store(&actions)) {
+        el_error err;
+        el_status status = EL_OK;
+        if (actions.write) status = put_shards(saver, actions.remove_last, &err);
+        if (actions.publish) status = el_writing_publish(&saver->writing, &saver->store, &err);
+        if (actions.prune) prune(saver, actions.report_saved);
+        if (status != EL_OK) note_failure(saver, &err);
+        actions = step(saver, (el_save_event){.kind = status == EL_OK ? EL_SAVE_ON_STORE_DONE
+                                                                      : EL_SAVE_ON_STORE_FAILED});
+    }
+}
+
+/* On the training thread. */
+
+el_status el_saver_create(const el_save_options *options, const el_store *store,
+                          const el_state *state, el_group *group, el_worker_reporter *reporter,
+                          el_saver **out, el_error *err)
+{
+    el_saver *saver = malloc(sizeof *saver);
+    if (!saver) return el_fail_nomem(err, "starting the checkpoint writer");
+    *saver = (el_saver){.call = {.run = work},
+                        .store = *store,
+                        .state = state,
+                        .device = state->device,
+                        .group = group,
+                        .reporter = reporter,
+                        .lock = PTHREAD_MUTEX_INITIALIZER,
+                        .machine = {.options = *options}};
+    el_status status = el_store_thread_create("write checkpoints", &saver->thread, err);
+    if (status != EL_OK) {
+        free(saver);
+        return status;
+    }
+    *out = saver;
+    return EL_OK;
+}
+
+static bool leave_thread_behind(el_saver *saver)
+{
+    pthread_mutex_lock(&saver->lock);
+    bool left = saver->left_behind = !saver->borrowing;
+    pthread_mutex_unlock(&saver->lock);
+    return left;
+}
+
+void el_saver_destroy(el_saver *saver)
+{
+    if (!saver) return;
+    saver->cancelled = true;
+    while (!el_store_thread_destroy(saver->thread, CLOSE_PATIENCE_MS))
+        if (leave_thread_behind(saver)) return;
+    el_writing_deinit(&saver->writing);
+    saver->device->release_pinned(saver->device, saver->pinned);
+    pthread_mutex_destroy(&saver->lock);
+    free(saver);
+}
+
+static el_status reserve_pinned(el_saver *saver, size_t bytes, el_error *err)
+{
+    const el_device *device = saver->device;
+    if (saver->pinned && bytes <= saver->pinned_bytes) return EL_OK;
+    device->release_pinned(device, saver->pinned);
+    saver->pinned = NULL;
+    /* The history grows from save to save, and to pin memory is slow. */
+    saver->pinned_bytes = bytes + (saver->state->settings->keep_history ? HISTORY_ROOM_BYTES : 0);
+    el_status status = device->allocate_pinned(device, saver->pinned_bytes, &saver->pinned, err);
+    if (status != EL_OK) el_error_prefix(err, "copying the state for a checkpoint");
+    return status;
+}
+
+/* Returns the length of this rank's shards, and fetches them one after the other unless `out` is
+ * NULL. */
+static size_t fetch_shards(const el_saver *saver, const elastic_state *view, uint8_t *out)
+{
+    const el_writing *writing = &saver->writing;
+    size_t bytes = 0;
+    for (size_t nth = 0; nth < writing->duty.written.count; nth++) {
+        size_t begin, end;
+        (void)el_writing_range(writing, nth, &begin, &end);
+        if (out)
+            el_state_fetch(saver->state, view, &writing->manifest.layout, begin, end, out + bytes);
+        bytes += end - begin;
+    }
+    return bytes;
+}
+
+static el_status describe_run(const el_state *state, const el_shard_duty *duty, json_t **out,
+                              el_error *err)
+{
+    *out = el_state_run_to_json(state);
+    if (!*out) return el_fail_nomem(err, "saving a checkpoint");
+    if (state->settings->checkpoint_replicas == 0 || duty->shards == 1 ||
+        !el_state_is_complete(state))
+        return EL_OK;
+    /* No node may be able to load the last checkpoint alone, yet each must name the result. */
+    el_digest digest;
+    EL_TRY(el_state_digest(state, &digest, err));
+    if (json_object_set_new(*out, "digest", json_string(digest.text)) == 0) return EL_OK;
+    return el_fail_nomem(err, "saving a checkpoint");
+}
+
+static el_status copy_aside(el_saver *saver, el_error *err)
+{
+    el_save_machine machine = look(saver);
+    el_writing *writing = &saver->writing;
+    saver->began_seconds = el_now_seconds();
+    saver->generation = saver->group->generation.token;
+    saver->last_name = writing->name;
+    saver->failure.status = EL_OK;
+    saver->cancelled = false;
+    el_writing_deinit(writing);
+    /* No two saves share a name, not even a second try at one step. */
+    el_token token = saver->generation + (el_token)machine.save.number - 1;
+    EL_TRY(el_writing_init(writing, machine.save.step, token, &machine.save.duty, err));
+    elastic_state view;
+    EL_TRY(el_state_describe(saver->state, &view, &writing->manifest.layout, err));
+    EL_TRY(reserve_pinned(saver, fetch_shards(saver, &view, NULL), err));
+    (void)fetch_shards(saver, &view, saver->pinned);
+    writing->bytes = saver->pinned;
+    if (writing->duty.publishes)
+        EL_TRY(describe_run(saver->state, &writing->duty, &writing->manifest.run, err));
+    el_agent_line_settle_save(saver->reporter->agent, machine.save.step);
+    saver->stall_ms = (el_now_seconds() - saver->began_seconds) * 1e3;
+    return EL_OK;
+}
+
+static void warn(const el_saver *saver, const el_save_actions *actions)
+{
+    if (actions->warn_slow)
+        el_warn("this node has been writing the checkpoint of step %" PRIu64
+                " to %s for %.0f s, and no other is saved meanwhile",
+                saver->writing.manifest.step, saver->store.location.text,
+                el_now_seconds() - saver->began_seconds);
+    if (actions->best != EL_BEST_KEPT && el_report_speaks_for_node(saver->reporter))
+        el_warn("training goes on without a checkpoint of step %" PRIu64
+                ", the best so far, because its save %s",
+                saver->state->run.progress.step,
+                actions->best == EL_BEST_FAILED ? "failed" : "is taking too long");
+}
+
+/* All but the roll call. Only `write` can fail. */
+static el_status perform(el_saver *saver, el_save_actions actions, el_error *err)
+{
+    if (actions.report_failed_elsewhere)
+        el_report_peer_save_failed(saver->reporter, saver->writing.manifest.step);
+    if (actions.report_saved) report_saved(saver);
+    actions.report_saved = false;
+    warn(saver, &actions);
+    if (actions.cancel) saver->cancelled = true;
+    if (actions.write) EL_TRY(copy_aside(saver, err));
+    if (!needs_store(&actions)) return EL_OK;
+    pthread_mutex_lock(&saver->lock);
+    saver->handed = actions;
+    pthread_mutex_unlock(&saver->lock);
+    el_store_thread_start(saver->thread, &saver->call);
+    return EL_OK;
+}
+
+static el_status call_roll(el_saver *saver, size_t shards, el_error *err)
+{
+    el_save_machine machine = look(saver);
+    el_writing *writing = &saver->writing;
+    bool answers = el_save_awaits_roll_call(&machine);
+    const el_roll_answer answer = {el_random_named(machine.phase, writing->name.text) | 1,
+                                   &writing->duty, writing->records};
+    el_wait wait = el_group_wait(saver->group, "the other ranks' word on a checkpoint");
+    bool all_present;
+    EL_TRY(el_call_roll(&saver->group->links, shards, answers ? &answer : NULL, &wait, &all_present,
+                        err));
+    if (!answers) return EL_OK;
+    const el_save_event result = {.kind = all_present ? EL_SAVE_ON_ALL_PRESENT
+                                                      : EL_SAVE_ON_SOME_ABSENT};
+    return perform(saver, step(saver, result), err);
+}
+
+static el_save_boundary describe_boundary(const el_saver *saver, const el_save_vote *ballot)
+{
+    return (el_save_boundary){.ballot = *ballot,
+                              .step = saver->state->run.progress.step,
+                              .version = el_state_version(saver->state),
+                              .is_best = el_state_is_best_to_keep(saver->state)};
+}
+
+el_status el_saver_follow(el_saver *saver, const el_save_vote *ballot, el_save_need need,
+                          bool *stay, el_error *err)
+{
+    el_save_event event = {EL_SAVE_ON_BOUNDARY, .boundary = describe_boundary(saver, ballot)};
+    event.boundary.need = need;
+    event.boundary.generation = &saver->group->generation;
+    event.boundary.rank = saver->group->links.rank;
+    el_save_actions actions = step(saver, event);
+    *stay = actions.verdict == EL_SAVE_STAY;
+    EL_TRY(perform(saver, actions, err));
+    if (actions.call_roll) return call_roll(saver, ballot->waiting, err);
+    if (actions.verdict != EL_SAVE_UNSAVED) return EL_OK;
+    return el_fail(err, EL_UNSAVED, "step %" PRIu64 " could not be saved: %s", event.boundary.step,
+                   saver->failure.status != EL_OK ? saver->failure.message
+                                                  : "another rank failed to write its shard");
+}
+
+void el_saver_vote(el_saver *saver, el_save_vote *vote)
+{
+    bool due = vote->due;
+    pthread_mutex_lock(&saver->lock);
+    *vote = el_save_machine_vote(&saver->machine, el_now_ms());
+    pthread_mutex_unlock(&saver->lock);
+    vote->due = due;
+    if (vote->failed && !saver->overtaken)
+        el_report_checkpoint_failed(saver->reporter, saver->writing.manifest.step,
+                                    saver->failure.message);
+}
+
+el_status el_saver_await(el_saver *saver, const char *what, el_error *err)
+{
+    uint64_t version = el_state_version(saver->state);
+    if (saver->wait.what != what || saver->waited_version != version)
+        saver->wait = el_group_wait(saver->group, what);
+    saver->waited_version = version;
+    /* A rank that has nothing left to do says what it is waiting for, too. */
+    struct pollfd none[1];
+    EL_TRY(el_wait_poll(&saver->wait, none, 0, 0, err));
+    bool done;
+    return el_store_thread_await(saver->thread, &saver->call, &saver->wait, el_now_ms() + AWAIT_MS,
+                                 &done, err);
+}
+
+bool el_saver_is_requested(el_saver *saver)
+{
+    el_save_machine machine = look(saver);
+    return el_save_is_requested(&machine, saver->reporter->agent->save_step,
+                                saver->state->run.progress.step);
+}
+
+bool el_saver_is_due(el_saver *saver, const el_progress *after)
+{
+    el_save_machine machine = look(saver);
+    return el_save_is_due(&machine, &saver->state->settings->plan, after,
+                          saver->reporter->agent->save_step, el_now_ms());
+}
+
+bool el_saver_is_saved(el_saver *saver)
+{
+    return look(saver).saved_version >= el_state_version(saver->state);
+}
+
+bool el_saver_awaits_best(el_saver *saver, const el_save_vote *ballot)
+{
+    el_save_machine machine = look(saver);
+    el_save_boundary boundary = describe_boundary(saver, ballot);
+    return el_save_best_is_unsaved(&machine, &boundary);
+}
+
+void el_saver_regroup(el_saver *saver, bool handed_over)
+{
+    const el_save_event event = {.kind = handed_over ? EL_SAVE_ON_HANDOVER : EL_SAVE_ON_REGROUP};
+    if (step(saver, event).cancel) saver->cancelled = true;
+}
+
+void el_saver_postpone(el_saver *saver)
+{
+    (void)step(saver, (el_save_event){.kind = EL_SAVE_ON_POSTPONED});
+}
+
+void el_saver_note_restored(el_saver *saver)
+{
+    (void)step(saver,
+               (el_save_event){EL_SAVE_ON_RESTORED, .version = el_state_version(saver->state)});
+}

@@ -1,0 +1,47 @@
+/* Drives machine.c: copies this rank's shards aside, calls the roll, reports, and has a thread of
+ * its own do all that touches the store. Nothing here waits for the store but el_saver_await. */
+#ifndef EL_CORE_SAVE_SAVER_H
+#define EL_CORE_SAVE_SAVER_H
+
+#include "storage/store/store.h"
+#include "trainer/core/control/report.h"
+#include "trainer/core/save/machine.h"
+#include "trainer/core/state/state.h"
+
+typedef struct el_saver el_saver;
+
+/* Borrows the state, the group and the reporter, with its line to the agent. */
+el_status el_saver_create(const el_save_options *options, const el_store *store,
+                          const el_state *state, el_group *group, el_worker_reporter *reporter,
+                          el_saver **out, el_error *err);
+/* Cancels a save. A thread that is stuck in the store is left behind after a few seconds, and uses
+ * nothing borrowed from then on. */
+void el_saver_destroy(el_saver *saver);
+
+/* Whether elastic-ctl wants the current state saved. */
+bool el_saver_is_requested(el_saver *saver);
+/* Whether the state `after` the running task is due a save. */
+bool el_saver_is_due(el_saver *saver, const el_progress *after);
+/* Whether this rank knows the current state to be in a checkpoint. */
+bool el_saver_is_saved(el_saver *saver);
+/* Whether the group must stay at this boundary for its best checkpoint. */
+bool el_saver_awaits_best(el_saver *saver, const el_save_vote *ballot);
+
+/* Fills in all but `due`. */
+void el_saver_vote(el_saver *saver, el_save_vote *vote);
+/* Every rank calls this once for a ballot. *stay says that the save which the group needs is not
+ * over. EL_UNSAVED if a final one has failed. */
+el_status el_saver_follow(el_saver *saver, const el_save_vote *ballot, el_save_need need,
+                          bool *stay, el_error *err);
+/* Gives the save a moment, before the group votes again. `what` completes "waiting for ...". */
+el_status el_saver_await(el_saver *saver, const char *what, el_error *err);
+
+/* Before each new group. A save goes on only if it was `handed_over`: every member of the last
+ * group has come from one boundary. */
+void el_saver_regroup(el_saver *saver, bool handed_over);
+/* A save was due at a boundary that the group does not follow. */
+void el_saver_postpone(el_saver *saver);
+/* The current state has just been read from a checkpoint. */
+void el_saver_note_restored(el_saver *saver);
+
+#endif
