@@ -54,8 +54,12 @@ def _micro_batches(path: Path) -> list[list[tuple[int, torch.Tensor]]]:
 
 
 def recorded_steps(path: Path, samples: int) -> Iterator[Step]:
-    """Of a job whose steps have that many samples."""
-    batches = []
+    """Of a job whose steps have that many samples.
+
+    A step whose sums did not fit their fixed point is computed again, to the same bits. It is given
+    only once.
+    """
+    batches, last = [], None
     for batch in _micro_batches(path):
         batches.append(batch)
         if sum(len(each[0][1]) for each in batches) == samples:
@@ -63,8 +67,9 @@ def recorded_steps(path: Path, samples: int) -> Iterator[Step]:
                 (records[0][0], torch.cat([values for _, values in records]))
                 for records in zip(*batches, strict=True)
             )
-            yield Step(images, inputs)
-            batches = []
+            if last is None or not torch.equal(last, inputs[-1][1]):
+                yield Step(images, inputs)
+            batches, last = [], inputs[-1][1]
     assert not batches
 
 
