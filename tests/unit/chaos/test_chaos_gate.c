@@ -9,9 +9,11 @@ static const double LOOK_SECONDS = 0.01;
 static int64_t run_for(story *tale, el_gate *gate, el_fault_spacing spacing, double seconds)
 {
     int64_t first = tale->step;
-    for (double end = tale->now + seconds; tale->now < end; tale->now += LOOK_SECONDS) {
+    double end = tale->now + seconds;
+    while (tale->now < end) {
         (void)el_gate_advance(gate, &tale->evidence.run, &spacing, 1, tale->now);
         if (tale->step < gate->last_step) story_train_to(tale, tale->step + 1);
+        tale->now += LOOK_SECONDS;
     }
     return tale->step - first;
 }
