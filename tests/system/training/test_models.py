@@ -124,9 +124,9 @@ def test_a_pretrained_resnet_gives_pytorchs_logits_and_learns_a_new_task(tmp_pat
         return top1, {name for name in given if learnt[name] != given[name]}
 
     top1, changed = learn("probe", optimizer={"lr": 0.01})
-    assert top1 > 50
+    assert top1 > 60
     assert changed == {"fc.weight", "fc.bias"}
     adamw = {"name": "adamw", "lr": 3e-3, "momentum": None}
     top1, changed = learn("fine-tuned", optimizer=adamw, model={"freeze": None})
-    assert top1 > 35  # these weights fine-tune slowly at this size, in PyTorch too
+    assert top1 > 60
     assert changed == given.keys()
