@@ -53,7 +53,9 @@ el_status el_run_recorder_service(el_run_recorder *recorder, const el_run_facts 
     /* An etcd that agents start ends with its job, unless the next comes at once and finds it. */
     if (facts->finished && (!options->etcd || options->etcd_access.hosted)) {
         bool is_ours = record.id == facts->folder_run && !recorder->forgotten;
-        recorder->forgotten |= record.saved_step == 0;
+        /* A write that is under way may be our own, of the last step. */
+        recorder->forgotten |=
+            record.saved_step == 0 && el_rendezvous_can_write(rendezvous, now_ms);
         if (!is_ours || record.saved_step == 0) return EL_OK;
         return write_record(rendezvous, (el_run_record){.id = record.id}, now_ms, err);
     }
