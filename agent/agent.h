@@ -1,13 +1,13 @@
 /* The agent: one thread and one loop, which never waits for a worker, a peer or etcd. The loop is
  * the only place that sees all of the parts, and no part calls it.
  *
- *   lifecycle     when to stop, and why (pure)       supervise/    the workers, and their hangs
- *   local_node    this node's key and its seat       process/      starting and sweeping up
- *   heartbeats    watching other agents              etcd/         reaching it, or serving it
- *   join_wait     long waits and the join timeout    status_feed   --http, and elastic-ctl's
- * answers work_folder   the claim on it, and --fresh       monitor/      what those show run_record
- * what outlasts all nodes            torchrun/     that launcher's options event_log     the events
- * file                    ctl/          elastic-ctl */
+ *   lifecycle    when to stop, and why (pure)      supervise/   the workers, and their hangs
+ *   local_node   this node's key and its seat      process/     starting and sweeping up
+ *   heartbeats   watching other agents             etcd/        reaching it, or serving it
+ *   join_wait    long waits, and their limit       status_feed  --http, and answers to ctl
+ *   work_folder  the claim on it, and --fresh      monitor/     what those show
+ *   run_record   what outlasts all nodes           torchrun/    that launcher's options
+ *   event_log    the events file                   ctl/         elastic-ctl */
 #ifndef EL_AGENT_AGENT_H
 #define EL_AGENT_AGENT_H
 
