@@ -32,15 +32,15 @@ static el_status read_folder(const char *work_dir, el_event_reader **reader, jso
                              el_error *err)
 {
     el_path resolved;
-    el_endpoint_file signpost;
+    el_endpoint_file endpoint;
     bool complete;
     if (!*reader) EL_TRY(el_event_reader_create(work_dir, reader, err));
     EL_TRY(el_event_reader_update(*reader, EL_NEVER, &complete, err));
     if (el_event_reader_timeline(*reader)->first_time == 0)
         return el_fail(err, EL_INVALID, "%s/events holds no events", work_dir);
     EL_TRY(el_path_resolve(&resolved, work_dir, err));
-    bool named = el_endpoint_file_read(work_dir, &signpost, err) == EL_OK && *signpost.job_id;
-    *out = el_status_of_folder(named ? signpost.job_id : el_path_name(resolved.text),
+    bool named = el_endpoint_file_read(work_dir, &endpoint, err) == EL_OK && *endpoint.job_id;
+    *out = el_status_of_folder(named ? endpoint.job_id : el_path_name(resolved.text),
                                el_event_reader_tally(*reader), el_unix_seconds());
     return *out ? EL_OK : el_fail_nomem(err, "reading events");
 }

@@ -131,7 +131,7 @@ bool el_remote_has_gone(const el_remote *remote)
 }
 
 /* If a private etcd dies, the agents start another, in another folder. */
-static el_status follow_signpost(el_remote *remote, el_error *err)
+static el_status follow_endpoint_file(el_remote *remote, el_error *err)
 {
     el_endpoint_file now;
     el_error ignored;
@@ -149,7 +149,7 @@ static el_status follow_signpost(el_remote *remote, el_error *err)
 
 el_status el_remote_turn(el_remote *remote, el_error *err)
 {
-    EL_TRY(follow_signpost(remote, err));
+    EL_TRY(follow_endpoint_file(remote, err));
     EL_TRY(el_etcd_wait(remote->etcd, NULL, 0, TICK_MS, err));
     return el_rendezvous_exchange(remote->rendezvous, el_now_ms(), err);
 }
