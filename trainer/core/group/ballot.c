@@ -4,9 +4,21 @@
 #define FIELDS(X)                                                                                  \
     X(unfinished)                                                                                  \
     X(superseded)                                                                                  \
-    X(leaving) X(staying) X(stopping) X(finishing) X(retry_nccl) X(time_us) X(checksum.value)      \
-        X(checksum.complement) X(save.due) X(save.owed) X(save.working) X(save.waiting)            \
-            X(save.failed) X(save.best_overdue) X(save.saved_version)
+    X(leaving)                                                                                     \
+    X(staying)                                                                                     \
+    X(stopping)                                                                                    \
+    X(finishing)                                                                                   \
+    X(retry_nccl)                                                                                  \
+    X(time_us)                                                                                     \
+    X(checksum.value)                                                                              \
+    X(checksum.complement)                                                                         \
+    X(save.due)                                                                                    \
+    X(save.owed)                                                                                   \
+    X(save.working)                                                                                \
+    X(save.waiting)                                                                                \
+    X(save.failed)                                                                                 \
+    X(save.best_overdue)                                                                           \
+    X(save.saved_version)
 
 #define ONE(field) 1,
 _Static_assert(sizeof((char[]){FIELDS(ONE)}) == EL_BALLOT_WORDS, "each field has a word");
