@@ -7,6 +7,7 @@ import argparse
 import dataclasses
 import json
 import pkgutil
+import signal
 import sys
 import tempfile
 import time
@@ -80,6 +81,8 @@ def parse_options() -> argparse.Namespace:
 
 def main() -> None:
     options = parse_options()
+    # The contenders run in sessions of their own, and end only if we unwind.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     build = options.build.resolve()
     results = options.results or build / ("bench-quick" if options.quick else "bench-results")
     results = results.resolve()
