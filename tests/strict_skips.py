@@ -7,6 +7,7 @@ import pytest
 
 CANNOT_BE_INSTALLED = re.compile(
     r"needs a GPU|without the CUDA toolkit|needs (a|the) network(?! namespace)"
+    r"|needs the shared"
 )
 
 

@@ -22,6 +22,7 @@ DOUBLE_MODULES = BIN.parent / "tests/double-modules"
 DOUBLE_LIBRARY = BIN.parent / "tests"  # its folder
 DATA = ROOT / "tests/data"
 SCRIPTS = ROOT / "tests/system/support/scripts"
+SHARED = ROOT.parent / "shared/data"  # other people's data, if it lies beside the checkout
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 PATIENCE_S = 120  # only ever reached by a failing test
 # For GLIBC_TUNABLES. Each large tensor would get fresh pages, which takes longer than arithmetic.

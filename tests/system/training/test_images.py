@@ -8,6 +8,7 @@ import subprocess
 import pytest
 from harness import (
     BIN,
+    SHARED,
     Cluster,
     assert_unbroken,
     exported,
@@ -102,6 +103,27 @@ def test_an_awkward_folder_gives_torchvisions_samples_less_the_litter(tmp_path):
     assert [(label, round(255 * red)) for label, red in records] == [
         (classes.index(name.partition("/")[0]), 10 * n) for n, name in enumerate(pictures, 1)
     ]
+
+
+@pytest.mark.skipif(not SHARED.exists(), reason="needs the shared image folders")
+def test_real_images_in_many_encodings_give_torchvisions_samples(tmp_path):
+    expected = json.loads((SHARED / "image-folder/expected.json").read_text())["roots"]["awkward"]
+    visible = [sample for sample in expected["samples"] if not sample["hidden"]]
+    size = [max(sample[side] for sample in visible) for side in ("height", "width")]
+    area = size[0] * size[1]
+    data = {"path": str(SHARED / "image-folder/awkward"), "max_bad_images": 0}
+    data["train_transforms"] = [{"op": "center_crop", "size": size}]
+    job = tmp_path / "job.json"
+    job.write_text(json.dumps({"model": {"name": "convnet"}, "data": data}))
+    output = subprocess.run([SAMPLES, job, "train", "1"], capture_output=True, check=True).stdout
+    records = struct.iter_unpack(f"i{area}f{8 * area}x", output.partition(b"\n")[2])
+    for sample, (label, *reds) in zip(visible, records, strict=True):
+        assert label == sample["class_index"]
+        mean = 255 * sum(reds) / sample["width"] / sample["height"]
+        if sample["path"].endswith("gray_16bit.png"):
+            assert 10 < mean < 0.9 * sample["mean_rgb"][0]  # Pillow clips it, where we scale
+        else:
+            assert mean == pytest.approx(sample["mean_rgb"][0], abs=0.1), sample["path"]
 
 
 def assert_each_is_named_once(output):

@@ -4,11 +4,12 @@ import json
 import shutil
 
 import pytest
-from harness import DATA, TOY_BIN, exported, local_events, run
+from harness import DATA, SHARED, TOY_BIN, exported, local_events, run
 from oracles import needs_pytorch, oracle
 from tensors import SAMPLES, export, floats, inspect, write
 
 EXPECTED = json.loads((SAMPLES / "expected.json").read_text())
+PUBLIC = SHARED / "public-checkpoints"
 TYPES = {"float32": "F32", "float64": "F64", "float16": "F16", "bfloat16": "BF16"}
 TYPES |= {"int64": "I64", "bool": "BOOL"}
 
@@ -63,6 +64,18 @@ def test_tensors_are_found_at_any_depth(tmp_path):
         assert_tensors(export(tmp_path / name), next(iter(places.values())))
         for key, expected in places.items():
             assert_tensors(export(tmp_path / name, "--key", key or "/"), expected)
+
+
+@pytest.mark.skipif(not PUBLIC.exists(), reason="needs the shared files of other projects")
+def test_files_from_other_projects():
+    for name, facts in json.loads((PUBLIC / "expected.json").read_text()).items():
+        places = {}
+        for path, tensor in facts["tensors"].items():
+            key, _, rest = path.rpartition("/")
+            places.setdefault(key, {})[rest] = tensor
+        assert_tensors(export(PUBLIC / name), next(iter(places.values())))
+        for key, expected in places.items():
+            assert_tensors(export(PUBLIC / name, "--key", key or "/"), expected)
 
 
 def test_a_key_may_go_on_into_a_layer():
