@@ -64,8 +64,8 @@ plant(any_complaint_believed rendezvous/blame.c "no progress|not settle" ""
 
 # Saving and restoring.
 
-plant(absent_writer_unnoticed trainer/core/save/roll_call.c "published (without|with a wrong)|not struck ends" ""
-  "if (rows[ROW_WORDS * i + STAGE] != answer->stage) return false;" ";")
+plant(published_without_roll_call trainer/core/save/machine.c "could not be saved" ""
+  "if (m->save.duty.shards == 1) commit(m, out);" "commit(m, out);")
 
 plant(other_copy_described trainer/core/save/writing.c "published with a wrong record" ""
   "return record->copies_differ ?" "return false ?")

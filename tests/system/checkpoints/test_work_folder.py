@@ -150,6 +150,8 @@ def test_training_outlives_failed_saves_but_a_failed_last_save_is_no_success(toy
     toy.configure(epochs=1, every_steps=10)
     toy.hold_after(5)
     nodes = toy.start_group(2, "--nodes", 2)
+    nodes[0].wait_event("step")
+    shutil.rmtree(toy.work / "checkpoints")
     (toy.work / "checkpoints").write_text("a file where the folder should be")
     toy.release()
     for node in nodes:

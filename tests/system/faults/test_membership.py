@@ -292,19 +292,20 @@ def test_a_crash_at_one_step_is_not_retried_for_ever(toy):
 
 @on_both_devices
 def test_a_nan_fails_the_whole_job_and_spares_the_checkpoints(toy):
-    toy.configure(epochs=2, every_steps=10, nan_at=35)
-    toy.hold_after(10)
+    toy.finish_alone(1)
+    toy.configure(epochs=2, every_steps=10, nan_at=85)
+    toy.hold_after(60)
     nodes = toy.start_group(2, "--nodes", 2)
     nodes.append(toy.start("--nodes", 2))
     nodes[-1].wait_event("spare")
-    nodes[0].wait_event("checkpoint")
     toy.release()
     for node in nodes:
         node.wait_exit(3)
-        assert "step 35 gave a NaN or an infinity for weights" in node.output
+        assert "step 85 gave a NaN or an infinity for weights" in node.output
         assert len(node.worker_pids) == 1
     toy.finish_alone(epochs=2)
-    assert local_events(toy.work)("restored", source="checkpoint")
+    (restored,) = local_events(toy.work)("restored", source="checkpoint")
+    assert 50 <= restored["step"] < 85
     toy.check_results(epochs=2)
 
 
@@ -416,6 +417,7 @@ def test_a_member_without_state_is_released_when_its_peer_falls_silent(toy):
 def test_a_holder_outlives_a_checkpoint_folder_that_cannot_be_listed(toy):
     lost, holder = toy.start_group(2, "--nodes", "1:2")
     holder.wait_training(2)
+    shutil.rmtree(toy.work / "checkpoints")
     (toy.work / "checkpoints").symlink_to("checkpoints")
     lost.signal(signal.SIGSTOP)  # so that the survivor is without a group for a while
     lost.kill_worker()

@@ -63,12 +63,12 @@ el_path save_state(const char *work_dir, const el_snapshot *state, el_token toke
                             .shards = calloc(shards, sizeof(el_shard_info)),
                             .shard_count = shards};
     el_checkpoint_name name = el_checkpoint_named(manifest.step, token);
+    atomic_bool cancelled = false;
     for (size_t i = 0; i < shards; i++) {
         size_t begin, end;
         el_layout_share(&state->layout, i, shards, &begin, &end);
         assert_ok(el_shard_put(&store, name.text, &(el_shard){&state->layout, i, shards},
-                               state->bytes + begin, &(atomic_bool){false}, &manifest.shards[i],
-                               &err));
+                               state->bytes + begin, &cancelled, &manifest.shards[i], &err));
     }
     assert_ok(el_manifest_publish(&store, name.text, &manifest, &err));
     free(manifest.shards);

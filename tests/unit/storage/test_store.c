@@ -124,15 +124,16 @@ static void a_put_that_fails_or_is_cancelled_changes_nothing(void **folder)
     el_store store = kind->open(*folder);
     assert_ok(put(&store, FIRST, "old", "kept", &err));
     const char *const files[] = {"old", "new"};
+    atomic_bool cancelled = true;
     for (size_t i = 0; i < EL_COUNT(files); i++) {
         const el_store_key key = {FIRST, files[i], false};
         assert_int_equal(
             store.ops->put(&store, &key, &(el_file_callback){write_and_fail, "half"}, NULL, &err),
             EL_NOMEM);
         assert_contains(err.message, files[i]);
-        assert_int_equal(store.ops->put(&store, &key, &(el_file_callback){write_text, "late"},
-                                        &(atomic_bool){true}, &err),
-                         EL_IO);
+        assert_int_equal(
+            store.ops->put(&store, &key, &(el_file_callback){write_text, "late"}, &cancelled, &err),
+            EL_IO);
     }
     assert_holds(&store, FIRST, "old", "kept");
     assert_true(el_store_lacks(&store, FIRST, "new"));

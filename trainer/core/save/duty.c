@@ -31,7 +31,7 @@ el_shard_duty el_shard_duty_of(const el_generation *generation, size_t rank, siz
         nodes += leads_node(generation, (end + world - ++kept) % world);
     size_t first = end + world - kept;
     size_t workers = end - begin;
-    EL_ASSERT(workers > 0);
+    EL_ASSERT(workers > 0 && world > 0);
     size_t from = kept * (rank - begin) / workers;
     size_t to = kept * (rank - begin + 1) / workers;
     return (el_shard_duty){.shards = world,

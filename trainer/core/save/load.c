@@ -84,14 +84,14 @@ static el_status choose(search *s, bool *any, el_error *err)
     bool speaks = proposer == self && reading->catalog.count > 0;
     EL_TRY(el_tree_share_text(s->links, speaks ? reading->catalog.entries->name.text : NULL, &name,
                               &s->wait, err));
-    el_attempt_deinit(&reading->attempt);
+    el_load_attempt_deinit(&reading->attempt);
     bool valid = el_checkpoint_name_parse(name, &reading->attempt.name, &reading->attempt.step);
     free(name);
     return valid ? EL_OK : el_fail(err, EL_PEER_LOST, "a peer proposed no checkpoint's name");
 }
 
 /* Leaves `whole` empty if no store has a sound manifest. */
-static el_status share_manifest(search *s, el_attempt *a, el_error *err)
+static el_status share_manifest(search *s, el_load_attempt *a, el_error *err)
 {
     enum { HOLDER = 1, REFUSER, COUNT };
     EL_TRY(ask(s, el_reading_open, EL_STORE_PATIENCE_MS, err));
@@ -123,7 +123,7 @@ static uint64_t bid(size_t rank, size_t shard)
 
 /* Chooses a reader for each shard, and lists those that have none. *unread says whether any rank
  * has something left to read. */
-static el_status take_bids(search *s, el_attempt *a, size_t count, el_shard_list *missing,
+static el_status take_bids(search *s, el_load_attempt *a, size_t count, el_shard_list *missing,
                            bool *unread, el_error *err)
 {
     size_t rank = s->links->rank;
@@ -146,7 +146,7 @@ static el_status take_bids(search *s, el_attempt *a, size_t count, el_shard_list
 
 /* Goes on until each shard has been read by its highest bidder, or some shard has none. A rank bids
  * no more for a copy that has proved bad. */
-static el_status read_shards(search *s, el_attempt *a, el_shard_list *missing, el_error *err)
+static el_status read_shards(search *s, el_load_attempt *a, el_shard_list *missing, el_error *err)
 {
     size_t count = a->whole.shard_count;
     free(s->bids);
@@ -162,7 +162,7 @@ static el_status read_shards(search *s, el_attempt *a, el_shard_list *missing, e
     }
 }
 
-static el_status refuse_foreign(search *s, const el_attempt *a, el_error *err)
+static el_status refuse_foreign(search *s, const el_load_attempt *a, el_error *err)
 {
     uint64_t self = s->links->rank + 1;
     uint64_t refuser = 0;
@@ -173,7 +173,8 @@ static el_status refuse_foreign(search *s, const el_attempt *a, el_error *err)
     return refuser ? refuse(s, refuser == self ? &a->refusal : NULL, err) : EL_OK;
 }
 
-static el_status send_shard(search *s, el_attempt *a, size_t index, size_t reader, el_error *err)
+static el_status send_shard(search *s, el_load_attempt *a, size_t index, size_t reader,
+                            el_error *err)
 {
     el_group *group = s->request->group;
     const el_device *device = group->options.device;
@@ -191,9 +192,9 @@ static el_status send_shard(search *s, el_attempt *a, size_t index, size_t reade
     return EL_OK;
 }
 
-static el_status send_shards(search *s, el_attempt *a, el_error *err)
+static el_status send_shards(search *s, el_load_attempt *a, el_error *err)
 {
-    if (s->links->rank == 0) EL_TRY(el_attempt_make_room(a, err));
+    if (s->links->rank == 0) EL_TRY(el_load_attempt_make_room(a, err));
     for (size_t i = 0; i < a->whole.shard_count; i++) {
         size_t reader = s->bids[1 + i] % EL_MAX_WORLD % s->links->world;
         if (reader != 0) EL_TRY(send_shard(s, a, i, reader, err));
@@ -203,7 +204,7 @@ static el_status send_shards(search *s, el_attempt *a, el_error *err)
     return maximum(s, &nothing, 1, err);
 }
 
-static void take_manifest(el_attempt *a, el_loaded *out)
+static void take_manifest(el_load_attempt *a, el_loaded *out)
 {
     el_manifest_deinit(&out->manifest);
     out->manifest = a->whole;
@@ -211,7 +212,7 @@ static void take_manifest(el_attempt *a, el_loaded *out)
     a->whole = (el_manifest){0};
 }
 
-static void pass_over(el_attempt *a, const el_shard_list *missing, el_loaded *out)
+static void pass_over(el_load_attempt *a, const el_shard_list *missing, el_loaded *out)
 {
     if (missing->count == 0)
         el_copy(a->verdict, sizeof a->verdict, "no node has a sound manifest");
@@ -225,7 +226,7 @@ static void pass_over(el_attempt *a, const el_shard_list *missing, el_loaded *ou
     if (has_remote_shards && out->manifest.shard_count == 0) take_manifest(a, out);
 }
 
-static el_status try_checkpoint(search *s, el_attempt *a, el_error *err)
+static el_status try_checkpoint(search *s, el_load_attempt *a, el_error *err)
 {
     el_shard_list missing = {0};
     EL_TRY(share_manifest(s, a, err));

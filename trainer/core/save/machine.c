@@ -98,6 +98,7 @@ static void commit(el_save_machine *m, el_save_actions *out)
 static void count(el_save_machine *m, el_save_actions *out)
 {
     m->saved_version = EL_MAX(m->saved_version, m->save.version);
+    m->overtaken = false;
     out->report_saved = true;
     out->prune = m->save.duty.publishes;
     enter(m, out->prune ? EL_SAVE_PRUNING : EL_SAVE_IDLE);
@@ -131,6 +132,18 @@ static void on_store_failed(el_save_machine *m)
 {
     EL_ASSERT(is_working(m));
     if (is_in(m, PHASE(WRITING) | PHASE(PUBLISHING))) m->save.outcome = EL_SAVE_FAILED_UNTOLD;
+    enter(m, EL_SAVE_IDLE);
+}
+
+/* While this group was cut off, another may have saved and pruned these shards. That is no failure
+ * of the store, unless it seems to happen again. */
+static void on_overtaken(el_save_machine *m)
+{
+    if (m->overtaken || m->phase == EL_SAVE_CANCELLING) {
+        on_store_failed(m);
+        return;
+    }
+    m->overtaken = m->owed = true;
     enter(m, EL_SAVE_IDLE);
 }
 
@@ -263,6 +276,7 @@ el_save_actions el_save_machine_step(el_save_machine *m, const el_save_event *ev
     case EL_SAVE_ON_SOME_ABSENT: give_up(m, true, &out); break;
     case EL_SAVE_ON_STORE_DONE: on_store_done(m, &out); break;
     case EL_SAVE_ON_STORE_FAILED: on_store_failed(m); break;
+    case EL_SAVE_ON_OVERTAKEN: on_overtaken(m); break;
     case EL_SAVE_ON_HANDOVER: m->group = (el_save_group){0}; break;
     case EL_SAVE_ON_REGROUP: on_regroup(m, &out); break;
     case EL_SAVE_ON_POSTPONED: m->owed = true; break;

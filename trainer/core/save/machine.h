@@ -67,6 +67,7 @@ typedef struct {
         EL_SAVE_ON_SOME_ABSENT,  /* or not */
         EL_SAVE_ON_STORE_DONE,   /* the last `write`, `publish` or `prune` has returned */
         EL_SAVE_ON_STORE_FAILED, /* or failed */
+        EL_SAVE_ON_OVERTAKEN,    /* or failed, and the store has this step or a later one */
         EL_SAVE_ON_HANDOVER,     /* a new group, to which every member came from one boundary */
         EL_SAVE_ON_REGROUP,      /* any other new group: a writer may be gone */
         EL_SAVE_ON_POSTPONED,    /* a save was due at a boundary that the group did not follow */
@@ -111,6 +112,7 @@ typedef struct {
     el_save_phase phase;
     uint64_t saved_version;
     bool owed;
+    bool overtaken;    /* a save has been, and none has counted since */
     bool holds_state;  /* this rank has been at a boundary */
     uint64_t timer_ms; /* when the last save began, or else when it first was */
 

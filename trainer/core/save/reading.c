@@ -6,16 +6,16 @@
 #include "common/base/log.h"
 #include "common/base/machine.h"
 
-void el_attempt_deinit(el_attempt *attempt)
+void el_load_attempt_deinit(el_load_attempt *attempt)
 {
     el_local_shards_close(&attempt->local);
     el_manifest_deinit(&attempt->whole);
     free(attempt->copies);
     free(attempt->bytes);
-    *attempt = (el_attempt){0};
+    *attempt = (el_load_attempt){0};
 }
 
-el_status el_attempt_make_room(el_attempt *attempt, el_error *err)
+el_status el_load_attempt_make_room(el_load_attempt *attempt, el_error *err)
 {
     size_t bytes = attempt->whole.layout.total_bytes;
     if (!attempt->bytes) attempt->bytes = el_allocate_aligned(bytes);
@@ -27,7 +27,7 @@ el_status el_attempt_make_room(el_attempt *attempt, el_error *err)
 static void destroy(el_store_call *call)
 {
     el_reading *self = (el_reading *)call;
-    el_attempt_deinit(&self->attempt);
+    el_load_attempt_deinit(&self->attempt);
     el_catalog_deinit(&self->catalog);
     free(self);
 }
@@ -53,7 +53,7 @@ static bool is_overtaken(const el_reading *self)
 
 static void note_trouble(el_reading *self, const el_error *why)
 {
-    el_attempt *attempt = &self->attempt;
+    el_load_attempt *attempt = &self->attempt;
     if (is_overtaken(self)) return;
     if (why->status == EL_INVALID)
         attempt->refusal = *why;
@@ -87,7 +87,7 @@ static el_status list(el_reading *self, el_error *err)
 
 static void pass_over(el_reading *self)
 {
-    const el_attempt *attempt = &self->attempt;
+    const el_load_attempt *attempt = &self->attempt;
     const char *name = attempt->name.text;
     bool damaged = attempt->damage.status != EL_OK;
     el_warn("passing over the checkpoint of step %" PRIu64 ": %s", attempt->step,
@@ -117,7 +117,7 @@ void el_reading_propose(el_store_call *reading)
 void el_reading_open(el_store_call *reading)
 {
     el_reading *self = (el_reading *)reading;
-    el_attempt *attempt = &self->attempt;
+    el_load_attempt *attempt = &self->attempt;
     el_local_shards *local = &attempt->local;
     const el_catalog_entry entry = {.name = attempt->name, .step = attempt->step};
     el_error why;
@@ -132,7 +132,7 @@ void el_reading_open(el_store_call *reading)
 /* Only once the files bear the manifest out is its size fit to be allocated. */
 static el_status check_whole(const el_reading *self, el_error *err)
 {
-    const el_attempt *attempt = &self->attempt;
+    const el_load_attempt *attempt = &self->attempt;
     const char *name = attempt->name.text;
     EL_TRY(el_refuse_remote_shards(self->store, name, &attempt->whole, err));
     for (size_t i = 0; i < attempt->whole.shard_count; i++)
@@ -143,7 +143,7 @@ static el_status check_whole(const el_reading *self, el_error *err)
 void el_reading_offer(el_store_call *reading)
 {
     el_reading *self = (el_reading *)reading;
-    el_attempt *attempt = &self->attempt;
+    el_load_attempt *attempt = &self->attempt;
     el_error why;
     if (self->is_only_store && check_whole(self, &why) != EL_OK) {
         note_trouble(self, &why);
@@ -157,11 +157,11 @@ void el_reading_offer(el_store_call *reading)
 void el_reading_read(el_store_call *reading)
 {
     el_reading *self = (el_reading *)reading;
-    el_attempt *attempt = &self->attempt;
+    el_load_attempt *attempt = &self->attempt;
     for (size_t i = 0; i < attempt->whole.shard_count; i++) {
         if (attempt->copies[i] != EL_COPY_CHOSEN) continue;
         el_error why;
-        el_status status = el_attempt_make_room(attempt, &why);
+        el_status status = el_load_attempt_make_room(attempt, &why);
         if (status == EL_OK)
             status = el_local_shards_get(&attempt->local, &attempt->whole, i, attempt->bytes, &why);
         attempt->copies[i] = status == EL_OK ? EL_COPY_READ : EL_COPY_NONE;

@@ -26,7 +26,7 @@ typedef struct {
     el_error refusal;      /* EL_INVALID if the manifest or a copy is another release's */
     el_error damage;       /* the last that was found */
     char verdict[256];     /* why the group passes over it */
-} el_attempt;
+} el_load_attempt;
 
 typedef struct {
     el_store_call call;
@@ -41,14 +41,14 @@ typedef struct {
     el_catalog catalog; /* what has yet to be tried */
     size_t passed_over;
     uint64_t proposal; /* orders the catalog's first among all stores'; 0 for none */
-    el_attempt attempt;
+    el_load_attempt attempt;
 } el_reading;
 
 /* NULL if out of memory. Give it to el_store_thread_release. */
 el_reading *el_reading_create(const el_store *store, uint64_t min_step, bool is_only_store);
-void el_attempt_deinit(el_attempt *attempt);
+void el_load_attempt_deinit(el_load_attempt *attempt);
 /* Allocates `bytes`, unless it has. */
-el_status el_attempt_make_room(el_attempt *attempt, el_error *err);
+el_status el_load_attempt_make_room(el_load_attempt *attempt, el_error *err);
 
 /* Passes over the attempt if there is one, and sets `proposal`. */
 void el_reading_propose(el_store_call *reading);

@@ -38,7 +38,6 @@ struct el_saver {
     size_t pinned_bytes;
     double began_seconds, stall_ms;
     el_error failure;
-    bool overtaken; /* it failed, but the store has this step or a later one */
 };
 
 static el_save_actions step(el_saver *saver, el_save_event event)
@@ -110,13 +109,13 @@ static void prune(el_saver *saver, bool report)
         el_warn("old checkpoints were not removed: %s", err.message);
 }
 
-static void note_failure(el_saver *saver, const el_error *err)
+static el_save_event explain_failure(el_saver *saver, const el_error *err)
 {
-    if (saver->cancelled) return;
+    if (saver->cancelled) return (el_save_event){.kind = EL_SAVE_ON_STORE_FAILED};
     saver->failure = *err;
-    /* While this rank was away the others may have saved again, and pruned its shards. */
-    saver->overtaken = look(saver).options.replicas == 0 &&
-                       el_catalog_newest(&saver->store).step >= saver->writing.manifest.step;
+    bool overtaken = look(saver).options.replicas == 0 &&
+                     el_catalog_newest(&saver->store).step >= saver->writing.manifest.step;
+    return (el_save_event){.kind = overtaken ? EL_SAVE_ON_OVERTAKEN : EL_SAVE_ON_STORE_FAILED};
 }
 
 static bool needs_store(const el_save_actions *actions)
@@ -137,9 +136,8 @@ static void work(el_store_call *call)
         if (actions.write) status = put_shards(saver, actions.remove_last, &err);
         if (actions.publish) status = el_writing_publish(&saver->writing, &saver->store, &err);
         if (actions.prune) prune(saver, actions.report_saved);
-        if (status != EL_OK) note_failure(saver, &err);
-        actions = step(saver, (el_save_event){.kind = status == EL_OK ? EL_SAVE_ON_STORE_DONE
-                                                                      : EL_SAVE_ON_STORE_FAILED});
+        actions = step(saver, status == EL_OK ? (el_save_event){.kind = EL_SAVE_ON_STORE_DONE}
+                                              : explain_failure(saver, &err));
     }
 }
 
@@ -338,7 +336,7 @@ void el_saver_vote(el_saver *saver, el_save_vote *vote)
     *vote = el_save_machine_vote(&saver->machine, el_now_ms());
     pthread_mutex_unlock(&saver->lock);
     vote->due = due;
-    if (vote->failed && !saver->overtaken)
+    if (vote->failed)
         el_report_checkpoint_failed(saver->reporter, saver->writing.manifest.step,
                                     saver->failure.message);
 }
