@@ -33,7 +33,7 @@ el_status el_run_record_start_over(const el_agent_options *options, el_rendezvou
     return write_record(rendezvous, record, now_ms, err);
 }
 
-/* That there is a checkpoint is urgent. Its step only goes into a message. */
+/* That there is a checkpoint is urgent. Its step is only a hint, and may lag. */
 static bool is_worth_writing(el_run_recorder *recorder, const el_run_facts *facts,
                              int64_t recorded_step, uint64_t now_ms)
 {

@@ -209,6 +209,7 @@ static el_status publish(const el_store *store, const char *name, const char *te
 static el_status get(const el_store *store, const el_store_key *key, const el_file_callback *reader,
                      uint64_t *out_bytes, el_error *err)
 {
+    if (reader) sim_script_pass("store-reading");
     EL_TRY(reach(store, reader ? 2 * MS : 0, err));
     const sim_checkpoint *c = find_either(store->context, key->checkpoint);
     object *o = key->file ? find_object(c, key->file) : NULL;

@@ -109,6 +109,13 @@ void sim_script_read(const char *path)
         if (!sim.nodes[i].disk) sim.nodes[i].disk = &sim.disks[sim.replicas > 0 ? i : 0];
 }
 
+static void pause_node(sim_node *node, uint64_t for_ms)
+{
+    node->disturbed = true;
+    for (sim_process *p = sim.processes; p; p = p->next)
+        if (p->node == node) p->paused_until_us = sim.now_us + for_ms * MS;
+}
+
 /* Returns a node to kill, which must come last if it is the caller's own. */
 static sim_node *act(char *action)
 {
@@ -120,6 +127,8 @@ static sim_node *act(char *action)
     if (el_same(verb, "kill")) return node_of(word);
     if (el_same(verb, "start"))
         sim_node_start(node_of(word), 10 * MS);
+    else if (el_same(verb, "pause"))
+        pause_node(node_of(word), number_of(strtok_r(NULL, " ", &words)));
     else if (el_same(verb, "stop"))
         (void)sim_operator_stop();
     else if (el_same(verb, "hold"))

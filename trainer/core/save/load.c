@@ -7,8 +7,8 @@
 #include "common/base/text.h"
 #include "trainer/core/save/reading.h"
 
-/* For a group that has a state, once its store has shown that there is a newer one. */
-enum { SHARDS_PATIENCE_MS = 600000 };
+/* For a group that has a state, and knows of a newer checkpoint. */
+enum { NEWER_PATIENCE_MS = 600000 };
 
 typedef struct {
     const el_load_request *request;
@@ -25,15 +25,21 @@ static el_status maximum(search *s, uint64_t *values, size_t count, el_error *er
     return el_tree_reduce(s->links, EL_TREE_MAX, values, count, &s->wait, err);
 }
 
+static uint64_t patience_ms(const search *s)
+{
+    if (!s->request->has_fallback) return EL_NEVER;
+    return s->out->known_step >= s->request->min_step ? NEWER_PATIENCE_MS : EL_STORE_PATIENCE_MS;
+}
+
 /* Has the thread run one step of reading.h, if this rank reads. `agree` must come next. */
-static el_status ask(search *s, void (*run)(el_store_call *), uint64_t patience_ms, el_error *err)
+static el_status ask(search *s, void (*run)(el_store_call *), el_error *err)
 {
     const el_load_request *request = s->request;
     if (!request->reads) return EL_OK;
     bool done;
     s->reading->call.run = run;
-    EL_TRY(el_store_thread_ask(request->thread, &s->reading->call, &s->wait,
-                               request->has_fallback ? patience_ms : EL_NEVER, &done, err));
+    EL_TRY(el_store_thread_ask(request->thread, &s->reading->call, &s->wait, patience_ms(s), &done,
+                               err));
     if (done && s->reading->failure.status == EL_OK) return EL_OK;
     if (done)
         *err = s->reading->failure;
@@ -68,7 +74,7 @@ static el_status refuse(search *s, const el_error *refusal, el_error *err)
 static el_status choose(search *s, bool *any, el_error *err)
 {
     enum { NEWEST = 1, PASSED_OVER, COUNT };
-    EL_TRY(ask(s, el_reading_propose, EL_STORE_PATIENCE_MS, err));
+    EL_TRY(ask(s, el_reading_propose, err));
     el_reading *reading = s->reading;
     uint64_t values[COUNT] = {[NEWEST] = s->gave_up ? 0 : reading->proposal,
                               [PASSED_OVER] = s->gave_up ? 0 : reading->passed_over};
@@ -87,14 +93,16 @@ static el_status choose(search *s, bool *any, el_error *err)
     el_load_attempt_deinit(&reading->attempt);
     bool valid = el_checkpoint_name_parse(name, &reading->attempt.name, &reading->attempt.step);
     free(name);
-    return valid ? EL_OK : el_fail(err, EL_PEER_LOST, "a peer proposed no checkpoint's name");
+    if (!valid) return el_fail(err, EL_PEER_LOST, "a peer proposed no checkpoint's name");
+    s->out->known_step = EL_MAX(s->out->known_step, reading->attempt.step);
+    return EL_OK;
 }
 
 /* Leaves `whole` empty if no store has a sound manifest. */
 static el_status share_manifest(search *s, el_load_attempt *a, el_error *err)
 {
     enum { HOLDER = 1, REFUSER, COUNT };
-    EL_TRY(ask(s, el_reading_open, EL_STORE_PATIENCE_MS, err));
+    EL_TRY(ask(s, el_reading_open, err));
     uint64_t self = s->links->rank + 1;
     uint64_t ranks[COUNT] = {[HOLDER] = !s->gave_up && a->local.manifest.shard_count > 0 ? self : 0,
                              [REFUSER] = !s->gave_up && a->refusal.status != EL_OK ? self : 0};
@@ -153,12 +161,12 @@ static el_status read_shards(search *s, el_load_attempt *a, el_shard_list *missi
     s->bids = calloc(1 + count, sizeof *s->bids);
     a->copies = calloc(count, sizeof *a->copies);
     if (!a->copies || !s->bids) return el_fail_nomem(err, "putting a checkpoint together");
-    EL_TRY(ask(s, el_reading_offer, SHARDS_PATIENCE_MS, err));
+    EL_TRY(ask(s, el_reading_offer, err));
     for (;;) {
         bool unread = false;
         EL_TRY(take_bids(s, a, count, missing, &unread, err));
         if (!unread || missing->count > 0) return EL_OK;
-        EL_TRY(ask(s, el_reading_read, SHARDS_PATIENCE_MS, err));
+        EL_TRY(ask(s, el_reading_read, err));
     }
 }
 
@@ -248,7 +256,7 @@ static el_status try_checkpoint(search *s, el_load_attempt *a, el_error *err)
 
 el_status el_load(const el_load_request *request, el_loaded *out, el_error *err)
 {
-    *out = (el_loaded){0};
+    *out = (el_loaded){.known_step = request->known_step};
     el_links alone = el_links_init(0, 1);
     search s = {.request = request,
                 .links = request->group ? &request->group->links : &alone,

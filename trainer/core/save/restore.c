@@ -45,6 +45,8 @@ struct el_restorer {
     el_worker_reporter *reporter;
     el_agent_line *agent;
 
+    uint64_t known_step; /* the latest that a group's search has known a checkpoint to have */
+
     look *end_look; /* the one under way, or NULL */
     bool has_looked;
     el_checkpoint_name inspected; /* the newest checkpoint that was found not to be the job's end */
@@ -315,11 +317,13 @@ el_status el_restore_for_group(el_restorer *r, uint64_t min_step, el_restored *o
         .group = r->group,
         .wait = el_group_wait(r->group, "the checkpoints to be read"),
         .reads = el_shard_duty_of(&r->group->generation, r->group->links.rank, replicas).publishes,
+        .known_step = EL_MAX(r->known_step, (uint64_t)r->group->generation.saved_step),
         .is_only_store = replicas == 0,
         .min_step = min_step,
         .has_fallback = min_step > 0};
     el_loaded loaded;
     el_status status = el_load(&request, &loaded, err);
+    r->known_step = loaded.known_step;
     if (status == EL_OK && loaded.found)
         status = adopt_for_group(r, &loaded, out, err);
     else if (status == EL_OK && loaded.passed_over && !request.has_fallback)
@@ -334,6 +338,7 @@ static el_status restore_alone(el_restorer *r, uint64_t min_step, el_restored *o
                                      .thread = r->thread,
                                      .wait = lone_wait(r),
                                      .reads = true,
+                                     .known_step = min_step,
                                      .is_only_store = true,
                                      .min_step = min_step,
                                      .has_fallback = has_sound_state(r)};
