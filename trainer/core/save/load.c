@@ -14,6 +14,7 @@ typedef struct {
     const el_load_request *request;
     el_links *links;
     el_wait wait;
+    bool reads;          /* until this rank gives its store up */
     el_reading *reading; /* the thread's, for good, once `gave_up` is set */
     bool gave_up;        /* this rank has, or after `agree` any has */
     uint64_t *bids;      /* the winning one for each shard */
@@ -35,7 +36,7 @@ static uint64_t patience_ms(const search *s)
 static el_status ask(search *s, void (*run)(el_store_call *), el_error *err)
 {
     const el_load_request *request = s->request;
-    if (!request->reads) return EL_OK;
+    if (!s->reads) return EL_OK;
     bool done;
     s->reading->call.run = run;
     EL_TRY(el_store_thread_ask(request->thread, &s->reading->call, &s->wait, patience_ms(s), &done,
@@ -46,7 +47,10 @@ static el_status ask(search *s, void (*run)(el_store_call *), el_error *err)
     else
         el_error_set(err, EL_IO, "%s does not answer", request->store->location.text);
     if (!request->has_fallback) return err->status;
-    el_warn("%s; going on with the state in memory", err->message);
+    el_warn("%s; going on %s", err->message,
+            request->is_only_store ? "with the state in memory"
+                                   : "without this node's checkpoints");
+    s->reads = false;
     s->gave_up = true;
     return EL_OK;
 }
@@ -254,25 +258,38 @@ static el_status try_checkpoint(search *s, el_load_attempt *a, el_error *err)
     return EL_OK;
 }
 
+static el_status search_stores(search *s, el_error *err)
+{
+    const el_load_request *request = s->request;
+    s->reading = el_reading_create(request->store, request->min_step, request->is_only_store);
+    if (!s->reading) return el_fail_nomem(err, "looking for a checkpoint");
+    el_status status = EL_OK;
+    for (bool any = true; status == EL_OK && any && !s->out->found && !s->gave_up;) {
+        status = choose(s, &any, err);
+        if (status == EL_OK && any) status = try_checkpoint(s, &s->reading->attempt, err);
+    }
+    el_store_thread_release(request->thread, &s->reading->call);
+    free(s->bids);
+    return status;
+}
+
 el_status el_load(const el_load_request *request, el_loaded *out, el_error *err)
 {
     *out = (el_loaded){.known_step = request->known_step};
     el_links alone = el_links_init(0, 1);
-    search s = {.request = request,
-                .links = request->group ? &request->group->links : &alone,
-                .wait = request->wait,
-                .reading =
-                    el_reading_create(request->store, request->min_step, request->is_only_store),
-                .out = out};
-    if (!s.reading) return el_fail_nomem(err, "looking for a checkpoint");
-    el_status status = EL_OK;
-    for (bool any = true; status == EL_OK && any && !out->found && !s.gave_up;) {
-        status = choose(&s, &any, err);
-        if (status == EL_OK && any) status = try_checkpoint(&s, &s.reading->attempt, err);
+    for (bool reads = request->reads;;) {
+        search s = {.request = request,
+                    .links = request->group ? &request->group->links : &alone,
+                    .wait = request->wait,
+                    .reads = reads,
+                    .out = out};
+        EL_TRY(search_stores(&s, err));
+        if (!s.gave_up || request->is_only_store) return EL_OK;
+        /* The other stores may make up for that one. Each round has fewer readers than the last. */
+        reads = s.reads;
+        el_loaded_deinit(out);
+        *out = (el_loaded){.known_step = out->known_step};
     }
-    el_store_thread_release(request->thread, &s.reading->call);
-    free(s.bids);
-    return status;
 }
 
 void el_loaded_deinit(el_loaded *loaded)
