@@ -136,6 +136,8 @@ el_status el_shard_file_write(const el_local_file *file, const el_shard *shard,
     EL_TRY(el_shard_check_library(err));
     int result = build_env(file->path, shard, bytes, cancelled);
     if (result == 0) return EL_OK;
+    if (result == ECANCELED)
+        return el_fail(err, EL_PEER_LOST, "writing %s was cancelled", file->name);
     /* LMDB reports a short write as EIO. */
     return el_fail(err, EL_IO, "cannot write %s: %s%s", file->name, mdb_strerror(result),
                    result == EIO ? " (the disk may be full)" : "");
@@ -166,6 +168,8 @@ el_status el_shard_file_hash(const el_local_file *file, const atomic_bool *cance
     int cause = fd < 0 ? errno : hash_stream(fd, cancelled, hasher, &bytes);
     el_close(&fd);
     el_digest hash = el_hasher_finish(hasher);
+    if (cause == ECANCELED)
+        return el_fail(err, EL_PEER_LOST, "hashing %s was cancelled", file->name);
     errno = cause;
     if (cause != 0) return el_fail_errno(err, EL_IO, "cannot read %s", file->name);
     *out_bytes = bytes;

@@ -50,7 +50,7 @@ static el_status write_draft(const char *draft, const char *path, const el_file_
     if (status == EL_OK) status = el_staging_store(&staging, draft, cancelled, err);
     el_close(&staging.fd);
     if (status == EL_OK && cancelled && *cancelled)
-        return el_fail(err, EL_IO, "writing %s was cancelled", path);
+        return el_fail(err, EL_PEER_LOST, "writing %s was cancelled", path);
     return status;
 }
 

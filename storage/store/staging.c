@@ -46,7 +46,7 @@ static el_status pour(int in, const char *from, int out, const char *to,
             return el_fail_errno(err, EL_IO, "cannot write %s", to);
         if (got == 0) return EL_OK;
     }
-    return el_fail(err, EL_IO, "writing %s was cancelled", to);
+    return el_fail(err, EL_PEER_LOST, "writing %s was cancelled", to);
 }
 
 el_status el_copy_file(const char *from, const char *to, const atomic_bool *cancelled,

@@ -60,8 +60,8 @@ typedef struct el_store el_store;
 
 typedef struct {
     /* Stores what `writer` leaves in an empty or missing file, whole and durably or not at all. Of
-     * two puts of one key, either wins. Fails soon after *cancelled is set, unless that is NULL.
-     * Without a writer the object is empty, and need not be durable. */
+     * two puts of one key, either wins. Gives EL_PEER_LOST soon after *cancelled is set, which
+     * may be NULL. Without a writer the object is empty, and need not be durable. */
     el_status (*put)(const el_store *, const el_store_key *key, const el_file_callback *writer,
                      const atomic_bool *cancelled, el_error *err);
     /* Durably. Also succeeds if another process has published it, or is doing so, and then either

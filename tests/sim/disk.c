@@ -151,7 +151,7 @@ static el_status put(const el_store *store, const el_store_key *key, const el_fi
         (void)el_fault_point(EL_POINT_SAVE_WRITING);
     }
     EL_TRY(reach(store, writer ? 20 * MS : MS, err));
-    if (cancelled && *cancelled) return el_fail(err, EL_IO, "the put was cancelled");
+    if (cancelled && *cancelled) return el_fail(err, EL_PEER_LOST, "the put was cancelled");
     add_object(find_or_add(store->context, key->checkpoint), o);
     return EL_OK;
 }

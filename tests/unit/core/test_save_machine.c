@@ -83,6 +83,20 @@ static void a_final_save_is_tried_once_and_again_after_a_regroup(void **state)
     assert_int_equal(follow(&m, 2, final, 0).verdict, EL_SAVE_UNSAVED);
 }
 
+static void a_failure_is_told_even_if_another_ranks_came_first(void **state)
+{
+    (void)state;
+    el_save_machine m = {0};
+    assert_true(follow(&m, 2, due, 0).write);
+    const el_save_boundary other_failed = {.ballot = {.working = true, .failed = true}};
+    assert_true(on(&m, (el_save_event){EL_SAVE_ON_BOUNDARY, .boundary = other_failed}).cancel);
+    el_save_machine sound = m;
+    (void)ON(&sound, CANCELLED);
+    assert_false(el_save_machine_vote(&sound, 0).failed);
+    (void)ON(&m, STORE_FAILED);
+    assert_true(el_save_machine_vote(&m, 0).failed);
+}
+
 static void a_save_that_another_group_has_overtaken_is_taken_again_but_only_once(void **state)
 {
     (void)state;
@@ -136,6 +150,7 @@ int main(void)
         cmocka_unit_test(a_slow_save_skips_the_next_and_is_warned_of_ever_less_often),
         cmocka_unit_test(the_best_is_awaited_until_its_save_fails_or_is_overdue),
         cmocka_unit_test(a_final_save_is_tried_once_and_again_after_a_regroup),
+        cmocka_unit_test(a_failure_is_told_even_if_another_ranks_came_first),
         cmocka_unit_test(a_save_that_another_group_has_overtaken_is_taken_again_but_only_once),
         cmocka_unit_test(a_request_is_served_by_a_save_that_has_begun_unless_that_fails),
         cmocka_unit_test(each_shard_has_its_copies_on_as_many_nodes_and_one_first_copy),

@@ -133,7 +133,7 @@ static void a_put_that_fails_or_is_cancelled_changes_nothing(void **folder)
         assert_contains(err.message, files[i]);
         assert_int_equal(
             store.ops->put(&store, &key, &(el_file_callback){write_text, "late"}, &cancelled, &err),
-            EL_IO);
+            EL_PEER_LOST);
     }
     assert_holds(&store, FIRST, "old", "kept");
     assert_true(el_store_lacks(&store, FIRST, "new"));

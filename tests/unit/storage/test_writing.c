@@ -150,7 +150,7 @@ static void a_full_disk_or_a_cancellation_fails_the_save_and_leaves_no_file(void
     assert_int_equal(status, EL_IO);
     assert_contains(err.message, "the disk may be full");
     p.cancelled = true;
-    assert_int_equal(put(&p, 1, &err), EL_IO);
+    assert_int_equal(put(&p, 1, &err), EL_PEER_LOST);
     assert_int_equal(count_files(path_in(*folder, UNPUBLISHED).text), 0);
 
     p.cancelled = false;

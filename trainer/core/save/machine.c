@@ -131,7 +131,10 @@ static void on_store_done(el_save_machine *m, el_save_actions *out)
 static void on_store_failed(el_save_machine *m)
 {
     EL_ASSERT(is_working(m));
-    if (is_in(m, PHASE(WRITING) | PHASE(PUBLISHING))) m->save.outcome = EL_SAVE_FAILED_UNTOLD;
+    /* If another rank's failure came first, this node must still say what is wrong here. */
+    if (is_in(m, PHASE(WRITING) | PHASE(PUBLISHING)) ||
+        (m->phase == EL_SAVE_CANCELLING && m->save.outcome == EL_SAVE_FAILED))
+        m->save.outcome = EL_SAVE_FAILED_UNTOLD;
     enter(m, EL_SAVE_IDLE);
 }
 
@@ -276,6 +279,7 @@ el_save_actions el_save_machine_step(el_save_machine *m, const el_save_event *ev
     case EL_SAVE_ON_SOME_ABSENT: give_up(m, true, &out); break;
     case EL_SAVE_ON_STORE_DONE: on_store_done(m, &out); break;
     case EL_SAVE_ON_STORE_FAILED: on_store_failed(m); break;
+    case EL_SAVE_ON_CANCELLED: enter(m, EL_SAVE_IDLE); break;
     case EL_SAVE_ON_OVERTAKEN: on_overtaken(m); break;
     case EL_SAVE_ON_HANDOVER: m->group = (el_save_group){0}; break;
     case EL_SAVE_ON_REGROUP: on_regroup(m, &out); break;

@@ -67,6 +67,7 @@ typedef struct {
         EL_SAVE_ON_SOME_ABSENT,  /* or not */
         EL_SAVE_ON_STORE_DONE,   /* the last `write`, `publish` or `prune` has returned */
         EL_SAVE_ON_STORE_FAILED, /* or failed */
+        EL_SAVE_ON_CANCELLED,    /* or heeded `cancel` */
         EL_SAVE_ON_OVERTAKEN,    /* or failed, and the store has this step or a later one */
         EL_SAVE_ON_HANDOVER,     /* a new group, to which every member came from one boundary */
         EL_SAVE_ON_REGROUP,      /* any other new group: a writer may be gone */

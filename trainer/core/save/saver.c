@@ -111,9 +111,9 @@ static void prune(el_saver *saver, bool report)
 
 static el_save_event explain_failure(el_saver *saver, const el_error *err)
 {
-    if (saver->cancelled) return (el_save_event){.kind = EL_SAVE_ON_STORE_FAILED};
+    if (err->status == EL_PEER_LOST) return (el_save_event){.kind = EL_SAVE_ON_CANCELLED};
     saver->failure = *err;
-    bool overtaken = look(saver).options.replicas == 0 &&
+    bool overtaken = !saver->cancelled && look(saver).options.replicas == 0 &&
                      el_catalog_newest(&saver->store).step >= saver->writing.manifest.step;
     return (el_save_event){.kind = overtaken ? EL_SAVE_ON_OVERTAKEN : EL_SAVE_ON_STORE_FAILED};
 }
