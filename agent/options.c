@@ -35,10 +35,13 @@ static el_command describe_command(const el_option *options, size_t count, el_pr
                  "elastic-agent [options] SCRIPT.py [ARGUMENT...]\n"
                  "elastic-agent [options] --no-python PROGRAM [ARGUMENT...]\n",
         .description =
-            "Run the same command on every node. Kill any of them at any moment: the others carry\n"
-            "on, and end with the same weights. The job file defaults to $ELASTIC_JOB, then to\n"
-            "./job.json. Each option can also be set as ELASTIC_<NAME>, as in ELASTIC_NODES=2:8.\n"
-            "An option wins over its variable, but --set adds to ELASTIC_SET.\n"
+            "Run the same command on every node. If one dies, the others carry on, and end with\n"
+            "the same weights. They wait while they are fewer than the minimum of --nodes, or if\n"
+            "etcd is down too. The manual's page on fault tolerance lists what is not covered.\n"
+            "\n"
+            "The job file defaults to $ELASTIC_JOB, then to ./job.json. Each option can also be\n"
+            "set as ELASTIC_<NAME>, as in ELASTIC_NODES=2:8. An option wins over its variable,\n"
+            "but --set adds to ELASTIC_SET.\n"
             "\n"
             "A script runs as under torchrun, and is restarted whenever the nodes change. One "
             "that\n"
