@@ -14,10 +14,10 @@ enum { BATCH_LIMIT = 1 << 24, EPOCH_LIMIT = 1 << 22 };
 #define SAMPLE_LIMIT (UINT64_C(1) << 40)
 
 /* A caller that was built against an earlier release lacks the newer fields, which are then zero.
- * The first release's ended before `results`. */
+ * The first release's ended before `arguments`. */
 static el_status widen_config(const elastic_config *narrow, elastic_config *out, el_error *err)
 {
-    if (narrow->size < offsetof(elastic_config, results) || narrow->size > sizeof *out)
+    if (narrow->size < offsetof(elastic_config, arguments) || narrow->size > sizeof *out)
         return el_fail(err, EL_INVALID, "elastic_config.size does not match this libelastic");
     *out = (elastic_config){0};
     memcpy(out, narrow, narrow->size);

@@ -399,7 +399,7 @@ static void a_config_of_the_first_release_is_taken_and_no_shorter_one(void **sta
     program p;
     init(&p, *state);
     p.config.best_metric = "beyond its end";
-    p.config.size = offsetof(elastic_config, results) - 1;
+    p.config.size = offsetof(elastic_config, arguments) - 1;
     assert_refused(&p, "elastic_config.size");
     p.config.size++;
     assert_trains(&p, 1);
