@@ -22,6 +22,8 @@ enum {
     EXPIRY_MS = 2000, /* etcd ends a lease a little late */
 };
 
+static const el_fresh_advice FRESH_ADVICE = {"--fresh", "--work-dir and --job-id"};
+
 typedef struct {
     char text[EL_ETCD_NAME_BYTES];
 } etcd_name;
@@ -63,7 +65,7 @@ static el_workdir_user describe_user(const el_agent_options *options, el_token r
         el_format(name->text, sizeof name->text, "the etcd at %s", options->etcd);
     else
         el_format(name->text, sizeof name->text, "the private etcd of %s", host);
-    return (el_workdir_user){options->job_id, name->text, run};
+    return (el_workdir_user){options->job_id, name->text, run, "--work-dir", "--fresh"};
 }
 
 /* A dead node's key stays until its lease ends, so keys that outlast one are of live nodes. */
@@ -88,7 +90,7 @@ static el_status judge_empty_folder(const el_agent_options *options, const el_vi
     bool is_marked = el_fresh_is_marked(options->work_dir.text, options->command_hash);
     if (is_marked || is_finished || el_is_interactive() ||
         record.request != el_fresh_request(options->command_hash))
-        return el_fresh_judge(options->work_dir.text, is_marked, out_fresh, err);
+        return el_fresh_judge(options->work_dir.text, is_marked, FRESH_ADVICE, out_fresh, err);
     return el_fail(err, EL_INVALID,
                    "the same command with --fresh began job %s, which has saved step %" PRId64
                    ", so this may be a restart. %s has no checkpoint.\nBring the checkpoints back; "
@@ -115,7 +117,7 @@ static el_status judge_fresh(el_work_folder *folder, const el_rendezvous *rendez
         el_log("--fresh moves nothing: the run in %s is still going", work_dir);
     else if (el_workdir_has_checkpoint(work_dir))
         EL_TRY(el_fresh_judge(work_dir, el_fresh_is_marked(work_dir, folder->options->command_hash),
-                              &fresh, err));
+                              FRESH_ADVICE, &fresh, err));
     else if (!has_company && record.saved_step > 0)
         EL_TRY(judge_empty_folder(folder->options, view, &fresh, err));
     folder->fresh = fresh ? EL_FRESH_GRANTED : EL_FRESH_NO;

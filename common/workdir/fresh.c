@@ -94,23 +94,24 @@ static const char *find_supervisor(void)
     return *variable("INVOCATION_ID") ? "systemd" : NULL;
 }
 
-el_status el_fresh_judge(const char *work_dir, bool is_marked, bool *out_fresh, el_error *err)
+el_status el_fresh_judge(const char *work_dir, bool is_marked, el_fresh_advice advice,
+                         bool *out_fresh, el_error *err)
 {
     const char *supervisor = find_supervisor();
     if (supervisor && !is_marked)
         return el_fail(err, EL_INVALID,
-                       "--fresh would start the run in %s over, and under %s this may be a "
-                       "restart.\nTo go on with that run leave out --fresh; to start over run the "
-                       "command in a terminal, or give another --work-dir and --job-id.",
-                       work_dir, supervisor);
+                       "%s would start the run in %s over, and under %s this may be a "
+                       "restart.\nTo go on with that run leave out %s; to start over run the "
+                       "command in a terminal, or give another %s.",
+                       advice.fresh, work_dir, supervisor, advice.fresh, advice.other_run);
     if (is_marked && !supervisor)
         return el_fail(err, EL_INVALID,
-                       "the same command with --fresh began the run in %s and was cut off, so this "
-                       "may be a restart.\nTo go on with that run leave out --fresh; to start over "
+                       "the same command with %s began the run in %s and was cut off, so this "
+                       "may be a restart.\nTo go on with that run leave out %s; to start over "
                        "once more delete the folder %s/" MARKS ".",
-                       work_dir, work_dir);
+                       advice.fresh, work_dir, advice.fresh, work_dir);
     if (is_marked)
-        el_log("--fresh moves nothing: %s has restarted the command that began this run",
+        el_log("%s moves nothing: %s has restarted the command that began this run", advice.fresh,
                supervisor);
     *out_fresh = !is_marked;
     return EL_OK;

@@ -23,8 +23,14 @@ bool el_fresh_is_marked(const char *work_dir, uint64_t command);
 bool el_is_interactive(void);
 bool el_is_requeued(void);
 
+/* What a user gives to start over, and what to change for a separate run, in that user's words. */
+typedef struct {
+    const char *fresh, *other_run;
+} el_fresh_advice;
+
 /* For a run that has progress to lose. Sets *out_fresh to false if this is a restart of the command
  * that began the run, and fails if it may be one. */
-el_status el_fresh_judge(const char *work_dir, bool is_marked, bool *out_fresh, el_error *err);
+el_status el_fresh_judge(const char *work_dir, bool is_marked, el_fresh_advice advice,
+                         bool *out_fresh, el_error *err);
 
 #endif

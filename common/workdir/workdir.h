@@ -27,6 +27,8 @@ typedef struct {
     const char *job_id;
     const char *etcd_name; /* for messages */
     el_token run;          /* the id of the job's record, which no other etcd has */
+    /* How this user gives the two, for errors that advise them. */
+    const char *work_dir_option, *fresh_option;
 } el_workdir_user;
 
 enum { EL_ETCD_NAME_BYTES = 512 };

@@ -59,15 +59,14 @@ static el_status check_sharing(const char *work_dir, const el_workdir_owner *own
     if (!*owner->job_id)
         return el_fail(err, EL_INVALID,
                        "the work folder %s is in use by elastic-train, or another program with no "
-                       "agent; wait for it to end, or give another work folder (--work-dir)",
-                       work_dir);
+                       "agent; wait for it to end, or give another %s",
+                       work_dir, user->work_dir_option);
     bool same_job = user->job_id && el_same(owner->job_id, user->job_id);
     if (same_job && owner->run == user->run) return EL_OK;
     return el_fail(err, same_job ? EL_PEER_LOST : EL_INVALID,
                    "the work folder %s is in use by job %s through %s; to join that job run "
-                   "elastic-agent with the same --etcd and --job-id, or else give another "
-                   "work folder (--work-dir)",
-                   work_dir, owner->job_id, owner->etcd_name);
+                   "elastic-agent with the same --etcd and --job-id, or else give another %s",
+                   work_dir, owner->job_id, owner->etcd_name, user->work_dir_option);
 }
 
 /* A checkpoint is published by renaming its folder, which some mounts of object stores cannot do.
@@ -110,14 +109,15 @@ static el_status start_over(const char *work_dir, el_error *err)
 
 /* An agent judges for itself. Without one nobody removes the mark when the run is over, so it
  * counts only within one Slurm job. */
-static el_status start_over_alone(const char *work_dir, el_error *err)
+static el_status start_over_alone(const char *work_dir, const el_workdir_user *user, el_error *err)
 {
     uint64_t command;
     bool fresh = true;
     EL_TRY(hash_own_command(&command, err));
     bool is_marked = el_is_requeued() && el_fresh_is_marked(work_dir, command);
+    el_fresh_advice advice = {user->fresh_option, user->work_dir_option};
     if (el_workdir_has_checkpoint(work_dir))
-        EL_TRY(el_fresh_judge(work_dir, is_marked, &fresh, err));
+        EL_TRY(el_fresh_judge(work_dir, is_marked, advice, &fresh, err));
     if (fresh) EL_TRY(start_over(work_dir, err));
     return el_fresh_mark(work_dir, command, err);
 }
@@ -131,7 +131,9 @@ static el_status claim(const char *work_dir, const el_workdir_user *user, bool f
         EL_TRY(check_sharing(work_dir, &owner, user, err));
     } else {
         EL_TRY(try_renaming(work_dir, err));
-        if (fresh) EL_TRY((user->job_id ? start_over : start_over_alone)(work_dir, err));
+        if (fresh)
+            EL_TRY(user->job_id ? start_over(work_dir, err)
+                                : start_over_alone(work_dir, user, err));
         EL_TRY(el_workdir_write_owner(work_dir, user, err));
     }
     return el_workdir_lock(work_dir, "live", LOCK_SH, out_fd, err);

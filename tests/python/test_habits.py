@@ -132,6 +132,17 @@ def test_the_way_to_start_over_is_named_and_works():
     assert len(train(job_of(network(), seed=1, fresh=True))) == 6
 
 
+def test_refusals_of_the_work_folder_name_the_jobs_arguments(monkeypatch):
+    def start_another(*_):
+        with pytest.raises(elastic_train.Error, match=r"in use .* give another work_dir$"):
+            train(job_of(network()))
+
+    assert train(job_of(network()), after=start_another)
+    monkeypatch.setenv("SLURM_RESTART_COUNT", "1")
+    with pytest.raises(elastic_train.Error, match=r"leave out fresh=True; .* another work_dir\.$"):
+        train(job_of(network(), fresh=True))
+
+
 def test_the_wrong_launcher_and_a_process_group_are_refused(monkeypatch):
     for name, value in {"TORCHELASTIC_RUN_ID": "none", "WORLD_SIZE": "2", "RANK": "0"}.items():
         monkeypatch.setenv(name, value)

@@ -76,9 +76,10 @@ static el_status init(elastic_job *job, const elastic_config *config, el_error *
     EL_TRY(init_saving(job, config, err));
 
     bool alone = job->agent.fd < 0;
+    el_workdir_user user = {.work_dir_option = config->option_names.work_dir,
+                            .fresh_option = config->option_names.fresh};
     if (alone && !config->evaluate_only)
-        EL_TRY(el_workdir_claim(config->work_dir, &(el_workdir_user){0}, config->fresh,
-                                &job->workdir_claim, err));
+        EL_TRY(el_workdir_claim(config->work_dir, &user, config->fresh, &job->workdir_claim, err));
     EL_TRY(choose_start(job, config, err));
     if (!alone) return EL_OK;
     el_status status = el_worker_reporter_open_file(&job->reporter, err);

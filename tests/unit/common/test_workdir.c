@@ -6,8 +6,11 @@
 
 #include "common/workdir/workdir.h"
 
-static const el_workdir_user agent = {"job", "first", 1};
-static const el_workdir_user lone_trainer = {0};
+#define FLAGS "--work-dir", "--fresh"
+
+static const el_workdir_user agent = {"job", "first", 1, FLAGS};
+static const el_workdir_user lone_trainer = {.work_dir_option = "work_dir",
+                                             .fresh_option = "fresh=True"};
 
 /* As on a mount of an object store. */
 static enum { LACKS_NOTHING, LACKS_LOCKS, LACKS_FOLDER_RENAMES } file_system;
@@ -72,16 +75,17 @@ static void the_default_is_named_after_the_job_file(void **unused)
 static void only_agents_of_one_job_and_etcd_share_a_folder(void **folder)
 {
     int first = claim(*folder, &agent, false);
-    close(claim(*folder, &(el_workdir_user){"job", "alias", 1}, false));
-    assert_refused(*folder, &(el_workdir_user){"other", "first", 1}, "by job job");
+    close(claim(*folder, &(el_workdir_user){"job", "alias", 1, FLAGS}, false));
+    assert_refused(*folder, &(el_workdir_user){"other", "first", 1, FLAGS}, "by job job");
     el_error err;
     int fd;
-    const el_workdir_user twin = {"job", "first", 2};
+    const el_workdir_user twin = {"job", "first", 2, FLAGS};
     assert_int_equal(el_workdir_claim(*folder, &twin, false, &fd, &err), EL_PEER_LOST);
     assert_contains(err.message, "through first");
     assert_ok(el_workdir_write_owner(*folder, &twin, &err));
     close(claim(*folder, &twin, false));
     assert_refused(*folder, &lone_trainer, "in use");
+    assert_refused(*folder, &lone_trainer, "give another work_dir");
     close(first);
 }
 
@@ -90,6 +94,8 @@ static void a_lone_trainer_shares_with_nobody(void **folder)
     int first = claim(*folder, &lone_trainer, false);
     assert_refused(*folder, &lone_trainer, "in use by elastic-train");
     assert_refused(*folder, &agent, "in use by elastic-train");
+    assert_refused(*folder, &lone_trainer, "give another work_dir");
+    assert_refused(*folder, &agent, "give another --work-dir");
     close(first);
 }
 
@@ -99,6 +105,7 @@ static void a_folder_is_free_once_its_last_user_has_gone(void **folder)
     int second = claim(*folder, &agent, false);
     close(first);
     assert_refused(*folder, &lone_trainer, "in use");
+    assert_refused(*folder, &lone_trainer, "give another work_dir");
     close(second);
     close(claim(*folder, &lone_trainer, false));
 }
