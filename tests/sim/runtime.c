@@ -19,10 +19,11 @@
 
 REAL(json_loads);
 REAL(el_allocate_aligned);
+REAL(el_json_agree);
 
 /* The product takes a time of 0 for "not set". */
 #define UPTIME_US (1000 * SECOND)
-enum { HANDLE_DIGITS = 6, JSON_REGION_BYTES = 1 << 30 };
+enum { HANDLE_DIGITS = 6, JSON_REGION_BYTES = 1 << 30, AGREED_PAIRS = 1024 };
 
 #ifdef __SANITIZE_ADDRESS__
 #define SANITIZED true
@@ -37,8 +38,12 @@ typedef struct block {
 
 static block *blocks;
 static json_t *kept;
+static json_t *compared; /* apart, as addresses must not decide the numbers in `kept` */
 static char *json_region;
 static size_t json_used;
+static struct {
+    const json_t *a, *b;
+} agreed[AGREED_PAIRS];
 
 uint64_t sim_below(uint64_t limit)
 {
@@ -105,7 +110,8 @@ void sim_runtime_reset(void)
     }
     if (SANITIZED) json_decref(kept);
     json_used = 0;
-    kept = NULL;
+    kept = compared = NULL;
+    memset(agreed, 0, sizeof agreed);
 }
 
 __attribute__((format(printf, 1, 0))) static void print_line(const char *format, va_list args)
@@ -250,10 +256,10 @@ FAKE(int, crypto_auth_hmacsha256,
     return 0;
 }
 
-/* The state is tiny, so little of the buffer that it travels through is ever used. */
+/* The state is tiny, so little of the buffers that it travels through and lands in is used. */
 FAKE(void *, el_allocate_aligned, (size_t bytes))
 {
-    return real_el_allocate_aligned(bytes == EL_TRANSIT_BYTES ? 1024 : bytes);
+    return real_el_allocate_aligned(bytes >= 1 << 20 ? 1024 : bytes);
 }
 
 /* Printing and parsing would take most of the time too, so a value travels as its number. */
@@ -284,4 +290,18 @@ FAKE(json_t *, json_loads, (const char *text, size_t flags, json_error_t *error)
 {
     return *text == '{' ? real_json_loads(text, flags, error)
                         : fake_json_loadb(text, strlen(text), flags, error);
+}
+
+/* Agents compare the same settings on every turn. A value that has travelled is never changed, and
+ * one that is kept lends its address to no other. */
+FAKE(bool, el_json_agree, (json_t * a, json_t *b))
+{
+    size_t slot = el_random((uintptr_t)a, (uintptr_t)b) % AGREED_PAIRS;
+    if (a && agreed[slot].a == a && agreed[slot].b == b) return true;
+    if (!real_el_json_agree(a, b)) return false;
+    if (!compared) compared = sim_keep(json_array());
+    EL_ASSERT(json_array_append(compared, a) == 0 && json_array_append(compared, b) == 0);
+    agreed[slot].a = a;
+    agreed[slot].b = b;
+    return true;
 }
