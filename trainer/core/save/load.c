@@ -1,6 +1,7 @@
 #include "trainer/core/save/load.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "common/base/clock.h"
 #include "common/base/log.h"
@@ -21,9 +22,19 @@ typedef struct {
     el_loaded *out;
 } search;
 
+/* A worker outside a group takes no vote, so these two keep it from the tree's fault point. */
+
 static el_status maximum(search *s, uint64_t *values, size_t count, el_error *err)
 {
+    if (!s->request->group) return EL_OK;
     return el_tree_reduce(s->links, EL_TREE_MAX, values, count, &s->wait, err);
+}
+
+static el_status share_text(search *s, const char *text, char **out, el_error *err)
+{
+    if (s->request->group) return el_tree_share_text(s->links, text, out, &s->wait, err);
+    *out = strdup(text ? text : "");
+    return *out ? EL_OK : el_fail_nomem(err, "looking for a checkpoint");
 }
 
 static uint64_t patience_ms(const search *s)
@@ -68,7 +79,7 @@ static el_status agree(search *s, uint64_t *values, size_t count, el_error *err)
 static el_status refuse(search *s, const el_error *refusal, el_error *err)
 {
     char *text;
-    EL_TRY(el_tree_share_text(s->links, refusal ? refusal->message : NULL, &text, &s->wait, err));
+    EL_TRY(share_text(s, refusal ? refusal->message : NULL, &text, err));
     el_error_set(err, EL_INVALID, "%s", text);
     free(text);
     return EL_INVALID;
@@ -92,8 +103,7 @@ static el_status choose(search *s, bool *any, el_error *err)
     EL_TRY(maximum(s, &proposer, 1, err));
     char *name;
     bool speaks = proposer == self && reading->catalog.count > 0;
-    EL_TRY(el_tree_share_text(s->links, speaks ? reading->catalog.entries->name.text : NULL, &name,
-                              &s->wait, err));
+    EL_TRY(share_text(s, speaks ? reading->catalog.entries->name.text : NULL, &name, err));
     el_load_attempt_deinit(&reading->attempt);
     bool valid = el_checkpoint_name_parse(name, &reading->attempt.name, &reading->attempt.step);
     free(name);
@@ -118,7 +128,7 @@ static el_status share_manifest(search *s, el_load_attempt *a, el_error *err)
     char *encoded = NULL;
     char *text;
     if (ranks[HOLDER] == self) EL_TRY(el_manifest_encode(&a->local.manifest, &encoded, err));
-    el_status status = el_tree_share_text(s->links, encoded, &text, &s->wait, err);
+    el_status status = share_text(s, encoded, &text, err);
     free(encoded);
     EL_TRY(status);
     status = el_manifest_decode(text, &a->whole, err);
