@@ -103,6 +103,7 @@ static el_status reach(const el_store *store, uint64_t most_us, el_error *err)
     if (sim.now_us >= disk->until_us[DISK_FAILING]) return EL_OK;
     sim_landed(FAULT_STORE_FAILING, sim.self->node->name);
     sim.store_failed = true;
+    if (sim.self->generation) sim.self->generation->store_failed = true;
     return el_fail(err, EL_IO, SIM_STORE_ERROR);
 }
 

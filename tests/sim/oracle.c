@@ -116,7 +116,7 @@ static sim_generation *note_generation(const el_generation *record)
     if (g && !has_same_seats(&g->record, record)) sim_fail("one token names two memberships");
     if (g) return g;
     g = sim_allocate(sizeof *g);
-    *g = (sim_generation){oracle.generations, *record, UINT64_MAX, false};
+    *g = (sim_generation){.next = oracle.generations, .record = *record, .quit_at = UINT64_MAX};
     g->record.seats = sim_allocate(record->world * sizeof(el_seat));
     memcpy(g->record.seats, record->seats, record->world * sizeof(el_seat));
     return oracle.generations = g;
@@ -262,6 +262,10 @@ void sim_check_worker_error(const sim_process *worker, const char *message)
     worker->node->may_fail = true;
     if (sim.store_failed &&
         (strstr(message, SIM_STORE_ERROR) || strstr(message, "could not be saved")))
+        return;
+    /* With replicas, a copy that cannot be read counts as missing, after a warning. */
+    if (sim.replicas > 0 && worker->generation && worker->generation->store_failed &&
+        strstr(message, "incomplete or damaged on the nodes present"))
         return;
     if (sim.store_troubled && worker->node->agent->struck && strstr(message, "does not answer"))
         return;

@@ -7,8 +7,12 @@ slow_tests(sim_build_planted)
 
 # plant(NAME FILE FINDING OPTIONS OLD NEW [OLD NEW]): the simulator with a patched copy of FILE in
 # place of the real one, and a test that some seed then reports FINDING. The OPTIONS steer the seeds
-# towards a bug that is rare. If OLD is no longer in the file the build goes on, and the test fails.
+# towards a bug that is rare, or name a file in scripts/ that is run in their place. If OLD is no
+# longer in the file the build goes on, and the test fails.
 function(plant name file finding options)
+  if(options MATCHES "\\.txt$")
+    set(options "--script;${CMAKE_CURRENT_SOURCE_DIR}/scripts/${options}")
+  endif()
   set(original "${PROJECT_SOURCE_DIR}/${file}")
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${original}")
   file(READ "${original}" text)
@@ -45,7 +49,7 @@ plant(commit_without_replica_check trainer/core/step.c "a commit differs" ""
   "!el_comparison_is_equal(ballot->checksum)" "false")
 
 plant(accumulator_held_twice trainer/core/task.c "a commit differs"
-  "--fault;node paused"
+  return_to_an_unfinished_step.txt
   "!el_assignment_disjoint(assignment)" "false")
 
 plant(lowest_rank_wins trainer/core/state/census.c "step is lost|checkpoint .* is read"
@@ -105,6 +109,10 @@ plant(dispute_forgotten trainer/core/state/heal.c "differs from the reference"
   "--nodes;2;--fault;bit flipped"
   "    if (state->held) {" "    if (state->held && !state->dispute.open) {")
 
+plant(step_0_preferred_to_shards trainer/core/save/restore.c "no node has a checkpoint"
+  empty_node_before_the_shards.txt
+  "(min_step == 1 && replicas > 0)" "false")
+
 plant(old_links_unwatched agent/local_node.c "no progress"
-  "--nodes;8;--fault;partition that stays"
+  cut_link_and_a_join.txt
   "count = keep_watching(verdicts, view, out, count);" ";")

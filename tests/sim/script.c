@@ -116,6 +116,12 @@ static void pause_node(sim_node *node, uint64_t for_ms)
         if (p->node == node) p->paused_until_us = sim.now_us + for_ms * MS;
 }
 
+static void cut_link(sim_node *a, sim_node *b)
+{
+    a->disturbed = b->disturbed = true;
+    sim.cut_for_good[a->index][b->index] = sim.cut_for_good[b->index][a->index] = true;
+}
+
 /* Returns a node to kill, which must come last if it is the caller's own. */
 static sim_node *act(char *action)
 {
@@ -129,6 +135,8 @@ static sim_node *act(char *action)
         sim_node_start(node_of(word), 10 * MS);
     else if (el_same(verb, "pause"))
         pause_node(node_of(word), number_of(strtok_r(NULL, " ", &words)));
+    else if (el_same(verb, "cut"))
+        cut_link(node_of(word), node_of(strtok_r(NULL, " ", &words)));
     else if (el_same(verb, "stop"))
         (void)sim_operator_stop();
     else if (el_same(verb, "hold"))

@@ -150,6 +150,7 @@ struct sim_generation {
     el_generation record;
     uint64_t quit_at; /* the first collective that some member will never finish */
     bool has_trained;
+    bool store_failed; /* for one of its members */
 };
 
 typedef struct {

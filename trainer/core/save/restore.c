@@ -264,10 +264,12 @@ static el_status await_nodes(el_restorer *r, uint64_t patience_ms, el_error *err
     }
 }
 
-/* There are checkpoints, none can be completed, and no rank has a state. */
+/* There are checkpoints, none can be completed, and no rank has a trained state. */
 static el_status refuse_to_start(el_restorer *r, const el_loaded *loaded, bool is_only_store,
                                  el_restored *out, el_error *err)
 {
+    /* From here on a holder of step 0 is a worker that has just started. */
+    if (has_sound_state(r)) r->state->held = false;
     bool has_remote_shards = loaded->manifest.shard_count > 0;
     if (is_only_store) {
         (void)el_catalog_refuse_all(&r->store, has_remote_shards, err);
@@ -324,9 +326,11 @@ el_status el_restore_for_group(el_restorer *r, uint64_t min_step, el_restored *o
     el_loaded loaded;
     el_status status = el_load(&request, &loaded, err);
     r->known_step = loaded.known_step;
+    /* Nodes with empty disks may have agreed on step 0 before the first with shards came. */
+    bool would_start_over = min_step == 0 || (min_step == 1 && replicas > 0);
     if (status == EL_OK && loaded.found)
         status = adopt_for_group(r, &loaded, out, err);
-    else if (status == EL_OK && loaded.passed_over && !request.has_fallback)
+    else if (status == EL_OK && loaded.passed_over && would_start_over)
         status = refuse_to_start(r, &loaded, request.is_only_store, out, err);
     el_loaded_deinit(&loaded);
     return status;

@@ -32,7 +32,8 @@ typedef struct {
 } el_restored;
 
 /* Every rank of the group calls this, to look for a checkpoint of at least `min_step`. With 0 the
- * group has nothing else to go on, and checkpoints that cannot be loaded are an error. */
+ * group has nothing else to go on, and checkpoints that cannot be loaded are an error. With
+ * replicas that holds for 1 too, and the state of step 0 is then given up. */
 el_status el_restore_for_group(el_restorer *restorer, uint64_t min_step, el_restored *out,
                                el_error *err);
 /* For a worker that is not training; call it every so often. `found` says that the job is over and
