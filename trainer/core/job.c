@@ -12,6 +12,7 @@ enum {
     IDLE_MS = 50,              /* between the votes of a group that is waiting for more nodes */
     LOOK_FOR_END_MS = 500,     /* between looks at the checkpoints by a worker with no group */
     LEAVER_PATIENCE_MS = 2000, /* for a generation in which to hand over, before saving alone */
+    FAILING_SAVE_VOTES = 600,  /* a minute of el_saver_await, in a unit that all ranks agree on */
 };
 
 static void enter(elastic_job *job, el_job_phase phase)
@@ -361,6 +362,19 @@ static el_status follow_save(elastic_job *job, el_save_need need, el_error *err)
     return el_saver_follow(job->saver, &job->ballot.save, need, &stay, err);
 }
 
+/* All ranks have seen the NaN in one vote, and would fail without the votes that an earlier step's
+ * save still needs. Whatever goes wrong here, the NaN is the error to report. */
+static void complete_save_before_failing(elastic_job *job)
+{
+    el_error ignored;
+    el_save_vote *save = &job->ballot.save;
+    save->due = false;
+    for (int votes = 0; votes < FAILING_SAVE_VOTES && (save->working || save->waiting); votes++)
+        if (follow_save(job, EL_SAVE_IF_DUE, &ignored) != EL_OK ||
+            await_save(job, "the last checkpoint to be written", &ignored) != EL_OK)
+            return;
+}
+
 static el_status hand_over(elastic_job *job, el_error *err)
 {
     if (job->notes.voted_to_leave) return leave(job, false, err);
@@ -453,5 +467,7 @@ el_status el_loop_commit(elastic_job *job, el_error *err)
 {
     EL_ASSERT(job->phase < EL_JOB_ENDED && el_group_is_open(&job->group));
     EL_TRY(el_task_check_adds(&job->task, err));
-    return note_failure(job, survive(job, try_to_commit(job, err), err));
+    el_status status = survive(job, try_to_commit(job, err), err);
+    if (status == EL_DIVERGED) complete_save_before_failing(job);
+    return note_failure(job, status);
 }

@@ -292,20 +292,19 @@ def test_a_crash_at_one_step_is_not_retried_for_ever(toy):
 
 @on_both_devices
 def test_a_nan_fails_the_whole_job_and_spares_the_checkpoints(toy):
-    toy.finish_alone(1)
-    toy.configure(epochs=2, every_steps=10, nan_at=85)
-    toy.hold_after(60)
+    toy.configure(epochs=2, every_steps=10, nan_at=11)  # while step 10 is being saved
+    toy.hold_after(5)
     nodes = toy.start_group(2, "--nodes", 2)
     nodes.append(toy.start("--nodes", 2))
     nodes[-1].wait_event("spare")
     toy.release()
     for node in nodes:
         node.wait_exit(3)
-        assert "step 85 gave a NaN or an infinity for weights" in node.output
+        assert "step 11 gave a NaN or an infinity for weights" in node.output
         assert len(node.worker_pids) == 1
     toy.finish_alone(epochs=2)
     (restored,) = local_events(toy.work)("restored", source="checkpoint")
-    assert 50 <= restored["step"] < 85
+    assert restored["step"] == 10
     toy.check_results(epochs=2)
 
 
