@@ -56,12 +56,17 @@ bool el_in_place_claim(el_in_place *in_place)
     return in_place->evidence != NULL;
 }
 
-/* Whether it can be given a seat. */
-static bool is_ready(const el_in_place *in_place, size_t local_rank)
+static bool is_watched(const el_in_place *in_place, size_t local_rank)
 {
     const el_follower *follower = &in_place->followers[local_rank];
     return in_place->workers->items[local_rank].pid > 0 && follower->port > 0 && !follower->done &&
-           !*follower->hang;
+           !*follower->verdict;
+}
+
+/* Whether it can be given a seat. */
+static bool is_ready(const el_in_place *in_place, size_t local_rank)
+{
+    return is_watched(in_place, local_rank) && !in_place->followers[local_rank].failing;
 }
 
 static void tell(el_in_place *in_place, size_t local_rank, el_agent_message message)
@@ -203,9 +208,17 @@ static void hear_left(el_in_place *in_place, el_follower *follower, const el_lef
                       el_stop_reason *stop)
 {
     el_last_step *last = &in_place->last_step;
+    if (!left->failed || *in_place->farewell.text) {
+        last->step = EL_MAX(last->step, left->step);
+        if (left->last) *last = (el_last_step){last->step, true, in_place->node->seated};
+    }
+    if (left->failed) {
+        follower->failing = true;
+        el_local_node_set_news(in_place->node, EL_CHANGE_WORKER_FAILED,
+                               "lost a worker, which failed within a step");
+        return;
+    }
     follower->done = true;
-    last->step = EL_MAX(last->step, left->step);
-    if (left->last) *last = (el_last_step){last->step, true, in_place->node->seated};
     if (left->stopped) stop->cause = EL_STOP_JOB_STOPPED;
     el_farewell farewell = in_place->farewell;
     if (!*farewell.text)
@@ -245,6 +258,32 @@ static void hear_error(el_in_place *in_place, el_follower *follower, const el_er
     announce_farewell(in_place->node, el_stop_farewell(stop));
 }
 
+/* Gives up the seat of a worker that is no longer ready. `how` completes "it ...". */
+static void announce_loss(el_in_place *in_place, el_change_kind kind, const char *how,
+                          el_moment now)
+{
+    char news[sizeof in_place->node->key.news];
+    el_format(news, sizeof news, "lost a worker, which %s", how);
+    el_local_node_set_news(in_place->node, kind, news);
+    update_key(in_place, el_rendezvous_view(now.rendezvous), now.turn.now_ms);
+}
+
+/* Stuck in a driver, a worker may take long to die. The group need not wait for that. */
+static void condemn(el_in_place *in_place, size_t local_rank, el_change_kind kind, const char *why,
+                    el_moment now)
+{
+    el_follower *follower = &in_place->followers[local_rank];
+    el_copy(follower->verdict, sizeof follower->verdict, why);
+    follower->verdict_kind = kind;
+    announce_loss(in_place, kind, why, now);
+}
+
+static void signal_worker(const el_in_place *in_place, size_t local_rank, int number)
+{
+    pid_t pid = in_place->workers->items[local_rank].pid;
+    if (pid > 0) (void)kill(pid, number); /* fails only if it has gone */
+}
+
 el_status el_in_place_hear(el_in_place *in_place, size_t local_rank,
                            const el_worker_message *message, el_rendezvous *rendezvous,
                            uint64_t now_ms, el_stop_reason *stop, el_error *err)
@@ -262,6 +301,14 @@ el_status el_in_place_hear(el_in_place *in_place, size_t local_rank,
     case EL_WORKER_CONFIRM:
         follower->confirm = message->confirm;
         follower->confirm_ticket = el_rendezvous_request_read(rendezvous);
+        return EL_OK;
+    case EL_WORKER_COMPUTING:
+        el_copy(follower->computing, sizeof follower->computing, message->text);
+        return EL_OK;
+    case EL_WORKER_FAULTY:
+        condemn(in_place, local_rank, EL_CHANGE_WORKER_FAILED, message->text,
+                (el_moment){.turn.now_ms = now_ms, .rendezvous = rendezvous});
+        signal_worker(in_place, local_rank, SIGKILL);
         return EL_OK;
     /* The rest may change the node's key. */
     case EL_WORKER_READY:
@@ -291,16 +338,6 @@ static void answer_confirmation(el_in_place *in_place, size_t local_rank,
         in_place, local_rank,
         (el_agent_message){EL_AGENT_CONFIRMED, .confirmed = {follower->confirm.question, current}});
     follower->confirm.question = 0;
-}
-
-/* Gives up the seat of a worker that is no longer ready. `how` completes "it ...". */
-static void announce_loss(el_in_place *in_place, el_change_kind kind, const char *how,
-                          el_moment now)
-{
-    char news[sizeof in_place->node->key.news];
-    el_format(news, sizeof news, "lost a worker, which %s", how);
-    el_local_node_set_news(in_place->node, kind, news);
-    update_key(in_place, el_rendezvous_view(now.rendezvous), now.turn.now_ms);
 }
 
 /* Completes the description of a script's unasked exit. Fails if another worker is no use. */
@@ -349,8 +386,9 @@ static el_status bury_unasked(el_in_place *in_place, const el_worker_exit *exit,
 {
     el_change_kind kind =
         WIFSIGNALED(exit->wait_status) ? EL_CHANGE_WORKER_KILLED : EL_CHANGE_WORKER_FAILED;
-    if (*in_place->followers[exit->local_rank].hang) kind = EL_CHANGE_WORKER_HUNG;
-    announce_loss(in_place, kind, how, now);
+    const el_follower *follower = &in_place->followers[exit->local_rank];
+    announce_loss(in_place, *follower->verdict ? follower->verdict_kind : kind, how, now);
+    if (follower->holds_state) in_place->restarts[exit->local_rank].fatal_step = in_place->step;
     if (is_script(in_place)) EL_TRY(explain_script_exit(in_place, exit, err));
     return count_failure(in_place, exit->local_rank, how, err);
 }
@@ -361,9 +399,11 @@ static el_status bury(void *self, const el_worker_exit *exit, el_moment now, el_
     el_in_place *in_place = self;
     el_follower *follower = &in_place->followers[exit->local_rank];
     el_restarts *restarts = &in_place->restarts[exit->local_rank];
-    char how[128];
+    char how[sizeof follower->verdict + EL_COMPUTING_BYTES];
     el_describe_exit(how, sizeof how, exit->wait_status);
-    if (*follower->hang) el_copy(how, sizeof how, follower->hang);
+    if (*follower->verdict) el_copy(how, sizeof how, follower->verdict);
+    if (*follower->computing)
+        el_append(how, sizeof how, " while computing %s", follower->computing);
     el_status status = EL_OK;
     if (!follower->done) {
         if (now.working) status = bury_unasked(in_place, exit, how, now, err);
@@ -390,6 +430,33 @@ static el_status start_if_due(el_in_place *in_place, size_t local_rank, uint64_t
                             now_ms, err);
 }
 
+/* The platform's time for a save, or what --grace's default allows for one. */
+static uint64_t grace_ms(const el_in_place *in_place)
+{
+    const el_agent_options *options = in_place->options;
+    return (uint64_t)(1000 * (options->grace_s +
+                              (options->grace_given ? 0 : 2 * in_place->longest_save_s)));
+}
+
+/* What may be the last copy of the state gets the chance to save itself. */
+static void end_hung(el_in_place *in_place, size_t local_rank, bool may_lose, uint64_t limit_ms,
+                     el_moment now)
+{
+    el_follower *follower = &in_place->followers[local_rank];
+    bool is_alone = may_lose && el_rendezvous_view(now.rendezvous)->generation.world == 1;
+    if (!follower->holds_state || (may_lose && !is_alone)) {
+        signal_worker(in_place, local_rank, SIGKILL);
+    } else {
+        signal_worker(in_place, local_rank, EL_GIVE_UP_SIGNAL);
+        signal_worker(in_place, local_rank, SIGCONT);
+        follower->kill_ms = now.turn.now_ms + grace_ms(in_place);
+    }
+    char why[sizeof follower->verdict];
+    el_format(why, sizeof why, "made no progress for %g s (--hang-timeout)",
+              (double)limit_ms / 1000);
+    condemn(in_place, local_rank, EL_CHANGE_WORKER_HUNG, why, now);
+}
+
 static void kill_if_hung(el_in_place *in_place, size_t local_rank, el_moment now)
 {
     el_follower *follower = &in_place->followers[local_rank];
@@ -405,13 +472,7 @@ static void kill_if_hung(el_in_place *in_place, size_t local_rank, el_moment now
                 "known to have either, so it gets %g s",
                 (double)verdict.idle_ms / 1000, (double)verdict.limit_ms / 1000);
         break;
-    case EL_HANG_KILL:
-        el_format(follower->hang, sizeof follower->hang,
-                  "made no progress for %g s (--hang-timeout)", (double)verdict.limit_ms / 1000);
-        kill(in_place->workers->items[local_rank].pid, SIGKILL);
-        /* Stuck in a driver, it may take long to die. The group need not wait for that. */
-        announce_loss(in_place, EL_CHANGE_WORKER_HUNG, follower->hang, now);
-        break;
+    case EL_HANG_KILL: end_hung(in_place, local_rank, may_lose, verdict.limit_ms, now); break;
     }
 }
 
@@ -430,7 +491,20 @@ static void watch_for_hangs(el_in_place *in_place, el_moment now)
     }
     el_local_node_set_stalled(in_place->node, all_stalled);
     for (size_t i = 0; i < in_place->workers->count; i++)
-        if (is_ready(in_place, i)) kill_if_hung(in_place, i, now);
+        if (is_watched(in_place, i)) kill_if_hung(in_place, i, now);
+}
+
+static void enforce_deadlines(el_in_place *in_place, uint64_t now_ms)
+{
+    bool give_up = in_place->give_up_ms != 0 && now_ms >= in_place->give_up_ms;
+    if (give_up) in_place->give_up_ms = 0;
+    for (size_t i = 0; i < in_place->workers->count; i++) {
+        el_follower *follower = &in_place->followers[i];
+        if (give_up && is_ready(in_place, i)) signal_worker(in_place, i, EL_GIVE_UP_SIGNAL);
+        if (follower->kill_ms == 0 || now_ms < follower->kill_ms) continue;
+        follower->kill_ms = 0;
+        signal_worker(in_place, i, SIGKILL);
+    }
 }
 
 static el_status tend(void *self, el_moment now, el_error *err)
@@ -441,6 +515,7 @@ static el_status tend(void *self, el_moment now, el_error *err)
         if (now.working) EL_TRY(start_if_due(in_place, i, now.turn.now_ms, err));
     }
     watch_for_hangs(in_place, now);
+    enforce_deadlines(in_place, now.turn.now_ms);
     return EL_OK;
 }
 
@@ -453,6 +528,7 @@ static void adopt(void *self, el_moment now)
     offer.generation.saved_step = el_run_record_of(view).saved_step;
     for (size_t i = 0; i < in_place->workers->count; i++) {
         offer.worker = in_place->workers->items[i].token;
+        offer.fatal_step = in_place->restarts[i].fatal_step;
         if (is_ready(in_place, i))
             tell(in_place, i, (el_agent_message){EL_AGENT_GENERATION, .offer = offer});
     }
@@ -483,20 +559,24 @@ static el_status follow(void *self, el_moment now, el_stop_reason *stop, el_erro
 /* When the job is finished, the members that hold its state are about to find that out. */
 static void dismiss(void *self, const el_stop_reason *reason, uint64_t now_ms)
 {
-    (void)now_ms;
     el_in_place *in_place = self;
+    /* Of the time that the save does not need, the step gets half, and its last micro-batch more.
+     */
+    uint64_t save_ms = (uint64_t)(2000 * in_place->longest_save_s);
+    uint64_t step_ms = (grace_ms(in_place) - EL_MIN(save_ms, grace_ms(in_place))) / 2;
+    if (reason->cause == EL_STOP_SIGNAL) in_place->give_up_ms = now_ms + step_ms + step_ms / 2;
     bool finished = reason->cause == EL_STOP_FINISHED;
     in_place->farewell = el_stop_farewell(reason);
     for (size_t i = 0; i < in_place->workers->count; i++) {
         const el_follower *follower = &in_place->followers[i];
         bool is_member = in_place->node->seated && follower->holds_state;
-        if (follower->done) continue;
+        if (follower->done || follower->failing || follower->kill_ms != 0) continue;
         if (!is_ready(in_place, i) || (finished && !is_member))
             el_worker_stop(&in_place->workers->items[i]);
         else if (!finished)
             tell(in_place, i,
-                 (el_agent_message){EL_AGENT_LEAVE,
-                                    .leave_all = reason->cause == EL_STOP_JOB_STOPPED});
+                 (el_agent_message){EL_AGENT_LEAVE, .leave = {reason->cause == EL_STOP_JOB_STOPPED,
+                                                              (int64_t)step_ms}});
     }
 }
 

@@ -16,7 +16,12 @@ typedef struct {
     int64_t start_step; /* the node's highest step when it started */
     el_token save_id;   /* of the last order to save that it was given */
     el_hang_watch watch;
-    char hang[96]; /* set once it has been killed for one; completes "it ..." */
+    bool failing; /* it has left the group over an error of its own */
+    /* Set once we have decided to end it, as hung or faulty; completes "it ...". */
+    char verdict[128];
+    el_change_kind verdict_kind;
+    uint64_t kill_ms; /* when it has had long enough to save, after EL_GIVE_UP_SIGNAL; or 0 */
+    char computing[EL_COMPUTING_BYTES];
     char last_error[EL_MESSAGE_BYTES];
     el_confirm_message confirm; /* its open question, if that is not 0 */
     uint64_t confirm_ticket;
@@ -26,6 +31,7 @@ typedef struct {
 typedef struct {
     int64_t failures; /* in a row, with no new step in between */
     uint64_t due_ms;
+    int64_t fatal_step; /* as in el_offer_message */
 } el_restarts;
 
 typedef struct {
@@ -47,6 +53,7 @@ typedef struct {
     double longest_save_s;
     el_last_step last_step;
     el_farewell farewell; /* with no text until the workers are dismissed */
+    uint64_t give_up_ms; /* after a signal: when a micro-batch that is still running is cut short */
 } el_in_place;
 
 extern const el_supervisor_ops el_in_place_ops;

@@ -12,6 +12,8 @@ static const char *const worker_types[] = {
     [EL_WORKER_SAVE_FAILED] = "save_failed",
     [EL_WORKER_BROKEN] = "broken",
     [EL_WORKER_CONFIRM] = "confirm",
+    [EL_WORKER_COMPUTING] = "computing",
+    [EL_WORKER_FAULTY] = "faulty",
     [EL_WORKER_LEFT] = "left",
     [EL_WORKER_FINISHED] = "finished",
     [EL_WORKER_ERROR] = "error",
@@ -52,9 +54,13 @@ json_t *el_worker_message_to_json(const el_worker_message *m)
         return json_pack("{s:s, s:I, s:I}", "type", type, "generation",
                          (json_int_t)m->confirm.generation, "question",
                          (json_int_t)m->confirm.question);
+    case EL_WORKER_COMPUTING:
+    case EL_WORKER_FAULTY:
+        return json_pack("{s:s, s:o}", "type", type, "text", el_json_string(m->text));
     case EL_WORKER_LEFT:
-        return json_pack("{s:s, s:I, s:b, s:b}", "type", type, "step", (json_int_t)m->left.step,
-                         "last", m->left.last, "stopped", m->left.stopped);
+        return json_pack("{s:s, s:I, s:b, s:b, s:b}", "type", type, "step",
+                         (json_int_t)m->left.step, "last", m->left.last, "stopped", m->left.stopped,
+                         "failed", m->left.failed);
     case EL_WORKER_FINISHED:
         return json_pack("{s:s, s:I, s:o, s:b, s:b}", "type", type, "step",
                          (json_int_t)m->finished.step, "digest", el_json_string(m->finished.digest),
@@ -112,10 +118,13 @@ static bool read_worker_fields(const json_t *object, el_worker_message *m)
     case EL_WORKER_CONFIRM:
         m->confirm = (el_confirm_message){generation, el_json_integer(object, "question")};
         return true;
+    case EL_WORKER_COMPUTING:
+    case EL_WORKER_FAULTY: m->text = el_json_text(object, "text"); return true;
     case EL_WORKER_LEFT:
         m->left = (el_left_message){.step = step,
                                     .last = el_json_flag(object, "last"),
-                                    .stopped = el_json_flag(object, "stopped")};
+                                    .stopped = el_json_flag(object, "stopped"),
+                                    .failed = el_json_flag(object, "failed")};
         return true;
     case EL_WORKER_FINISHED:
         m->finished = (el_finished_message){.step = step,
@@ -142,9 +151,9 @@ static json_t *offer_to_json(const char *type, const el_offer_message *offer)
 {
     char secret[EL_KEY_TEXT_BYTES];
     el_secret_encode(&offer->secret, secret);
-    return json_pack("{s:s, s:s, s:I, s:o}", "type", type, "secret", secret, "worker",
-                     (json_int_t)offer->worker, "generation",
-                     el_generation_to_json(&offer->generation));
+    return json_pack("{s:s, s:s, s:I, s:I, s:o}", "type", type, "secret", secret, "fatal_step",
+                     (json_int_t)offer->fatal_step, "worker", (json_int_t)offer->worker,
+                     "generation", el_generation_to_json(&offer->generation));
 }
 
 json_t *el_agent_message_to_json(const el_agent_message *m)
@@ -152,7 +161,9 @@ json_t *el_agent_message_to_json(const el_agent_message *m)
     const char *type = agent_types[m->type];
     switch (m->type) {
     case EL_AGENT_GENERATION: return offer_to_json(type, &m->offer);
-    case EL_AGENT_LEAVE: return json_pack("{s:s, s:b}", "type", type, "all", m->leave_all);
+    case EL_AGENT_LEAVE:
+        return json_pack("{s:s, s:b, s:I}", "type", type, "all", m->leave.all, "step_ms",
+                         (json_int_t)m->leave.step_ms);
     case EL_AGENT_SAVE:
         return json_pack("{s:s, s:I}", "type", type, "step", (json_int_t)m->save_step);
     case EL_AGENT_CONFIRMED:
@@ -167,9 +178,13 @@ static bool read_agent_fields(const json_t *object, el_agent_message *m)
     switch (m->type) {
     case EL_AGENT_GENERATION:
         m->offer.worker = el_json_integer(object, "worker");
+        m->offer.fatal_step = el_json_integer(object, "fatal_step");
         return el_secret_decode(&m->offer.secret, el_json_text(object, "secret")) &&
                el_generation_from_json(json_object_get(object, "generation"), &m->offer.generation);
-    case EL_AGENT_LEAVE: m->leave_all = el_json_flag(object, "all"); return true;
+    case EL_AGENT_LEAVE:
+        m->leave =
+            (el_leave_message){el_json_flag(object, "all"), el_json_integer(object, "step_ms")};
+        return m->leave.step_ms >= 0;
     case EL_AGENT_SAVE: m->save_step = el_json_integer(object, "step"); return m->save_step >= 0;
     case EL_AGENT_CONFIRMED:
         m->confirmed = (el_confirmed_message){el_json_integer(object, "question"),

@@ -6,8 +6,15 @@
 #ifndef EL_COMMON_PROTOCOL_MESSAGES_H
 #define EL_COMMON_PROTOCOL_MESSAGES_H
 
+#include <signal.h>
+
 #include "common/protocol/generation.h"
 #include "common/protocol/secret.h"
+
+/* The agent's one message that is not on the socket: give up the running task, and save. */
+#define EL_GIVE_UP_SIGNAL SIGUSR2
+
+enum { EL_COMPUTING_BYTES = 1280 };
 
 typedef enum {
     EL_WORKER_READY,       /* its data and kernels are loaded, and it can take a seat */
@@ -19,6 +26,8 @@ typedef enum {
     EL_WORKER_SAVE_FAILED, /* another rank could not write its shard */
     EL_WORKER_BROKEN,      /* its group lost a connection */
     EL_WORKER_CONFIRM,     /* is this still the job's generation? */
+    EL_WORKER_COMPUTING,   /* in a suspect task: the text names its micro-batches, or is empty */
+    EL_WORKER_FAULTY,      /* its device is; the text completes "it ..." */
     EL_WORKER_LEFT,        /* the last three are sent just before it exits */
     EL_WORKER_FINISHED,
     EL_WORKER_ERROR,
@@ -57,6 +66,7 @@ typedef struct {
     int64_t step; /* of the state that it held, or 0 */
     bool last;    /* no worker stayed to hold that state, so it was saved */
     bool stopped; /* the whole group was told to leave */
+    bool failed;  /* its program gave up within a task, and is about to say why or to die */
 } el_left_message;
 
 typedef struct {
@@ -79,6 +89,7 @@ typedef struct {
         el_ready_message ready;
         el_holding_message holding;
         bool busy;
+        const char *text;
         json_t *event;
         el_speeds_message speeds;
         int64_t failed_save_step;
@@ -101,7 +112,13 @@ typedef struct {
     el_generation generation;
     el_token worker; /* the receiver's own name in the seats */
     el_secret secret;
+    int64_t fatal_step; /* of the state with which the receiver's predecessor ended, or 0 */
 } el_offer_message;
+
+typedef struct {
+    bool all;        /* the vote is to make the whole group save and leave */
+    int64_t step_ms; /* the running step is given up if it would take longer */
+} el_leave_message;
 
 typedef struct {
     int64_t question;
@@ -113,7 +130,7 @@ typedef struct {
     el_agent_message_type type;
     union {
         el_offer_message offer;
-        bool leave_all; /* the vote is to make the whole group save and leave */
+        el_leave_message leave;
         int64_t save_step;
         el_confirmed_message confirmed;
     };

@@ -14,6 +14,7 @@ from torch import nn
 from . import _schedule
 from ._feed import Feed
 from ._session import refusal
+from ._sums import Sums
 
 _NO_ACCUMULATION = "the job accumulates by itself, over the micro-batches of global_batch"
 
@@ -121,6 +122,24 @@ def refuse_lone_sample(model: nn.Module, feed: Feed) -> Iterator[Any]:
                 f"{name} cannot train; pass drop_last=True"
             )
         values.clear()
+
+
+class Untouched:
+    """The state as a task begins, which is saved if the script then fails."""
+
+    def __init__(self, sums: Sums, schedulers: Mapping[str, Any]) -> None:
+        self._sums, self._schedulers = sums, schedulers
+        self._tasks_begun, self._marks = sums.tasks_begun, self._mark()
+
+    def _mark(self) -> object:
+        return self._sums.versions(), _positions(self._schedulers)
+
+    def rewind(self) -> None:
+        """A script may move the weights within a micro-batch and put them back, as SAM does."""
+        if self._mark() != self._marks:
+            raise RuntimeError("the script has changed the weights or the schedule within the step")
+        if self._sums.tasks_begun != self._tasks_begun:
+            self._sums.restore_buffers()
 
 
 class Update:

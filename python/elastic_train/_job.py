@@ -60,6 +60,10 @@ class Job:
             lengths and the usual options of a node always may.
         check_schedule: refuse a scheduler that would run out before the job's end, or that the
             optimizer has but the job was not given.
+        skip_nonfinite: pass over up to this many steps in a row whose gradient is not finite, also
+            when it is computed again. Their `commit` returns False.
+        cross_check_every: in one step of this many, and in its first, each rank also computes a
+            micro-batch of another, to find a faulty device. 0 is never.
         work_dir: by default the agent's, or else runs/ and the script's name.
         save_every_steps, save_every_epochs, save_every_seconds: 0 is never; the end always is.
         keep: how many checkpoints; 0 keeps all. With `keep_best`, also the one that scored best.
@@ -99,6 +103,8 @@ class Job:
         settings: Mapping[str, Any] | None = None,
         ignored_arguments: Sequence[str] = (),
         check_schedule: bool = True,
+        skip_nonfinite: int = 0,
+        cross_check_every: int = 200,
         work_dir: StrPath | None = None,
         save_every_steps: int = 0,
         save_every_epochs: int = 0,
@@ -148,6 +154,8 @@ class Job:
             "micro_batch": _count("micro_batch", micro_batch, least=1),
             "smallest_micro_batch": 2 if _guards.batch_norms(self._model) else 1,
             "drop_last": drop_last,
+            "skip_nonfinite": _count("skip_nonfinite", skip_nonfinite),
+            "cross_check_every": _count("cross_check_every", cross_check_every) or c.NEVER,
             "save_every_steps": _count("save_every_steps", save_every_steps),
             "save_every_epochs": _count("save_every_epochs", save_every_epochs),
             "save_every_seconds": save_every_seconds,
@@ -203,11 +211,11 @@ class Job:
             session = self._open(parameters, sums, evaluation, loader.fingerprints())
             self._session, self._sums = session, sums
             stack.callback(setattr, self, "_sums", None)
+            feed = Feed(session, loader, self._device, self._batch_device)
+            stack.enter_context(leave_on_signal(feed.leave))
             stack.callback(session.close)
             stack.callback(sums.clear_gradients)
             stack.callback(sums.passes.undo)
-            feed = Feed(session, loader, self._device, self._batch_device)
-            stack.enter_context(leave_on_signal(feed.leave))
             for optimizer in self._optimizers.values():
                 stack.enter_context(optimizer.register_step_pre_hook(self._check_update))
             while (task := self._next(session, sums)).kind in (c.TRAIN, c.EVALUATE):
@@ -287,6 +295,7 @@ class Job:
         sums.passes.undo()
         self._may_update, self._update = False, None
         self._task = session.next()
+        session.rewind = _guards.Untouched(sums, self._schedulers).rewind
         return self._task
 
     def _train(self, task: c.Task, session: Session, sums: Sums, feed: Feed) -> Iterator[Step]:

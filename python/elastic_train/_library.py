@@ -28,6 +28,7 @@ FINISHED, LEFT, TRAIN, EVALUATE = range(4)
 MAX_DIMS = 8
 RESULT_PADDING = 4096
 EXIT_LEFT = 75
+NEVER = 2**64 - 1
 MESSAGE_BYTES = 2048
 
 
@@ -110,6 +111,7 @@ class Config(Structure):
         *_fields(c_bool, "computes_on_gpu fell_back_to_cpu"),
         ("optimizer_state", c_char_p),
         ("option_names", OptionNames),
+        *_fields(c_uint64, "skip_nonfinite cross_check_every"),
     )
 
 
@@ -141,8 +143,10 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "take": (c_bool, _JOB, POINTER(Micro)),
     "sample": (c_uint64, _JOB, POINTER(Micro), c_uint64),
     "add": (None, _JOB, POINTER(Micro), c_size_t, c_void_p),
+    "is_repeat": (c_bool, _JOB, POINTER(Micro)),
     "foresee": (c_bool, _JOB, c_uint64, POINTER(Foreseen), POINTER(c_uint64)),
     "commit": (c_int, _JOB, POINTER(c_bool), _ERROR),
+    "skipped": (c_bool, _JOB),
     "report": (c_int, _JOB, POINTER(Metric), c_size_t, _ERROR),
     "finish": (None, _JOB),
     "busy": (None, _JOB, c_bool),

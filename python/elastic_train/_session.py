@@ -74,6 +74,10 @@ class Session:
         fields: Mapping[str, Any],
     ) -> None:
         """`fields` are the other ones of elastic_config."""
+        self.rewind: Callable[[], None] = lambda: None
+        """Puts the state back as it was when the task began, or raises. If the script fails within
+        a task, the library saves that state, from `close` or from a crash's signal handler."""
+        self._in_call = False
         self._library = c.load()
         self._replica, self._device = replica, device
         self._job = ctypes.c_void_p()
@@ -155,6 +159,13 @@ class Session:
         self._lent.clear()
         return committed.value
 
+    def was_skipped(self) -> bool:
+        return bool(self._library.elastic_skipped(self._open_job()))
+
+    def is_repeat(self) -> bool:
+        """Of the micro-batch that was last taken."""
+        return bool(self._library.elastic_is_repeat(self._open_job(), self._micro))
+
     def release_results(self, parts: Iterable[object]) -> None:
         """A gradient is a view of the results, so one that the state keeps needs its own copy."""
         memory = self.results.untyped_storage().data_ptr()
@@ -203,23 +214,28 @@ class Session:
             else:
                 usual_hook(lost)
 
-        sys.unraisablehook = catch
+        sys.unraisablehook, self._in_call = catch, True
         try:
             status = function(*arguments, byref(error))
         finally:
-            sys.unraisablehook = usual_hook
+            sys.unraisablehook, self._in_call = usual_hook, False
+            self._described = None
         if self._failure is not None:
             raise self._failure
         if status != c.OK:
             raise _reported(error.message.decode(errors="replace"), error.status)
 
-    def _describe(self, _user: object, out: Any, _error: object) -> int:
+    def _describe(self, _user: object, out: Any, error: Any) -> int:
         if self._failure is not None:
             return c.IO
         try:
+            if not self._in_call:
+                self.rewind()
+                self._in_call = True  # for good, as the job is being closed
             self._described = self._described or self._lend()
         except BaseException as failure:
             self._failure = failure
+            error[0].message = str(failure).encode(errors="replace")[: c.MESSAGE_BYTES - 1]
             return c.IO
         out[0] = self._described
         return c.OK

@@ -26,6 +26,8 @@ class Step:
     """Over all ranks."""
     committed: bool | None
     """None until `commit` has been called."""
+    skipped: bool
+    """The commit has passed over this step, under `skip_nonfinite`, and it does not come again."""
     metrics: dict[str, float]
     """Once committed: the mean of each recorded metric over all ranks' samples."""
 
@@ -39,7 +41,7 @@ class Step:
     ) -> None:
         self.number, self.total, self.samples = task.step, task.total_steps, task.samples
         self.epoch, self.ends_epoch = task.epoch, task.step_in_epoch == task.steps_per_epoch
-        self.committed, self.metrics = None, {}
+        self.committed, self.skipped, self.metrics = None, False, {}
         self._session, self._sums, self._on_commit = session, sums, on_commit
         self._batches: Iterator[Any] | None = batches
         self._recorded: dict[str, Number] | None = None  # while a micro-batch is out
@@ -56,6 +58,11 @@ class Step:
             self._sums.harvest(self._session, self._recorded)
             self._recorded = None
 
+    @property
+    def is_repeat(self) -> bool:
+        """The present micro-batch only checks another's result. Compute it as any other."""
+        return self._recorded is not None and self._session.is_repeat()
+
     def record(self, **means: Number) -> None:
         """Notes this micro-batch's means, under names that are among the job's `metrics`."""
         if self._recorded is None:
@@ -71,7 +78,8 @@ class Step:
         """Sums over all ranks, and votes.
 
         True: `.grad` holds the mean over the global batch, the buffers have moved, and every rank
-        must now make the same update. False: change nothing, as the step comes again.
+        must now make the same update. False: change nothing. The step comes again, unless it was
+        `skipped`.
         """
         if self.committed is not None:
             raise RuntimeError("commit() has already been called for this step")
@@ -82,4 +90,6 @@ class Step:
         if self.committed:
             self.metrics = self._sums.install(self._session.results)
             self._on_commit(self)
+        else:
+            self.skipped = self._session.was_skipped()
         return self.committed

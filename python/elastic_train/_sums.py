@@ -51,6 +51,7 @@ class Sums:
         self, model: nn.Module, parameters: Mapping[str, torch.Tensor], metrics: Sequence[str]
     ) -> None:
         self.metrics = list(metrics)
+        self.tasks_begun = 0
         self._all = dict(parameters)
         self._trained = {name: p for name, p in parameters.items() if p.requires_grad}
         self._buffers = list(group_buffers(model))
@@ -68,6 +69,11 @@ class Sums:
         for group in self._buffers:
             group.remember()
         self._scratch = self._copy_scratch()
+        self.tasks_begun += 1
+
+    def versions(self) -> list[int]:
+        """Of the parameters; each rises with any change that autograd can see."""
+        return [parameter._version for parameter in self._all.values()]
 
     def _copy_scratch(self) -> Scratch:
         return Scratch(self._model, self._scratch)

@@ -157,6 +157,13 @@ static void accumulate_reach(el_accumulate_args *a, size_t n)
     REACH(a->peak, 1);
 }
 
+static void find_peak_reach(el_find_peak_args *a, size_t n)
+{
+    check_indices(n, a->stride);
+    REACH(a->peak, 1);
+    REACH(a->values, a->count);
+}
+
 static void checksum_reach(el_checksum_args *a, size_t n)
 {
     check_indices(n, a->stride);

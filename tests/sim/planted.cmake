@@ -79,11 +79,11 @@ plant(counted_before_the_commit trainer/core/save/machine.c "reported as saved, 
 
 plant(stop_skips_the_last_save trainer/core/job.c "a stop loses step"
   "--fault;job stopped"
-  "    EL_TRY(save_last(job, err));\n    return leave("
-  "    if (!job->ballot.stopping) EL_TRY(save_last(job, err));\n    return leave(")
+  "    EL_TRY(save_last(job, job->ballot.failing"
+  "    if (!job->ballot.stopping) EL_TRY(save_last(job, job->ballot.failing")
 
 plant(best_not_awaited trainer/core/step.c "before the best weights" ""
-  "if (shared->best_unsaved) return EL_STEP_AWAIT_BEST;" "")
+  "if (shared->held_for_save) return EL_STEP_AWAIT_SAVE;" "")
 
 plant(newest_pruned storage/prune.c "pruning has lost it" ""
   "if (kept < keep)" "if (kept + 1 < keep)")

@@ -78,9 +78,17 @@ FAKE(void, el_kill_and_reap, (pid_t pid))
 FAKE(int, kill, (pid_t pid, int number))
 {
     sim_process *worker = find(pid);
+    if (number == SIGCONT ||
+        (number == EL_GIVE_UP_SIGNAL && worker->job && worker->job->agent.leaving))
+        return 0;
     if (!worker->struck && !worker->dead) sim_fail("worker %d was sound, and was killed", pid);
     sim_process_end(worker, number);
     return 0;
+}
+
+/* All workers share this process's signals. */
+FAKE(void, el_signals_guard, (const el_signal_guard *guard))
+{
 }
 
 /* A worker here starts no processes that could be left behind. */

@@ -83,6 +83,8 @@ static elastic_config configure(const trainer *self)
         .keep_checkpoints = file->checkpoint.keep,
         .keep_best = file->checkpoint.keep_best,
         .keep_history = true,
+        .skip_nonfinite = file->skip_nonfinite,
+        .cross_check_every = file->cross_check_every > 0 ? file->cross_check_every : ELASTIC_NEVER,
         .parameter_server = el_same(file->reduce, "parameter-server"),
         .checkpoint_replicas = file->checkpoint.replicas,
         .accept_changes = arguments->accept_changes,

@@ -3,13 +3,13 @@ add_library(el_core_header INTERFACE)
 target_include_directories(el_core_header INTERFACE include)
 
 # Each part is a module that sees only what it links to.
-foreach(part sum group control state start save)
+foreach(part sum group control check state start save)
   add_subdirectory(${part})
 endforeach()
 
 elastic_module(el_core
-  SOURCES config.c job.c open.c step.c task.c
-  PUBLIC el_core_start el_core_save)
+  SOURCES config.c job.c open.c signals.c step.c task.c
+  PUBLIC el_core_check el_core_start el_core_save)
 
 add_library(elastic SHARED api.c)
 target_link_libraries(elastic PRIVATE el_core)

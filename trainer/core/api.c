@@ -1,6 +1,7 @@
 /* The public functions: they check how they are called, and pass the work on. */
 #include <math.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "common/base/module.h"
 #include "trainer/bridge/errors.h"
@@ -22,8 +23,21 @@ elastic_status elastic_open(const elastic_config *config, elastic_job **out, ela
     return el_error_to_public(el_open_job(config, out, &error), &error, err);
 }
 
+/* If another thread has crashed, the job is that thread's, until it ends the process. */
+static void take_control(elastic_job *job)
+{
+    el_job_control was = EL_WITH_CALLER;
+    (void)atomic_compare_exchange_strong(&job->control, &was, EL_WITH_LIBRARY);
+    if (was == EL_WITH_RESCUER)
+        for (;;)
+            (void)pause();
+}
+
 void elastic_close(elastic_job *job)
 {
+    if (!job) return;
+    take_control(job);
+    el_loop_abandon(job);
     el_close_job(job);
 }
 
@@ -64,14 +78,27 @@ static el_status next(elastic_job *job, el_error *err)
 elastic_status elastic_next(elastic_job *job, elastic_task *out, elastic_error *err)
 {
     el_error error;
+    take_control(job);
     el_status status = next(job, &error);
     if (status == EL_OK) *out = describe_task(job);
+    if (job->task.phase == EL_TASK_RUNNING) job->control = EL_WITH_CALLER;
     return el_error_to_public(status, &error, err);
 }
 
 bool elastic_take(elastic_job *job, elastic_micro *out)
 {
-    return !job->agent.aborted && el_task_take(&job->task, &job->settings.plan, out);
+    if (job->agent.aborted || job->control == EL_WITH_RESCUER ||
+        !el_task_take(&job->task, &job->settings.plan, job->agent.leave_by_ms, out))
+        return false;
+    el_loop_note_take(job);
+    return true;
+}
+
+bool elastic_is_repeat(const elastic_job *job, const elastic_micro *micro)
+{
+    const el_assignment *assignment = &job->task.assignment;
+    return micro->index < assignment->micro_count &&
+           assignment->micros[micro->index].use == EL_USE_REPEAT;
 }
 
 uint64_t elastic_sample(const elastic_job *job, const elastic_micro *micro, uint64_t i)
@@ -106,11 +133,17 @@ void elastic_add(elastic_job *job, const elastic_micro *micro, size_t sum, const
 elastic_status elastic_commit(elastic_job *job, bool *committed, elastic_error *err)
 {
     el_error error;
+    take_control(job);
     el_status status = job->task.phase == EL_TASK_RUNNING
                            ? el_loop_commit(job, &error)
                            : el_fail(&error, EL_INVALID, "elastic_commit has no task to commit");
     *committed = status == EL_OK && job->task.phase == EL_TASK_COMMITTED;
     return el_error_to_public(status, &error, err);
+}
+
+bool elastic_skipped(const elastic_job *job)
+{
+    return job->task.phase == EL_TASK_SKIPPED;
 }
 
 const float *elastic_result(const elastic_job *job, size_t sum)

@@ -112,6 +112,9 @@ static el_status check_config(const elastic_config *c, el_error *err)
         return el_fail(err, EL_INVALID, "there is nothing to evaluate: the data has no test set");
     EL_TRY(check_range("epochs", c->epochs, 1, EPOCH_LIMIT, err));
     EL_TRY(check_range("checkpoint.replicas", c->checkpoint_replicas, 0, EL_MAX_WORLD, err));
+    EL_TRY(check_range("skip_nonfinite", c->skip_nonfinite, 0, SAMPLE_LIMIT, err));
+    if (c->cross_check_every != ELASTIC_NEVER)
+        EL_TRY(check_range("cross_check_every", c->cross_check_every, 0, SAMPLE_LIMIT, err));
     EL_TRY(check_range("batch.global", c->global_batch, 1, BATCH_LIMIT, err));
     EL_TRY(check_range("batch.micro", c->micro_batch, 1, BATCH_LIMIT, err));
     EL_TRY(check_range("the number of training samples", c->train_samples,

@@ -1,8 +1,12 @@
 /* The loop: finds a group, heals it, takes its votes, and carries out what step.c decides. */
 #include "trainer/core/job.h"
 
+#include <inttypes.h>
+
 #include "common/base/clock.h"
 #include "common/base/fault_point.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
 #include "trainer/core/state/heal.h"
 #include "trainer/core/state/replica_check.h"
 #include "trainer/core/state/transfer.h"
@@ -12,13 +16,13 @@ enum {
     IDLE_MS = 50,              /* between the votes of a group that is waiting for more nodes */
     LOOK_FOR_END_MS = 500,     /* between looks at the checkpoints by a worker with no group */
     LEAVER_PATIENCE_MS = 2000, /* for a generation in which to hand over, before saving alone */
-    FAILING_SAVE_VOTES = 600,  /* a minute of el_saver_await, in a unit that all ranks agree on */
 };
 
 static void enter(elastic_job *job, el_job_phase phase)
 {
     EL_ASSERT(phase > job->phase);
     job->phase = phase;
+    if (phase >= EL_JOB_ENDED) el_signals_release(&job->guard);
 }
 
 static bool has_ended(const elastic_job *job)
@@ -43,6 +47,12 @@ static void cut_short(elastic_job *job)
 
 /* Voting. */
 
+static bool must_save_after(const elastic_job *job, uint64_t step)
+{
+    return el_suspicion_demands_save(&job->suspicion, step,
+                                     el_generation_nodes(&job->group.generation));
+}
+
 /* Adds all that this rank alone knows to `ballot`, and leaves the group's in the job. */
 static el_status vote(elastic_job *job, el_ballot ballot, size_t peak_count, el_error *err)
 {
@@ -50,6 +60,8 @@ static el_status vote(elastic_job *job, el_ballot ballot, size_t peak_count, el_
     job->notes.save_followed = false;
     ballot.leaving = job->notes.voted_to_leave;
     ballot.staying = !job->notes.voted_to_leave;
+    ballot.failing = job->failing;
+    ballot.save.suspect = must_save_after(job, job->state.run.progress.step);
     ballot.stopping = job->agent.stopping;
     ballot.superseded = job->agent.superseded;
     ballot.finishing = wants_to_finish(job);
@@ -93,7 +105,8 @@ static el_status leave(elastic_job *job, bool last, el_error *err)
 {
     end_job(job, ELASTIC_LEFT);
     if (!job->agent.leaving) return job->device->check_wear(job->device, err);
-    el_report_left(&job->reporter, job->state.held ? job->state.run.progress.step : 0, last);
+    el_report_left(&job->reporter, job->state.held ? job->state.run.progress.step : 0, last,
+                   job->failing);
     return EL_OK;
 }
 
@@ -121,6 +134,20 @@ static el_status finish_if_saved_complete(elastic_job *job, el_error *err)
     return restored.found ? finish(job, err) : EL_OK;
 }
 
+/* Crashing. */
+
+static bool seize(void *user)
+{
+    elastic_job *job = user;
+    el_job_control expected = EL_WITH_CALLER;
+    return atomic_compare_exchange_strong(&job->control, &expected, EL_WITH_RESCUER);
+}
+
+static void rescue(void *job)
+{
+    el_loop_abandon(job);
+}
+
 /* Joining. */
 
 static el_status announce(elastic_job *job, el_error *err)
@@ -131,6 +158,8 @@ static el_status announce(elastic_job *job, el_error *err)
     size_t bytes;
     EL_TRY(el_state_measure(&job->state, &bytes, err));
     if (job->agent.fd >= 0) el_transfer_expect(&job->state, bytes);
+    job->guard = (el_signal_guard){&job->agent, seize, rescue, job, bytes};
+    el_signals_guard(&job->guard);
     const el_settings *settings = &job->settings;
     el_batch first = el_plan_next_batch(&settings->plan, &(el_progress){0});
     const el_ready_message ready = {.protocol = EL_PROTOCOL_VERSION,
@@ -175,6 +204,19 @@ static el_status build_comm(elastic_job *job, el_error *err)
     return EL_OK;
 }
 
+static bool has_lost_a_worker(const elastic_job *job, const el_generation *next)
+{
+    bool all_were_asked = job->notes.handed_over && !job->ballot.failing;
+    return !all_were_asked && !el_generation_keeps(next, &job->group.generation);
+}
+
+static void inherit_suspicion(elastic_job *job)
+{
+    int64_t fatal_step = job->agent.fatal_step;
+    if (fatal_step > 0 && job->suspicion.losses == 0)
+        el_suspicion_inherit(&job->suspicion, (uint64_t)fatal_step, job->state.run.progress.step);
+}
+
 /* Takes over `generation`; connects, heals and votes. */
 static el_status join(elastic_job *job, el_generation *generation, size_t rank, el_error *err)
 {
@@ -183,6 +225,8 @@ static el_status join(elastic_job *job, el_generation *generation, size_t rank, 
     bool save_goes_on = job->notes.handed_over && generation->number == last->number + 1 &&
                         el_generation_keeps(generation, last);
     el_saver_regroup(job->saver, save_goes_on);
+    if (job->task.phase == EL_TASK_PAUSED && has_lost_a_worker(job, generation))
+        el_suspicion_note_loss(&job->suspicion, job->state.run.progress.step);
     job->notes = (el_group_notes){0};
     job->state.replicas = EL_REPLICAS_UNCHECKED;
     EL_TRY(el_group_connect(&job->group, generation, rank, &job->agent.secret, err));
@@ -193,6 +237,7 @@ static el_status join(elastic_job *job, el_generation *generation, size_t rank, 
     EL_TRY(el_task_regroup(&job->task, job->group.links.world, err));
     EL_TRY(build_comm(job, err));
     if (!job->settings.evaluate_only) EL_TRY(heal(job, err));
+    inherit_suspicion(job);
     return vote_between_tasks(job, err);
 }
 
@@ -249,6 +294,11 @@ static el_status find_group(elastic_job *job, el_error *err)
 
 /* A task. */
 
+static bool is_task_over(const el_task *task)
+{
+    return task->phase == EL_TASK_COMMITTED || task->phase == EL_TASK_SKIPPED;
+}
+
 /* A rank votes only once its own sum has finished, so a complete vote proves every rank's sum. */
 static el_status sum_and_vote(elastic_job *job, el_error *err)
 {
@@ -256,10 +306,11 @@ static el_status sum_and_vote(elastic_job *job, el_error *err)
     EL_TRY(el_task_pause(task, err));
     EL_TRY(el_state_prepare_commit(&job->state, err));
     if (job->agent.aborted) return el_fail(err, EL_PEER_LOST, "the group changed during a task");
-    el_ballot ballot = {0};
+    el_ballot ballot = {.unfinished = job->failing};
     EL_TRY(el_task_exchange(task, &job->state, &job->group, &ballot, err));
     el_progress after = el_plan_advance(&job->settings.plan, job->state.run.progress, &task->batch);
     ballot.save.due = el_saver_is_due(job->saver, &after);
+    ballot.suspect_next = must_save_after(job, after.step);
     EL_TRY(vote(job, ballot, task->sums->count, err));
     (void)el_fault_point(EL_POINT_STEP_VOTED);
     return EL_OK;
@@ -268,18 +319,20 @@ static el_status sum_and_vote(elastic_job *job, el_error *err)
 static el_status try_to_commit(elastic_job *job, el_error *err)
 {
     EL_TRY(sum_and_vote(job, err));
-    el_task_outcome outcome = el_step_judge_task(&job->state.run.progress, &job->ballot);
-    switch (outcome) {
+    switch (el_step_judge_task(&job->state.run.progress, &job->ballot)) {
     case EL_TASK_SPOILT: job->state.replicas = EL_REPLICAS_DIFFER; break;
     case EL_TASK_VOID: cut_short(job); break;
-    case EL_TASK_PARTIAL:
+    case EL_TASK_PARTIAL: break;
     case EL_TASK_WHOLE:
-        EL_TRY(el_task_settle(&job->task, &job->state, &job->group, outcome == EL_TASK_WHOLE,
+        EL_TRY(el_task_settle(&job->task, &job->state, &job->group, &job->reporter,
                               job->ballot.time_us, err));
         break;
     }
-    /* It was the state after the commit that was due. */
-    if (job->task.phase != EL_TASK_COMMITTED) job->ballot.save.due = false;
+    /* The vote was on the state after the task, too. */
+    if (is_task_over(&job->task))
+        job->ballot.save.suspect = job->ballot.suspect_next;
+    else
+        job->ballot.save.due = false;
     return EL_OK;
 }
 
@@ -298,8 +351,10 @@ static el_status conclude_task(elastic_job *job, el_error *err)
     el_task *task = &job->task;
     if (!task->batch.training)
         EL_TRY(el_state_record_evaluation(&job->state, task->batch.samples, task->metrics, err));
-    el_task_report report = {
-        .batch = &task->batch, .progress = job->state.run.progress, .metrics = task->metrics};
+    el_task_report report = {.batch = &task->batch,
+                             .progress = job->state.run.progress,
+                             .metrics = task->metrics,
+                             .skipped = task->phase == EL_TASK_SKIPPED};
     report.total_steps = report.progress.step;
     if (!wants_to_finish(job))
         report.total_steps += el_plan_steps_left(&job->settings.plan, &report.progress);
@@ -332,11 +387,11 @@ static el_status await_save(elastic_job *job, const char *what, el_error *err)
 }
 
 /* Returns once the current state is in a checkpoint, or with EL_UNSAVED. */
-static el_status save_last(elastic_job *job, el_error *err)
+static el_status save_last(elastic_job *job, el_save_need need, el_error *err)
 {
     for (;;) {
         bool stay;
-        EL_TRY(el_saver_follow(job->saver, &job->ballot.save, EL_SAVE_FINAL, &stay, err));
+        EL_TRY(el_saver_follow(job->saver, &job->ballot.save, need, &stay, err));
         if (!stay) return EL_OK;
         EL_TRY(await_save(job, "the last checkpoint to be written", err));
     }
@@ -344,35 +399,41 @@ static el_status save_last(elastic_job *job, el_error *err)
 
 static el_status save_and_finish(elastic_job *job, el_error *err)
 {
-    EL_TRY(save_last(job, err));
+    EL_TRY(save_last(job, EL_SAVE_FINAL, err));
     return finish(job, err);
 }
 
 static el_status save_and_leave(elastic_job *job, el_error *err)
 {
     if (job->ballot.stopping) el_agent_line_stop(&job->agent);
-    EL_TRY(save_last(job, err));
+    EL_TRY(save_last(job, job->ballot.failing ? EL_SAVE_RESCUE : EL_SAVE_FINAL, err));
     return leave(job, true, err);
+}
+
+/* All ranks have seen in one vote that the data gives a NaN, which `err` describes, and that their
+ * replicas are equal. If the group breaks now, the next one meets the same NaN. */
+static el_status save_and_fail(elastic_job *job, el_error *err)
+{
+    el_error unsaved;
+    job->ballot.save.due = false;
+    el_status status = save_last(job, EL_SAVE_RESCUE, &unsaved);
+    if (status == EL_PEER_LOST) return survive(job, status, &unsaved);
+    uint64_t step = job->state.run.progress.step;
+    if (status != EL_OK)
+        el_append(err->message, sizeof err->message, "; and %s", unsaved.message);
+    else if (step > 0)
+        el_append(err->message, sizeof err->message, "; step %" PRIu64 " is saved", step);
+    if (job->settings.skip_nonfinite == 0)
+        el_append(err->message, sizeof err->message,
+                  ". To pass over such steps, set skip_nonfinite.");
+    return EL_DIVERGED;
 }
 
 static el_status follow_save(elastic_job *job, el_save_need need, el_error *err)
 {
-    bool stay; /* for the best checkpoint; step.c sees to that, once nobody is leaving or joining */
+    bool stay; /* for a hold; step.c sees to that, once nobody is leaving or joining */
     job->notes.save_followed = true;
     return el_saver_follow(job->saver, &job->ballot.save, need, &stay, err);
-}
-
-/* All ranks have seen the NaN in one vote, and would fail without the votes that an earlier step's
- * save still needs. Whatever goes wrong here, the NaN is the error to report. */
-static void complete_save_before_failing(elastic_job *job)
-{
-    el_error ignored;
-    el_save_vote *save = &job->ballot.save;
-    save->due = false;
-    for (int votes = 0; votes < FAILING_SAVE_VOTES && (save->working || save->waiting); votes++)
-        if (follow_save(job, EL_SAVE_IF_DUE, &ignored) != EL_OK ||
-            await_save(job, "the last checkpoint to be written", &ignored) != EL_OK)
-            return;
 }
 
 static el_status hand_over(elastic_job *job, el_error *err)
@@ -408,7 +469,7 @@ static el_status follow_ballot(elastic_job *job, el_error *err)
                               .progress = job->state.run.progress,
                               .replicas = job->state.replicas,
                               .below_minimum = job->group.generation.waiting,
-                              .best_unsaved = el_saver_awaits_best(job->saver, &job->ballot.save),
+                              .held_for_save = el_saver_holds_group(job->saver, &job->ballot.save),
                               .save_followed = job->notes.save_followed};
     switch (el_step_next(&shared, &job->ballot)) {
     case EL_STEP_CHECK_REPLICAS: return check_replicas(job, err);
@@ -419,7 +480,12 @@ static el_status follow_ballot(elastic_job *job, el_error *err)
     case EL_STEP_SAVE_ONCE: return follow_save(job, EL_SAVE_ONCE, err);
     case EL_STEP_HAND_OVER: return hand_over(job, err);
     case EL_STEP_RETRY_NCCL: return retry_nccl(job, err);
-    case EL_STEP_AWAIT_BEST: return await_save(job, "the best checkpoint to be written", err);
+    case EL_STEP_AWAIT_SAVE:
+        return await_save(job,
+                          job->ballot.save.suspect
+                              ? "a checkpoint, as this step may have ended a worker"
+                              : "the best checkpoint to be written",
+                          err);
     case EL_STEP_AWAIT_NODES: return await_nodes(job, err);
     case EL_STEP_BEGIN_TASK: break;
     }
@@ -437,7 +503,7 @@ static el_status evaluate_once(elastic_job *job, bool done, el_error *err)
 
 static el_status advance(elastic_job *job, el_error *err)
 {
-    bool committed = job->task.phase == EL_TASK_COMMITTED;
+    bool committed = is_task_over(&job->task);
     if (committed) EL_TRY(conclude_task(job, err));
     if (has_ended(job)) return EL_OK;
     if (job->settings.evaluate_only) return evaluate_once(job, committed, err);
@@ -467,7 +533,41 @@ el_status el_loop_commit(elastic_job *job, el_error *err)
 {
     EL_ASSERT(job->phase < EL_JOB_ENDED && el_group_is_open(&job->group));
     EL_TRY(el_task_check_adds(&job->task, err));
+    if (el_suspicion_covers(&job->suspicion, job->state.run.progress.step))
+        el_report_computing(&job->reporter, "");
     el_status status = survive(job, try_to_commit(job, err), err);
-    if (status == EL_DIVERGED) complete_save_before_failing(job);
+    if (status == EL_DIVERGED) status = save_and_fail(job, err);
     return note_failure(job, status);
+}
+
+static void tell_pending(elastic_job *job)
+{
+    char pending[EL_COMPUTING_BYTES];
+    el_task_name_pending(&job->task, &job->state, pending, sizeof pending);
+    el_report_computing(&job->reporter, pending);
+}
+
+void el_loop_note_take(elastic_job *job)
+{
+    if (el_suspicion_covers(&job->suspicion, job->state.run.progress.step)) tell_pending(job);
+}
+
+/* It goes to the task's vote, where the others are heading. That shows whether any of them stays.
+ */
+void el_loop_abandon(elastic_job *job)
+{
+    if (job->task.phase != EL_TASK_RUNNING || job->settings.evaluate_only) return;
+    tell_pending(job);
+    job->failing = true;
+    el_agent_line_leave(&job->agent);
+    el_error err;
+    el_status status = survive(job, try_to_commit(job, &err), &err);
+    if (status == EL_OK) status = advance(job, &err);
+    uint64_t step = job->state.run.progress.step;
+    if (step == 0 || !el_report_speaks_for_node(&job->reporter)) return;
+    if (status != EL_OK)
+        el_warn("this worker is failing, and could not pass step %" PRIu64 " on: %s", step,
+                err.message);
+    else if (el_saver_is_saved(job->saver))
+        el_log("this worker is failing; step %" PRIu64 " is saved", step);
 }

@@ -4,16 +4,20 @@
  *   sum/      exact arithmetic, and which rank computes what
  *   group/    connect, exchange, vote, close
  *   control/  the line to the agent, and all that a worker reports
+ *   check/    repeating micro-batches, to find bad data and faulty devices
  *   state/    the replica, its settings and checksum, and healing it from peers
  *   start/    the starting point, such as another program's weights
  *   save/     when a checkpoint is saved (machine.h), and writing and reading them
+ *   signals.c what a signal or a crash does to a job
  *   task.c    one step or evaluation, from dealing to the commit
  *   step.c    what a group does next; pure */
 #ifndef EL_CORE_JOB_H
 #define EL_CORE_JOB_H
 
+#include "trainer/core/check/suspicion.h"
 #include "trainer/core/save/restore.h"
 #include "trainer/core/save/saver.h"
+#include "trainer/core/signals.h"
 #include "trainer/core/task.h"
 
 typedef enum {
@@ -22,6 +26,13 @@ typedef enum {
     EL_JOB_ENDED,  /* it has finished or left */
     EL_JOB_FAILED, /* it can only be closed */
 } el_job_phase;
+
+/* Who may act on the job next. A crash can come on any thread, at any time. */
+typedef enum {
+    EL_WITH_LIBRARY, /* or with a caller that has no task, and may be changing the state */
+    EL_WITH_CALLER,  /* which is computing a task, so the state is whole */
+    EL_WITH_RESCUER,
+} el_job_control;
 
 /* What the loop remembers about the current group, or else the last one. */
 typedef struct {
@@ -33,6 +44,8 @@ typedef struct {
 
 struct elastic_job {
     el_job_phase phase;
+    _Atomic el_job_control control;
+    bool failing; /* the caller has given up within a task */
     elastic_task_kind ending;
     el_path work_dir;
     int workdir_claim; /* only without an agent */
@@ -46,9 +59,11 @@ struct elastic_job {
     el_task task;
     el_saver *saver;
     el_restorer *restorer;
+    el_signal_guard guard;
 
     el_ballot ballot; /* the group's last */
     el_group_notes notes;
+    el_suspicion suspicion;
     uint64_t finish_version; /* of the state at which the caller ended the job early; or 0 */
 };
 
@@ -56,5 +71,9 @@ struct elastic_job {
 el_status el_loop_next(elastic_job *job, el_error *err);
 /* Sums the running task over the ranks and votes. It is then committed, or will come again. */
 el_status el_loop_commit(elastic_job *job, el_error *err);
+/* Tells the agent which micro-batches this rank is at, if the task is suspect. Thread-safe. */
+void el_loop_note_take(elastic_job *job);
+/* If a task is running, gives it up and leaves the group; the last to leave saves first. */
+void el_loop_abandon(elastic_job *job);
 
 #endif

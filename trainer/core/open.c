@@ -69,7 +69,7 @@ static el_status init(elastic_job *job, const elastic_config *config, el_error *
     EL_TRY(el_path_format(&job->work_dir, err, "%s", config->work_dir));
     EL_TRY(el_settings_init(&job->settings, config, err));
     EL_TRY(open_device(job, config, err));
-    EL_TRY(el_task_init(&job->task, job->device, config, err));
+    EL_TRY(el_task_init(&job->task, job->device, config, &job->settings, err));
     EL_TRY(
         el_state_init(&job->state, &job->settings, &config->callbacks, &job->task.train_sums, err));
     EL_TRY(init_group(job, config, err));
@@ -106,6 +106,7 @@ el_status el_open_job(const elastic_config *config, elastic_job **out, el_error 
 void el_close_job(elastic_job *job)
 {
     if (!job) return;
+    el_signals_release(&job->guard);
     el_group_close(&job->group);
     el_saver_destroy(job->saver); /* before the line, the reporter and the device, which it uses */
     el_restorer_destroy(job->restorer);

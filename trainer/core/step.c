@@ -14,7 +14,7 @@ el_step_action el_step_next(const el_shared *shared, const el_ballot *ballot)
     bool waits = must_wait_for_nodes(shared);
 
     /* These are all the reasons for a save. No state is saved unless its replicas are equal. */
-    bool may_save = ballot->save.due || ballot->save.owed || shared->best_unsaved || waits ||
+    bool may_save = ballot->save.due || ballot->save.owed || shared->held_for_save || waits ||
                     all_leave || complete;
     if (shared->replicas == EL_REPLICAS_UNCHECKED && may_save) return EL_STEP_CHECK_REPLICAS;
     if (shared->replicas == EL_REPLICAS_DIFFER) return EL_STEP_REPAIR;
@@ -24,9 +24,7 @@ el_step_action el_step_next(const el_shared *shared, const el_ballot *ballot)
 
     if (ballot->leaving || ballot->superseded) return EL_STEP_HAND_OVER;
     if (ballot->retry_nccl) return EL_STEP_RETRY_NCCL;
-    /* The next step would overwrite the best weights, and a save that a fault cuts short can only
-     * be taken again from the current ones. */
-    if (shared->best_unsaved) return EL_STEP_AWAIT_BEST;
+    if (shared->held_for_save) return EL_STEP_AWAIT_SAVE;
     return waits ? EL_STEP_AWAIT_NODES : EL_STEP_BEGIN_TASK;
 }
 

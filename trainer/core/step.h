@@ -13,7 +13,7 @@ typedef struct {
     el_progress progress;
     el_replicas replicas;
     bool below_minimum; /* the generation has too few nodes to train */
-    bool best_unsaved;  /* these are the best weights so far, and their save is still to count */
+    bool held_for_save; /* this state must be saved before the next task, and is not yet */
     bool save_followed; /* the saver has acted on this ballot */
 } el_shared;
 
@@ -22,11 +22,11 @@ typedef enum {
     EL_STEP_REPAIR,         /* heal the replicas that differ, and vote */
     EL_STEP_FINISH,         /* save, wait for that, and end the job */
     EL_STEP_STOP,           /* save, wait for that, and leave: all ranks do */
-    EL_STEP_SAVE_IF_DUE,    /* move a save along, or start one that is due, owed or of the best */
+    EL_STEP_SAVE_IF_DUE,    /* move a save along, or start one that is due, owed or awaited */
     EL_STEP_SAVE_ONCE,      /* the same, and save in any case unless this group already has */
     EL_STEP_HAND_OVER,      /* close the group: some leave, and the rest find the next generation */
     EL_STEP_RETRY_NCCL,     /* build the communicator again, and vote */
-    EL_STEP_AWAIT_BEST,     /* give the best checkpoint a moment, and vote */
+    EL_STEP_AWAIT_SAVE,     /* give the save a moment, and vote */
     EL_STEP_AWAIT_NODES,    /* give more nodes a moment to come, and vote */
     EL_STEP_BEGIN_TASK,
 } el_step_action;

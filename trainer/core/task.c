@@ -5,19 +5,23 @@
 
 #include "common/base/clock.h"
 #include "common/base/fault_point.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
 #include "trainer/core/state/replica_check.h"
 
 /* An evaluation can be long, so it stops this often for a vote: a drain or a join need not wait
  * for its end. What has been added stays in the accumulators. */
 enum { EVALUATION_ROUND_MS = 1000 };
+enum { TRANSIENT_LIMIT = 3, MICRO_BATCHES_NAMED = 2 };
 
 static bool may_follow(el_task_phase from, el_task_phase to)
 {
     switch (to) {
-    case EL_TASK_NONE: return from == EL_TASK_PAUSED || from == EL_TASK_COMMITTED;
+    case EL_TASK_NONE: return from != EL_TASK_NONE && from != EL_TASK_RUNNING;
     case EL_TASK_PAUSED: return from == EL_TASK_NONE || from == EL_TASK_RUNNING;
     case EL_TASK_RUNNING:
-    case EL_TASK_COMMITTED: return from == EL_TASK_PAUSED;
+    case EL_TASK_COMMITTED:
+    case EL_TASK_SKIPPED: return from == EL_TASK_PAUSED;
     }
     return false;
 }
@@ -29,7 +33,7 @@ static void enter(el_task *task, el_task_phase phase)
 }
 
 el_status el_task_init(el_task *task, const el_device *device, const elastic_config *config,
-                       el_error *err)
+                       const el_settings *settings, el_error *err)
 {
     *task = (el_task){0};
     EL_TRY(
@@ -43,6 +47,8 @@ el_status el_task_init(el_task *task, const el_device *device, const elastic_con
     }
     uint64_t largest = EL_MAX(config->global_batch, config->test_samples);
     EL_TRY(el_assignment_init(&task->assignment, largest / config->micro_batch + 1, err));
+    EL_TRY(el_checker_init(&task->checker, device, config->global_batch / config->micro_batch + 1,
+                           settings->cross_check_every, settings->numerics, err));
     task->peaks =
         calloc(EL_MAX(config->train_sum_count, config->test_sum_count), sizeof *task->peaks);
     task->metrics = json_object();
@@ -52,6 +58,7 @@ el_status el_task_init(el_task *task, const el_device *device, const elastic_con
 void el_task_deinit(el_task *task)
 {
     el_assignment_deinit(&task->assignment);
+    el_checker_deinit(&task->checker);
     el_stragglers_deinit(&task->stragglers);
     el_sums_deinit(&task->train_sums);
     el_sums_deinit(&task->test_sums);
@@ -80,6 +87,7 @@ static void choose_batch(el_task *task, const el_state *state)
                       ? el_plan_test_batch(&settings->plan)
                       : el_plan_next_batch(&settings->plan, &state->run.progress);
     task->adoptions = state->adoptions;
+    task->transients = 0;
     task->sums = task->batch.training ? &task->train_sums : &task->test_sums;
     /* Every evaluation starts from the same bounds, so they need not be part of the state. */
     if (!task->batch.training) el_sums_set_bounds(task->sums, NULL);
@@ -92,7 +100,10 @@ static el_status gather_held(el_task *task, el_group *group, el_error *err)
 {
     el_assignment *assignment = &task->assignment;
     /* Newcomers know only the committed bounds. Going back to them leads to the same retry. */
-    if (el_sums_forget_trial(task->sums)) start_empty(task);
+    if (el_sums_forget_trial(task->sums) || el_checker_has_doubts(&task->checker))
+        start_empty(task);
+    task->transients = 0;
+    EL_TRY(el_checker_regroup(&task->checker, group, err));
     el_assignment_list_held(assignment);
     EL_TRY(el_group_reduce(group, EL_TREE_SUM, assignment->holders, assignment->micro_count,
                            "the other ranks to list their micro-batches", err));
@@ -129,21 +140,37 @@ el_status el_task_begin(el_task *task, const el_state *state, el_group *group,
     if (el_stragglers_due(&task->stragglers))
         EL_TRY(find_stragglers(task, group, reporter, step, err));
     if (!task->dealt) EL_TRY(gather_held(task, group, err));
-    if (is_new || !task->dealt) deal(task, group);
+    if (is_new || !task->dealt) {
+        deal(task, group);
+        if (task->batch.training)
+            el_checker_plan(&task->checker, &task->assignment, group->links.rank, step + 1);
+    }
     task->dealt_whole = is_new && task->dealt;
     task->dealt = true;
     if (task->batch.training) el_fault_gate(step + 1);
     if (el_fault_point(EL_POINT_STEP_BEGUN) == EL_FLIP_BIT) EL_TRY(el_replica_flip_bit(state, err));
     task->began_seconds = el_now_seconds();
+    task->taken_before = task->assignment.taken;
     task->pause_ms = task->batch.training ? EL_NEVER : el_now_ms() + EVALUATION_ROUND_MS;
     enter(task, EL_TASK_RUNNING);
     return EL_OK;
 }
 
-bool el_task_take(el_task *task, const el_plan *plan, elastic_micro *out)
+/* At the pace of this round so far. */
+static bool would_end_after(const el_task *task, uint64_t deadline_ms)
+{
+    size_t taken = task->assignment.taken;
+    double pace_s =
+        (el_now_seconds() - task->began_seconds) / (double)EL_MAX(taken - task->taken_before, 1);
+    double rest_ms = pace_s * 1e3 * (double)(task->assignment.queued - taken);
+    return el_now_ms() + (uint64_t)rest_ms > deadline_ms;
+}
+
+bool el_task_take(el_task *task, const el_plan *plan, uint64_t leave_by_ms, elastic_micro *out)
 {
     size_t index;
     if (task->phase != EL_TASK_RUNNING || el_now_ms() >= task->pause_ms ||
+        (leave_by_ms > 0 && task->batch.training && would_end_after(task, leave_by_ms)) ||
         !el_assignment_take(&task->assignment, &index))
         return false;
     *out = el_plan_micro(plan, &task->batch, index);
@@ -157,8 +184,35 @@ void el_task_add(el_task *task, const elastic_micro *micro, size_t sum, const fl
         task->misused = true;
         return;
     }
-    if (values) el_sums_add(task->sums, sum, &task->batch, micro->samples, values);
+    el_use use = task->assignment.micros[micro->index].use;
+    const el_sum *item = &task->sums->items[sum];
+    if (values && use != EL_USE_REPEAT)
+        el_sums_add(task->sums, sum, &task->batch, micro->samples, values);
+    /* A metric decides nothing, and may well be a time. */
+    if (values && use != EL_USE_SUM && !item->is_metric)
+        el_probe_add(&task->checker.probe, micro->index, sum, values, item->count);
     el_assignment_count_add(&task->assignment, micro->index, sum);
+}
+
+void el_task_name_pending(const el_task *task, const el_state *state, char *out, size_t size)
+{
+    const el_assignment *assignment = &task->assignment;
+    *out = '\0';
+    size_t pending = 0;
+    for (size_t i = 0, taken = assignment->taken; i < taken; i++) {
+        size_t index = assignment->queue[i];
+        if (el_assignment_is_added(assignment, index, task->sums->count) ||
+            ++pending > MICRO_BATCHES_NAMED)
+            continue;
+        if (pending > 1) el_append(out, size, ", ");
+        el_plan_name_micro(out, size, &state->settings->plan, &task->batch, index);
+    }
+    if (pending > MICRO_BATCHES_NAMED)
+        el_append(out, size, " and %zu more", pending - MICRO_BATCHES_NAMED);
+    if (pending > 0)
+        el_append(out, size, " of %s %" PRIu64,
+                  task->batch.training ? "step" : "the evaluation after step",
+                  state->run.progress.step + task->batch.training);
 }
 
 el_status el_task_check_adds(const el_task *task, el_error *err)
@@ -191,33 +245,106 @@ el_status el_task_exchange(el_task *task, const el_state *state, el_group *group
     EL_TRY(el_replica_checksum(state, group->links.world, &checksum, err));
     /* A rank with another bound adds at another scale, and all would get the same wrong sum. */
     ballot->checksum = el_comparison_of(checksum + el_sums_hash_bounds(task->sums, true));
-    ballot->unfinished = !el_assignment_all_taken(&task->assignment);
+    ballot->unfinished |= !el_assignment_all_taken(&task->assignment);
     EL_TRY(el_group_exchange(group, task->sums, &task->batch, err));
+    EL_TRY(el_checker_compare(&task->checker, group, err));
     (void)el_fault_point(EL_POINT_STEP_SUMMED);
     return EL_OK;
 }
 
-el_status el_task_settle(el_task *task, el_state *state, const el_group *group, bool whole,
-                         uint64_t unix_us, el_error *err)
+static void begin_again(el_task *task, const el_group *group)
 {
-    EL_ASSERT(task->phase == EL_TASK_PAUSED && task->adoptions == state->adoptions);
-    const el_sum *diverged = el_sums_find_diverged(task->sums, task->peaks);
-    if (diverged)
-        return el_fail(err, EL_DIVERGED, "step %" PRIu64 " gave a NaN or an infinity for %s",
-                       state->run.progress.step + 1, diverged->name);
-    if (!whole) return EL_OK;
+    start_empty(task);
+    deal(task, group);
+}
+
+static el_status commit(el_task *task, el_state *state, const el_group *group, uint64_t unix_us,
+                        el_error *err)
+{
     if (!el_sums_judge(task->sums, task->peaks)) {
-        start_empty(task);
-        deal(task, group);
+        begin_again(task, group);
         return EL_OK;
     }
     EL_TRY(el_sums_mark_not_finite(task->sums, task->peaks, err));
-    if (task->batch.training)
+    const el_assignment *assignment = &task->assignment;
+    if (task->batch.training) {
+        bool is_usual = task->dealt_whole && assignment->queued == assignment->share;
         el_stragglers_record(&task->stragglers, group->links.rank, task->busy_us,
-                             task->dealt_whole ? task->assignment.queued : 0);
+                             is_usual ? assignment->share : 0);
+        el_checker_note_commit(&task->checker, group->links.rank, state->run.progress.step + 1);
+    }
     el_state_commit(state, &task->batch, unix_us);
     enter(task, EL_TASK_COMMITTED);
     return EL_OK;
+}
+
+/* With NaNs that keep coming and going, any of the micro-batches that were repeated may be bad. */
+static void explain_nan(const el_task *task, const el_state *state, bool recurs, el_error *err)
+{
+    const el_inquiry *inquiry = &task->checker.inquiry;
+    el_error_set(err, EL_DIVERGED, "step %" PRIu64 " gave a NaN or an infinity for %s, %s",
+                 state->run.progress.step + 1, el_sums_find_diverged(task->sums, task->peaks)->name,
+                 recurs ? "also when computed again, in" : "time and again, in one of");
+    size_t bad = 0;
+    for (size_t i = 0; i < inquiry->count; i++) {
+        if ((recurs && !el_inquiry_is_bad_data(inquiry, i)) || ++bad > MICRO_BATCHES_NAMED)
+            continue;
+        el_append(err->message, sizeof err->message, bad > 1 ? ", " : " ");
+        el_plan_name_micro(err->message, sizeof err->message, &state->settings->plan, &task->batch,
+                           inquiry->checks[i].micro);
+    }
+    if (bad > MICRO_BATCHES_NAMED)
+        el_append(err->message, sizeof err->message, " and %zu more", bad - MICRO_BATCHES_NAMED);
+}
+
+static el_status skip_or_fail(el_task *task, el_state *state, const el_worker_reporter *reporter,
+                              bool recurs, uint64_t unix_us, el_error *err)
+{
+    explain_nan(task, state, recurs, err);
+    uint64_t allowed = state->settings->skip_nonfinite;
+    if (state->run.skipped >= allowed) {
+        if (allowed > 0)
+            el_error_prefix(err, "after %" PRIu64 " skipped step%s (skip_nonfinite)",
+                            state->run.skipped, el_plural(state->run.skipped));
+        return EL_DIVERGED;
+    }
+    if (el_report_speaks_for_node(reporter)) el_warn("%s; it is skipped", err->message);
+    (void)el_sums_forget_trial(task->sums);
+    el_state_skip(state, &task->batch, unix_us);
+    enter(task, EL_TASK_SKIPPED);
+    return EL_OK;
+}
+
+el_status el_task_settle(el_task *task, el_state *state, el_group *group,
+                         el_worker_reporter *reporter, uint64_t unix_us, el_error *err)
+{
+    EL_ASSERT(task->phase == EL_TASK_PAUSED && task->adoptions == state->adoptions);
+    el_checker *checker = &task->checker;
+    uint64_t step = state->run.progress.step + 1;
+    if (checker->inquiry.stage != EL_INQUIRY_NOT_FINITE &&
+        el_sums_find_diverged(task->sums, task->peaks))
+        return el_checker_trace_nan(checker, &task->assignment, group,
+                                    el_sums_diverged_here(task->sums), err);
+    switch (el_checker_judge(checker, &task->assignment, group, reporter, step)) {
+    case EL_VERDICT_OPEN: return EL_OK;
+    case EL_VERDICT_FAULTY:
+        if (!checker->inquiry.records[group->links.rank].faulty)
+            return el_fail(err, EL_PEER_LOST, "a rank with a faulty device was put out");
+        return el_fail(err, EL_DEVICE_LOST, "this device computed step %" PRIu64 " wrongly", step);
+    case EL_VERDICT_BAD_DATA: return skip_or_fail(task, state, reporter, true, unix_us, err);
+    case EL_VERDICT_TRANSIENT:
+        if (++task->transients == TRANSIENT_LIMIT)
+            return skip_or_fail(task, state, reporter, false, unix_us, err);
+        /* fall through */
+    case EL_VERDICT_WARMING_UP:
+        begin_again(task, group);
+        el_checker_plan(checker, &task->assignment, group->links.rank, step);
+        return EL_OK;
+    case EL_VERDICT_PASSED:
+    case EL_VERDICT_UNSETTLED:
+    case EL_VERDICT_NONDETERMINISTIC: break;
+    }
+    return commit(task, state, group, unix_us, err);
 }
 
 void el_task_end(el_task *task)

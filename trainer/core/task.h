@@ -3,20 +3,21 @@
 #ifndef EL_CORE_TASK_H
 #define EL_CORE_TASK_H
 
-#include "trainer/core/control/report.h"
+#include "trainer/core/check/checker.h"
 #include "trainer/core/state/state.h"
-#include "trainer/core/sum/assignment.h"
 
 typedef enum {
     EL_TASK_NONE,
     EL_TASK_PAUSED,    /* it is the library's; the accumulator may hold a part of it */
     EL_TASK_RUNNING,   /* the caller takes and adds micro-batches */
     EL_TASK_COMMITTED, /* the caller applies the results */
+    EL_TASK_SKIPPED,   /* the group has passed over it, and there are none */
 } el_task_phase;
 
 typedef struct {
     el_sums train_sums, test_sums;
     el_stragglers stragglers;
+    el_checker checker;
     bool dealt; /* the group has begun a task since it last healed */
 
     el_task_phase phase;
@@ -26,6 +27,8 @@ typedef struct {
     el_assignment assignment;
     bool dealt_whole;    /* this attempt computes all that the rank was dealt, so it can be timed */
     atomic_bool misused; /* elastic_add has no way to say so itself */
+    unsigned transients; /* NaNs in it that did not recur, in this group */
+    size_t taken_before; /* this round */
     double began_seconds;
     uint64_t busy_us;
     uint64_t pause_ms; /* an evaluation stops for a vote at this time */
@@ -35,7 +38,7 @@ typedef struct {
 
 /* el_task_deinit must follow even if this fails, and accepts a zeroed task. */
 el_status el_task_init(el_task *task, const el_device *device, const elastic_config *config,
-                       el_error *err);
+                       const el_settings *settings, el_error *err);
 void el_task_deinit(el_task *task);
 /* Forgets how fast the ranks of the last group were. */
 el_status el_task_regroup(el_task *task, size_t world, el_error *err);
@@ -44,9 +47,13 @@ el_status el_task_regroup(el_task *task, size_t world, el_error *err);
 el_status el_task_begin(el_task *task, const el_state *state, el_group *group,
                         el_worker_reporter *reporter, el_error *err);
 
-/* As elastic_take and elastic_add, and as thread-safe. */
-bool el_task_take(el_task *task, const el_plan *plan, elastic_micro *out);
+/* As elastic_take and elastic_add, and as thread-safe. Unless `leave_by_ms` is 0, nothing is taken
+ * if this rank's work would not be done by then. */
+bool el_task_take(el_task *task, const el_plan *plan, uint64_t leave_by_ms, elastic_micro *out);
 void el_task_add(el_task *task, const elastic_micro *micro, size_t sum, const float *values);
+/* Names the micro-batches that are taken and not yet added, as in "micro-batch 3 (samples 17, 4) of
+ * step 9"; or is empty. Thread-safe. */
+void el_task_name_pending(const el_task *task, const el_state *state, char *out, size_t size);
 /* EL_INVALID unless each micro-batch that was taken has been added properly. */
 el_status el_task_check_adds(const el_task *task, el_error *err);
 
@@ -55,11 +62,12 @@ el_status el_task_pause(el_task *task, el_error *err);
 /* Sums over the ranks, and fills in what this rank's `ballot` says about the task. */
 el_status el_task_exchange(el_task *task, const el_state *state, el_group *group, el_ballot *ballot,
                            el_error *err);
-/* After a vote that found the replicas equal: commits the task if it is `whole` and its sums fit
- * their bounds, and otherwise leaves it paused. EL_DIVERGED for a NaN or an infinity. */
-el_status el_task_settle(el_task *task, el_state *state, const el_group *group, bool whole,
-                         uint64_t unix_us, el_error *err);
-/* To none, from committed or paused. */
+/* After a vote that found the replicas equal and the round whole: commits the task or skips it, or
+ * leaves it paused with another round to go. EL_DIVERGED for data that gives a NaN or an infinity;
+ * for a faulty device, EL_DEVICE_LOST on its rank and EL_PEER_LOST on the others. */
+el_status el_task_settle(el_task *task, el_state *state, el_group *group,
+                         el_worker_reporter *reporter, uint64_t unix_us, el_error *err);
+/* To none, from any phase but running. */
 void el_task_end(el_task *task);
 
 #endif

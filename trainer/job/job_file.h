@@ -39,6 +39,7 @@ typedef struct {
         double warmup_factor;
     } schedule;
     uint64_t epochs, seed;
+    uint64_t skip_nonfinite, cross_check_every;
     const char *precision, *reduce;
     struct {
         uint64_t every_steps, every_epochs, keep, replicas;

@@ -75,6 +75,8 @@ const el_field el_job_file_keys[] = {
     {"precision", el_field_choice, AT(precision), "\"fp32\"", EL_CHOICES("fp32", "tf32", "bf16")},
     {"reduce", el_field_choice, AT(reduce), "\"all-reduce\"",
      EL_CHOICES("all-reduce", "parameter-server")},
+    {"skip_nonfinite", el_field_integer, AT(skip_nonfinite), .max = 1e12},
+    {"cross_check_every", el_field_integer, AT(cross_check_every), "200", .max = 1e12},
     {"checkpoint.every_steps", el_field_integer, AT(checkpoint.every_steps), .max = 1e12},
     {"checkpoint.every_epochs", el_field_integer, AT(checkpoint.every_epochs), .max = 1e6},
     {"checkpoint.every_seconds", el_field_real, AT(checkpoint.every_seconds), "300", .max = 1e9},

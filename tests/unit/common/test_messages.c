@@ -92,15 +92,18 @@ static void an_agents_messages_arrive_whole(void **unused)
                        {"b", 12, {.host = "::1", .port = 2}}};
     el_offer_message sent = {.generation = {.number = 4, .token = 71, .seats = seats, .world = 2},
                              .worker = 12,
+                             .fatal_step = 299,
                              .secret = {{1, 2, [EL_KEY_BYTES - 1] = 255}}};
     el_offer_message got = TO_WORKER(EL_AGENT_GENERATION, .offer = sent).offer;
     assert_true(got.generation.number == 4 && got.generation.token == 71);
     assert_int_equal(el_generation_rank(&got.generation, got.worker), 1);
+    assert_int_equal(got.fatal_step, 299);
     assert_true(el_secret_equal(&got.secret, &sent.secret));
     el_generation_deinit(&got.generation);
 
-    assert_true(TO_WORKER(EL_AGENT_LEAVE, .leave_all = true).leave_all);
-    assert_false(TO_WORKER(EL_AGENT_LEAVE, .leave_all = false).leave_all);
+    el_leave_message leave = TO_WORKER(EL_AGENT_LEAVE, .leave = {true, 12500}).leave;
+    assert_true(leave.all && leave.step_ms == 12500);
+    assert_false(TO_WORKER(EL_AGENT_LEAVE, .leave.all = false).leave.all);
     assert_int_equal(TO_WORKER(EL_AGENT_SAVE, .save_step = 40).save_step, 40);
     el_confirmed_message answer = TO_WORKER(EL_AGENT_CONFIRMED, .confirmed = {3, true}).confirmed;
     assert_true(answer.question == 3 && answer.current);

@@ -177,6 +177,22 @@ static void a_checksum_is_the_same_anywhere_and_sees_every_bit(void **state)
     }
 }
 
+static void find_peak_sees_the_largest_magnitude_and_a_nan_anywhere(void **state)
+{
+    const el_device *device = usable(state);
+    for (size_t count = 1; count < SHORT_LIMIT; count++) {
+        float values[SHORT_LIMIT] = {1};
+        values[count - 1] = count % 2 ? -2 : NAN;
+        uint32_t peak = 7;
+        mirror our_peak = put(device, &peak, sizeof peak, 0);
+        mirror our_values = put(device, values, count * sizeof *values, 0);
+        device->find_peak(device, our_peak.data, our_values.data, count);
+        take(our_peak, &peak);
+        take(our_values, NULL);
+        assert_true(count % 2 ? peak == 0x40000000 : peak > EL_INFINITY_BITS);
+    }
+}
+
 static void *await_fetches(void *device)
 {
     el_error err;
@@ -211,6 +227,7 @@ static int run_suite(const char *name, const el_device *device, bool supported)
         cmocka_unit_test_prestate(accumulate_is_right_for_ties_subnormals_and_the_ends_of_its_range,
                                   state),
         cmocka_unit_test_prestate(the_peak_sees_a_nan_anywhere_and_never_falls, state),
+        cmocka_unit_test_prestate(find_peak_sees_the_largest_magnitude_and_a_nan_anywhere, state),
         cmocka_unit_test_prestate(to_float_equals_a_plain_conversion, state),
         cmocka_unit_test_prestate(a_checksum_is_the_same_anywhere_and_sees_every_bit, state),
         cmocka_unit_test_prestate(a_fetch_follows_the_queue_and_any_thread_can_await_it, state),

@@ -56,17 +56,17 @@ static void a_slow_save_skips_the_next_and_is_warned_of_ever_less_often(void **s
 static void the_best_is_awaited_until_its_save_fails_or_is_overdue(void **state)
 {
     (void)state;
-    const el_save_boundary best = {.is_best = true};
+    const el_save_boundary best = {.hold_ms = 600000};
     el_save_machine slow = {0};
     assert_true(follow(&slow, 2, best, 1000).write);
     el_save_machine failed = slow;
-    assert_int_equal(follow(&slow, 2, best, EL_BEST_PATIENCE_MS + 999).verdict, EL_SAVE_STAY);
-    assert_int_equal(follow(&slow, 2, best, EL_BEST_PATIENCE_MS + 1000).best, EL_BEST_OVERDUE);
-    assert_int_equal(follow(&slow, 2, best, EL_BEST_PATIENCE_MS + 1001).verdict, EL_SAVE_GO_ON);
+    assert_int_equal(follow(&slow, 2, best, best.hold_ms + 999).verdict, EL_SAVE_STAY);
+    assert_int_equal(follow(&slow, 2, best, best.hold_ms + 1000).hold, EL_HOLD_OVERDUE);
+    assert_int_equal(follow(&slow, 2, best, best.hold_ms + 1001).verdict, EL_SAVE_GO_ON);
 
     (void)ON(&failed, STORE_FAILED);
     el_save_actions actions = follow(&failed, 2, best, 2000);
-    assert_true(actions.best == EL_BEST_FAILED && !actions.write);
+    assert_true(actions.hold == EL_HOLD_FAILED && !actions.write);
 }
 
 static void a_final_save_is_tried_once_and_again_after_a_regroup(void **state)

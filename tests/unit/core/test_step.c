@@ -65,9 +65,9 @@ static const struct {
      {MIDWAY, FOLLOWED}, {STAY, .retry_nccl = true}, EL_STEP_RETRY_NCCL},
 
     {"no step overwrites the best weights",
-     {MIDWAY, FOLLOWED, .best_unsaved = true}, {STAY}, EL_STEP_AWAIT_BEST},
+     {MIDWAY, FOLLOWED, .held_for_save = true}, {STAY}, EL_STEP_AWAIT_SAVE},
     {"but members come and go meanwhile",
-     {MIDWAY, FOLLOWED, .best_unsaved = true}, {STAY, .superseded = true}, EL_STEP_HAND_OVER},
+     {MIDWAY, FOLLOWED, .held_for_save = true}, {STAY, .superseded = true}, EL_STEP_HAND_OVER},
 
     {"too few nodes save",
      {MIDWAY, EQUAL, .below_minimum = true}, {STAY}, EL_STEP_SAVE_ONCE},
@@ -95,7 +95,7 @@ static bool starts_save(el_step_action action, const el_shared *shared, const el
 {
     return action == EL_STEP_FINISH || action == EL_STEP_STOP || action == EL_STEP_SAVE_ONCE ||
            (action == EL_STEP_SAVE_IF_DUE &&
-            (ballot->save.due || ballot->save.owed || shared->best_unsaved));
+            (ballot->save.due || ballot->save.owed || shared->held_for_save));
 }
 
 static void only_replicas_that_were_found_equal_are_saved(void **state)

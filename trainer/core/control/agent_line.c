@@ -14,6 +14,8 @@
 #include "common/base/thread.h"
 
 enum { CONFIRM_TIMEOUT_MS = 3000, PULSE_MS = 200 };
+/* Unless an agent says otherwise: as by its default --grace. */
+enum { LAST_STEP_MS = 12500 };
 
 /* The agent's socket as the environment names it, or -1. */
 static int find_socket(void)
@@ -50,6 +52,7 @@ static void receive_offer(el_agent_line *line, const el_offer_message *offer)
     line->offered = offer->generation;
     line->offered_rank = el_generation_rank(&offer->generation, offer->worker);
     line->offered_secret = offer->secret;
+    line->fatal_step = offer->fatal_step;
     line->superseded = true;
     raise_flag(line->wake_fd);
 }
@@ -62,7 +65,8 @@ static void receive(el_agent_line *line, const json_t *object)
     switch (message.type) {
     case EL_AGENT_GENERATION: receive_offer(line, &message.offer); break;
     case EL_AGENT_LEAVE:
-        if (message.leave_all) line->stopping = true;
+        if (message.leave.all) line->stopping = true;
+        line->leave_by_ms = el_now_ms() + (uint64_t)message.leave.step_ms;
         el_agent_line_leave(line);
         break;
     case EL_AGENT_SAVE: line->save_step = (uint64_t)message.save_step; break;
@@ -75,12 +79,17 @@ static void receive(el_agent_line *line, const json_t *object)
     pthread_mutex_unlock(&line->lock);
 }
 
+static bool take_activity(el_agent_line *line)
+{
+    return line->active_is_watched ? line->active : atomic_exchange(&line->active, false);
+}
+
 /* Until the agent has something to say, tells it that the training thread is getting on. */
 static void await_message(el_agent_line *line, uint64_t *pulse_ms)
 {
     struct pollfd agent = {.fd = line->fd, .events = POLLIN};
     do {
-        if (el_now_ms() < *pulse_ms || !atomic_exchange(&line->active, false)) continue;
+        if (el_now_ms() < *pulse_ms || !take_activity(line)) continue;
         *pulse_ms = el_now_ms() + PULSE_MS / 2;
         el_agent_line_send(line, &(el_worker_message){.type = EL_WORKER_ACTIVE});
     } while (poll(&agent, 1, PULSE_MS) == 0);
@@ -212,6 +221,8 @@ void el_agent_line_set_busy(el_agent_line *line, bool busy)
 void el_agent_line_leave(el_agent_line *line)
 {
     int saved_errno = errno;
+    uint64_t unset = 0;
+    (void)atomic_compare_exchange_strong(&line->leave_by_ms, &unset, el_now_ms() + LAST_STEP_MS);
     line->leaving = true;
     raise_flag(line->wake_fd);
     errno = saved_errno;

@@ -21,10 +21,13 @@ typedef struct {
     atomic_bool superseded; /* a generation is waiting to be taken */
     atomic_bool aborted;
     atomic_bool leaving;
-    atomic_bool stopping;       /* so is the whole group, which is to save first */
-    _Atomic uint64_t save_step; /* a checkpoint of this step or a later one is wanted */
+    _Atomic uint64_t leave_by_ms; /* a step that would end later is given up; 0 until then */
+    atomic_bool stopping;         /* so is the whole group, which is to save first */
+    _Atomic uint64_t save_step;   /* a checkpoint of this step or a later one is wanted */
     atomic_bool active; /* raised by any progress; the agent replaces a worker that makes none */
-    el_secret secret;   /* of the generation that was last taken */
+    atomic_bool active_is_watched; /* by a crash's timer, which then lowers it */
+    el_secret secret;              /* of the generation that was last taken */
+    _Atomic int64_t fatal_step;    /* as in el_offer_message */
 
     pthread_t thread;
     bool listening;

@@ -4,6 +4,7 @@
 
 #include "common/base/json.h"
 #include "common/base/log.h"
+#include "common/base/text.h"
 
 void el_worker_reporter_init(el_worker_reporter *reporter, el_agent_line *agent,
                              const char *work_dir)
@@ -132,6 +133,18 @@ void el_report_restored(el_worker_reporter *reporter, const el_group *group, uin
                    "local_rank", (json_int_t)reporter->agent->local_rank));
 }
 
+/* `rank` is -1 if nobody is named, and `in_doubt_from` 0 if no step is. */
+static void emit_corruption(el_worker_reporter *reporter, const el_group *group, const char *kind,
+                            int64_t rank, uint64_t step, uint64_t in_doubt_from)
+{
+    const char *node = rank < 0 ? NULL : group->generation.seats[rank].node;
+    emit(reporter,
+         json_pack("{s:s, s:s, s:I, s:s?, s:o, s:o}", "event", "corruption", "kind", kind, "step",
+                   (json_int_t)step, "node", node, "rank", node ? json_integer(rank) : json_null(),
+                   "in_doubt_from",
+                   in_doubt_from > 0 ? json_integer((json_int_t)in_doubt_from) : json_null()));
+}
+
 void el_report_corruption(el_worker_reporter *reporter, const el_group *group, int64_t rank,
                           uint64_t step)
 {
@@ -145,9 +158,64 @@ void el_report_corruption(el_worker_reporter *reporter, const el_group *group, i
         el_warn("the replicas differ after step %" PRIu64
                 " and none has a majority, so all go back to a checkpoint",
                 step);
-    emit(reporter,
-         json_pack("{s:s, s:I, s:s?, s:o}", "event", "corruption", "step", (json_int_t)step, "node",
-                   node, "rank", node ? json_integer(rank) : json_null()));
+    emit_corruption(reporter, group, "state", rank, step, 0);
+}
+
+void el_report_device_fault(el_worker_reporter *reporter, const el_group *group,
+                            const el_device_fault *fault)
+{
+    char what[128], doubt[128] = "";
+    el_format(what, sizeof what, "gave %s in step %" PRIu64,
+              fault->is_nan ? "a NaN or an infinity that did not recur" : "a wrong result",
+              fault->step);
+    if (fault->in_doubt_from > 0)
+        el_format(doubt, sizeof doubt,
+                  " THE RUN IS IN DOUBT FROM STEP %" PRIu64
+                  ", the first since that rank was checked.",
+                  fault->in_doubt_from);
+    bool is_ours = fault->put_out && fault->rank == group->links.rank;
+    /* A rank that is put out speaks for its node, since it is ended as soon as its agent hears. */
+    bool is_ours_to_tell =
+        fault->put_out && el_same(group->generation.seats[fault->rank].node,
+                                  group->generation.seats[group->links.rank].node)
+            ? is_ours
+            : el_report_speaks_for_node(reporter);
+    if (is_ours_to_tell) {
+        el_warn("rank %zu on node %s %s, %s. Have that machine's memory and GPU checked.%s",
+                fault->rank, group->generation.seats[fault->rank].node, what,
+                fault->put_out ? "and is put out" : "so the step is computed again", doubt);
+        emit_corruption(reporter, group, fault->is_nan ? "not_finite" : "gradient",
+                        (int64_t)fault->rank, fault->step, fault->in_doubt_from);
+    }
+    if (is_ours) tell(reporter, (el_worker_message){EL_WORKER_FAULTY, .text = what});
+}
+
+void el_report_unsettled(el_worker_reporter *reporter, const el_group *group, const size_t ranks[2],
+                         uint64_t step, uint64_t in_doubt_from)
+{
+    if (!el_report_speaks_for_node(reporter)) return;
+    const el_seat *seats = group->generation.seats;
+    el_warn("rank %zu on node %s and rank %zu on node %s get different results for the same "
+            "micro-batch of step %" PRIu64 ", and no third rank shows which is wrong. Either a "
+            "device is faulty, or the program or its data differs between them. THE RUN IS IN "
+            "DOUBT FROM STEP %" PRIu64 ".",
+            ranks[0], seats[ranks[0]].node, ranks[1], seats[ranks[1]].node, step, in_doubt_from);
+    emit_corruption(reporter, group, "gradient", -1, step, in_doubt_from);
+}
+
+void el_report_nondeterministic(el_worker_reporter *reporter, uint64_t step)
+{
+    if (!el_report_speaks_for_node(reporter)) return;
+    el_warn("this program is not deterministic: a micro-batch of step %" PRIu64
+            " has no one result. The replicas still agree, but the run cannot be replayed bit for "
+            "bit, and devices are no longer checked against each other.",
+            step);
+    emit(reporter, json_pack("{s:s, s:I}", "event", "nondeterministic", "step", (json_int_t)step));
+}
+
+void el_report_computing(el_worker_reporter *reporter, const char *what)
+{
+    tell(reporter, (el_worker_message){EL_WORKER_COMPUTING, .text = what});
 }
 
 void el_report_mixed_numerics(el_worker_reporter *reporter, uint64_t step, const char *numerics)
@@ -180,7 +248,8 @@ el_status el_report_task(el_worker_reporter *reporter, const el_group *group,
                          const el_task_report *task, el_error *err)
 {
     json_t *event = task->batch->training ? step_event(group, task) : evaluation_event(task);
-    if (json_object_update_missing(event, task->metrics) != 0) {
+    if ((task->skipped && json_object_set_new(event, "skipped", json_true()) != 0) ||
+        json_object_update_missing(event, task->metrics) != 0) {
         json_decref(event);
         return el_fail_nomem(err, "reporting a task");
     }
@@ -220,13 +289,14 @@ void el_report_finished(el_worker_reporter *reporter, const el_finished_message 
     pthread_mutex_unlock(&reporter->lock);
 }
 
-void el_report_left(el_worker_reporter *reporter, uint64_t step, bool last)
+void el_report_left(el_worker_reporter *reporter, uint64_t step, bool last, bool failed)
 {
     if (has_agent(reporter)) {
-        const el_left_message left = {(int64_t)step, last, reporter->agent->stopping};
+        const el_left_message left = {(int64_t)step, last, reporter->agent->stopping, failed};
         tell(reporter, (el_worker_message){EL_WORKER_LEFT, .left = left});
         return;
     }
+    if (failed) return;
     pthread_mutex_lock(&reporter->lock);
     el_events_left(&reporter->events, reporter->work_dir, (int64_t)step, last, false);
     pthread_mutex_unlock(&reporter->lock);

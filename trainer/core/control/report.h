@@ -47,12 +47,33 @@ void el_report_corruption(el_worker_reporter *reporter, const el_group *group, i
                           uint64_t step);
 void el_report_mixed_numerics(el_worker_reporter *reporter, uint64_t step, const char *numerics);
 
+/* Devices and data. */
+
+/* A rank's result for a micro-batch of `step` has been shown to be wrong. */
+typedef struct {
+    size_t rank;
+    uint64_t step;
+    uint64_t in_doubt_from; /* the first committed step that it may have spoilt, or 0 */
+    bool is_nan;
+    bool put_out;
+} el_device_fault;
+
+void el_report_device_fault(el_worker_reporter *reporter, const el_group *group,
+                            const el_device_fault *fault);
+/* Two ranks differ, and nothing shows which is wrong. */
+void el_report_unsettled(el_worker_reporter *reporter, const el_group *group, const size_t ranks[2],
+                         uint64_t step, uint64_t in_doubt_from);
+void el_report_nondeterministic(el_worker_reporter *reporter, uint64_t step);
+/* What this worker is at, in case that ends it. Thread-safe. */
+void el_report_computing(el_worker_reporter *reporter, const char *what);
+
 /* A committed task, which has led to `progress`. */
 typedef struct {
     const el_batch *batch;
     el_progress progress;
     uint64_t total_steps;
     json_t *metrics; /* from elastic_report */
+    bool skipped;
 } el_task_report;
 
 el_status el_report_task(el_worker_reporter *reporter, const el_group *group,
@@ -67,8 +88,8 @@ void el_report_peer_save_failed(el_worker_reporter *reporter, uint64_t step);
 
 /* Last words. */
 void el_report_finished(el_worker_reporter *reporter, const el_finished_message *finished);
-/* `last`: nobody else was left, so the state went into a checkpoint. */
-void el_report_left(el_worker_reporter *reporter, uint64_t step, bool last);
+/* `last`: nobody else was left, so the state went into a checkpoint. `failed`: nobody asked. */
+void el_report_left(el_worker_reporter *reporter, uint64_t step, bool last, bool failed);
 /* Needs no job. Hands the error to the agent, or else prints it, and returns the exit code. */
 int el_report_fatal(const el_error *error);
 

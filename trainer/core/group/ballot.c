@@ -6,6 +6,8 @@
     X(superseded)                                                                                  \
     X(leaving)                                                                                     \
     X(staying)                                                                                     \
+    X(failing)                                                                                     \
+    X(suspect_next)                                                                                \
     X(stopping)                                                                                    \
     X(finishing)                                                                                   \
     X(retry_nccl)                                                                                  \
@@ -17,7 +19,8 @@
     X(save.working)                                                                                \
     X(save.waiting)                                                                                \
     X(save.failed)                                                                                 \
-    X(save.best_overdue)                                                                           \
+    X(save.suspect)                                                                                \
+    X(save.hold_overdue)                                                                           \
     X(save.saved_version)
 
 #define ONE(field) 1,

@@ -25,7 +25,8 @@ typedef struct {
     bool owed;              /* a save was cut short */
     bool working;           /* its saver is in a call to the store */
     bool failed;            /* has failed to save since its last vote */
-    bool best_overdue;      /* has waited for the best checkpoint for long enough */
+    bool suspect;           /* the next task may end a worker, so this state must be saved first */
+    bool hold_overdue;      /* has waited at this boundary for a save for long enough */
     uint64_t waiting;       /* for a roll call: the number of that save's shards */
     uint64_t saved_version; /* the newest state that it knows to be in a checkpoint */
 } el_save_vote;
@@ -35,6 +36,8 @@ typedef struct {
     bool superseded;        /* has heard of a newer generation */
     bool leaving;           /* was asked to leave */
     bool staying;           /* was not */
+    bool failing;           /* is leaving because its caller has failed within a task */
+    bool suspect_next;      /* what `save.suspect` becomes if this task is committed */
     bool stopping;          /* has heard that the whole job is to stop */
     bool finishing;         /* its caller has ended the job early */
     bool retry_nccl;        /* has been on TCP for long enough, after NCCL failed */
@@ -43,7 +46,7 @@ typedef struct {
     el_save_vote save;
 } el_ballot;
 
-enum { EL_BALLOT_WORDS = 17 };
+enum { EL_BALLOT_WORDS = 20 };
 
 void el_ballot_encode(const el_ballot *ballot, uint64_t words[EL_BALLOT_WORDS]);
 el_ballot el_ballot_decode(const uint64_t words[EL_BALLOT_WORDS]);

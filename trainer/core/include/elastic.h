@@ -18,7 +18,12 @@
  *
  * A process started by elastic-agent joins its group; any other trains alone, to the same result.
  * Unless a function says otherwise, call it from one thread at a time. Arguments are borrowed for
- * the call only. After an error, a job can only be closed. */
+ * the call only. After an error, a job can only be closed.
+ *
+ * From the first elastic_next until the job ends, the library handles those of these signals that
+ * are at their default. SIGTERM, SIGHUP and SIGUSR1, and under an agent SIGINT, act as
+ * elastic_leave. A crash within a task (SIGABRT, SIGSEGV, SIGBUS, SIGFPE, SIGILL, and an agent's
+ * SIGUSR2) acts as elastic_close, on the thread that crashed, before the process dies of it. */
 #ifndef ELASTIC_H
 #define ELASTIC_H
 
@@ -84,7 +89,8 @@ typedef struct {
 } elastic_state;
 
 /* Both are called on the caller's thread, from within elastic_open and elastic_next. `describe` is
- * also called in each elastic_commit, which checks that all replicas are still equal. */
+ * also called in each elastic_commit, which checks that all replicas are still equal; and both may
+ * be called from an elastic_close within a task. */
 typedef struct {
     /* Points at the current state, which must stay as it is until the library's call returns. */
     elastic_status (*describe)(void *user, elastic_state *out, elastic_error *err);
@@ -101,8 +107,8 @@ typedef enum {
     ELASTIC_MEAN,  /* each micro-batch adds its own mean; the result is the mean over all samples */
     ELASTIC_TOTAL, /* the result is the plain sum; whole numbers stay exact up to 2^24 */
     /* The same for values that are only recorded. A NaN or an infinity in one of the two above ends
-     * training with ELASTIC_DIVERGED; here, and in any sum of an evaluation, it makes all of that
-     * sum's results NaN, and the job goes on. */
+     * training with ELASTIC_DIVERGED, if it recurs on another node; here, and in any sum of an
+     * evaluation, it makes all of that sum's results NaN, and the job goes on. */
     ELASTIC_METRIC_MEAN,
     ELASTIC_METRIC_TOTAL,
 } elastic_reduction;
@@ -119,6 +125,9 @@ typedef struct {
 enum { ELASTIC_RESULT_PADDING = 4096 };
 
 /* Opening */
+
+#define ELASTIC_NEVER UINT64_MAX
+enum { ELASTIC_CROSS_CHECK_EVERY = 200 };
 
 /* How a user of your program sets these fields of the config, for errors that advise it. Each may
  * be NULL, for the option of elastic-agent. */
@@ -275,6 +284,15 @@ typedef struct {
     /* Errors */
 
     elastic_option_names option_names; /* the texts must outlive the job */
+
+    /* Bad data and bad devices; peers must agree on these */
+
+    /* Pass over up to this many steps in a row whose gradient is not finite; see elastic_skipped.
+     */
+    uint64_t skip_nonfinite;
+    /* In one step of this many, and in its first, each rank also computes a micro-batch of another,
+     * and they compare checksums. 0 for ELASTIC_CROSS_CHECK_EVERY, or ELASTIC_NEVER. */
+    uint64_t cross_check_every;
 } elastic_config;
 
 typedef struct elastic_job elastic_job;
@@ -286,7 +304,9 @@ ELASTIC_API bool elastic_has_cuda(elastic_error *err);
  * process is ready. Release the job with elastic_close. */
 ELASTIC_API elastic_status elastic_open(const elastic_config *config, elastic_job **out,
                                         elastic_error *err);
-/* Accepts NULL. */
+/* Accepts NULL. Between an elastic_next that gave a task and its commit, this is how to fail: it
+ * gives the task up, and first saves the state unless another rank stays to hold it. So close the
+ * job before you release the state. */
 ELASTIC_API void elastic_close(elastic_job *job);
 
 /* The loop */
@@ -335,6 +355,9 @@ ELASTIC_API bool elastic_take(elastic_job *job, elastic_micro *out);
 ELASTIC_API uint64_t elastic_sample(const elastic_job *job, const elastic_micro *micro, uint64_t i);
 ELASTIC_API void elastic_add(elastic_job *job, const elastic_micro *micro, size_t sum,
                              const float *values);
+/* Whether this rank computes the micro-batch only to check a result, and it is not summed here.
+ * Compute and add it as any other; this is for your own counts. Thread-safe. */
+ELASTIC_API bool elastic_is_repeat(const elastic_job *job, const elastic_micro *micro);
 
 typedef struct {
     elastic_task_kind kind;
@@ -351,6 +374,9 @@ ELASTIC_API bool elastic_foresee(const elastic_job *job, uint64_t ahead, elastic
 /* Sums over all ranks and votes. If *committed is false, which is no error, change nothing and call
  * elastic_next; otherwise you must apply the results before you do. */
 ELASTIC_API elastic_status elastic_commit(elastic_job *job, bool *committed, elastic_error *err);
+/* After an elastic_commit that did not commit: whether all ranks have passed over the step, under
+ * `skip_nonfinite`. It then has no results, and does not come again. */
+ELASTIC_API bool elastic_skipped(const elastic_job *job);
 /* A committed sum, the same on every rank. A task's sums lie end to end, in
  * their order. Valid until the following elastic_next. NULL if there is no such sum, or nothing was
  * committed. */
@@ -406,8 +432,8 @@ ELASTIC_API const char *elastic_node(const elastic_job *job);
  * its `false`. Thread-safe. */
 ELASTIC_API void elastic_busy(elastic_job *job, bool busy);
 
-/* Asks to leave at the next step boundary; the last to leave saves first. Safe in a signal handler
- * and from any thread. */
+/* Asks to leave at the next step boundary; the last to leave saves first. A step that would take
+ * too long is given up between two micro-batches. Safe in a signal handler and from any thread. */
 ELASTIC_API void elastic_leave(elastic_job *job);
 
 /* Hands an error to the agent, or prints it if there is none, and returns the code to exit with.

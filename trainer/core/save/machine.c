@@ -65,8 +65,7 @@ el_save_vote el_save_machine_vote(el_save_machine *m, uint64_t now_ms)
         .waiting = el_save_awaits_roll_call(m) ? m->save.duty.shards : 0,
         .failed = failed,
         .saved_version = m->saved_version,
-        .best_overdue =
-            m->group.best_awaited != 0 && now_ms - m->group.best_since_ms >= EL_BEST_PATIENCE_MS,
+        .hold_overdue = m->group.held_at != 0 && now_ms >= m->group.held_until_ms,
     };
 }
 
@@ -75,6 +74,7 @@ static void begin(el_save_machine *m, const el_save_boundary *at, uint64_t now_m
 {
     enter(m, EL_SAVE_WRITING);
     m->save.duty = el_shard_duty_of(at->generation, at->rank, m->options.replicas);
+    m->save.spares_older = at->need == EL_SAVE_RESCUE;
     out->write = true;
     /* Nothing is pruned while saves fail, so their shards would fill the stores that still work. */
     out->remove_last = m->save.outcome != EL_SAVE_SOUND && m->save.duty.publishes;
@@ -211,29 +211,29 @@ static bool has_failed(const el_save_boundary *at, uint64_t begun_version)
     return begun_version == at->version && !is_busy(&at->ballot) && !at->ballot.owed;
 }
 
-bool el_save_best_is_unsaved(const el_save_machine *m, const el_save_boundary *at)
+bool el_save_holds_group(const el_save_machine *m, const el_save_boundary *at)
 {
-    return at->is_best && at->ballot.saved_version < at->version &&
-           m->group.best_given_up != at->version;
+    return at->hold_ms > 0 && at->ballot.saved_version < at->version &&
+           m->group.hold_given_up != at->version;
 }
 
-/* The next step overwrites the best weights, and a save that a fault cuts short can only be taken
- * again from the current ones. So the group stays until they are saved, or it gives that up. */
-static bool awaits_best(el_save_machine *m, const el_save_boundary *at, uint64_t now_ms,
+/* The next step may overwrite this state or end its holders, and a save that is cut short can only
+ * be taken again from the current one. So the group stays until it is saved, or gives that up. */
+static bool holds_group(el_save_machine *m, const el_save_boundary *at, uint64_t now_ms,
                         el_save_actions *out)
 {
-    bool first = m->group.best_awaited != at->version;
-    m->group.best_awaited = 0;
-    if (!el_save_best_is_unsaved(m, at)) return false;
-    bool failed = has_failed(at, m->group.best_begun);
-    if (failed || at->ballot.best_overdue) {
-        m->group.best_given_up = at->version;
-        out->best = failed ? EL_BEST_FAILED : EL_BEST_OVERDUE;
+    bool first = m->group.held_at != at->version;
+    m->group.held_at = 0;
+    if (!el_save_holds_group(m, at)) return false;
+    bool failed = has_failed(at, m->group.hold_begun);
+    if (failed || at->ballot.hold_overdue) {
+        m->group.hold_given_up = at->version;
+        out->hold = failed ? EL_HOLD_FAILED : EL_HOLD_OVERDUE;
         return false;
     }
-    if (first) m->group.best_since_ms = now_ms;
-    m->group.best_awaited = at->version;
-    if (!is_busy(&at->ballot)) m->group.best_begun = at->version;
+    if (first) m->group.held_until_ms = now_ms + at->hold_ms;
+    m->group.held_at = at->version;
+    if (!is_busy(&at->ballot)) m->group.hold_begun = at->version;
     return true;
 }
 
@@ -254,9 +254,9 @@ static void on_boundary(el_save_machine *m, const el_save_boundary *at, uint64_t
     m->holds_state = true;
     if (!is_busy(ballot)) m->owed = false;
     hear_news(m, ballot, out);
-    if (at->need == EL_SAVE_FINAL)
+    if (at->need == EL_SAVE_FINAL || at->need == EL_SAVE_RESCUE)
         out->verdict = judge_final(m, at);
-    else if (awaits_best(m, at, now_ms, out))
+    else if (holds_group(m, at, now_ms, out))
         out->verdict = EL_SAVE_STAY;
     if (is_busy(ballot)) {
         carry_on(m, ballot, now_ms, out);

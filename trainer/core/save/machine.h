@@ -25,7 +25,7 @@
 #include "trainer/core/save/duty.h"
 #include "trainer/core/sum/plan.h"
 
-enum { EL_BEST_PATIENCE_MS = 600000, EL_SLOW_SAVE_MS = 10000 };
+enum { EL_SLOW_SAVE_MS = 10000 };
 
 typedef struct {
     uint64_t every_steps, every_epochs; /* 0 for never */
@@ -46,15 +46,18 @@ typedef enum {
 
 typedef enum {
     EL_SAVE_IF_DUE,
-    EL_SAVE_ONCE,  /* the group is waiting for more nodes, and saves meanwhile */
-    EL_SAVE_FINAL, /* it is about to end, and stays until this state is saved */
+    EL_SAVE_ONCE,   /* the group is waiting for more nodes, and saves meanwhile */
+    EL_SAVE_FINAL,  /* it is about to end, and stays until this state is saved */
+    EL_SAVE_RESCUE, /* the same after a failure; this state may be no good, so nothing is pruned */
 } el_save_need;
 
 /* What every rank knows at a boundary, and which one this is. */
 typedef struct {
     el_save_vote ballot;
     uint64_t step, version;
-    bool is_best; /* the state has the best evaluation so far, and that is to be kept */
+    /* Unless 0, the group is held here for up to so long, until this state is saved: it is the best
+     * so far, or the next task is suspect. All ranks agree on whether it is 0. */
+    uint64_t hold_ms;
     el_save_need need;
     const el_generation *generation;
     size_t rank;
@@ -89,7 +92,7 @@ typedef struct {
     bool report_failed_elsewhere;
     bool report_saved;
     bool warn_slow;
-    enum { EL_BEST_KEPT, EL_BEST_FAILED, EL_BEST_OVERDUE } best; /* why training goes on unsaved */
+    enum { EL_HOLD_KEPT, EL_HOLD_FAILED, EL_HOLD_OVERDUE } hold; /* why training goes on unsaved */
     bool cancel;
     bool publish;
     bool prune;
@@ -103,8 +106,8 @@ typedef struct {
 typedef struct {
     uint64_t saves;
     bool saved_once;
-    uint64_t final_begun, best_begun, best_given_up, best_awaited; /* versions, or 0 */
-    uint64_t best_since_ms;
+    uint64_t final_begun, hold_begun, hold_given_up, held_at; /* versions, or 0 */
+    uint64_t held_until_ms;
 } el_save_group;
 
 /* Zero but for `options` is a new one. Only machine.c writes to it. */
@@ -122,6 +125,7 @@ typedef struct {
         uint64_t step, version;
         uint64_t number; /* within its group, from 1 */
         el_shard_duty duty;
+        bool spares_older;
         uint64_t slow_ms; /* how long it may take before the next warning */
         enum { EL_SAVE_SOUND, EL_SAVE_FAILED_UNTOLD, EL_SAVE_FAILED } outcome;
     } save;
@@ -135,11 +139,11 @@ bool el_save_is_requested(const el_save_machine *machine, uint64_t requested_ste
 /* Whether the state `after` a task is due a save, by a request or by the options. */
 bool el_save_is_due(const el_save_machine *machine, const el_plan *plan, const el_progress *after,
                     uint64_t requested_step, uint64_t now_ms);
-/* Whether the group must stay at this boundary for its best checkpoint. */
-bool el_save_best_is_unsaved(const el_save_machine *machine, const el_save_boundary *at);
+/* Whether the group must stay at this boundary because of `hold_ms`. */
+bool el_save_holds_group(const el_save_machine *machine, const el_save_boundary *at);
 bool el_save_awaits_roll_call(const el_save_machine *machine);
 
-/* This rank's vote, with `due` left unset. A failure is in one vote only. */
+/* This rank's vote, with `due` and `suspect` left unset. A failure is in one vote only. */
 el_save_vote el_save_machine_vote(el_save_machine *machine, uint64_t now_ms);
 el_save_actions el_save_machine_step(el_save_machine *machine, const el_save_event *event,
                                      uint64_t now_ms);

@@ -11,6 +11,9 @@
 #include "trainer/core/save/writing.h"
 
 enum { AWAIT_MS = 100, CLOSE_PATIENCE_MS = 5000, HISTORY_ROOM_BYTES = 1 << 20 };
+/* A suspect step usually follows an ordinary kill, so it waits only as long as a slow disk needs.
+ */
+enum { BEST_HOLD_MS = 600000, SUSPECT_HOLD_MS = 10000, SLOW_DISK_BYTES_PER_MS = 20000 };
 
 struct el_saver {
     el_store_call call;
@@ -102,10 +105,11 @@ static void prune(el_saver *saver, bool report)
     if (report) report_saved(saver);
     bool allowed = may_remove(saver);
     (void)set_borrowing(saver, false);
-    el_save_options options = look(saver).options;
+    el_save_machine machine = look(saver);
+    uint64_t keep = machine.save.spares_older ? 0 : machine.options.keep;
     el_error err;
-    if (allowed && el_prune(&saver->store, saver->writing.name.text, options.keep,
-                            options.keep_best, &err) != EL_OK)
+    if (allowed && el_prune(&saver->store, saver->writing.name.text, keep,
+                            machine.options.keep_best, &err) != EL_OK)
         el_warn("old checkpoints were not removed: %s", err.message);
 }
 
@@ -262,11 +266,11 @@ static void warn(const el_saver *saver, const el_save_actions *actions)
                 " to %s for %.0f s, and no other is saved meanwhile",
                 saver->writing.manifest.step, saver->store.location.text,
                 el_now_seconds() - saver->began_seconds);
-    if (actions->best != EL_BEST_KEPT && el_report_speaks_for_node(saver->reporter))
-        el_warn("training goes on without a checkpoint of step %" PRIu64
-                ", the best so far, because its save %s",
+    if (actions->hold != EL_HOLD_KEPT && el_report_speaks_for_node(saver->reporter))
+        el_warn("training goes on without a checkpoint of step %" PRIu64 "%s because its save %s",
                 saver->state->run.progress.step,
-                actions->best == EL_BEST_FAILED ? "failed" : "is taking too long");
+                el_state_is_best_to_keep(saver->state) ? ", the best so far," : "",
+                actions->hold == EL_HOLD_FAILED ? "failed" : "is taking too long");
 }
 
 /* All but the roll call. Only `write` can fail. */
@@ -304,12 +308,22 @@ static el_status call_roll(el_saver *saver, size_t shards, el_error *err)
     return perform(saver, step(saver, result), err);
 }
 
+static uint64_t hold_ms(const el_saver *saver, const el_save_vote *ballot)
+{
+    if (el_state_is_best_to_keep(saver->state)) return BEST_HOLD_MS;
+    size_t bytes = saver->writing.manifest.layout.total_bytes;
+    /* Before the first save, the sums are a fair measure: each value has a weight and two moments.
+     */
+    if (bytes == 0) bytes = 3 * sizeof(float) * saver->state->train_sums->total;
+    return ballot->suspect ? SUSPECT_HOLD_MS + bytes / SLOW_DISK_BYTES_PER_MS : 0;
+}
+
 static el_save_boundary describe_boundary(const el_saver *saver, const el_save_vote *ballot)
 {
     return (el_save_boundary){.ballot = *ballot,
                               .step = saver->state->run.progress.step,
                               .version = el_state_version(saver->state),
-                              .is_best = el_state_is_best_to_keep(saver->state)};
+                              .hold_ms = hold_ms(saver, ballot)};
 }
 
 el_status el_saver_follow(el_saver *saver, const el_save_vote *ballot, el_save_need need,
@@ -331,11 +345,12 @@ el_status el_saver_follow(el_saver *saver, const el_save_vote *ballot, el_save_n
 
 void el_saver_vote(el_saver *saver, el_save_vote *vote)
 {
-    bool due = vote->due;
+    el_save_vote given = *vote;
     pthread_mutex_lock(&saver->lock);
     *vote = el_save_machine_vote(&saver->machine, el_now_ms());
     pthread_mutex_unlock(&saver->lock);
-    vote->due = due;
+    vote->due = given.due;
+    vote->suspect = given.suspect;
     if (vote->failed)
         el_report_checkpoint_failed(saver->reporter, saver->writing.manifest.step,
                                     saver->failure.message);
@@ -374,11 +389,11 @@ bool el_saver_is_saved(el_saver *saver)
     return look(saver).saved_version >= el_state_version(saver->state);
 }
 
-bool el_saver_awaits_best(el_saver *saver, const el_save_vote *ballot)
+bool el_saver_holds_group(el_saver *saver, const el_save_vote *ballot)
 {
     el_save_machine machine = look(saver);
     el_save_boundary boundary = describe_boundary(saver, ballot);
-    return el_save_best_is_unsaved(&machine, &boundary);
+    return el_save_holds_group(&machine, &boundary);
 }
 
 void el_saver_regroup(el_saver *saver, bool handed_over)

@@ -24,10 +24,11 @@ bool el_saver_is_requested(el_saver *saver);
 bool el_saver_is_due(el_saver *saver, const el_progress *after);
 /* Whether this rank knows the current state to be in a checkpoint. */
 bool el_saver_is_saved(el_saver *saver);
-/* Whether the group must stay at this boundary for its best checkpoint. */
-bool el_saver_awaits_best(el_saver *saver, const el_save_vote *ballot);
+/* Whether the group must stay at this boundary until it is saved: it is the best so far, or the
+ * next task is suspect. */
+bool el_saver_holds_group(el_saver *saver, const el_save_vote *ballot);
 
-/* Fills in all but `due`. */
+/* Fills in all but `due` and `suspect`. */
 void el_saver_vote(el_saver *saver, el_save_vote *vote);
 /* Every rank calls this once for a ballot. *stay says that the save which the group needs is not
  * over. EL_UNSAVED if a final one has failed. */

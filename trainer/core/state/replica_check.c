@@ -7,9 +7,13 @@
 static uint64_t checksum_own(const el_state *state)
 {
     const el_progress *at = &state->run.progress;
-    const uint64_t words[] = {at->step, at->epoch, at->position, at->evaluated_step,
-                              state->settings->keep_best ? el_score_of_record(state->run.best).step
-                                                         : 0};
+    const uint64_t words[] = {
+        at->step,
+        at->epoch,
+        at->position,
+        at->evaluated_step,
+        state->run.skipped,
+        state->settings->keep_best ? el_score_of_record(state->run.best).step : 0};
     uint64_t checksum = el_sums_hash_bounds(state->train_sums, false);
     for (size_t i = 0; i < EL_COUNT(words); i++)
         checksum = el_random(checksum, words[i]);

@@ -81,6 +81,12 @@ static el_status copy_descriptions(el_settings *settings, const elastic_config *
     return copied ? EL_OK : el_fail_nomem(err, "opening the job");
 }
 
+static uint64_t steps_between_checks(const elastic_config *config)
+{
+    if (config->cross_check_every == ELASTIC_NEVER) return 0;
+    return config->cross_check_every > 0 ? config->cross_check_every : ELASTIC_CROSS_CHECK_EVERY;
+}
+
 el_status el_settings_init(el_settings *settings, const elastic_config *config, el_error *err)
 {
     bool on_gpu = config->memory == ELASTIC_CUDA || config->computes_on_gpu;
@@ -94,6 +100,8 @@ el_status el_settings_init(el_settings *settings, const elastic_config *config, 
                                        .drop_last = config->drop_last},
                               .scoring.lowest = config->best_is_lowest,
                               .checkpoint_replicas = config->checkpoint_replicas,
+                              .skip_nonfinite = config->skip_nonfinite,
+                              .cross_check_every = steps_between_checks(config),
                               .keep_best = config->keep_best,
                               .keep_history = config->keep_history,
                               .parameter_server = config->parameter_server,
@@ -379,11 +387,14 @@ el_status el_settings_check(const el_settings *settings, const json_t *run, cons
 json_t *el_settings_for_peers(const el_settings *settings)
 {
     json_t *values = json_copy(settings->values);
-    json_t *more = json_pack(
-        "{s:b, s:I, s:b, s:s*, s:b, s:s}", "history", settings->keep_history, "checkpoint.replicas",
-        (json_int_t)settings->checkpoint_replicas, "checkpoint.keep_best", settings->keep_best,
-        "best.metric", settings->scoring.metric, "best.lowest", settings->scoring.lowest, "reduce",
-        settings->parameter_server ? "parameter-server" : "all-reduce");
+    json_t *more =
+        json_pack("{s:b, s:I, s:b, s:s*, s:b, s:s, s:I, s:I}", "history", settings->keep_history,
+                  "checkpoint.replicas", (json_int_t)settings->checkpoint_replicas,
+                  "checkpoint.keep_best", settings->keep_best, "best.metric",
+                  settings->scoring.metric, "best.lowest", settings->scoring.lowest, "reduce",
+                  settings->parameter_server ? "parameter-server" : "all-reduce", "skip_nonfinite",
+                  (json_int_t)settings->skip_nonfinite, "cross_check_every",
+                  (json_int_t)settings->cross_check_every);
     if (json_object_update_new(values, more) == 0) return values;
     json_decref(values);
     return NULL;

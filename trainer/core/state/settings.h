@@ -20,6 +20,8 @@ typedef struct {
     char start[PATH_MAX + 512]; /* "resume PATH" or "load PATH" with its options, or "" */
     el_scoring scoring;
     uint64_t checkpoint_replicas;
+    uint64_t skip_nonfinite;
+    uint64_t cross_check_every; /* steps; 0 for never */
     bool keep_best, keep_history, parameter_server;
     bool on_gpu, fell_back_to_cpu;
     bool accept_changes;

@@ -195,7 +195,7 @@ json_t *el_state_run_to_json(const el_state *state)
     const el_progress *at = &run->progress;
     json_t *object = json_pack(
         "{s:I, s:I, s:I, s:I, s:b, s:O?, s:O?, s:O, s:s, s:o, s:I, s:b, s:o, s:b, s:i, s:s, s:O*, "
-        "s:b}",
+        "s:b, s:I}",
         "step", (json_int_t)at->step, "epoch", (json_int_t)at->epoch, "position",
         (json_int_t)at->position, "evaluated_step", (json_int_t)at->evaluated_step, "finished",
         el_state_is_complete(state), "evaluation", run->evaluation, "best", run->best, "settings",
@@ -203,7 +203,7 @@ json_t *el_state_run_to_json(const el_state *state)
         "numerics_hash", (json_int_t)run->numerics, "mixed_numerics", run->mixed_numerics, "bounds",
         el_sums_bounds_to_json(state->train_sums), "cut_short", at->cut_short, "settings_version",
         EL_SETTINGS_VERSION, "device", settings->on_gpu ? "cuda" : "cpu", "class_names",
-        settings->class_names, "has_begun", run->has_begun);
+        settings->class_names, "has_begun", run->has_begun, "skipped", (json_int_t)run->skipped);
     json_t *copy = json_deep_copy(object);
     json_decref(object);
     return copy;
@@ -222,10 +222,18 @@ void el_state_commit(el_state *state, const el_batch *batch, uint64_t unix_us)
               (!run->progress.cut_short && batch->first == run->progress.position));
     run->progress = el_plan_advance(&state->settings->plan, run->progress, batch);
     run->has_begun = true;
+    if (batch->training) run->skipped = 0;
     if (state->settings->keep_history)
         el_history_add(&run->history, batch->training ? ELASTIC_TRAIN : ELASTIC_EVALUATE,
                        run->progress.step, unix_us);
     state->replicas = EL_REPLICAS_UNCHECKED;
+}
+
+void el_state_skip(el_state *state, const el_batch *batch, uint64_t unix_us)
+{
+    uint64_t skipped = state->run.skipped + 1;
+    el_state_commit(state, batch, unix_us);
+    state->run.skipped = skipped;
 }
 
 el_status el_state_record_evaluation(el_state *state, uint64_t samples, json_t *metrics,
@@ -271,6 +279,7 @@ static void take_run(el_state *state, const json_t *run, const el_progress *prog
     state->run.progress = *progress;
     state->run.numerics = (uint64_t)el_json_integer(run, "numerics_hash");
     state->run.has_begun = !json_is_false(json_object_get(run, "has_begun"));
+    state->run.skipped = (uint64_t)EL_MAX(el_json_integer(run, "skipped"), 0);
     state->run.mixed_numerics = el_json_flag(run, "mixed_numerics");
     take_object(&state->run.evaluation, run, "evaluation");
     take_object(&state->run.best, keeps_best ? run : NULL, "best");

@@ -18,7 +18,8 @@ typedef struct {
     json_t *best;
     uint64_t numerics; /* hash of those that the run began with; 0 before it has */
     bool mixed_numerics;
-    bool has_begun; /* the state is not merely new, or a starting point */
+    uint64_t skipped; /* steps in a row, up to this one, whose gradient was not finite */
+    bool has_begun;   /* the state is not merely new, or a starting point */
     el_history history;
 } el_run;
 
@@ -87,6 +88,8 @@ el_status el_state_digest(const el_state *state, el_digest *out, el_error *err);
 /* Comes before the vote, so that el_state_commit cannot fail after it. */
 el_status el_state_prepare_commit(el_state *state, el_error *err);
 void el_state_commit(el_state *state, const el_batch *batch, uint64_t unix_us);
+/* The same for a step that is passed over. */
+void el_state_skip(el_state *state, const el_batch *batch, uint64_t unix_us);
 /* Keeps the evaluation that was just committed, as the last and perhaps as the best. */
 el_status el_state_record_evaluation(el_state *state, uint64_t samples, json_t *metrics,
                                      el_error *err);

@@ -7,16 +7,19 @@
 
 el_status el_assignment_init(el_assignment *assignment, size_t max_micro_count, el_error *err)
 {
-    assignment->adds = calloc(max_micro_count, sizeof *assignment->adds);
+    assignment->micros = calloc(max_micro_count, sizeof *assignment->micros);
+    assignment->owners = calloc(max_micro_count, sizeof *assignment->owners);
     assignment->holders = calloc(max_micro_count, sizeof *assignment->holders);
     assignment->queue = calloc(max_micro_count, sizeof *assignment->queue);
-    if (assignment->adds && assignment->holders && assignment->queue) return EL_OK;
+    if (assignment->micros && assignment->owners && assignment->holders && assignment->queue)
+        return EL_OK;
     return el_fail_nomem(err, "listing the micro-batches");
 }
 
 void el_assignment_deinit(el_assignment *assignment)
 {
-    free((void *)assignment->adds);
+    free(assignment->micros);
+    free(assignment->owners);
     free(assignment->holders);
     free(assignment->queue);
 }
@@ -25,15 +28,20 @@ void el_assignment_reset(el_assignment *assignment, size_t micro_count)
 {
     assignment->micro_count = micro_count;
     for (size_t i = 0; i < micro_count; i++) {
-        assignment->adds[i] = 0;
+        assignment->micros[i].summed = 0;
         assignment->holders[i] = 0;
     }
+}
+
+bool el_assignment_holds(const el_assignment *assignment, size_t index)
+{
+    return assignment->micros[index].summed > 0;
 }
 
 void el_assignment_list_held(el_assignment *assignment)
 {
     for (size_t i = 0; i < assignment->micro_count; i++)
-        assignment->holders[i] = assignment->adds[i] > 0;
+        assignment->holders[i] = el_assignment_holds(assignment, i);
 }
 
 bool el_assignment_disjoint(const el_assignment *assignment)
@@ -53,17 +61,44 @@ static size_t soonest(uint32_t *dealt, size_t world, const uint64_t *costs)
     return best;
 }
 
+void el_assignment_deal_nothing(el_assignment *assignment)
+{
+    assignment->share = assignment->queued = 0;
+    assignment->taken = 0;
+    for (size_t i = 0; i < assignment->micro_count; i++) {
+        assignment->micros[i].use = EL_USE_SUM;
+        assignment->owners[i] = EL_NOBODY;
+    }
+}
+
 void el_assignment_deal(el_assignment *assignment, size_t rank, size_t world, const uint64_t *costs)
 {
-    assignment->queued = 0;
-    assignment->taken = 0;
+    el_assignment_deal_nothing(assignment);
     size_t turn = 0;
     uint32_t dealt[EL_MAX_WORLD];
     memset(dealt, 0, world * sizeof *dealt);
-    for (size_t i = 0; i < assignment->micro_count; i++)
-        if (assignment->holders[i] == 0 &&
-            (costs ? soonest(dealt, world, costs) : turn++ % world) == rank)
-            assignment->queue[assignment->queued++] = i;
+    for (size_t i = 0; i < assignment->micro_count; i++) {
+        if (assignment->holders[i] > 0) continue;
+        assignment->owners[i] = costs ? soonest(dealt, world, costs) : turn++ % world;
+        if (assignment->owners[i] == rank) assignment->queue[assignment->queued++] = i;
+    }
+    assignment->share = assignment->queued;
+}
+
+void el_assignment_probe(el_assignment *assignment, size_t index)
+{
+    EL_ASSERT(assignment->micros[index].use != EL_USE_REPEAT);
+    assignment->micros[index].use = EL_USE_PROBE;
+}
+
+void el_assignment_repeat(el_assignment *assignment, size_t index)
+{
+    el_micro_state *micro = &assignment->micros[index];
+    if (micro->use == EL_USE_REPEAT) return;
+    EL_ASSERT(micro->use == EL_USE_SUM && assignment->queued < assignment->micro_count);
+    micro->use = EL_USE_REPEAT;
+    micro->repeated = 0;
+    assignment->queue[assignment->queued++] = index;
 }
 
 bool el_assignment_take(el_assignment *assignment, size_t *out_index)
@@ -85,7 +120,8 @@ static uint64_t mark(size_t sum)
 void el_assignment_count_add(el_assignment *assignment, size_t index, size_t sum)
 {
     EL_ASSERT(index < assignment->micro_count);
-    assignment->adds[index] += mark(sum);
+    el_micro_state *micro = &assignment->micros[index];
+    atomic_fetch_add(micro->use == EL_USE_REPEAT ? &micro->repeated : &micro->summed, mark(sum));
 }
 
 bool el_assignment_all_taken(const el_assignment *assignment)
@@ -93,12 +129,28 @@ bool el_assignment_all_taken(const el_assignment *assignment)
     return assignment->taken == assignment->queued;
 }
 
-bool el_assignment_consistent(const el_assignment *assignment, size_t sum_count)
+static uint64_t mark_all(size_t sum_count)
 {
     uint64_t whole = 0;
     for (size_t sum = 0; sum < sum_count; sum++)
         whole += mark(sum);
+    return whole;
+}
+
+static uint64_t marks_of(const el_micro_state *micro)
+{
+    return micro->use == EL_USE_REPEAT ? micro->repeated : micro->summed;
+}
+
+bool el_assignment_is_added(const el_assignment *assignment, size_t index, size_t sum_count)
+{
+    return marks_of(&assignment->micros[index]) == mark_all(sum_count);
+}
+
+bool el_assignment_consistent(const el_assignment *assignment, size_t sum_count)
+{
+    uint64_t whole = mark_all(sum_count);
     for (size_t i = 0; i < assignment->taken; i++)
-        if (assignment->adds[assignment->queue[i]] != whole) return false;
+        if (marks_of(&assignment->micros[assignment->queue[i]]) != whole) return false;
     return true;
 }

@@ -9,12 +9,27 @@
 #include "common/base/error.h"
 #include "trainer/core/sum/plan.h"
 
+#define EL_NOBODY SIZE_MAX
+
+/* What this rank does with a micro-batch in its queue. */
+typedef enum {
+    EL_USE_SUM,
+    EL_USE_PROBE,  /* sums it, and takes a checksum */
+    EL_USE_REPEAT, /* only takes a checksum */
+} el_use;
+
+typedef struct {
+    _Atomic uint64_t summed, repeated; /* checksums of which sums were added; 0 for none */
+    el_use use;
+} el_micro_state;
+
 typedef struct {
     size_t micro_count;
-    _Atomic uint64_t *adds; /* by micro-batch: a checksum of the sums added; 0 for none */
-    uint64_t *holders;      /* by micro-batch: how many ranks hold it */
+    el_micro_state *micros; /* these three are by micro-batch */
+    uint64_t *holders;      /* how many ranks hold it */
+    uint64_t *owners;       /* the rank that it was last dealt to, or EL_NOBODY */
     size_t *queue;
-    size_t queued;
+    size_t share, queued; /* the repeats come after the share */
     atomic_size_t taken;
 } el_assignment;
 
@@ -32,13 +47,21 @@ bool el_assignment_disjoint(const el_assignment *assignment);
  * rank has a cost for one. */
 void el_assignment_deal(el_assignment *assignment, size_t rank, size_t world,
                         const uint64_t *costs);
+/* For a round of nothing but repeats. */
+void el_assignment_deal_nothing(el_assignment *assignment);
+/* These two come after a deal, and before the first take. They may be called twice. */
+void el_assignment_probe(el_assignment *assignment, size_t index);
+void el_assignment_repeat(el_assignment *assignment, size_t index);
 
-/* These two are thread-safe. */
+/* These four are thread-safe. */
 bool el_assignment_take(el_assignment *assignment, size_t *out_index);
 void el_assignment_count_add(el_assignment *assignment, size_t index, size_t sum);
+bool el_assignment_holds(const el_assignment *assignment, size_t index);
+/* Whether a micro-batch that was taken has had one add for each of `sum_count` sums. */
+bool el_assignment_is_added(const el_assignment *assignment, size_t index, size_t sum_count);
 
 bool el_assignment_all_taken(const el_assignment *assignment);
-/* Whether each micro-batch that was taken has had one add for each of `sum_count` sums. */
+/* Whether all that were taken are added. */
 bool el_assignment_consistent(const el_assignment *assignment, size_t sum_count);
 
 #endif

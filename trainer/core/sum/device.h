@@ -11,6 +11,8 @@
 
 /* `accumulate` is exact, up to rounding to an integer, for products below 2 to this power. */
 enum { EL_ADDEND_BITS = 51 };
+/* A peak from this one up is an infinity or a NaN. */
+enum { EL_INFINITY_BITS = 0x7f800000 };
 
 /* An implementation that has state, such as a stream, embeds this as its first member. Whatever
  * releases memory accepts NULL, and waits for queued work first. */
@@ -40,6 +42,8 @@ struct el_device {
      * Thread-safe. */
     void (*accumulate)(const el_device *, int64_t *sums, const float *values, size_t count,
                        double factor, uint32_t *peak);
+    /* Only raises *peak, in the same way. */
+    void (*find_peak)(const el_device *, uint32_t *peak, const float *values, size_t count);
     /* out[i] = sums[i] x factor, computed in double precision. */
     void (*to_float)(const el_device *, float *out, const int64_t *sums, size_t count,
                      double factor);

@@ -75,6 +75,19 @@ EL_VECTOR_LOOP static void accumulate(const el_device *self, int64_t *restrict s
     *peak = (uint32_t)largest;
 }
 
+EL_VECTOR_LOOP static void find_peak(const el_device *self, uint32_t *peak, const float *values,
+                                     size_t count)
+{
+    (void)self;
+    int32_t largest = (int32_t)*peak;
+    for (size_t i = 0; i < count; i++) {
+        int32_t bits;
+        memcpy(&bits, &values[i], sizeof bits);
+        largest = EL_MAX(largest, bits & INT32_MAX);
+    }
+    *peak = (uint32_t)largest;
+}
+
 /* Both halves convert exactly, so their sum rounds as (double)sums[i] does; but it vectorises. */
 EL_VECTOR_LOOP static void to_float(const el_device *self, float *restrict out,
                                     const int64_t *restrict sums, size_t count, double factor)
@@ -120,6 +133,7 @@ const el_device el_host_device = {.memory = ELASTIC_HOST,
                                   .fetch = fetch,
                                   .await_fetches = succeed,
                                   .accumulate = accumulate,
+                                  .find_peak = find_peak,
                                   .to_float = to_float,
                                   .checksum = checksum,
                                   .create_comm = create_comm,

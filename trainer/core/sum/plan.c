@@ -1,7 +1,10 @@
 #include "trainer/core/sum/plan.h"
 
+#include <inttypes.h>
+
 #include "common/base/error.h"
 #include "common/base/random.h"
+#include "common/base/text.h"
 
 uint64_t el_progress_version(const el_progress *progress)
 {
@@ -107,4 +110,18 @@ elastic_micro el_plan_micro(const el_plan *plan, const el_batch *batch, uint64_t
                            .first = first,
                            .samples = el_batch_micro_samples(batch, index),
                            .seed = el_plan_micro_seed(plan, batch, first)};
+}
+
+void el_plan_name_micro(char *out, size_t size, const el_plan *plan, const el_batch *batch,
+                        uint64_t index)
+{
+    enum { NAMED = 64 };
+    elastic_micro micro = el_plan_micro(plan, batch, index);
+    el_append(out, size, "micro-batch %" PRIu64 " (%ssample%s ", index,
+              batch->training ? "" : "test ", el_plural(micro.samples));
+    for (uint64_t i = 0; i < EL_MIN(micro.samples, NAMED); i++)
+        el_append(out, size, "%s%" PRIu64, i > 0 ? ", " : "",
+                  el_plan_sample(plan, batch, micro.first + i));
+    if (micro.samples > NAMED) el_append(out, size, " and %" PRIu64 " more", micro.samples - NAMED);
+    el_append(out, size, ")");
 }

@@ -4,6 +4,7 @@
 #define EL_CORE_SUM_PLAN_H
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 #include "elastic.h"
@@ -59,5 +60,8 @@ uint64_t el_batch_micro_samples(const el_batch *batch, uint64_t index);
 uint64_t el_plan_sample(const el_plan *plan, const el_batch *batch, uint64_t position);
 uint64_t el_plan_micro_seed(const el_plan *plan, const el_batch *batch, uint64_t position);
 elastic_micro el_plan_micro(const el_plan *plan, const el_batch *batch, uint64_t index);
+/* Appends, for example, "micro-batch 3 (samples 17, 4)". Of many it names the first few dozen. */
+void el_plan_name_micro(char *out, size_t size, const el_plan *plan, const el_batch *batch,
+                        uint64_t index);
 
 #endif

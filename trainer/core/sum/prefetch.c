@@ -31,7 +31,7 @@ bool el_prefetch_guess(const el_prefetch *now, uint64_t ahead, elastic_foreseen 
         /* A like task is dealt alike, even while a slow rank is given less. */
         bool alike = now->dealt_whole && batch.micro_count == assignment->micro_count;
         uint64_t evenly = (batch.micro_count + now->world - 1 - now->rank) / now->world;
-        uint64_t ours = alike ? assignment->queued : evenly;
+        uint64_t ours = alike ? assignment->share : evenly;
         if (ahead < ours) {
             uint64_t index = alike ? assignment->queue[ahead] : now->rank + ahead * now->world;
             describe(now->plan, &batch, index, out, samples);

@@ -11,7 +11,6 @@ enum {
     SLACK_BITS = 32,    /* how far below its bound it may be before too much is rounded away */
     INITIAL_BOUND = HEADROOM_BITS,
     BOUND_LIMIT = 256, /* beyond the exponent of any float */
-    INFINITY_BITS = 0x7f800000,
 };
 
 static el_status init_items(el_sums *sums, const elastic_sum *specs, size_t count, el_error *err)
@@ -206,8 +205,15 @@ el_status el_sums_reduce_by_server(el_sums *sums, const el_batch *batch, el_comm
 const el_sum *el_sums_find_diverged(const el_sums *sums, const uint64_t *peaks)
 {
     for (size_t i = 0; i < sums->count; i++)
-        if (peaks[i] >= INFINITY_BITS && !sums->items[i].is_metric) return &sums->items[i];
+        if (peaks[i] >= EL_INFINITY_BITS && !sums->items[i].is_metric) return &sums->items[i];
     return NULL;
+}
+
+bool el_sums_diverged_here(const el_sums *sums)
+{
+    for (size_t i = 0; i < sums->count; i++)
+        if (sums->host_peaks[i] >= EL_INFINITY_BITS && !sums->items[i].is_metric) return true;
+    return false;
 }
 
 /* A power of two above the magnitude with these bits, and the least one for a normal float. */
@@ -221,7 +227,7 @@ bool el_sums_judge(el_sums *sums, const uint64_t *peaks)
     bool fits = true;
     for (size_t i = 0; i < sums->count; i++) {
         el_sum *sum = &sums->items[i];
-        if (peaks[i] == 0 || peaks[i] >= INFINITY_BITS) continue;
+        if (peaks[i] == 0 || peaks[i] >= EL_INFINITY_BITS) continue;
         int needed = exponent_above(peaks[i]);
         fits &= needed <= sum->trial_bound && needed >= sum->trial_bound - SLACK_BITS;
         sum->trial_bound = needed + HEADROOM_BITS;
@@ -246,7 +252,7 @@ el_status el_sums_mark_not_finite(el_sums *sums, const uint64_t *peaks, el_error
 {
     for (size_t i = 0; i < sums->count; i++) {
         const el_sum *sum = &sums->items[i];
-        if (peaks[i] >= INFINITY_BITS)
+        if (peaks[i] >= EL_INFINITY_BITS)
             EL_TRY(fill_with_nan(sums->device, sums->results + sum->offset, sum->count, err));
     }
     return EL_OK;

@@ -69,6 +69,8 @@ el_status el_sums_reduce_by_server(el_sums *sums, const el_batch *batch, el_comm
 
 /* The first tensor with a NaN or an infinity that is no metric, or NULL. */
 const el_sum *el_sums_find_diverged(const el_sums *sums, const uint64_t *peaks);
+/* Whether this rank had one, at the last el_sums_read_peaks. */
+bool el_sums_diverged_here(const el_sums *sums);
 /* Given the peaks over all micro-batches, says whether the results stand. If so the bounds are
  * committed; if not, clear and add everything again, and it will fit. */
 bool el_sums_judge(el_sums *sums, const uint64_t *peaks);

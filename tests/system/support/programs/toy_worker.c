@@ -7,13 +7,15 @@
  * job from ending before it is done with it. A worker with TOY_CRASH_AT fails at that step, or at
  * its start for 0; one with TOY_STRAY_AT updates its state wrongly at that step. One with
  * TOY_BUSY is busy after a step while that file exists, and says so once. With
- * ELASTIC_MODULE_PATH its sums are on a GPU, while its state stays on the host.
+ * ELASTIC_MODULE_PATH its sums are on a GPU, while its state stays on the host. For bad data and
+ * faulty devices, see `spoil` and `meet_poison`.
  */
 #include <math.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "common/base/clock.h"
 #include "common/base/files.h"
@@ -31,6 +33,8 @@ typedef struct {
     bool has_late;
     uint64_t blob;
     uint64_t micro_batches; /* that this rank has computed in this attempt at a task */
+    uint64_t computed;      /* micro-batches, by this process */
+    bool has_slipped;
     elastic_tensor tensors[2];
     json_t *job;
     toy_memory memory;
@@ -88,6 +92,46 @@ static float result(toy *t, const elastic_job *job, size_t sum)
     return value;
 }
 
+static bool has_reached(const elastic_task *task, const char *variable)
+{
+    return (int64_t)task->step >= number_from(getenv(variable), INT64_MAX);
+}
+
+/* The variables are for faults of one device, and the job's keys for those of the data or program.
+ */
+static void spoil(toy *t, const elastic_task *task, const elastic_micro *micro, float *value)
+{
+    int64_t since_nan = (int64_t)task->step - el_json_integer(t->job, "nan_at");
+    if (json_object_get(t->job, "nan_at") && micro->index == 1 && since_nan >= 0 &&
+        since_nan <= el_json_integer(t->job, "more_nans"))
+        *value = NAN;
+    if (has_reached(task, "TOY_NAN_FROM")) *value = NAN;
+    if (has_reached(task, "TOY_WRONG_FROM")) *value = nextafterf(*value, INFINITY);
+    if (!t->has_slipped && has_reached(task, "TOY_NAN_ONCE_AT"))
+        t->has_slipped = true, *value = NAN;
+    const char *varies = el_json_text(t->job, "varies");
+    if (el_same(varies, "always") || has_reached(task, "TOY_ERRATIC_FROM"))
+        *value *= (float)(1 + el_random_unit((uint64_t)getpid(), t->computed));
+    if (el_same(varies, "by rank")) *value *= (float)(1 + task->rank);
+    if (el_same(varies, "at first") && t->computed == 0) *value *= 2;
+    t->computed++;
+}
+
+/* Returns whether the program has met an error that it can report. */
+static bool meet_poison(const toy *t, const elastic_task *task, const elastic_micro *micro)
+{
+    if (task->kind != ELASTIC_TRAIN ||
+        (int64_t)task->step != el_json_integer(t->job, "poison_at") ||
+        (micro->index != 3 && !el_json_flag(t->job, "all_poisoned")))
+        return false;
+    const char *effect = el_json_text(t->job, "poison");
+    if (el_same(effect, "kill")) (void)raise(SIGKILL);
+    if (el_same(effect, "abort")) abort();
+    while (el_same(effect, "hang"))
+        (void)pause();
+    return true;
+}
+
 static void compute(toy *t, elastic_job *job, const elastic_task *task, const elastic_micro *micro)
 {
     uint64_t key = micro->seed ^ t->blob;
@@ -103,12 +147,15 @@ static void compute(toy *t, elastic_job *job, const elastic_task *task, const el
         return;
     }
     double seconds = el_json_real(t->job, "micro_seconds");
+    if (has_reached(task, "TOY_SLOW_FROM")) {
+        (void)fputs("the toy is slow\n", stderr);
+        seconds = el_json_real(t->job, "slow_seconds");
+    }
     if (seconds > 0) el_sleep_seconds(seconds);
     float gradient[WEIGHTS];
     for (size_t i = 0; i < WEIGHTS; i++)
         gradient[i] = (t->weights[i] - (float)el_random_unit(key, i)) * gradient_scale(task->step);
-    if ((int64_t)task->step == el_json_integer(t->job, "nan_at") && micro->index == 1)
-        gradient[5] = NAN;
+    spoil(t, task, micro, &gradient[5]);
     add(t, job, micro, LOSS_SUM, &loss, 1);
     add(t, job, micro, WEIGHT_SUM, gradient, WEIGHTS);
 }
@@ -168,9 +215,15 @@ static elastic_status train(toy *t, elastic_job *job, elastic_task *task, elasti
     while ((status = elastic_next(job, task, err)) == ELASTIC_OK && task->kind >= ELASTIC_TRAIN) {
         if ((int64_t)task->step == number_from(getenv("TOY_CRASH_AT"), -1)) (void)raise(SIGKILL);
         pace(task->step);
-        elastic_micro micro;
-        for (t->micro_batches = 0; elastic_take(job, &micro); t->micro_batches++)
+        t->micro_batches = 0;
+        for (elastic_micro micro; elastic_take(job, &micro);) {
+            if (meet_poison(t, task, &micro)) {
+                *err = (elastic_error){ELASTIC_IO, "the toy cannot read a sample"};
+                return err->status;
+            }
             compute(t, job, task, &micro);
+            t->micro_batches += !elastic_is_repeat(job, &micro);
+        }
         bool committed;
         status = elastic_commit(job, &committed, err);
         if (status == ELASTIC_OK && committed) status = apply(t, job, task, err);
@@ -209,6 +262,8 @@ static elastic_status open_job(toy *t, const char *work_dir, elastic_job **out, 
         .checkpoint_replicas = (uint64_t)el_json_integer(t->job, "replicas"),
         .keep_best = el_json_flag(t->job, "keep_best"),
         .parameter_server = el_json_flag(t->job, "parameter_server"),
+        .skip_nonfinite = (uint64_t)el_json_integer(t->job, "skip_nonfinite"),
+        .cross_check_every = (uint64_t)el_json_integer(t->job, "cross_check_every"),
         .accept_changes = el_json_flag(t->job, "accept_changes"),
     };
     toy_memory_init(&t->memory, WEIGHTS, &config);

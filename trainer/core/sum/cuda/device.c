@@ -112,6 +112,15 @@ static void accumulate(const el_device *device, int64_t *sums, const float *valu
         remember(self, el_launch_accumulate(self->queue.stream, &args, threads));
 }
 
+static void find_peak(const el_device *device, uint32_t *peak, const float *values, size_t count)
+{
+    cuda_device *self = cuda_of(device);
+    size_t threads = (count + VALUES_PER_THREAD - 1) / VALUES_PER_THREAD;
+    el_find_peak_args args = {peak, values, count, threads};
+    if (enter_quietly(self))
+        remember(self, el_launch_find_peak(self->queue.stream, &args, threads));
+}
+
 static void to_float(const el_device *device, float *out, const int64_t *sums, size_t count,
                      double factor)
 {
@@ -185,6 +194,7 @@ static el_status open_device(int gpu, void *stream, const char *host, const el_d
                              .fetch = fetch,
                              .await_fetches = await_fetches,
                              .accumulate = accumulate,
+                             .find_peak = find_peak,
                              .to_float = to_float,
                              .checksum = checksum,
                              .create_comm = create_comm,

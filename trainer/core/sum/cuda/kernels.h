@@ -6,6 +6,13 @@
 #include "trainer/core/sum/checksum.h"
 #include "trainer/cuda/kernel.h"
 
+EL_DEVICE_FUNCTION uint32_t el_magnitude_bits(float value)
+{
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits & INT32_MAX;
+}
+
 /* Index i takes the values i, i + stride, ..., so that few of them contend for the peak. Launch
  * `stride` indices. */
 typedef struct {
@@ -21,13 +28,28 @@ EL_DEVICE_FUNCTION void el_accumulate_at(const el_accumulate_args *a, size_t fir
     uint32_t largest = 0;
     for (size_t i = first; i < a->count; i += a->stride) {
         float value = a->values[i];
-        uint32_t magnitude;
-        memcpy(&magnitude, &value, sizeof magnitude);
-        magnitude &= INT32_MAX;
+        uint32_t magnitude = el_magnitude_bits(value);
         if (magnitude > largest) largest = magnitude;
         /* A value out of range adds garbage, but shows in the peak. */
         uint64_t addend = (uint64_t)llrint((double)value * a->factor);
         a->sums[i] = (int64_t)((uint64_t)a->sums[i] + addend);
+    }
+    el_raise_to(a->peak, largest);
+}
+
+/* Strided in the same way. */
+typedef struct {
+    uint32_t *peak;      /* [1] */
+    const float *values; /* [count] */
+    size_t count, stride;
+} el_find_peak_args;
+
+EL_DEVICE_FUNCTION void el_find_peak_at(const el_find_peak_args *a, size_t first)
+{
+    uint32_t largest = 0;
+    for (size_t i = first; i < a->count; i += a->stride) {
+        uint32_t magnitude = el_magnitude_bits(a->values[i]);
+        if (magnitude > largest) largest = magnitude;
     }
     el_raise_to(a->peak, largest);
 }
@@ -64,7 +86,7 @@ EL_DEVICE_FUNCTION void el_checksum_at(const el_checksum_args *a, size_t first)
     el_add_to(a->total, sum);
 }
 
-#define EL_SUM_KERNELS(X) X(accumulate) X(to_float) X(checksum)
+#define EL_SUM_KERNELS(X) X(accumulate) X(find_peak) X(to_float) X(checksum)
 EL_SUM_KERNELS(EL_DECLARE_LAUNCHER)
 
 #endif

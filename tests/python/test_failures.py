@@ -1,0 +1,97 @@
+"""What a script's own failures, and its NaNs, leave behind."""
+
+import os
+import signal
+
+import elastic_train
+import pytest
+import torch
+from torch import nn
+from toys import assert_same_bits, job_of, network, points, squared_error, train
+
+
+def with_batch_norm():
+    return network(nn.BatchNorm1d(6))
+
+
+def undisturbed():
+    model = with_batch_norm()
+    train(job_of(model, work_dir="undisturbed"))
+    return model.state_dict()
+
+
+def fail_in_step_3(fail):
+    """After a forward pass, which has moved the batch norm's statistics."""
+    done = []
+
+    def loss_of(model, batch):
+        loss = squared_error(model, batch)
+        if len(done) == 2:
+            fail(model)
+        return loss
+
+    train(job_of(with_batch_norm()), loss_of, done.append)
+
+
+def assert_resumes_at(number):
+    model = with_batch_norm()
+    assert train(job_of(model))[0] == number
+    assert_same_bits(model.state_dict(), undisturbed())
+
+
+def test_an_exception_within_a_step_saves_the_one_before():
+    with pytest.raises(KeyError):
+        fail_in_step_3(lambda _: {}["a bug"])
+    assert_resumes_at(3)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_so_does_a_crash():
+    if (child := os.fork()) == 0:
+        try:
+            signal.signal(signal.SIGABRT, signal.SIG_DFL)  # pytest has a handler
+            with torch.autograd.set_multithreading_enabled(False):
+                fail_in_step_3(lambda _: os.abort())
+        finally:
+            os._exit(1)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == -signal.SIGABRT
+    assert_resumes_at(3)
+
+
+def test_weights_that_the_step_has_moved_are_not_saved():
+    def perturb_and_fail(model):
+        with torch.no_grad():
+            model[0].weight += 1
+        raise KeyError
+
+    with pytest.raises(KeyError):
+        fail_in_step_3(perturb_and_fail)
+    assert_resumes_at(1)
+
+
+def with_a_bad_sample():
+    data = points()
+    data.tensors[0][13] = torch.nan
+    return data
+
+
+def test_a_nan_names_its_samples():
+    with pytest.raises(elastic_train.Error, match=r"\(samples (\d+, )*13\b") as failure:
+        train(job_of(network(), dataset=with_a_bad_sample()))
+    assert failure.value.code == 3
+
+
+def test_a_skipped_step_changes_nothing():
+    model, skipped = with_batch_norm(), []
+    job = job_of(model, dataset=with_a_bad_sample(), skip_nonfinite=2)
+    for step in job:
+        before = {name: value.clone() for name, value in model.state_dict().items()}
+        for batch in step:
+            squared_error(model, batch).backward()
+        if step.commit():
+            job.parts[1].step()
+        elif step.skipped:
+            skipped.append(step.epoch)
+            assert_same_bits(model.state_dict(), before)
+    assert skipped == [1, 2]
+    assert all(value.isfinite().all() for value in model.state_dict().values())
