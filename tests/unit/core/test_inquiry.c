@@ -26,7 +26,7 @@ typedef struct {
     uint64_t computed[RANK_LIMIT];
 } group;
 
-static void form(group *g, const char *devices, size_t ranks_per_node, el_standing standing)
+static void form(group *g, const char *devices, size_t ranks_per_node, el_check_standing standing)
 {
     el_error err;
     size_t world = strlen(devices);
@@ -103,7 +103,7 @@ static void each_mix_of_devices_gets_its_verdict(void **state)
     (void)state;
     static const struct {
         const char *devices;
-        el_standing standing;
+        el_check_standing standing;
         el_inquiry_verdict verdict;
     } cases[] = {
         {"...", EL_COLD, EL_VERDICT_PASSED},

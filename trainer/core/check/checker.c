@@ -45,7 +45,7 @@ static void take_parts(el_checker *checker, el_assignment *assignment, size_t ra
     if (inquiry->stage == EL_INQUIRY_NONE) return;
     el_probe_clear(&checker->probe);
     for (size_t i = 0; i < inquiry->count; i++) {
-        const el_check *check = &inquiry->checks[i];
+        const el_repeat *check = &inquiry->checks[i];
         for (size_t role = 0; role < EL_ROLES; role++) {
             if (check->ranks[role] != rank) continue;
             if (el_inquiry_repeats(inquiry, role))
@@ -90,7 +90,7 @@ el_status el_checker_compare(el_checker *checker, el_group *group, el_error *err
     EL_TRY(el_probe_read(&checker->probe, err));
     memset(inquiry->results, 0, inquiry->count * sizeof *inquiry->results);
     for (size_t i = 0; i < inquiry->count; i++) {
-        const el_check *check = &inquiry->checks[i];
+        const el_repeat *check = &inquiry->checks[i];
         for (size_t role = 0; role < EL_ROLES; role++) {
             if (check->ranks[role] != group->links.rank) continue;
             inquiry->results[i].findings[role] = el_probe_finding(&checker->probe, check->micro);
@@ -98,7 +98,7 @@ el_status el_checker_compare(el_checker *checker, el_group *group, el_error *err
         }
     }
     return el_group_reduce(group, EL_TREE_MAX, (uint64_t *)inquiry->results,
-                           inquiry->count * WORDS_IN(el_check_result),
+                           inquiry->count * WORDS_IN(el_repeat_result),
                            "the other ranks' checksums of their micro-batches", err);
 }
 

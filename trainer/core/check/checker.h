@@ -9,7 +9,7 @@
 typedef struct {
     uint64_t every_steps; /* between cross-checks; 0 for none, not even of newcomers */
     el_member self;
-    uint64_t unchecked_from; /* as in el_check_result */
+    uint64_t unchecked_from; /* as in el_repeat_result */
     el_inquiry inquiry;
     el_probe probe;
     bool told_unsettled; /* in this group */

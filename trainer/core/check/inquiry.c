@@ -85,7 +85,7 @@ static void begin(el_inquiry *q)
 
 static void add_check(el_inquiry *q, size_t micro, size_t owner, size_t repeater)
 {
-    q->checks[q->count++] = (el_check){.micro = micro, .ranks = {owner, repeater, EL_NOBODY}};
+    q->checks[q->count++] = (el_repeat){.micro = micro, .ranks = {owner, repeater, EL_NOBODY}};
 }
 
 void el_inquiry_cross_check(el_inquiry *q, const uint64_t *owners, size_t micro_count,
@@ -155,7 +155,7 @@ static el_inquiry_verdict judge_not_finite(el_inquiry *q)
         q->records[q->checks[i].ranks[EL_OWNER]].faulty = false;
         bad_data = true;
     }
-    for (const el_check *check = q->checks; check < q->checks + q->count; check++)
+    for (const el_repeat *check = q->checks; check < q->checks + q->count; check++)
         if (q->records[check->ranks[EL_OWNER]].faulty)
             has_witnesses &= check->ranks[EL_OWNER] != check->ranks[EL_REPEATER];
     size_t faulty = count_faulty(q);
@@ -174,7 +174,7 @@ static el_inquiry_verdict judge_cross_check(el_inquiry *q)
 {
     size_t differing = 0;
     for (size_t i = 0; i < q->count; i++) {
-        el_check check = q->checks[i];
+        el_repeat check = q->checks[i];
         memcpy(check.first, q->results[i].findings, sizeof check.first);
         bool agree = check.first[EL_OWNER] == check.first[EL_REPEATER];
         for (size_t role = EL_OWNER; role <= EL_REPEATER; role++) {
@@ -184,7 +184,7 @@ static el_inquiry_verdict judge_cross_check(el_inquiry *q)
         if (!agree) q->checks[differing++] = check;
     }
     q->count = differing;
-    for (el_check *check = q->checks; check < q->checks + q->count; check++)
+    for (el_repeat *check = q->checks; check < q->checks + q->count; check++)
         check->ranks[EL_THIRD] =
             find_witness(q, check->ranks[EL_OWNER], check->ranks[EL_REPEATER], 0);
     return differing > 0 ? EL_VERDICT_OPEN : EL_VERDICT_PASSED;

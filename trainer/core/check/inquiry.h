@@ -19,7 +19,7 @@ typedef enum {
     EL_COLD,    /* it has yet to be checked, and its first results may come from other kernels */
     EL_WARM,    /* it has yet to be checked */
     EL_CHECKED, /* until the next periodic check */
-} el_standing;
+} el_check_standing;
 
 /* What the ranks tell each other about themselves in each new group. */
 typedef struct {
@@ -38,13 +38,13 @@ typedef struct {
     size_t micro;
     size_t ranks[EL_ROLES]; /* EL_NOBODY for a third that there is not */
     el_finding first[2];    /* in a tie-break: those that differed */
-} el_check;
+} el_repeat;
 
 /* What the ranks of a check found in this round. Each fills in its own, for a max-reduction. */
 typedef struct {
     el_finding findings[EL_ROLES];
     uint64_t unchecked_from[EL_ROLES]; /* the first step it has had since it last passed; or 0 */
-} el_check_result;
+} el_repeat_result;
 
 /* What an inquiry has shown about one rank. */
 typedef struct {
@@ -65,8 +65,8 @@ typedef struct {
     const el_generation *generation;
     el_member *members; /* by rank, as are the records */
     el_record *records;
-    el_check *checks;
-    el_check_result *results; /* one for each check */
+    el_repeat *checks;
+    el_repeat_result *results; /* one for each check */
     size_t count;
     el_inquiry_stage stage;
 

@@ -11,12 +11,12 @@
 typedef struct {
     uint64_t checksum;
     uint32_t peak;
-} el_reading;
+} el_probe_reading;
 
 typedef struct {
     const el_device *device;
     size_t count;
-    el_reading *on_device, *on_host; /* by micro-batch */
+    el_probe_reading *on_device, *on_host; /* by micro-batch */
     pthread_mutex_t lock;
 } el_probe;
 
