@@ -11,6 +11,8 @@
 /* 256 TiB: more than any memory, and small enough that no sum or share can overflow. */
 #define SIZE_LIMIT_BYTES (UINT64_C(1) << 48)
 
+enum { HASH_BLOCK_BYTES = 256 << 10 };
+
 typedef struct {
     const char *name;
     size_t bytes;
@@ -242,6 +244,54 @@ void el_layout_share(const el_layout *layout, size_t index, size_t count, size_t
     *end = share_start(layout, index + 1, count);
 }
 
+size_t el_layout_seek(const el_layout *layout, size_t offset)
+{
+    size_t low = 0;
+    for (size_t high = layout->count; low < high;) {
+        size_t middle = low + (high - low) / 2;
+        if (layout->tensors[middle].offset + layout->tensors[middle].bytes > offset)
+            high = middle;
+        else
+            low = middle + 1;
+    }
+    return low;
+}
+
+size_t el_layout_payload_bytes(const el_layout *layout, size_t begin, size_t end)
+{
+    size_t bytes = 0;
+    for (size_t i = el_layout_seek(layout, begin); i < layout->count; i++) {
+        const el_tensor_info *tensor = &layout->tensors[i];
+        if (tensor->offset >= end) break;
+        bytes += EL_MIN(end, tensor->offset + tensor->bytes) - EL_MAX(begin, tensor->offset);
+    }
+    return bytes;
+}
+
+static el_status read_memory(void *state, size_t begin, size_t end, uint8_t *out, el_error *err)
+{
+    (void)err;
+    memcpy(out, (const uint8_t *)state + begin, end - begin);
+    return EL_OK;
+}
+
+el_byte_source el_bytes_in_memory(const uint8_t *state)
+{
+    return (el_byte_source){read_memory, (void *)state};
+}
+
+static el_status hash_values(el_hasher *hasher, const el_tensor_info *tensor, el_byte_source source,
+                             uint8_t *block, el_error *err)
+{
+    size_t end = tensor->offset + tensor->bytes;
+    for (size_t at = tensor->offset; at < end; at += HASH_BLOCK_BYTES) {
+        size_t bytes = EL_MIN(end - at, HASH_BLOCK_BYTES);
+        EL_TRY(source.read(source.user, at, at + bytes, block, err));
+        el_hasher_add(hasher, block, bytes);
+    }
+    return EL_OK;
+}
+
 static void hash_number(el_hasher *hasher, uint64_t number)
 {
     uint8_t encoded[sizeof number];
@@ -249,12 +299,14 @@ static void hash_number(el_hasher *hasher, uint64_t number)
     el_hasher_add(hasher, encoded, sizeof encoded);
 }
 
-el_status el_layout_digest(const el_layout *layout, const uint8_t *bytes, el_digest *out,
+el_status el_layout_digest(const el_layout *layout, el_byte_source source, el_digest *out,
                            el_error *err)
 {
     el_hasher *hasher = el_hasher_create();
     if (!hasher) return el_fail_nomem(err, "hashing the weights");
-    for (size_t i = 0; i < layout->count; i++) {
+    uint8_t *block = malloc(HASH_BLOCK_BYTES);
+    el_status status = block ? EL_OK : el_fail_nomem(err, "hashing the weights");
+    for (size_t i = 0; status == EL_OK && i < layout->count; i++) {
         const el_tensor_info *tensor = &layout->tensors[i];
         if (tensor->role != EL_ROLE_MODEL) continue;
         el_hasher_add(hasher, tensor->name, strlen(tensor->name) + 1);
@@ -262,10 +314,12 @@ el_status el_layout_digest(const el_layout *layout, const uint8_t *bytes, el_dig
         hash_number(hasher, tensor->dims);
         for (size_t dim = 0; dim < tensor->dims; dim++)
             hash_number(hasher, tensor->shape[dim]);
-        el_hasher_add(hasher, bytes + tensor->offset, tensor->bytes);
+        status = hash_values(hasher, tensor, source, block, err);
     }
-    *out = el_hasher_finish(hasher);
-    return EL_OK;
+    free(block);
+    el_digest digest = el_hasher_finish(hasher);
+    if (status == EL_OK) *out = digest;
+    return status;
 }
 
 void el_snapshot_deinit(el_snapshot *snapshot)

@@ -74,8 +74,23 @@ el_status el_layout_from_json(const json_t *tensors, el_layout *out, el_error *e
 void el_layout_share(const el_layout *layout, size_t index, size_t count, size_t *begin,
                      size_t *end);
 
+/* The index of the first tensor that ends after byte `offset`; `count` if none does. */
+size_t el_layout_seek(const el_layout *layout, size_t offset);
+/* How many of the bytes [begin, end) belong to tensors, and not to gaps. */
+size_t el_layout_payload_bytes(const el_layout *layout, size_t begin, size_t end);
+
+/* A layout's bytes, which need not lie in one place. */
+typedef struct {
+    /* Copies the bytes [begin, end) to `out`. */
+    el_status (*read)(void *user, size_t begin, size_t end, uint8_t *out, el_error *err);
+    void *user;
+} el_byte_source;
+
+/* For a whole state in host memory, which it borrows. */
+el_byte_source el_bytes_in_memory(const uint8_t *state);
+
 /* Hashes the names, types, shapes and values of the model's tensors. */
-el_status el_layout_digest(const el_layout *layout, const uint8_t *bytes, el_digest *out,
+el_status el_layout_digest(const el_layout *layout, el_byte_source source, el_digest *out,
                            el_error *err);
 
 /* A whole state in host memory. Zero is an empty one. */

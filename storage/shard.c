@@ -15,7 +15,7 @@ el_shard_info el_shard_named(size_t index, size_t count)
 
 typedef struct {
     const el_shard *shard;
-    const uint8_t *bytes;
+    el_byte_source source;
     const atomic_bool *cancelled;
     el_shard_info info;
 } shard_put;
@@ -23,16 +23,16 @@ typedef struct {
 static el_status write_file(void *user, const el_local_file *file, el_error *err)
 {
     shard_put *put = user;
-    EL_TRY(el_shard_file_write(file, put->shard, put->bytes, put->cancelled, err));
+    EL_TRY(el_shard_file_write(file, put->shard, put->source, put->cancelled, err));
     return el_shard_file_hash(file, put->cancelled, &put->info.bytes, &put->info.hash, err);
 }
 
 el_status el_shard_put(const el_store *store, const char *checkpoint, const el_shard *shard,
-                       const uint8_t *bytes, const atomic_bool *cancelled, el_shard_info *out,
+                       el_byte_source source, const atomic_bool *cancelled, el_shard_info *out,
                        el_error *err)
 {
     EL_ASSERT(shard->count <= EL_SHARD_LIMIT);
-    shard_put put = {shard, bytes, cancelled, el_shard_named(shard->index, shard->count)};
+    shard_put put = {shard, source, cancelled, el_shard_named(shard->index, shard->count)};
     const el_store_key key = {.checkpoint = checkpoint, .file = put.info.file};
     EL_TRY(store->ops->put(store, &key, &(el_file_callback){write_file, &put}, cancelled, err));
     *out = put.info;

@@ -17,9 +17,9 @@ typedef struct {
 /* A record with only the file's name. */
 el_shard_info el_shard_named(size_t index, size_t count);
 
-/* Makes the shard durable, given the `bytes` of its range. Fails soon after *cancelled is set. */
+/* Makes the shard durable, reading as el_shard_file_write does. */
 el_status el_shard_put(const el_store *store, const char *checkpoint, const el_shard *shard,
-                       const uint8_t *bytes, const atomic_bool *cancelled, el_shard_info *out,
+                       el_byte_source source, const atomic_bool *cancelled, el_shard_info *out,
                        el_error *err);
 /* Fills in a named record from what the store has. */
 el_status el_shard_measure(const el_store *store, const char *checkpoint, el_shard_info *info,

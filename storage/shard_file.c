@@ -16,6 +16,7 @@ enum {
     PIECE_LIMIT_BYTES = MEBIBYTE,
     /* A transaction holds a second copy of its values in memory until it is committed. */
     COMMIT_BYTES = 2 * MEBIBYTE,
+    SOURCE_FAILED = -1, /* beside LMDB's results */
 };
 
 /* What the `slow` fault adds to each transaction. */
@@ -87,7 +88,8 @@ static size_t map_bytes_for(const piece_walk *walk)
 }
 
 /* Stores the next few pieces in one transaction, and clears *more after the last. */
-static int put_batch(MDB_env *env, piece_walk *walk, const uint8_t *bytes, bool *more)
+static int put_batch(MDB_env *env, piece_walk *walk, el_byte_source source, bool *more,
+                     el_error *err)
 {
     MDB_txn *txn;
     MDB_dbi table;
@@ -98,8 +100,11 @@ static int put_batch(MDB_env *env, piece_walk *walk, const uint8_t *bytes, bool 
         *more = next_piece(walk);
         if (!*more) break;
         MDB_val key = {strlen(walk->key), walk->key};
-        MDB_val value = {walk->bytes, (void *)(bytes + (walk->offset - walk->begin))};
-        result = mdb_put(txn, table, &key, &value, 0);
+        MDB_val value = {walk->bytes, NULL};
+        result = mdb_put(txn, table, &key, &value, MDB_RESERVE);
+        if (result == 0 && source.read(source.user, walk->offset, walk->offset + walk->bytes,
+                                       value.mv_data, err) != EL_OK)
+            result = SOURCE_FAILED;
     }
     if (result == 0) return mdb_txn_commit(txn);
     mdb_txn_abort(txn);
@@ -113,14 +118,14 @@ static void start_writeback(MDB_env *env)
     if (mdb_env_get_fd(env, &fd) == 0) (void)sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE);
 }
 
-static int build_env(const char *path, const el_shard *shard, const uint8_t *bytes,
-                     const atomic_bool *cancelled)
+static int build_env(const char *path, const el_shard *shard, el_byte_source source,
+                     const atomic_bool *cancelled, el_error *err)
 {
     piece_walk walk = walk_shard(shard);
     MDB_env *env = NULL;
     int result = open_env(path, MDB_NOSYNC, map_bytes_for(&walk), &env);
     for (bool more = true; result == 0 && more;) {
-        result = *cancelled ? ECANCELED : put_batch(env, &walk, bytes, &more);
+        result = *cancelled ? ECANCELED : put_batch(env, &walk, source, &more, err);
         start_writeback(env);
         if (el_fault_point(EL_POINT_SAVE_WRITING) == EL_SLOW_DOWN)
             el_sleep_seconds(SLOW_DISK_SECONDS);
@@ -131,15 +136,17 @@ static int build_env(const char *path, const el_shard *shard, const uint8_t *byt
 }
 
 el_status el_shard_file_write(const el_local_file *file, const el_shard *shard,
-                              const uint8_t *bytes, const atomic_bool *cancelled, el_error *err)
+                              el_byte_source source, const atomic_bool *cancelled, el_error *err)
 {
     EL_TRY(el_shard_check_library(err));
-    int result = build_env(file->path, shard, bytes, cancelled);
+    int result = build_env(file->path, shard, source, cancelled, err);
     if (result == 0) return EL_OK;
-    if (result == ECANCELED)
+    if (result == SOURCE_FAILED && !*cancelled) return err->status;
+    if (result == SOURCE_FAILED || result == ECANCELED)
         return el_fail(err, EL_PEER_LOST, "writing %s was cancelled", file->name);
     /* LMDB reports a short write as EIO. */
-    return el_fail(err, EL_IO, "cannot write %s: %s%s", file->name, mdb_strerror(result),
+    el_status status = result == ENOMEM ? EL_NOMEM : EL_IO;
+    return el_fail(err, status, "cannot write %s: %s%s", file->name, mdb_strerror(result),
                    result == EIO ? " (the disk may be full)" : "");
 }
 

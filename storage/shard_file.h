@@ -15,9 +15,10 @@ typedef struct {
 /* EL_INVALID unless the LMDB that this process has loaded reads and writes our shards' format. */
 el_status el_shard_check_library(el_error *err);
 
-/* `bytes` are those of the shard's range. Fails soon after *cancelled is set. */
+/* Reads each byte of the tensors in the shard's range once, a mebibyte at a time. Fails soon after
+ * *cancelled is set. */
 el_status el_shard_file_write(const el_local_file *file, const el_shard *shard,
-                              const uint8_t *bytes, const atomic_bool *cancelled, el_error *err);
+                              el_byte_source source, const atomic_bool *cancelled, el_error *err);
 /* `cancelled` may be NULL. */
 el_status el_shard_file_hash(const el_local_file *file, const atomic_bool *cancelled,
                              uint64_t *out_bytes, el_digest *out_hash, el_error *err);

@@ -22,6 +22,7 @@ const char *el_point_name(el_point point)
 static el_fault_action trigger(const char *action, const char *path)
 {
     if (el_starts_with(action, "slow")) return EL_SLOW_DOWN;
+    if (el_starts_with(action, "fail")) return EL_FAIL_CALL;
     /* Whoever armed it may have just taken it back. */
     if (unlink(path) != 0) return EL_NO_FAULT;
     if (el_starts_with(action, "kill")) (void)raise(SIGKILL);

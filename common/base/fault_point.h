@@ -2,7 +2,7 @@
  *
  * They do nothing unless ELASTIC_FAULT_DIR is set. Then a file in that folder, named by the process
  * id and holding "POINT ACTION", arms one. The process removes the file as the fault occurs,
- * except for `slow`, which lasts as long as its file.
+ * except for `slow` and `fail`, which last as long as their file.
  *
  * The file EL_GATE_FILE in that folder holds the number of the last step that may be computed. It
  * keeps a job from ending before its faults have landed. */
@@ -28,7 +28,8 @@
     X(SAVE_PUBLISHING, "save-publishing")     /* between the manifest and the final name */        \
     X(SAVE_PRUNING, "save-pruning")           /* in the middle of removing an old checkpoint */    \
     X(STORE_LISTING, "store-listing")         /* before the checkpoints are listed */              \
-    X(DATA_LISTING, "data-listing") /* an image folder's classes are known, no files yet */
+    X(COPY_ALLOCATING, "copy-allocating") /* a save needs memory for its copy; takes `fail` too */ \
+    X(DATA_LISTING, "data-listing")       /* an image folder's classes are known, no files yet */
 
 #define EL_POINT_ENUMERATOR(name, text) EL_POINT_##name,
 typedef enum { EL_FAULT_POINTS(EL_POINT_ENUMERATOR) EL_POINT_COUNT } el_point;
@@ -37,8 +38,9 @@ const char *el_point_name(el_point point);
 
 typedef enum {
     EL_NO_FAULT,
-    EL_FLIP_BIT, /* `flip`: change one bit of the weights */
-    EL_SLOW_DOWN /* `slow`: a step takes three times as long, and a shard far longer */
+    EL_FAIL_CALL, /* `fail`: there is no such memory */
+    EL_FLIP_BIT,  /* `flip`: change one bit of the weights */
+    EL_SLOW_DOWN  /* `slow`: a step takes three times as long, and a shard far longer */
 } el_fault_action;
 
 /* Carries out `kill` (SIGKILL) and `hang` (this thread sleeps for ever) itself. */

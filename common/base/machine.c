@@ -50,16 +50,42 @@ static size_t cores_of_group(const char *folder, bool is_v2)
     return period > 0 ? (size_t)((quota - 1) / period + 1) : SIZE_MAX;
 }
 
-static bool lists_cpu(char *names)
+/* The number on the line that starts with `key`; 0 if there is none. */
+static size_t number_after(const char *lines, const char *key)
+{
+    for (const char *at = lines; at && (at = strstr(at, key)); at++)
+        if (at == lines || at[-1] == '\n') return strtoull(at + strlen(key), NULL, 10);
+    return 0;
+}
+
+/* The group's usage includes cached files, which the kernel would give up. */
+static size_t spare_bytes_of_group(const char *folder, bool is_v2)
+{
+    char *limit_text = read_text(folder, is_v2 ? "memory.max" : "memory.limit_in_bytes");
+    size_t limit = limit_text ? strtoull(limit_text, NULL, 10) : 0; /* "max" gives 0 */
+    char *stat = limit > 0 ? read_text(folder, "memory.stat") : NULL;
+    size_t used = number_after(stat, is_v2 ? "anon " : "total_rss ") +
+                  number_after(stat, is_v2 ? "shmem " : "total_shmem ");
+    free(limit_text);
+    free(stat);
+    return limit > 0 ? limit - EL_MIN(used, limit) : SIZE_MAX;
+}
+
+typedef struct {
+    const char *name;
+    size_t (*allowance)(const char *folder, bool is_v2); /* SIZE_MAX for no limit */
+} cgroup_controller;
+
+static bool lists(char *names, const cgroup_controller *controller)
 {
     for (const char *name; (name = strsep(&names, ","));)
-        if (el_same(name, "cpu")) return true;
+        if (el_same(name, controller->name)) return true;
     return false;
 }
 
-/* Finds our group among the lines "ID:CONTROLLERS:PATH". The CPU controller is in version 2, whose
+/* Finds our group among the lines "ID:CONTROLLERS:PATH". The controller is in version 2, whose
  * line names none, unless a version 1 hierarchy has it. */
-static const char *find_group(char *lines, bool *out_is_v2)
+static const char *find_group(char *lines, const cgroup_controller *controller, bool *out_is_v2)
 {
     const char *unified = NULL;
     *out_is_v2 = false;
@@ -68,7 +94,7 @@ static const char *find_group(char *lines, bool *out_is_v2)
         char *controllers = strsep(&line, ":");
         if (!line) continue;
         if (!*controllers) unified = line;
-        if (lists_cpu(controllers)) return line;
+        if (lists(controllers, controller)) return line;
     }
     *out_is_v2 = true;
     return unified;
@@ -89,11 +115,12 @@ static char *unescape(char *path)
 
 /* The lowest limit from `group` up, as far as this mount shows the hierarchy: a container may see
  * only its own branch. The line is "ID PARENT DEVICE ROOT FOLDER ... - TYPE SOURCE OPTIONS". */
-static size_t cores_under_mount(char *line, const char *group, bool is_v2)
+static size_t allowance_under_mount(char *line, const cgroup_controller *controller,
+                                    const char *group, bool is_v2)
 {
     enum { ROOT = 3, FOLDER = 4 };
     char *type = strstr(line, is_v2 ? " - cgroup2 " : " - cgroup ");
-    if (!type || !(is_v2 || lists_cpu(strrchr(type, ' ') + 1))) return SIZE_MAX;
+    if (!type || !(is_v2 || lists(strrchr(type, ' ') + 1, controller))) return SIZE_MAX;
     char *fields[FOLDER + 1];
     for (size_t i = 0; i <= FOLDER; i++)
         if (!(fields[i] = strsep(&line, " "))) return SIZE_MAX;
@@ -105,29 +132,29 @@ static size_t cores_under_mount(char *line, const char *group, bool is_v2)
     if ((*below && *below != '/') || el_starts_with(below, "/..") ||
         !el_format(folder.text, sizeof folder.text, "%s%s/", top, below))
         return SIZE_MAX;
-    size_t cores = SIZE_MAX;
+    size_t lowest = SIZE_MAX;
     for (char *slash; (slash = strrchr(folder.text + strlen(top), '/'));) {
         *slash = '\0';
-        size_t here = cores_of_group(folder.text, is_v2);
-        cores = EL_MIN(cores, here);
+        size_t here = controller->allowance(folder.text, is_v2);
+        lowest = EL_MIN(lowest, here);
     }
-    return cores;
+    return lowest;
 }
 
-static size_t cgroup_cores(void)
+static size_t cgroup_allowance(const cgroup_controller *controller)
 {
     char *groups = read_text("/proc/self", "cgroup");
     char *mounts = read_text("/proc/self", "mountinfo");
     bool is_v2;
-    const char *group = find_group(groups, &is_v2);
-    size_t cores = SIZE_MAX;
+    const char *group = find_group(groups, controller, &is_v2);
+    size_t lowest = SIZE_MAX;
     for (char *rest = mounts, *line; group && (line = strsep(&rest, "\n"));) {
-        size_t here = cores_under_mount(line, group, is_v2);
-        cores = EL_MIN(cores, here);
+        size_t here = allowance_under_mount(line, controller, group, is_v2);
+        lowest = EL_MIN(lowest, here);
     }
     free(groups);
     free(mounts);
-    return cores;
+    return lowest;
 }
 
 size_t el_usable_cores(void)
@@ -136,8 +163,17 @@ size_t el_usable_cores(void)
     long cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0
                      ? CPU_COUNT(&allowed)
                      : sysconf(_SC_NPROCESSORS_ONLN);
-    size_t limit = cgroup_cores();
+    size_t limit = cgroup_allowance(&(cgroup_controller){"cpu", cores_of_group});
     return EL_MIN((size_t)EL_MAX(cores, 1), limit);
+}
+
+size_t el_spare_memory_bytes(void)
+{
+    char *info = read_text("/proc", "meminfo");
+    size_t available = number_after(info, "MemAvailable:") << 10;
+    free(info);
+    size_t allowed = cgroup_allowance(&(cgroup_controller){"memory", spare_bytes_of_group});
+    return available > 0 ? EL_MIN(available, allowed) : allowed;
 }
 
 void *el_allocate_aligned(size_t bytes)

@@ -11,6 +11,10 @@ void el_host_name(char out[EL_HOST_NAME_BYTES]);
 /* The cores that this process may run on, or fewer if its cgroup, or one above that, has a CPU
  * limit, which is rounded up. Both versions of cgroups count. */
 size_t el_usable_cores(void);
+/* The memory that this process can still fill before the machine, or its cgroup or one above that,
+ * runs out; SIZE_MAX if nothing says. Beyond that malloc succeeds, and the kernel kills a process.
+ */
+size_t el_spare_memory_bytes(void);
 
 /* Loops marked EL_VECTOR_LOOP are compiled for several instruction sets, and the best is chosen
  * when the program is loaded. They must give the same bits with each: element-wise arithmetic and

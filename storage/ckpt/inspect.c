@@ -118,7 +118,8 @@ el_status el_ckpt_inspect(const char *source, const el_source_options *options, 
     EL_TRY(el_catalog_open_source(source, &checkpoint, &path, err));
     const el_manifest *manifest = &checkpoint.manifest;
     el_digest digest;
-    el_status status = el_layout_digest(&manifest->layout, checkpoint.bytes, &digest, err);
+    el_status status =
+        el_layout_digest(&manifest->layout, el_bytes_in_memory(checkpoint.bytes), &digest, err);
     if (status == EL_OK) status = print_all(manifest, path.text, &digest, as_json, err);
     el_checkpoint_deinit(&checkpoint);
     return status;

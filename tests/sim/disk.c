@@ -267,14 +267,20 @@ FAKE(el_status, el_read_file,
     return EL_OK;
 }
 
+FAKE(size_t, el_spare_memory_bytes, (void))
+{
+    return SIZE_MAX;
+}
+
 FAKE(el_status, el_shard_file_write,
-     (const el_local_file *file, const el_shard *shard, const uint8_t *bytes,
+     (const el_local_file *file, const el_shard *shard, el_byte_source source,
       const atomic_bool *cancelled, el_error *err))
 {
     object *o = object_at(file->path);
     el_layout_share(shard->layout, shard->index, shard->count, &o->begin, &o->end);
     EL_ASSERT(o->end <= sizeof o->bytes);
-    memcpy(o->bytes, bytes, o->end - o->begin);
+    if (el_layout_payload_bytes(shard->layout, o->begin, o->end) > 0)
+        EL_TRY(source.read(source.user, o->begin, o->end, o->bytes, err));
     o->salt = sim.unequal_copies ? (uint64_t)sim.self->pid : 0;
     return EL_OK;
 }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "common/base/module.h"
+#include "common/base/text.h"
 #include "common/workdir/workdir.h"
 #include "storage/catalog.h"
 #include "trainer/core/config.h"
@@ -33,6 +34,12 @@ static el_status init_group(elastic_job *job, const elastic_config *config, el_e
     return el_group_init(&job->group, &options, err);
 }
 
+/* Long, since the state is lost when it ends, and a file server may well come back. */
+static uint64_t last_save_ms(void)
+{
+    return (uint64_t)el_variable_number("ELASTIC_LAST_SAVE_SECONDS", 6 * 3600) * 1000;
+}
+
 static el_status init_saving(elastic_job *job, const elastic_config *config, el_error *err)
 {
     const el_save_options options = {.every_steps = config->save_every_steps,
@@ -40,6 +47,7 @@ static el_status init_saving(elastic_job *job, const elastic_config *config, el_
                                      .every_seconds = config->save_every_seconds,
                                      .keep = config->keep_checkpoints,
                                      .replicas = config->checkpoint_replicas,
+                                     .final_ms = last_save_ms(),
                                      .keep_best = config->keep_best};
     el_store store;
     EL_TRY(el_work_dir_store(config->work_dir, &store, err));

@@ -69,17 +69,35 @@ static void the_best_is_awaited_until_its_save_fails_or_is_overdue(void **state)
     assert_true(actions.hold == EL_HOLD_FAILED && !actions.write);
 }
 
-static void a_final_save_is_tried_once_and_again_after_a_regroup(void **state)
+static void a_final_save_that_hangs_is_overdue_unless_only_its_pruning_does(void **state)
 {
     (void)state;
     const el_save_boundary final = {.need = EL_SAVE_FINAL};
-    el_save_machine m = {0};
+    el_save_machine m = {.options.final_ms = 5000};
+    assert_true(follow(&m, 1, final, 1000).write);
+    assert_int_equal(follow(&m, 1, final, 5999).verdict, EL_SAVE_STAY);
+    el_save_machine pruning = m;
+    assert_int_equal(follow(&m, 1, final, 6000).verdict, EL_SAVE_OVERDUE);
+    (void)ON(&pruning, STORE_DONE);
+    assert_true(ON(&pruning, STORE_DONE).prune);
+    assert_int_equal(follow(&pruning, 1, final, 6000).verdict, EL_SAVE_GO_ON);
+}
+
+static void a_final_save_is_tried_again_ever_later_and_afresh_after_a_regroup(void **state)
+{
+    (void)state;
+    const el_save_boundary final = {.need = EL_SAVE_FINAL};
+    el_save_machine m = {.options.final_ms = 5000};
     assert_true(follow(&m, 2, final, 0).write);
     assert_true(ON(&m, REGROUP).cancel);
     assert_int_equal(follow(&m, 2, final, 0).verdict, EL_SAVE_STAY);
     (void)ON(&m, STORE_FAILED);
-    assert_true(follow(&m, 2, final, 0).write);
-    (void)ON(&m, STORE_FAILED);
+    const uint64_t delays_ms[EL_FINAL_TRIES] = {0, 1000, 2000, 4000};
+    for (size_t i = 0; i < EL_FINAL_TRIES; i++) {
+        el_save_actions actions = follow(&m, 2, final, 0);
+        assert_true(actions.write && actions.delay_ms == delays_ms[i]);
+        (void)ON(&m, STORE_FAILED);
+    }
     assert_int_equal(follow(&m, 2, final, 0).verdict, EL_SAVE_UNSAVED);
 }
 
@@ -100,13 +118,13 @@ static void a_failure_is_told_even_if_another_ranks_came_first(void **state)
 static void a_save_that_another_group_has_overtaken_is_taken_again_but_only_once(void **state)
 {
     (void)state;
-    const el_save_boundary final = {.need = EL_SAVE_FINAL};
     el_save_machine m = {0};
-    assert_true(follow(&m, 2, final, 0).write);
+    assert_true(follow(&m, 2, due, 0).write);
     (void)ON(&m, OVERTAKEN);
-    assert_true(follow(&m, 2, final, 0).write);
+    assert_true(follow(&m, 2, (el_save_boundary){0}, 0).write);
     (void)ON(&m, OVERTAKEN);
-    assert_int_equal(follow(&m, 2, final, 0).verdict, EL_SAVE_UNSAVED);
+    el_save_vote vote = el_save_machine_vote(&m, 0);
+    assert_true(vote.failed && !vote.owed);
 }
 
 static void a_request_is_served_by_a_save_that_has_begun_unless_that_fails(void **state)
@@ -149,7 +167,8 @@ int main(void)
         cmocka_unit_test(a_group_of_one_saves_without_a_vote),
         cmocka_unit_test(a_slow_save_skips_the_next_and_is_warned_of_ever_less_often),
         cmocka_unit_test(the_best_is_awaited_until_its_save_fails_or_is_overdue),
-        cmocka_unit_test(a_final_save_is_tried_once_and_again_after_a_regroup),
+        cmocka_unit_test(a_final_save_that_hangs_is_overdue_unless_only_its_pruning_does),
+        cmocka_unit_test(a_final_save_is_tried_again_ever_later_and_afresh_after_a_regroup),
         cmocka_unit_test(a_failure_is_told_even_if_another_ranks_came_first),
         cmocka_unit_test(a_save_that_another_group_has_overtaken_is_taken_again_but_only_once),
         cmocka_unit_test(a_request_is_served_by_a_save_that_has_begun_unless_that_fails),

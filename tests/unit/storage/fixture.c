@@ -65,10 +65,9 @@ el_path save_state(const char *work_dir, const el_snapshot *state, el_token toke
     el_checkpoint_name name = el_checkpoint_named(manifest.step, token);
     atomic_bool cancelled = false;
     for (size_t i = 0; i < shards; i++) {
-        size_t begin, end;
-        el_layout_share(&state->layout, i, shards, &begin, &end);
         assert_ok(el_shard_put(&store, name.text, &(el_shard){&state->layout, i, shards},
-                               state->bytes + begin, &cancelled, &manifest.shards[i], &err));
+                               el_bytes_in_memory(state->bytes), &cancelled, &manifest.shards[i],
+                               &err));
     }
     assert_ok(el_manifest_publish(&store, name.text, &manifest, &err));
     free(manifest.shards);

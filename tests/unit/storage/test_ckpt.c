@@ -60,7 +60,7 @@ static void inspect_shows_the_digest_and_the_tensors(void **folder)
     el_error err;
     el_snapshot state = make_state(20, 100);
     el_digest digest;
-    assert_ok(el_layout_digest(&state.layout, state.bytes, &digest, &err));
+    assert_ok(el_layout_digest(&state.layout, el_bytes_in_memory(state.bytes), &digest, &err));
     json_object_set_new(state.run, "start", json_string("a\033[2J\nb"));
     el_path path = save_state(*folder, &state, 1, 3);
 

@@ -88,7 +88,7 @@ static el_digest digest_of(const el_snapshot *state)
 {
     el_error err;
     el_digest digest;
-    assert_ok(el_layout_digest(&state->layout, state->bytes, &digest, &err));
+    assert_ok(el_layout_digest(&state->layout, el_bytes_in_memory(state->bytes), &digest, &err));
     return digest;
 }
 

@@ -31,9 +31,7 @@ static void pair_init(pair *p, const char *first, const char *second, size_t rep
         for (size_t j = 0; j < p->state.layout.count; j++)
             assert_ok(el_layout_add(&rank->manifest.layout, &p->state.layout.tensors[j], &err));
         rank->manifest.run = json_incref(p->state.run);
-        size_t begin, end;
-        (void)el_writing_range(rank, 0, &begin, &end);
-        rank->bytes = p->state.bytes + begin;
+        rank->source = el_bytes_in_memory(p->state.bytes);
     }
 }
 

@@ -205,12 +205,6 @@ static bool is_busy(const el_save_vote *ballot)
     return ballot->working || ballot->waiting;
 }
 
-/* Whether the group began a save of this state, and that is over without having counted. */
-static bool has_failed(const el_save_boundary *at, uint64_t begun_version)
-{
-    return begun_version == at->version && !is_busy(&at->ballot) && !at->ballot.owed;
-}
-
 bool el_save_holds_group(const el_save_machine *m, const el_save_boundary *at)
 {
     return at->hold_ms > 0 && at->ballot.saved_version < at->version &&
@@ -225,7 +219,7 @@ static bool holds_group(el_save_machine *m, const el_save_boundary *at, uint64_t
     bool first = m->group.held_at != at->version;
     m->group.held_at = 0;
     if (!el_save_holds_group(m, at)) return false;
-    bool failed = has_failed(at, m->group.hold_begun);
+    bool failed = m->group.hold_begun == at->version && !is_busy(&at->ballot) && !at->ballot.owed;
     if (failed || at->ballot.hold_overdue) {
         m->group.hold_given_up = at->version;
         out->hold = failed ? EL_HOLD_FAILED : EL_HOLD_OVERDUE;
@@ -237,12 +231,25 @@ static bool holds_group(el_save_machine *m, const el_save_boundary *at, uint64_t
     return true;
 }
 
-static el_save_verdict judge_final(el_save_machine *m, const el_save_boundary *at)
+static el_save_verdict judge_final(el_save_machine *m, const el_save_boundary *at, uint64_t now_ms,
+                                   el_save_actions *out)
 {
-    if (is_busy(&at->ballot)) return EL_SAVE_STAY;
+    el_save_group *group = &m->group;
+    bool overdue = group->final_at == at->version && at->ballot.hold_overdue;
+    if (group->final_at != at->version) {
+        group->final_at = group->held_at = at->version;
+        group->held_until_ms = now_ms + m->options.final_ms;
+        group->final_tries = 0;
+    }
+    if (is_busy(&at->ballot) && !overdue) return EL_SAVE_STAY;
     if (at->ballot.saved_version >= at->version) return EL_SAVE_GO_ON;
-    if (has_failed(at, m->group.final_begun)) return EL_SAVE_UNSAVED;
-    m->group.final_begun = at->version;
+    if (overdue) return EL_SAVE_OVERDUE;
+    /* A try that was cut short has not failed. */
+    if (at->ballot.owed && group->final_tries > 0) return EL_SAVE_STAY;
+    if (group->final_tries == EL_FINAL_TRIES) return EL_SAVE_UNSAVED;
+    if (group->final_tries > 0)
+        out->delay_ms = (uint64_t)EL_FIRST_RETRY_MS << (group->final_tries - 1);
+    group->final_tries++;
     return EL_SAVE_STAY;
 }
 
@@ -255,7 +262,7 @@ static void on_boundary(el_save_machine *m, const el_save_boundary *at, uint64_t
     if (!is_busy(ballot)) m->owed = false;
     hear_news(m, ballot, out);
     if (at->need == EL_SAVE_FINAL || at->need == EL_SAVE_RESCUE)
-        out->verdict = judge_final(m, at);
+        out->verdict = judge_final(m, at, now_ms, out);
     else if (holds_group(m, at, now_ms, out))
         out->verdict = EL_SAVE_STAY;
     if (is_busy(ballot)) {
@@ -265,8 +272,8 @@ static void on_boundary(el_save_machine *m, const el_save_boundary *at, uint64_t
     bool once = at->need == EL_SAVE_ONCE && !m->group.saved_once;
     m->group.saved_once |= once;
     bool wanted = ballot->due || ballot->owed || once || out->verdict == EL_SAVE_STAY;
-    if (wanted && out->verdict != EL_SAVE_UNSAVED && ballot->saved_version < at->version)
-        begin(m, at, now_ms, out);
+    bool given_up = out->verdict == EL_SAVE_UNSAVED || out->verdict == EL_SAVE_OVERDUE;
+    if (wanted && !given_up && ballot->saved_version < at->version) begin(m, at, now_ms, out);
 }
 
 el_save_actions el_save_machine_step(el_save_machine *m, const el_save_event *event,

@@ -25,12 +25,13 @@
 #include "trainer/core/save/duty.h"
 #include "trainer/core/sum/plan.h"
 
-enum { EL_SLOW_SAVE_MS = 10000 };
+enum { EL_SLOW_SAVE_MS = 10000, EL_FINAL_TRIES = 4, EL_FIRST_RETRY_MS = 1000 };
 
 typedef struct {
     uint64_t every_steps, every_epochs; /* 0 for never */
     double every_seconds;
     uint64_t keep, replicas;
+    uint64_t final_ms; /* how long a group that is about to end waits for its save */
     bool keep_best;
 } el_save_options;
 
@@ -84,7 +85,8 @@ typedef struct {
 typedef enum {
     EL_SAVE_GO_ON,
     EL_SAVE_STAY,    /* at this boundary: wait a moment, and vote again */
-    EL_SAVE_UNSAVED, /* the final save has failed */
+    EL_SAVE_UNSAVED, /* the final save has failed each time */
+    EL_SAVE_OVERDUE, /* or is still not over */
 } el_save_verdict;
 
 /* To be performed in this order. */
@@ -97,7 +99,8 @@ typedef struct {
     bool publish;
     bool prune;
     bool write;
-    bool remove_last; /* with `write`: first remove what the last save left, as it failed */
+    bool remove_last;  /* with `write`: first remove what the last save left, as it failed */
+    uint64_t delay_ms; /* with `write`: the store's last error may pass, if it is given so long */
     bool call_roll;
     el_save_verdict verdict;
 } el_save_actions;
@@ -106,7 +109,8 @@ typedef struct {
 typedef struct {
     uint64_t saves;
     bool saved_once;
-    uint64_t final_begun, hold_begun, hold_given_up, held_at; /* versions, or 0 */
+    uint64_t final_at, hold_begun, hold_given_up, held_at; /* versions, or 0 */
+    uint64_t final_tries;
     uint64_t held_until_ms;
 } el_save_group;
 

@@ -1,6 +1,6 @@
 #include "trainer/core/save/roll_call.h"
 
-#include <stdlib.h>
+#include <string.h>
 
 #include "trainer/comm/tree.h"
 
@@ -45,18 +45,18 @@ static bool read_answers(const el_roll_answer *answer, const uint64_t *rows)
     return true;
 }
 
-el_status el_call_roll(el_links *links, size_t shards, const el_roll_answer *answer, el_wait *wait,
-                       bool *all_present, el_error *err)
+_Static_assert(sizeof(el_roll) == sizeof(uint64_t[EL_MAX_WORLD][ROW_WORDS]), "a row for each rank");
+
+el_status el_call_roll(el_links *links, el_roll *roll, size_t shards, const el_roll_answer *answer,
+                       el_wait *wait, bool *all_present, el_error *err)
 {
     *all_present = false;
     if (shards == 0 || shards > EL_MAX_WORLD)
         return el_fail(err, EL_PEER_LOST, "some rank voted for a save of %zu shards", shards);
-    uint64_t *rows = calloc(shards, ROW_WORDS * sizeof *rows);
-    if (!rows) return el_fail_nomem(err, "listing a checkpoint's shards");
+    uint64_t *rows = memset(roll->words, 0, shards * ROW_WORDS * sizeof *rows);
     bool answers = answer && answer->duty->shards == shards;
     if (answers) write_answer(answer, rows);
     el_status status = el_tree_reduce(links, EL_TREE_MAX, rows, ROW_WORDS * shards, wait, err);
     *all_present = status == EL_OK && answers && read_answers(answer, rows);
-    free(rows);
     return status;
 }

@@ -7,13 +7,13 @@
 #include "common/base/log.h"
 #include "storage/catalog.h"
 #include "storage/prune.h"
-#include "trainer/core/save/store_thread.h"
-#include "trainer/core/save/writing.h"
+#include "trainer/core/save/copy.h"
+#include "trainer/core/save/loan.h"
 
-enum { AWAIT_MS = 100, CLOSE_PATIENCE_MS = 5000, HISTORY_ROOM_BYTES = 1 << 20 };
+enum { AWAIT_MS = 100, CLOSE_PATIENCE_MS = 5000 };
 /* A suspect step usually follows an ordinary kill, so it waits only as long as a slow disk needs.
- */
-enum { BEST_HOLD_MS = 600000, SUSPECT_HOLD_MS = 10000, SLOW_DISK_BYTES_PER_MS = 20000 };
+ * So does a periodic save that has no copy, for each sign of life from the store. */
+enum { BEST_HOLD_MS = 600000, SHORT_HOLD_MS = 10000, SLOW_DISK_BYTES_PER_MS = 20000 };
 
 struct el_saver {
     el_store_call call;
@@ -37,10 +37,14 @@ struct el_saver {
     el_writing writing;
     el_checkpoint_name last_name;
     el_token generation;
-    void *pinned; /* reused from save to save */
-    size_t pinned_bytes;
-    double began_seconds, stall_ms;
+    el_copy_aside copy;
+    el_loan loan;
+    bool is_live; /* it has no copy */
+    double began_seconds;
+    _Atomic double stall_ms; /* a save without a copy may be over before the wait for it is */
     el_error failure;
+
+    el_roll *roll;
 };
 
 static el_save_actions step(el_saver *saver, el_save_event event)
@@ -85,10 +89,12 @@ static bool may_remove(const el_saver *saver)
     return el_agent_line_confirm(saver->reporter->agent, saver->generation);
 }
 
-static el_status put_shards(el_saver *saver, bool remove_last, el_error *err)
+static el_status put_shards(el_saver *saver, const el_save_actions *actions, el_error *err)
 {
+    for (uint64_t ms = 0; ms < actions->delay_ms && !saver->cancelled; ms += AWAIT_MS)
+        el_sleep_seconds(AWAIT_MS / 1e3);
     if (!set_borrowing(saver, true)) return el_fail(err, EL_IO, "the job was closed");
-    remove_last = remove_last && may_remove(saver);
+    bool remove_last = actions->remove_last && may_remove(saver);
     el_status status = saver->device->await_fetches(saver->device, err);
     (void)set_borrowing(saver, false);
     EL_TRY(status);
@@ -137,7 +143,7 @@ static void work(el_store_call *call)
     while (needs_store(&actions)) {
         el_error err;
         el_status status = EL_OK;
-        if (actions.write) status = put_shards(saver, actions.remove_last, &err);
+        if (actions.write) status = put_shards(saver, &actions, &err);
         if (actions.publish) status = el_writing_publish(&saver->writing, &saver->store, &err);
         if (actions.prune) prune(saver, actions.report_saved);
         actions = step(saver, status == EL_OK ? (el_save_event){.kind = EL_SAVE_ON_STORE_DONE}
@@ -160,9 +166,15 @@ el_status el_saver_create(const el_save_options *options, const el_store *store,
                         .group = group,
                         .reporter = reporter,
                         .lock = PTHREAD_MUTEX_INITIALIZER,
-                        .machine = {.options = *options}};
-    el_status status = el_store_thread_create("write checkpoints", &saver->thread, err);
+                        .machine = {.options = *options},
+                        .copy = {.device = state->device},
+                        .loan = {.lock = PTHREAD_MUTEX_INITIALIZER},
+                        .roll = malloc(sizeof *saver->roll)};
+    el_status status = saver->roll
+                           ? el_store_thread_create("write checkpoints", &saver->thread, err)
+                           : el_fail_nomem(err, "starting the checkpoint writer");
     if (status != EL_OK) {
+        free(saver->roll);
         free(saver);
         return status;
     }
@@ -185,38 +197,11 @@ void el_saver_destroy(el_saver *saver)
     while (!el_store_thread_destroy(saver->thread, CLOSE_PATIENCE_MS))
         if (leave_thread_behind(saver)) return;
     el_writing_deinit(&saver->writing);
-    saver->device->release_pinned(saver->device, saver->pinned);
+    el_copy_aside_release(&saver->copy);
+    free(saver->roll);
+    pthread_mutex_destroy(&saver->loan.lock);
     pthread_mutex_destroy(&saver->lock);
     free(saver);
-}
-
-static el_status reserve_pinned(el_saver *saver, size_t bytes, el_error *err)
-{
-    const el_device *device = saver->device;
-    if (saver->pinned && bytes <= saver->pinned_bytes) return EL_OK;
-    device->release_pinned(device, saver->pinned);
-    saver->pinned = NULL;
-    /* The history grows from save to save, and to pin memory is slow. */
-    saver->pinned_bytes = bytes + (saver->state->settings->keep_history ? HISTORY_ROOM_BYTES : 0);
-    el_status status = device->allocate_pinned(device, saver->pinned_bytes, &saver->pinned, err);
-    if (status != EL_OK) el_error_prefix(err, "copying the state for a checkpoint");
-    return status;
-}
-
-/* Returns the length of this rank's shards, and fetches them one after the other unless `out` is
- * NULL. */
-static size_t fetch_shards(const el_saver *saver, const elastic_state *view, uint8_t *out)
-{
-    const el_writing *writing = &saver->writing;
-    size_t bytes = 0;
-    for (size_t nth = 0; nth < writing->duty.written.count; nth++) {
-        size_t begin, end;
-        (void)el_writing_range(writing, nth, &begin, &end);
-        if (out)
-            el_state_fetch(saver->state, view, &writing->manifest.layout, begin, end, out + bytes);
-        bytes += end - begin;
-    }
-    return bytes;
 }
 
 static el_status describe_run(const el_state *state, const el_shard_duty *duty, json_t **out,
@@ -234,28 +219,94 @@ static el_status describe_run(const el_state *state, const el_shard_duty *duty, 
     return el_fail_nomem(err, "saving a checkpoint");
 }
 
-static el_status copy_aside(el_saver *saver, el_error *err)
+static el_status describe_save(el_saver *saver, elastic_state *view, el_error *err)
 {
     el_save_machine machine = look(saver);
     el_writing *writing = &saver->writing;
     saver->began_seconds = el_now_seconds();
     saver->generation = saver->group->generation.token;
     saver->last_name = writing->name;
-    saver->failure.status = EL_OK;
     saver->cancelled = false;
     el_writing_deinit(writing);
     /* No two saves share a name, not even a second try at one step. */
     el_token token = saver->generation + (el_token)machine.save.number - 1;
     EL_TRY(el_writing_init(writing, machine.save.step, token, &machine.save.duty, err));
-    elastic_state view;
-    EL_TRY(el_state_describe(saver->state, &view, &writing->manifest.layout, err));
-    EL_TRY(reserve_pinned(saver, fetch_shards(saver, &view, NULL), err));
-    (void)fetch_shards(saver, &view, saver->pinned);
-    writing->bytes = saver->pinned;
     if (writing->duty.publishes)
         EL_TRY(describe_run(saver->state, &writing->duty, &writing->manifest.run, err));
-    el_agent_line_settle_save(saver->reporter->agent, machine.save.step);
+    return el_state_describe(saver->state, view, &writing->manifest.layout, err);
+}
+
+static void hand_to_thread(el_saver *saver, const el_save_actions *actions)
+{
+    pthread_mutex_lock(&saver->lock);
+    saver->handed = *actions;
+    pthread_mutex_unlock(&saver->lock);
+    el_store_thread_start(saver->thread, &saver->call);
+}
+
+static uint64_t loan_patience_ms(el_saver *saver, el_save_need need)
+{
+    if (need == EL_SAVE_FINAL || need == EL_SAVE_RESCUE) return look(saver).options.final_ms;
+    if (el_state_is_best_to_keep(saver->state)) return BEST_HOLD_MS;
+    return SHORT_HOLD_MS + el_writing_payload_bytes(&saver->writing) / SLOW_DISK_BYTES_PER_MS;
+}
+
+/* The other ranks wait for this one at their next collective. */
+static el_status write_live(el_saver *saver, const el_live_state *live,
+                            const el_save_actions *actions, el_save_need need, el_error *err)
+{
+    el_writing *writing = &saver->writing;
+    uint64_t step_saved = writing->manifest.step;
+    uint64_t patience_ms = loan_patience_ms(saver, need);
+    writing->source = el_loan_begin(&saver->loan, live, el_writing_payload_bytes(writing));
+    hand_to_thread(saver, actions);
+    el_wait wait = el_group_wait(saver->group, "a checkpoint to be written without a copy");
+    bool stalled;
+    el_status status =
+        el_loan_await(&saver->loan, saver->thread, &saver->call, &wait, patience_ms, &stalled, err);
+    /* First, so that the save counts as cut short, and not as failed. */
+    if (status != EL_OK) el_saver_regroup(saver, false);
+    el_loan_end(&saver->loan);
     saver->stall_ms = (el_now_seconds() - saver->began_seconds) * 1e3;
+    if (stalled)
+        el_warn("the checkpoint of step %" PRIu64
+                " is given up, as %s has taken nothing for %" PRIu64
+                " s and there is no memory for a copy",
+                step_saved, saver->store.location.text, patience_ms / 1000);
+    return status;
+}
+
+/* Too little memory costs a save its copy, or at worst makes it fail. It never costs the state. */
+static el_status begin_writing(el_saver *saver, const el_save_actions *actions, el_save_need need,
+                               el_error *err)
+{
+    /* The copy may have taken what the last save needed for other things. */
+    bool was_short = saver->failure.status == EL_NOMEM;
+    bool was_live = saver->is_live;
+    saver->failure.status = EL_OK;
+    if (was_short) el_copy_aside_release(&saver->copy);
+    elastic_state view;
+    const el_live_state live = {saver->state, &view, &saver->writing.manifest.layout};
+    el_status status = describe_save(saver, &view, err);
+    el_agent_line_settle_save(saver->reporter->agent, saver->state->run.progress.step);
+    if (status == EL_NOMEM) {
+        saver->failure = *err;
+        (void)step(saver, (el_save_event){.kind = EL_SAVE_ON_STORE_FAILED});
+        return EL_OK;
+    }
+    EL_TRY(status);
+    status = was_short
+                 ? el_fail_nomem(err, "the last checkpoint was written")
+                 : el_copy_aside_take(&saver->copy, &live, &saver->writing, saver->group, err);
+    saver->is_live = status == EL_NOMEM;
+    if (saver->is_live && !was_live)
+        el_warn(
+            "%s; until there is memory for a copy, training waits while a checkpoint is written",
+            err->message);
+    if (saver->is_live) return write_live(saver, &live, actions, need, err);
+    EL_TRY(status);
+    saver->stall_ms = (el_now_seconds() - saver->began_seconds) * 1e3;
+    hand_to_thread(saver, actions);
     return EL_OK;
 }
 
@@ -266,6 +317,8 @@ static void warn(const el_saver *saver, const el_save_actions *actions)
                 " to %s for %.0f s, and no other is saved meanwhile",
                 saver->writing.manifest.step, saver->store.location.text,
                 el_now_seconds() - saver->began_seconds);
+    if (actions->delay_ms > 0 && el_report_speaks_for_node(saver->reporter))
+        el_log("trying that save again in %" PRIu64 " s", actions->delay_ms / 1000);
     if (actions->hold != EL_HOLD_KEPT && el_report_speaks_for_node(saver->reporter))
         el_warn("training goes on without a checkpoint of step %" PRIu64 "%s because its save %s",
                 saver->state->run.progress.step,
@@ -274,7 +327,7 @@ static void warn(const el_saver *saver, const el_save_actions *actions)
 }
 
 /* All but the roll call. Only `write` can fail. */
-static el_status perform(el_saver *saver, el_save_actions actions, el_error *err)
+static el_status perform(el_saver *saver, el_save_actions actions, el_save_need need, el_error *err)
 {
     if (actions.report_failed_elsewhere)
         el_report_peer_save_failed(saver->reporter, saver->writing.manifest.step);
@@ -282,12 +335,8 @@ static el_status perform(el_saver *saver, el_save_actions actions, el_error *err
     actions.report_saved = false;
     warn(saver, &actions);
     if (actions.cancel) saver->cancelled = true;
-    if (actions.write) EL_TRY(copy_aside(saver, err));
-    if (!needs_store(&actions)) return EL_OK;
-    pthread_mutex_lock(&saver->lock);
-    saver->handed = actions;
-    pthread_mutex_unlock(&saver->lock);
-    el_store_thread_start(saver->thread, &saver->call);
+    if (actions.write) return begin_writing(saver, &actions, need, err);
+    if (needs_store(&actions)) hand_to_thread(saver, &actions);
     return EL_OK;
 }
 
@@ -300,12 +349,12 @@ static el_status call_roll(el_saver *saver, size_t shards, el_error *err)
                                    &writing->duty, writing->records};
     el_wait wait = el_group_wait(saver->group, "the other ranks' word on a checkpoint");
     bool all_present;
-    EL_TRY(el_call_roll(&saver->group->links, shards, answers ? &answer : NULL, &wait, &all_present,
-                        err));
+    EL_TRY(el_call_roll(&saver->group->links, saver->roll, shards, answers ? &answer : NULL, &wait,
+                        &all_present, err));
     if (!answers) return EL_OK;
     const el_save_event result = {.kind = all_present ? EL_SAVE_ON_ALL_PRESENT
                                                       : EL_SAVE_ON_SOME_ABSENT};
-    return perform(saver, step(saver, result), err);
+    return perform(saver, step(saver, result), EL_SAVE_IF_DUE, err);
 }
 
 static uint64_t hold_ms(const el_saver *saver, const el_save_vote *ballot)
@@ -315,7 +364,7 @@ static uint64_t hold_ms(const el_saver *saver, const el_save_vote *ballot)
     /* Before the first save, the sums are a fair measure: each value has a weight and two moments.
      */
     if (bytes == 0) bytes = 3 * sizeof(float) * saver->state->train_sums->total;
-    return ballot->suspect ? SUSPECT_HOLD_MS + bytes / SLOW_DISK_BYTES_PER_MS : 0;
+    return ballot->suspect ? SHORT_HOLD_MS + bytes / SLOW_DISK_BYTES_PER_MS : 0;
 }
 
 static el_save_boundary describe_boundary(const el_saver *saver, const el_save_vote *ballot)
@@ -335,7 +384,13 @@ el_status el_saver_follow(el_saver *saver, const el_save_vote *ballot, el_save_n
     event.boundary.rank = saver->group->links.rank;
     el_save_actions actions = step(saver, event);
     *stay = actions.verdict == EL_SAVE_STAY;
-    EL_TRY(perform(saver, actions, err));
+    EL_TRY(perform(saver, actions, need, err));
+    if (actions.verdict == EL_SAVE_OVERDUE)
+        return el_fail(
+            err, EL_UNSAVED,
+            "step %" PRIu64 " could not be saved: writing to %s has not ended in %" PRIu64
+            " s (ELASTIC_LAST_SAVE_SECONDS)",
+            event.boundary.step, saver->store.location.text, look(saver).options.final_ms / 1000);
     if (actions.call_roll) return call_roll(saver, ballot->waiting, err);
     if (actions.verdict != EL_SAVE_UNSAVED) return EL_OK;
     return el_fail(err, EL_UNSAVED, "step %" PRIu64 " could not be saved: %s", event.boundary.step,

@@ -1,5 +1,6 @@
 /* Drives machine.c: copies this rank's shards aside, calls the roll, reports, and has a thread of
- * its own do all that touches the store. Nothing here waits for the store but el_saver_await. */
+ * its own do all that touches the store. Nothing here waits for the store but el_saver_await, and
+ * el_saver_follow where there is no memory for the copy. */
 #ifndef EL_CORE_SAVE_SAVER_H
 #define EL_CORE_SAVE_SAVER_H
 
@@ -31,7 +32,7 @@ bool el_saver_holds_group(el_saver *saver, const el_save_vote *ballot);
 /* Fills in all but `due` and `suspect`. */
 void el_saver_vote(el_saver *saver, el_save_vote *vote);
 /* Every rank calls this once for a ballot. *stay says that the save which the group needs is not
- * over. EL_UNSAVED if a final one has failed. */
+ * over. EL_UNSAVED if a final one has failed, or is overdue. */
 el_status el_saver_follow(el_saver *saver, const el_save_vote *ballot, el_save_need need,
                           bool *stay, el_error *err);
 /* Gives the save a moment, before the group votes again. `what` completes "waiting for ...". */

@@ -35,18 +35,27 @@ size_t el_writing_range(const el_writing *writing, size_t nth, size_t *begin, si
     return index;
 }
 
+size_t el_writing_payload_bytes(const el_writing *writing)
+{
+    size_t bytes = 0;
+    for (size_t nth = 0; nth < writing->duty.written.count; nth++) {
+        size_t begin, end;
+        (void)el_writing_range(writing, nth, &begin, &end);
+        bytes += el_layout_payload_bytes(&writing->manifest.layout, begin, end);
+    }
+    return bytes;
+}
+
 el_status el_writing_put(el_writing *writing, const el_store *store, const atomic_bool *cancelled,
                          el_error *err)
 {
-    const uint8_t *bytes = writing->bytes;
     for (size_t nth = 0; nth < writing->duty.written.count; nth++) {
         size_t begin, end;
         size_t index = el_writing_range(writing, nth, &begin, &end);
         const el_shard shard = {&writing->manifest.layout, index, writing->duty.shards};
-        EL_TRY(el_shard_put(store, writing->name.text, &shard, bytes, cancelled,
+        EL_TRY(el_shard_put(store, writing->name.text, &shard, writing->source, cancelled,
                             &writing->records[index].info, err));
         (void)el_fault_point(EL_POINT_SAVE_WRITTEN);
-        bytes += end - begin;
     }
     return EL_OK;
 }

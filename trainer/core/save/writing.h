@@ -12,16 +12,18 @@ typedef struct {
     el_shard_duty duty;
     el_manifest manifest;     /* its shards are filled in as it is published */
     el_shard_record *records; /* of every shard */
-    const uint8_t *bytes;     /* of this rank's shards, one after the other; borrowed */
+    el_byte_source source;    /* of this rank's shards */
 } el_writing;
 
-/* Makes room for the records; the manifest's layout and run, and `bytes`, are left to the caller.
+/* Makes room for the records; the manifest's layout and run, and `source`, are left to the caller.
  * el_writing_deinit must follow even if this fails. */
 el_status el_writing_init(el_writing *writing, uint64_t step, el_token token,
                           const el_shard_duty *duty, el_error *err);
 void el_writing_deinit(el_writing *writing);
 /* The range of the state that is the `nth` of this rank's shards; returns that shard's index. */
 size_t el_writing_range(const el_writing *writing, size_t nth, size_t *begin, size_t *end);
+/* Of this rank's shards, not counting the gaps between tensors. */
+size_t el_writing_payload_bytes(const el_writing *writing);
 
 /* Makes this rank's shards durable, and fills in their records. */
 el_status el_writing_put(el_writing *writing, const el_store *store, const atomic_bool *cancelled,

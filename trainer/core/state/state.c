@@ -153,37 +153,41 @@ typedef struct {
     elastic_memory memory;
 } piece;
 
-static piece find_piece(const el_state *state, const elastic_state *view, const el_layout *layout,
-                        size_t index, size_t begin, size_t end)
+static bool begins_before(const el_layout *layout, size_t index, size_t end)
 {
-    const el_tensor_info *info = &layout->tensors[index];
+    return index < layout->count && layout->tensors[index].offset < end;
+}
+
+static piece find_piece(const el_live_state *live, size_t index, size_t begin, size_t end)
+{
+    const elastic_state *view = live->view;
+    const el_tensor_info *info = &live->layout->tensors[index];
     size_t from = EL_MAX(begin, info->offset);
     size_t to = EL_MIN(end, info->offset + info->bytes);
     if (from >= to) return (piece){0};
     bool is_blob = index >= view->tensor_count;
     const uint8_t *data = is_blob ? view->blob : view->tensors[index].data;
-    if (is_history(info)) data = (const uint8_t *)state->run.history.points;
+    if (is_history(info)) data = (const uint8_t *)live->state->run.history.points;
     return (piece){data + (from - info->offset), from - begin, to - from,
                    is_blob ? ELASTIC_HOST : view->tensors[index].memory};
 }
 
-el_status el_state_copy(const el_state *state, const elastic_state *view, const el_layout *layout,
-                        size_t begin, size_t end, uint8_t *out, el_error *err)
+el_status el_state_read(void *live, size_t begin, size_t end, uint8_t *out, el_error *err)
 {
-    for (size_t i = 0; i < layout->count; i++) {
-        piece p = find_piece(state, view, layout, i, begin, end);
-        if (p.bytes > 0)
-            EL_TRY(state->device->copy(state->device, out + p.offset, p.data, p.bytes, err));
+    const el_live_state *self = live;
+    const el_device *device = self->state->device;
+    for (size_t i = el_layout_seek(self->layout, begin); begins_before(self->layout, i, end); i++) {
+        piece p = find_piece(self, i, begin, end);
+        if (p.bytes > 0) EL_TRY(device->copy(device, out + p.offset, p.data, p.bytes, err));
     }
     return EL_OK;
 }
 
-void el_state_fetch(const el_state *state, const elastic_state *view, const el_layout *layout,
-                    size_t begin, size_t end, uint8_t *out)
+void el_state_fetch(const el_live_state *live, size_t begin, size_t end, uint8_t *out)
 {
-    for (size_t i = 0; i < layout->count; i++) {
-        piece p = find_piece(state, view, layout, i, begin, end);
-        const el_device *owner = p.memory == ELASTIC_HOST ? &el_host_device : state->device;
+    for (size_t i = el_layout_seek(live->layout, begin); begins_before(live->layout, i, end); i++) {
+        piece p = find_piece(live, i, begin, end);
+        const el_device *owner = p.memory == ELASTIC_HOST ? &el_host_device : live->state->device;
         owner->fetch(owner, out + p.offset, p.data, p.bytes);
     }
 }
@@ -381,14 +385,18 @@ el_status el_state_snapshot(const el_state *state, el_snapshot *snapshot, el_err
     size_t bytes = snapshot->layout.total_bytes;
     snapshot->bytes = el_allocate_aligned(bytes);
     if (!snapshot->bytes) return el_fail_nomem(err, "copying the state");
-    return el_state_copy(state, &view, &snapshot->layout, 0, bytes, snapshot->bytes, err);
+    return el_state_read(&(el_live_state){state, &view, &snapshot->layout}, 0, bytes,
+                         snapshot->bytes, err);
 }
 
 el_status el_state_digest(const el_state *state, el_digest *out, el_error *err)
 {
-    el_snapshot snapshot = {0};
-    el_status status = el_state_snapshot(state, &snapshot, err);
-    if (status == EL_OK) status = el_layout_digest(&snapshot.layout, snapshot.bytes, out, err);
-    el_snapshot_deinit(&snapshot);
+    elastic_state view;
+    el_layout layout = {0};
+    el_live_state live = {state, &view, &layout};
+    el_status status = el_state_describe(state, &view, &layout, err);
+    if (status == EL_OK)
+        status = el_layout_digest(&layout, (el_byte_source){el_state_read, &live}, out, err);
+    el_layout_deinit(&layout);
     return status;
 }

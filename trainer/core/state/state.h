@@ -66,21 +66,28 @@ el_status el_state_view(const el_state *state, elastic_state *view, el_error *er
 size_t el_state_tensor_bytes(const elastic_tensor *tensor);
 /* As el_fit_rules' `tied_to`, for the state's layout; NULL if nothing is tied. Free it. */
 el_status el_state_find_tied(const el_state *state, size_t **out, el_error *err);
-/* Fills an empty layout, and the view that el_state_copy needs. */
+/* Fills an empty layout, and the view that el_live_state needs. */
 el_status el_state_describe(const el_state *state, elastic_state *view, el_layout *layout,
                             el_error *err);
 /* The layout's length. Fails, as a save would, for a state that cannot be stored. */
 el_status el_state_measure(const el_state *state, size_t *out_bytes, el_error *err);
-/* Copies bytes `begin` to `end` of the layout to `out`. */
-el_status el_state_copy(const el_state *state, const elastic_state *view, const el_layout *layout,
-                        size_t begin, size_t end, uint8_t *out, el_error *err);
+
+/* The state as el_state_describe gave it. Good until the next call to the caller's callbacks. */
+typedef struct {
+    const el_state *state;
+    const elastic_state *view;
+    const el_layout *layout;
+} el_live_state;
+
+/* An el_byte_source's `read`, for an el_live_state. */
+el_status el_state_read(void *live, size_t begin, size_t end, uint8_t *out, el_error *err);
 /* The same into pinned memory, without waiting for the device; see el_device's fetch. */
-void el_state_fetch(const el_state *state, const elastic_state *view, const el_layout *layout,
-                    size_t begin, size_t end, uint8_t *out);
+void el_state_fetch(const el_live_state *live, size_t begin, size_t end, uint8_t *out);
 /* NULL if out of memory. Shares nothing with the state. */
 json_t *el_state_run_to_json(const el_state *state);
 /* Fills an empty snapshot, but for its `run`. Release it even after a failure. */
 el_status el_state_snapshot(const el_state *state, el_snapshot *snapshot, el_error *err);
+/* Makes no copy of the state. */
 el_status el_state_digest(const el_state *state, el_digest *out, el_error *err);
 
 /* Changing it. */

@@ -81,7 +81,8 @@ static el_status move_piece(transfer *t, size_t begin, el_wait *wait, el_error *
     uint8_t *place = t->bytes ? (uint8_t *)t->bytes + begin : NULL;
     uint8_t *buffer = place && t->keeper == t->state->device ? place : t->group->transit;
     if (t->group->links.rank == t->source)
-        EL_TRY(el_state_copy(t->state, &t->view, &t->layout, begin, begin + bytes, buffer, err));
+        EL_TRY(el_state_read(&(el_live_state){t->state, &t->view, &t->layout}, begin, begin + bytes,
+                             buffer, err));
     EL_TRY(comm->ops->broadcast_start(comm, buffer, bytes, t->source, err));
     EL_TRY(el_comm_finish(comm, wait, err));
     (void)el_fault_point(EL_POINT_RECOVERY_COPYING);

@@ -1,0 +1,65 @@
+"""Saves that have no memory for a copy, and last saves that fail or hang."""
+
+import shutil
+
+import pytest
+from harness import assert_unbroken, on_both_devices, run
+from storage_faults import steps_on_disk
+
+
+def start_held(toy, count, **variables):
+    toy.hold_after(5)
+    nodes = [toy.start("--nodes", count, **variables) for _ in range(count)]
+    for node in nodes:
+        node.wait_event("step", step=5)
+    return nodes
+
+
+@on_both_devices
+@pytest.mark.parametrize("replicas", [0, 2])
+def test_with_no_memory_for_a_copy_the_live_state_is_saved(toy, replicas, device):
+    toy.configure(epochs=1, every_steps=10, keep=0, replicas=replicas)
+    nodes = start_held(toy, 3)
+    for node in nodes[1:]:
+        node.arm("copy-allocating fail")
+    toy.release()
+    for node in nodes:
+        node.wait_exit()
+        assert_unbroken(node)
+        assert not node.events("checkpoint_failed")
+    assert [node.output.count("memory for a copy") for node in nodes] == [0, 1, 1]
+    toy.check_results(epochs=1)
+
+    # The toy's blob takes in every step, so only a true state leads on to the reference's.
+    assert steps_on_disk(toy.work)[0] == 10
+    for later in sorted(toy.work.glob("checkpoints/step-*"))[1:]:
+        later.rename(toy.folder / later.name)
+    toy.finish_alone(epochs=1)
+    toy.check_results(epochs=1)
+
+
+def test_a_last_save_outlasts_a_passing_error(toy):
+    toy.configure(epochs=1)
+    nodes = start_held(toy, 2)
+    folder = toy.work / "checkpoints"
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.write_text("in the way")
+    toy.release()
+    nodes[0].wait_event("checkpoint_failed", step=50)
+    folder.unlink()
+    for node in nodes:
+        node.wait_exit()
+    run("elastic-ckpt", "verify", toy.work)
+    toy.check_results(epochs=1)
+
+
+@pytest.mark.slow
+def test_a_last_save_that_hangs_is_no_success(toy):
+    toy.configure(epochs=1)
+    nodes = start_held(toy, 2, ELASTIC_LAST_SAVE_SECONDS=1)
+    nodes[1].arm("save-writing hang")
+    toy.release()
+    for node in nodes:
+        node.wait_exit(1)
+    assert any("step 50 could not be saved" in node.output for node in nodes)
+    assert steps_on_disk(toy.work) == []

@@ -1,0 +1,80 @@
+#include "trainer/core/save/copy.h"
+
+#include <string.h>
+
+#include "common/base/fault_point.h"
+#include "common/base/machine.h"
+#include "common/base/text.h"
+
+enum { HISTORY_ROOM_BYTES = 1 << 20 };
+
+void el_copy_aside_release(el_copy_aside *copy)
+{
+    copy->device->release_pinned(copy->device, copy->pinned);
+    *copy = (el_copy_aside){.device = copy->device};
+}
+
+static size_t count_local_ranks(const el_group *group)
+{
+    const el_seat *seats = group->generation.seats;
+    size_t count = 0;
+    for (size_t rank = 0; rank < group->generation.world; rank++)
+        count += el_same(seats[rank].node, seats[group->links.rank].node);
+    return count;
+}
+
+static el_status reserve(el_copy_aside *copy, size_t bytes, const el_state *state,
+                         const el_group *group, el_error *err)
+{
+    bool refused = el_fault_point(EL_POINT_COPY_ALLOCATING) == EL_FAIL_CALL;
+    if (!refused && copy->pinned && bytes <= copy->capacity) return EL_OK;
+    el_copy_aside_release(copy);
+    /* The history grows from save to save, and to pin memory is slow. */
+    bytes += state->settings->keep_history ? HISTORY_ROOM_BYTES : 0;
+    /* The node's other ranks are asking too, and the next step needs some as well. */
+    if (refused || bytes > el_spare_memory_bytes() / (count_local_ranks(group) + 1))
+        return el_fail(err, EL_NOMEM, "there are not %zu bytes of memory to spare", bytes);
+    void *pinned;
+    EL_TRY(copy->device->allocate_pinned(copy->device, bytes, &pinned, err));
+    copy->pinned = pinned;
+    copy->capacity = bytes;
+    return EL_OK;
+}
+
+static uint8_t *place_of(const el_copy_aside *copy, size_t offset)
+{
+    size_t wrapped = offset < copy->first_byte ? copy->state_bytes : 0;
+    return copy->pinned + (wrapped + offset - copy->first_byte);
+}
+
+static el_status read_copy(void *copy, size_t begin, size_t end, uint8_t *out, el_error *err)
+{
+    (void)err;
+    memcpy(out, place_of(copy, begin), end - begin);
+    return EL_OK;
+}
+
+el_status el_copy_aside_take(el_copy_aside *copy, const el_live_state *live, el_writing *writing,
+                             const el_group *group, el_error *err)
+{
+    size_t count = writing->duty.written.count;
+    size_t begin, end;
+    size_t bytes = 0;
+    for (size_t nth = 0; nth < count; nth++) {
+        (void)el_writing_range(writing, nth, &begin, &end);
+        bytes += end - begin;
+    }
+    el_status status = reserve(copy, bytes, live->state, group, err);
+    if (status != EL_OK) {
+        el_error_prefix(err, "copying the state for a checkpoint");
+        return status;
+    }
+    copy->state_bytes = live->layout->total_bytes;
+    for (size_t nth = 0; nth < count; nth++) {
+        (void)el_writing_range(writing, nth, &begin, &end);
+        if (nth == 0) copy->first_byte = begin;
+        if (begin < end) el_state_fetch(live, begin, end, place_of(copy, begin));
+    }
+    writing->source = (el_byte_source){read_copy, copy};
+    return EL_OK;
+}

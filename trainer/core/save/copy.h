@@ -1,0 +1,25 @@
+/* This rank's shards of the state, copied aside so that training can go on while they are written.
+ */
+#ifndef EL_CORE_SAVE_COPY_H
+#define EL_CORE_SAVE_COPY_H
+
+#include "trainer/core/group/group.h"
+#include "trainer/core/save/writing.h"
+#include "trainer/core/state/state.h"
+
+/* Zero but for `device` is an empty one. */
+typedef struct {
+    const el_device *device;
+    uint8_t *pinned; /* reused from save to save */
+    size_t capacity;
+    /* The shards follow each other, wrapping round at the state's end. */
+    size_t first_byte, state_bytes;
+} el_copy_aside;
+
+/* Starts the device's fetches, and makes the copy the source of `writing`. EL_NOMEM if there is no
+ * room for it; it is then empty. */
+el_status el_copy_aside_take(el_copy_aside *copy, const el_live_state *live, el_writing *writing,
+                             const el_group *group, el_error *err);
+void el_copy_aside_release(el_copy_aside *copy);
+
+#endif
