@@ -210,12 +210,13 @@ static void serve_worker(el_agent *agent, size_t local_rank)
     el_worker *worker = &agent->workers.items[local_rank];
     el_worker_exit exit = {.local_rank = local_rank, .pid = worker->pid};
     bool ended = worker->pid > 0 && supervisor->ops->may_reap(supervisor->self, worker->pid) &&
-                 el_worker_reap(worker, &exit.wait_status);
+                 el_worker_reap(worker, agent->turn.now_ms, &exit.wait_status);
     el_error err;
     el_worker_message message;
     for (json_t *line; (line = el_worker_receive(worker, &message)); json_decref(line))
         stop_on_failure(agent, hear(agent, local_rank, &message, &err), &err);
     if (!ended) return;
+    stop_on_failure(agent, el_worker_check_started(worker, &err), &err);
     el_logs_end(&agent->workers.logs, local_rank);
     el_worker_stop(worker);
     el_stop_reason stop = {0};

@@ -6,6 +6,7 @@
 #include "agent/agent.h"
 #include "agent/etcd/etcd_daemon.h"
 #include "agent/process/init.h"
+#include "agent/process/watchdog.h"
 #include "agent/supervise/command.h"
 #include "agent/work_folder.h"
 #include "common/base/log.h"
@@ -119,7 +120,8 @@ static el_status run(int argc, char **argv, int *exit_code, el_error *err)
     /* From here on a signal waits for the agent's loop, which exits with the right code. */
     int signal_fd;
     EL_TRY(el_signal_open(options.signals, options.signal_count, &signal_fd, err));
-    el_status status = is_script ? EL_OK : check_job(&options, exit_code, err);
+    el_status status = el_watchdog_start(&options, err);
+    if (status == EL_OK && !is_script) status = check_job(&options, exit_code, err);
     if (status == EL_OK && *exit_code == 0) *exit_code = el_agent_run(&options, signal_fd);
     close(signal_fd);
     return status;

@@ -201,15 +201,13 @@ static el_status check_name(const char *option, const char *name, el_error *err)
                    option, EL_NAME_BYTES - 1);
 }
 
-static el_status default_job_id(el_agent_options *o, el_error *err)
+static void default_job_id(el_agent_options *o)
 {
-    el_path resolved;
-    EL_TRY(el_path_resolve(&resolved, o->work_dir.text, err));
-    el_format(o->job_id, sizeof o->job_id, "%.64s-%08" PRIx64, el_path_name(resolved.text),
-              el_random_named(0, resolved.text) >> 32);
+    const char *folder = o->real_work_dir.text;
+    el_format(o->job_id, sizeof o->job_id, "%.64s-%08" PRIx64, el_path_name(folder),
+              el_random_named(0, folder) >> 32);
     for (char *next = o->job_id; *next; next++)
         if (*next <= ' ' || *next > '~') *next = '_';
-    return EL_OK;
 }
 
 static el_status check_network(const el_agent_options *o, el_error *err)
@@ -382,7 +380,8 @@ el_status el_agent_options_parse(el_agent_options *out, int argc, char **argv, b
     EL_TRY(el_torchrun_apply(&g.torchrun, out, err));
     fill_in_defaults(out);
     EL_TRY(pass_on_allow_unlike(out, err));
-    if (!*out->job_id) EL_TRY(default_job_id(out, err));
+    EL_TRY(el_path_resolve(&out->real_work_dir, out->work_dir.text, err));
+    if (!*out->job_id) default_job_id(out);
     el_format(out->start.epochs_done_text, sizeof out->start.epochs_done_text, "%" PRId64,
               out->start.epochs_done);
     EL_TRY(check_network(out, err));

@@ -47,6 +47,7 @@ typedef struct {
     char **argv;
     const char *job_path; /* or the script's */
     el_path work_dir;
+    el_path real_work_dir; /* absolute, and without links */
     char job_id[EL_NAME_BYTES];
     bool job_id_given;
     const char *node_id; /* NULL: the host name and a slot */

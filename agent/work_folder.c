@@ -48,7 +48,8 @@ el_status el_work_folder_choose(el_agent_options *options, el_error *err)
                        options->work_dir.text, own.text);
     script->work_dir_is_temporary = true;
     el_path usual = options->work_dir;
-    return el_path_join(&options->work_dir, own.text, el_path_name(usual.text), err);
+    EL_TRY(el_path_join(&options->work_dir, own.text, el_path_name(usual.text), err));
+    return el_path_resolve(&options->real_work_dir, options->work_dir.text, err);
 }
 
 void el_work_folder_init(el_work_folder *folder, const el_agent_options *options)

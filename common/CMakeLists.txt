@@ -1,6 +1,7 @@
 elastic_module(el_common
   SOURCES base/async_writer.c
-          base/channel.c base/clock.c base/error.c base/etcd_process.c base/fault_point.c
+          base/channel.c base/clock.c base/errand.c base/error.c base/etcd_process.c
+          base/fault_point.c
           base/files.c base/json.c base/log.c base/machine.c base/module.c base/net.c base/process.c
           base/procfs.c base/random.c base/sort.c base/text.c base/thread.c
           cli/argv.c cli/completion.c cli/help.c cli/options.c cli/program.c

@@ -10,11 +10,15 @@
 #include <unistd.h>
 
 #include "agent/process/sweep.h"
+#include "common/base/clock.h"
 #include "common/base/log.h"
 #include "common/base/process.h"
 #include "common/base/text.h"
 
 #define TITLE "elastic-janitor"
+
+/* Reading the environment of a process that is stuck in the kernel may hang too. */
+enum { SWEEP_PATIENCE_MS = 10000 };
 
 typedef struct {
     int64_t slot, pid;
@@ -99,5 +103,5 @@ void el_janitor_stop(el_janitor *janitor)
     el_close(&janitor->fd);
     if (janitor->pid <= 0) return;
     kill(janitor->pid, SIGCONT);
-    el_wait_for_exit(janitor->pid);
+    el_end_child(janitor->pid, el_now_ms() + SWEEP_PATIENCE_MS, 0);
 }

@@ -22,7 +22,7 @@ typedef struct {
 el_status el_janitor_start(el_janitor *janitor, char **argv, el_error *err);
 /* Tells it of any change in who holds the slot. */
 void el_janitor_follow(el_janitor *janitor, size_t slot, const el_worker *worker);
-/* Returns once it has swept up. */
+/* Returns once it has swept up, or has had long enough. */
 void el_janitor_stop(el_janitor *janitor);
 
 #endif

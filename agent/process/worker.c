@@ -1,5 +1,6 @@
 #include "agent/process/worker.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <signal.h>
@@ -7,8 +8,14 @@
 #include <unistd.h>
 
 #include "agent/process/janitor.h"
+#include "common/base/clock.h"
+#include "common/base/log.h"
 #include "common/base/process.h"
+#include "common/base/procfs.h"
 #include "common/base/text.h"
+
+/* A process that is merely large gets this long to give back its memory and its device. */
+enum { LOOK_MS = 250, DYING_LOOKS = 3, KILL_PATIENCE_MS = 250 };
 
 el_status el_worker_start(el_worker *worker, const el_spawn_options *command, const char *host,
                           size_t local_rank, el_error *err)
@@ -30,6 +37,8 @@ el_status el_worker_start(el_worker *worker, const el_spawn_options *command, co
     el_spawn_options options = *command;
     options.variables = &variables;
     options.passed_fd = ends[1];
+    options.out_report_fd = &worker->report_fd;
+    el_copy(worker->program, sizeof worker->program, command->argv->items[0]);
     el_status status = fcntl(worker->fd, F_SETFL, O_NONBLOCK) == 0
                            ? el_spawn(&options, &worker->pid, err)
                            : el_fail_errno(err, EL_IO, "cannot make a socket for a worker");
@@ -38,9 +47,19 @@ el_status el_worker_start(el_worker *worker, const el_spawn_options *command, co
     return status;
 }
 
+void el_worker_kill_all(el_worker *workers, size_t count)
+{
+    uint64_t deadline_ms = el_now_ms() + KILL_PATIENCE_MS;
+    for (el_worker *worker = workers; worker < workers + count; worker++) {
+        if (worker->pid > 0) el_end_child(worker->pid, 0, deadline_ms);
+        worker->pid = 0;
+    }
+}
+
 void el_worker_stop(el_worker *worker)
 {
-    if (worker->pid > 0) el_kill_and_reap(worker->pid);
+    el_worker_kill_all(worker, 1);
+    if (worker->report_fd > 0) close(worker->report_fd);
     el_close(&worker->fd);
     el_lines_deinit(&worker->inbox);
     el_lines_deinit(&worker->outbox);
@@ -75,9 +94,31 @@ json_t *el_worker_receive(el_worker *worker, el_worker_message *out)
     return line;
 }
 
-bool el_worker_reap(el_worker *worker, int *wait_status)
+static bool abandon_if_stuck(el_worker *worker, uint64_t now_ms, int *wait_status)
 {
-    if (worker->pid <= 0 || !el_reap(worker->pid, wait_status)) return false;
+    if (now_ms < worker->look_ms) return false;
+    worker->look_ms = now_ms + LOOK_MS;
+    worker->dying_looks = el_procfs_is_dying(worker->pid) ? worker->dying_looks + 1 : 0;
+    if (worker->dying_looks < DYING_LOOKS) return false;
+    el_log("process %d is dead, but still busy in the kernel; going on without it", worker->pid);
+    *wait_status = el_procfs_wait_status(worker->pid);
+    el_end_child(worker->pid, 0, 0);
+    return true;
+}
+
+bool el_worker_reap(el_worker *worker, uint64_t now_ms, int *wait_status)
+{
+    if (worker->pid <= 0 ||
+        (!el_reap(worker->pid, wait_status) && !abandon_if_stuck(worker, now_ms, wait_status)))
+        return false;
     worker->pid = 0;
     return true;
+}
+
+el_status el_worker_check_started(const el_worker *worker, el_error *err)
+{
+    int cause = worker->report_fd > 0 ? el_spawn_failure(worker->report_fd) : 0;
+    if (cause == 0) return EL_OK;
+    errno = cause;
+    return el_fail_errno(err, EL_IO, "cannot start %s", worker->program);
 }

@@ -56,12 +56,10 @@ static void set_launch(el_command_line *line, const char *name, const char *valu
     set(line, "%s=%s", name, value ? value : "");
 }
 
-static el_status set_for_library(el_command_line *line, const el_agent_options *o, el_error *err)
+static void set_for_library(el_command_line *line, const el_agent_options *o)
 {
     const el_start_options *start = &o->start;
-    el_path folder; /* the script may change its own */
-    EL_TRY(el_path_resolve(&folder, o->work_dir.text, err));
-    set_launch(line, EL_LAUNCH_WORK_DIR, folder.text);
+    set_launch(line, EL_LAUNCH_WORK_DIR, o->real_work_dir.text); /* the script may change folder */
     set_launch(line, EL_LAUNCH_DEFAULT_WORK_DIR, o->script.work_dir_given ? NULL : "1");
     set_launch(line, EL_LAUNCH_RESUME, start->resume);
     set_launch(line, EL_LAUNCH_LOAD, start->load);
@@ -73,7 +71,6 @@ static el_status set_for_library(el_command_line *line, const el_agent_options *
     set_launch(line, EL_LAUNCH_BEST, start->best ? "1" : NULL);
     set_launch(line, EL_LAUNCH_ACCEPT_CHANGES, start->accept_changes ? "1" : NULL);
     set_launch(line, EL_LAUNCH_EVALUATE, o->evaluate ? "1" : NULL);
-    return EL_OK;
 }
 
 static el_status show_one_gpu(el_command_line *line, size_t local_rank, el_error *err)
@@ -153,7 +150,7 @@ el_status el_command_line_init(el_command_line *line, const el_agent_options *op
     *line = (el_command_line){0};
     el_program_add_words(&options->script.program, &line->argv);
     copy_arguments(line, options->script.program.arguments, local_rank);
-    EL_TRY(set_for_library(line, options, err));
+    set_for_library(line, options);
     EL_TRY(set_for_node(line, options, local_rank, err));
     if (placing) set_for_generation(line, placing, local_rank);
     set(line, "TORCHELASTIC_ERROR_FILE=%s", error_file);

@@ -69,6 +69,7 @@ void el_workers_signal(const el_workers *workers, int number)
 
 void el_workers_kill(el_workers *workers)
 {
+    el_worker_kill_all(workers->items, workers->count);
     for (size_t i = 0; i < workers->count; i++)
         el_worker_stop(&workers->items[i]);
 }

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,6 +11,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "common/base/clock.h"
+#include "common/base/errand.h"
 #include "common/base/text.h"
 
 static bool is_replaced(const el_spawn_options *options, const char *variable)
@@ -68,11 +71,14 @@ static bool redirect(const char *path, int flags, int target)
 }
 
 /* Runs between fork and exec, so it makes only async-signal-safe calls. Returns on failure. */
-static void become_child(const el_spawn_options *options, const image *words, pid_t parent)
+static void become_child(const el_spawn_options *options, const image *words, pid_t parent,
+                         int report)
 {
     if (setsid() < 0) return;
     if (!options->outlives_us && (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != parent))
         return;
+    /* From here on it can be signalled as a group, and may hang. */
+    if (options->out_report_fd && !el_write_all(report, &(int){0}, sizeof(int))) return;
     if (options->passed_fd > 0 &&
         (dup2(options->passed_fd, EL_PASSED_FD) < 0 || fcntl(EL_PASSED_FD, F_SETFD, 0) != 0))
         return;
@@ -92,7 +98,7 @@ static void become_child(const el_spawn_options *options, const image *words, pi
     execvpe(program_of(options), (char *const *)words->argv, (char *const *)words->environment);
 }
 
-/* Returns the child's errno, or 0 once exec has closed the pipe. */
+/* Returns the child's errno, or 0 once it has said so or exec has closed the pipe. */
 static int fork_and_exec(const el_spawn_options *options, const image *words, pid_t *out)
 {
     int report[2];
@@ -101,7 +107,7 @@ static int fork_and_exec(const el_spawn_options *options, const image *words, pi
     pid_t pid = fork();
     int cause = pid < 0 ? errno : 0;
     if (pid == 0) {
-        become_child(options, words, parent);
+        become_child(options, words, parent, report[1]);
         cause = errno;
         (void)el_write_all(report[1], &cause, sizeof cause);
         _exit(127);
@@ -109,7 +115,10 @@ static int fork_and_exec(const el_spawn_options *options, const image *words, pi
     close(report[1]);
     while (read(report[0], &cause, sizeof cause) < 0 && errno == EINTR) {
     }
-    close(report[0]);
+    if (cause == 0 && options->out_report_fd)
+        *options->out_report_fd = report[0];
+    else
+        close(report[0]);
     if (pid > 0 && cause != 0) el_wait_for_exit(pid);
     if (cause == 0) *out = pid;
     return cause;
@@ -136,6 +145,13 @@ static el_status start(const el_spawn_options *options, pid_t *out, el_error *er
 el_status el_spawn(const el_spawn_options *options, pid_t *out, el_error *err)
 {
     return start(options, out, err);
+}
+
+int el_spawn_failure(int report_fd)
+{
+    int cause;
+    bool has_report = poll(&(struct pollfd){.fd = report_fd, .events = POLLIN}, 1, 0) > 0;
+    return has_report && read(report_fd, &cause, sizeof cause) == sizeof cause ? cause : 0;
 }
 
 el_status el_exec(const el_spawn_options *options, el_error *err)
@@ -200,6 +216,33 @@ void el_kill_and_reap(pid_t pid)
     EL_ASSERT(pid > 1);
     kill(pid, SIGKILL);
     el_wait_for_exit(pid);
+}
+
+static bool reap_by(pid_t pid, uint64_t deadline_ms)
+{
+    int wait_status;
+    while (!el_reap(pid, &wait_status)) {
+        if (el_now_ms() >= deadline_ms) return false;
+        el_sleep_seconds(0.001);
+    }
+    return true;
+}
+
+static void collect(void *pid)
+{
+    el_wait_for_exit(*(pid_t *)pid);
+}
+
+void el_end_child(pid_t pid, uint64_t kill_ms, uint64_t deadline_ms)
+{
+    EL_ASSERT(pid > 1);
+    if (reap_by(pid, kill_ms)) return;
+    kill(-pid, SIGKILL);
+    kill(pid, SIGKILL);
+    if (reap_by(pid, deadline_ms)) return;
+    el_errand *errand = NULL;
+    (void)el_errand_run(&errand, (el_errand_call){collect, &pid, sizeof pid}, 0);
+    el_errand_abandon(&errand);
 }
 
 int el_exit_code_of(int wait_status)

@@ -21,11 +21,16 @@ typedef struct {
     int passed_fd;               /* becomes EL_PASSED_FD in the child */
     bool keeps_input;            /* otherwise its standard input is empty */
     bool outlives_us;            /* otherwise the kernel kills the child when we die */
+    /* If set, el_spawn waits for no file, not even the program's. It leaves a descriptor here for
+     * el_spawn_failure, which the caller must close. */
+    int *out_report_fd;
 } el_spawn_options;
 
 /* The child leads a new session, so it gets no signals from our terminal. It starts with default
  * signal handling. Call this from the main thread. */
 el_status el_spawn(const el_spawn_options *options, pid_t *out, el_error *err);
+/* Once that child has ended: the errno for which its program never started, or 0. */
+int el_spawn_failure(int report_fd);
 
 /* Makes this process into that program instead, with `argv`, `arguments`, `program` and
  * `variables` only. Returns if it fails. */
@@ -42,6 +47,9 @@ bool el_reap(pid_t pid, int *wait_status);
 int el_wait_for_exit(pid_t pid);
 /* Kills the child with its process group, and collects it. */
 void el_kill_and_reap(pid_t pid);
+/* The same for a child that may be stuck in the kernel: it has until `kill_ms` to end by itself,
+ * and is waited for until `deadline_ms`. After that a thread collects it. */
+void el_end_child(pid_t pid, uint64_t kill_ms, uint64_t deadline_ms);
 
 /* The exit code, or -1 if a signal ended the process. */
 int el_exit_code_of(int wait_status);

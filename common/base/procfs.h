@@ -14,6 +14,12 @@ typedef struct {
 
 /* False if there is no such process. */
 bool el_procfs_look_up(pid_t pid, el_process_info *out);
+/* Whether this child has been killed or has exited, so that none of its threads will run its code
+ * again. One that is stuck in the kernel keeps it from being collected, and keeps its sockets open.
+ */
+bool el_procfs_is_dying(pid_t pid);
+/* Of such a process, as waitpid will give it. */
+int el_procfs_wait_status(pid_t pid);
 /* Whether `entry`, which is NAME=VALUE, was in the environment that the process started with. */
 bool el_procfs_has_variable(pid_t pid, const char *entry);
 /* Calls `visit` for each process, until it returns false. */

@@ -7,7 +7,9 @@
 
 #include "agent/process/janitor.h"
 #include "common/base/clock.h"
+#include "common/base/errand.h"
 #include "common/base/process.h"
+#include "common/base/procfs.h"
 #include "common/base/text.h"
 #include "common/base/thread.h"
 #include "sim.h"
@@ -70,9 +72,21 @@ FAKE(bool, el_reap, (pid_t pid, int *wait_status))
 }
 
 /* Only an agent that is stopping does this, and its exit code is checked. */
-FAKE(void, el_kill_and_reap, (pid_t pid))
+FAKE(void, el_end_child, (pid_t pid, uint64_t kill_ms, uint64_t deadline_ms))
 {
     sim_process_end(find(pid), SIGKILL);
+}
+
+FAKE(bool, el_procfs_is_dying, (pid_t pid))
+{
+    return false;
+}
+
+/* The agent's own files are all faked, and never hang. */
+FAKE(bool, el_errand_run, (el_errand * *errand, el_errand_call call, uint64_t patience_ms))
+{
+    call.run(call.data);
+    return true;
 }
 
 FAKE(int, kill, (pid_t pid, int number))
