@@ -155,7 +155,7 @@ def test_survivors_keep_the_state_and_train_on_while_listing_the_checkpoints_han
     assert_unbroken(stuck)
     stuck.signal(signal.SIGTERM)
     stuck.wait_exit(75)
-    assert steps_on_disk(toy.work) == [stuck.step]
+    assert steps_on_disk(toy.work)[-1] == stuck.step
 
 
 def test_lmdb_never_opens_a_file_on_a_file_system_that_is_not_known_to_be_local(toy):

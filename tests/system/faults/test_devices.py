@@ -13,14 +13,23 @@ from harness import (
 )
 
 
+def admit(toy, members, **fault):
+    """Adds a node to members that are held at a step. It has their state when this returns."""
+    count = len(members) + 1
+    node = toy.start("--nodes", f"{count - 1}:{count}", **fault)
+    for each in [*members, node]:
+        each.wait_event("generation", world=count)
+    toy.hold_after(members[0].step + 1)
+    node.wait_event("restored")
+    return node
+
+
 def start_with(toy, count, **fault):
-    """Nodes that take step 1 together; the last has the fault."""
-    toy.hold_after(0)
-    options = ("--nodes", f"{count - 1}:{count}")
-    nodes = [toy.start(*options) for _ in range(count - 1)] + [toy.start(*options, **fault)]
-    for node in nodes:
-        node.wait_event("generation", world=count)
-    return nodes
+    """Nodes that are held after step 2; the last has joined then, and has the fault."""
+    toy.hold_after(1)
+    sound = [toy.start("--nodes", f"{count - 1}:{count}") for _ in range(count - 1)]
+    sound[0].wait_event("step")
+    return [*sound, admit(toy, sound, **fault)]
 
 
 def finish(toy, sound):
@@ -74,8 +83,8 @@ def test_bad_data_is_saved_before_and_named_alike_at_any_world_size(toy):
 
 def test_skipped_steps_are_the_same_through_faults_and_at_any_world_size(toy):
     toy.configure(epochs=1, nan_at=20, more_nans=2, skip_nonfinite=3)
+    first, second, victim = start_with(toy, 3)
     toy.hold_after(20)
-    first, second, victim = toy.start_group(3, "--nodes", "2:3")
     victim.wait_event("step", step=20)
     victim.kill_worker()
     finish(toy, [first, second])
@@ -138,8 +147,7 @@ def test_a_program_that_is_not_deterministic_is_told_so_once(toy, varies):
     toy.hold_after(20)
     nodes = [toy.start("--nodes", "3:4") for _ in range(3)]
     nodes[0].wait_event("step", step=20)
-    late = toy.start("--nodes", "3:4")
-    nodes[0].wait_event("generation", world=4)
+    late = admit(toy, nodes)
     finish(toy, [*nodes, late])
     assert [len(node.events("nondeterministic")) for node in [*nodes, late]] == [1, 1, 1, 0]
     assert not any(map(blamed, [*nodes, late]))

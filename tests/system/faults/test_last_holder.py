@@ -7,7 +7,7 @@ import signal
 import pytest
 from harness import checkpoints, run
 
-NAMED = re.compile(r"while computing micro-batch 3 \(samples(?: \d+,?){4}\) of step 20")
+NAMED = re.compile(r"while computing micro-batch 3 \(samples(?: \d+,?){4}\) of step \d+")
 
 
 def saved_step(toy):
@@ -16,8 +16,9 @@ def saved_step(toy):
 
 def assert_sound(toy):
     """What was saved leads to an undisturbed run's weights, once the program is mended."""
-    toy.finish_alone(epochs=1)
-    toy.check_results(epochs=1)
+    epochs = saved_step(toy) // 50 + 1
+    toy.finish_alone(epochs)
+    toy.check_results(epochs)
 
 
 @pytest.mark.parametrize("poison", ["error", "abort"])
@@ -43,14 +44,14 @@ def test_so_does_one_without_an_agent(toy, poison, code):
 @pytest.mark.parametrize("poison", ["kill", "abort", pytest.param("hang", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("count", [2, 4])
 def test_a_poison_micro_batch_never_takes_the_last_holder_before_a_save(toy, count, poison):
-    toy.configure(epochs=1, poison_at=20, poison=poison)
-    toy.hold_after(10)
+    toy.configure(epochs=1_000_000, poison=poison)
+    toy.variables["TOY_POISON"] = toy.folder / "poison"
     hangs = ("--hang-timeout", 2) if poison == "hang" else ()
     nodes = toy.start_group(count, "--nodes", f"1:{count}", "--max-restarts", 0, *hangs)
-    toy.release()
+    toy.variables["TOY_POISON"].touch()
     for node in nodes:
         node.wait_exit(1)
-    assert saved_step(toy) == 19
+    assert saved_step(toy) == max(node.step for node in nodes)
     named = [node for node in nodes if NAMED.search(node.events("error")[0]["message"])]
     assert len(named) >= count - 1  # nobody suspects the step before its first victim
     assert_sound(toy)

@@ -117,11 +117,14 @@ static void spoil(toy *t, const elastic_task *task, const elastic_micro *micro, 
     t->computed++;
 }
 
-/* Returns whether the program has met an error that it can report. */
+/* At the job's `poison_at`, or once the file TOY_POISON exists. Returns whether the program has met
+ * an error that it can report. */
 static bool meet_poison(const toy *t, const elastic_task *task, const elastic_micro *micro)
 {
-    if (task->kind != ELASTIC_TRAIN ||
-        (int64_t)task->step != el_json_integer(t->job, "poison_at") ||
+    const char *file = getenv("TOY_POISON");
+    bool is_due =
+        (int64_t)task->step == el_json_integer(t->job, "poison_at") || (file && el_exists(file));
+    if (task->kind != ELASTIC_TRAIN || !is_due ||
         (micro->index != 3 && !el_json_flag(t->job, "all_poisoned")))
         return false;
     const char *effect = el_json_text(t->job, "poison");
