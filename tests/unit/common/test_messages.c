@@ -73,7 +73,8 @@ static void a_workers_last_words_arrive_whole(void **unused)
     (void)unused;
     for (int round = 0; round < 2; round++) {
         bool on = round == 1;
-        el_left_message left = TO_AGENT(EL_WORKER_LEFT, .left = {5, on, !on}).left;
+        el_left_message left = TO_AGENT(EL_WORKER_LEFT, .left = {5, on, !on, on}).left;
+        assert_int_equal(left.failed, on);
         assert_true(left.step == 5 && left.last == on && left.stopped != on);
         el_finished_message end =
             TO_AGENT(EL_WORKER_FINISHED, .finished = {6, "ab", on, !on}).finished;

@@ -78,21 +78,21 @@ typedef struct {
 
 /* For a new group, which it borrows; the members are left to the caller. el_inquiry_deinit must
  * follow even if this fails, and accepts a zeroed inquiry. */
-el_status el_inquiry_regroup(el_inquiry *inquiry, const el_generation *generation,
-                             size_t max_micro_count, el_error *err);
-void el_inquiry_deinit(el_inquiry *inquiry);
+el_status el_inquiry_regroup(el_inquiry *q, const el_generation *generation, size_t max_micro_count,
+                             el_error *err);
+void el_inquiry_deinit(el_inquiry *q);
 
 /* Checks every rank if `periodic`, and otherwise those that never were. `owners` has each
  * micro-batch's rank in this round, or EL_NOBODY; `turn` varies the pairs. */
-void el_inquiry_cross_check(el_inquiry *inquiry, const uint64_t *owners, size_t micro_count,
+void el_inquiry_cross_check(el_inquiry *q, const uint64_t *owners, size_t micro_count,
                             bool periodic, uint64_t turn);
 /* `owners` has the rank of each micro-batch that may be the one with a NaN, or else EL_NOBODY. */
-void el_inquiry_not_finite(el_inquiry *inquiry, const uint64_t *owners, size_t micro_count);
+void el_inquiry_not_finite(el_inquiry *q, const uint64_t *owners, size_t micro_count);
 
 /* Whether that role computes the check's micro-batch in this round without summing it. */
-bool el_inquiry_repeats(const el_inquiry *inquiry, size_t role);
+bool el_inquiry_repeats(const el_inquiry *q, size_t role);
 /* In the NOT_FINITE stage, once the results are in. */
-bool el_inquiry_is_bad_data(const el_inquiry *inquiry, size_t check);
+bool el_inquiry_is_bad_data(const el_inquiry *q, size_t check);
 
 typedef enum {
     EL_VERDICT_PASSED,
@@ -107,6 +107,6 @@ typedef enum {
 
 /* Once a round is whole and its results are in. Unless the verdict is open, the stage is then NONE,
  * and the checks and records stay until the next inquiry. */
-el_inquiry_verdict el_inquiry_judge(el_inquiry *inquiry);
+el_inquiry_verdict el_inquiry_judge(el_inquiry *q);
 
 #endif
