@@ -138,7 +138,8 @@ static double heartbeat_seconds(const campaign *run)
 /* Whether it takes time to show that the job does not blame or seat anybody. */
 static bool needs_observation(el_fault_kind kind)
 {
-    return kind == EL_FREEZE_ALL || kind == EL_ETCD_PAUSE || el_fault_is(kind, EL_CUTS);
+    return kind == EL_FREEZE_ALL || kind == EL_ETCD_PAUSE || kind == EL_FREEZE_STORE ||
+           el_fault_is(kind, EL_CUTS);
 }
 
 static el_status heal_when_due(campaign *run, el_fault *fault, double now, el_error *err)
@@ -205,8 +206,8 @@ static el_status follow_fault(campaign *run, el_error *err)
         EL_TRY(sample_survivor(run, err));
         return plan_next(run, err);
     }
-    /* Saves may be far apart. Meanwhile the stall timer sees to it that steps go on. */
-    if (el_fault_awaits_save(trace, trace->fault_count - 1)) run->begun_time = now;
+    /* Saves and checks may be far apart. Meanwhile the stall timer sees to it that steps go on. */
+    if (el_fault_awaits_turn(trace, trace->fault_count - 1)) run->begun_time = now;
     if (now - run->begun_time < allowed_seconds(run, fault)) return EL_OK;
     return el_fail(err, EL_IO, "fault %zu, %s, %s within %g s (--stall-timeout)",
                    trace->fault_count, el_fault_name(fault->kind),
@@ -230,6 +231,14 @@ static el_status disturb_until_finished(campaign *run, el_children *children, el
     return EL_OK;
 }
 
+static double share_awaiting_checks(const el_chaos_settings *settings)
+{
+    double kinds = 0;
+    for (size_t kind = 0; kind < EL_FAULT_KINDS; kind++)
+        kinds += settings->faults.has[kind];
+    return settings->faults.has[EL_WRONG_DEVICE] / kinds;
+}
+
 el_status el_campaign_run(const el_chaos_settings *settings, el_children *children,
                           const el_trace *reference, el_trace *trace, el_error *err)
 {
@@ -245,6 +254,7 @@ el_status el_campaign_run(const el_chaos_settings *settings, el_children *childr
                     .workers_per_node = (size_t)settings->workers_per_node,
                     .spares_a_node = settings->survivor},
         .gate = {.total_steps = reference->total_steps,
+                 .waiting_share = share_awaiting_checks(settings),
                  .longest_hold_seconds =
                      fmin(hang_seconds, settings->stall_seconds) / HOLDS_PER_TIMEOUT},
     };

@@ -32,6 +32,12 @@ static const char DESCRIPTION[] =
     "                      a worker dies at a point inside that phase\n"
     "  damage-checkpoint   kill-all, and a byte of the newest checkpoint changes\n"
     "  disk-full           a worker's writes fail, until a save has failed\n"
+    "  freeze-store        all calls to the checkpoint folder block\n"
+    "  no-memory           a worker has no memory for a save's copy of the state\n"
+    "  poison-batch        a micro-batch kills the first two workers that take it\n"
+    "  nan-device          a worker's gradients have NaNs from now on\n"
+    "  wrong-device, wrong-newcomer\n"
+    "                      or wrong bits, from a periodic cross-check or its first step on\n"
     "  etcd-kill-leader, etcd-pause, etcd-restart-empty\n"
     "                      SIGKILL to the leader, SIGSTOP to all members, or loss of all keys\n"
     "  cut-peers, cut-etcd, cut-both, cut-one-way, cut-link\n"
@@ -83,7 +89,7 @@ static el_status parse_options(int argc, char **argv, el_chaos_settings *setting
         {"set", "KEY=VALUE", "override a job setting in both runs; may be repeated",
          .list = &settings->overrides},
         {"nproc-per-node", "N", "workers on each node (default 1)",
-         .integer = &settings->workers_per_node, .min = 1, .max = 64},
+         .integer = &settings->workers_per_node, .min = 1, .max = EL_TRACE_WORKER_LIMIT},
         {"threads", "N", "threads of each worker (default 1); the reference uses all cores",
          .integer = &settings->threads, .min = 1, .max = 256},
         {"device", "auto|cpu|cuda", "auto, cpu or cuda, for both runs (default auto)",

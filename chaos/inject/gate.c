@@ -1,5 +1,7 @@
 #include "chaos/inject/gate.h"
 
+#include <math.h>
+
 #include "chaos/judge/detection.h"
 
 /* Most faults take under 20 steps. The rest is for those that wait for saves. */
@@ -16,10 +18,11 @@ static const el_fault *last_fault(const el_trace *trace)
 static bool fault_needs_steps(const el_trace *trace, const el_fault *fault)
 {
     size_t index = trace->fault_count - 1;
-    if (el_fault_awaits_save(trace, index)) return true;
+    if (el_fault_awaits_turn(trace, index)) return true;
     if (fault->healed_time > 0) return !el_fault_is_cleared(trace, index);
     el_fault_kind kind = fault->kind;
-    return (kind == EL_DRAIN || kind == EL_STRAGGLER || kind == EL_FLIP) &&
+    return (kind == EL_DRAIN || kind == EL_STRAGGLER || kind == EL_FLIP ||
+            el_fault_is(kind, EL_LASTS | EL_NEEDS_SAVES)) &&
            !el_fault_detection(trace, index);
 }
 
@@ -62,6 +65,7 @@ bool el_gate_advance(el_gate *gate, const el_trace *trace, const el_fault_spacin
                      double faults_left, double now)
 {
     double reserve = SPARE_STEPS + faults_left * (STEPS_PER_FAULT + (double)spacing->every_steps);
+    reserve += EL_USUAL_CHECK_STEPS * ceil(faults_left * gate->waiting_share);
     int64_t step = (int64_t)EL_MAX((double)gate->total_steps - reserve, 0);
     step = EL_MAX(step, granted_step(gate, trace, spacing, now));
     /* A node may have died between committing a step and logging it. */

@@ -10,10 +10,13 @@
 
 #include "chaos/inject/pacer.h"
 
-/* Set the first two fields, and leave the rest zero. */
+enum { EL_USUAL_CHECK_STEPS = 200 }; /* the default of cross_check_every */
+
+/* Set the first three fields, and leave the rest zero. */
 typedef struct {
     int64_t total_steps;
     double longest_hold_seconds; /* the gate never stands still for twice as long */
+    double waiting_share;        /* of the faults: those that wait for a periodic cross-check */
 
     int64_t last_step; /* that may be computed; it never goes back */
     double moved_time;

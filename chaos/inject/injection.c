@@ -7,10 +7,11 @@
 #include <unistd.h>
 
 #include "chaos/inject/damage.h"
+#include "chaos/inject/orders.h"
 #include "common/base/clock.h"
 #include "common/base/text.h"
 
-enum { SAVES_PER_VICTIM = 2, TURNS_PER_VICTIM = 2 };
+enum { SAVES_PER_VICTIM = 2, STEPS_PER_VICTIM = 4, TURNS_PER_VICTIM = 2 };
 static const double DEATH_SECONDS = 30;
 static const double LOOK_SECONDS = 0.001;
 
@@ -25,31 +26,6 @@ static el_status send_signal(pid_t pid, int number, el_error *err)
     EL_ASSERT(pid > 1);
     if (kill(pid, number) == 0) return EL_OK;
     return el_fail_errno(err, EL_IO, "cannot signal process %d", pid);
-}
-
-static el_status order_path(const el_cluster *cluster, pid_t worker, el_path *out, el_error *err)
-{
-    return el_path_format(out, err, "%s/%d", cluster->fault_dir.text, worker);
-}
-
-static el_status arm(const el_cluster *cluster, pid_t worker, el_point point, const char *action,
-                     el_error *err)
-{
-    el_path path;
-    EL_TRY(order_path(cluster, worker, &path, err));
-    char order[64];
-    el_format(order, sizeof order, "%s %s", el_point_name(point), action);
-    return el_replace_file(path.text, order, strlen(order), err);
-}
-
-/* Of us and the worker, only one can remove the order, so *in_time is certain. */
-static el_status disarm(const el_cluster *cluster, pid_t worker, bool *in_time, el_error *err)
-{
-    el_path path;
-    EL_TRY(order_path(cluster, worker, &path, err));
-    *in_time = unlink(path.text) == 0;
-    if (*in_time || errno == ENOENT) return EL_OK;
-    return el_fail_errno(err, EL_IO, "cannot remove %s", path.text);
 }
 
 /* Every write of the worker to a file then fails, as on a full disk. */
@@ -147,6 +123,55 @@ static el_status kill_leader(el_ensemble *etcd, el_error *err)
     return el_fail(err, EL_IO, "etcd has had no leader for %g s", DEATH_SECONDS);
 }
 
+typedef struct {
+    el_point point;
+    const char *action;
+} order;
+
+/* What the victim is told once, and carries out by itself; no action for the other kinds. */
+static order order_of(const el_fault *fault)
+{
+    if (el_fault_class_of(fault->kind)->point_prefix) return (order){fault->point, "kill"};
+    static const order orders[EL_FAULT_KINDS] = {
+        [EL_HANG_WORKER] = {EL_POINT_STEP_BEGUN, "hang"},
+        [EL_FLIP] = {EL_POINT_STEP_BEGUN, "flip"},
+        [EL_POISON_BATCH] = {EL_POINT_SHARE_TAKEN, "poison"},
+        [EL_NAN_DEVICE] = {EL_POINT_SHARE_TAKEN, "nan"},
+        [EL_WRONG_DEVICE] = {EL_POINT_CHECK_PERIODIC, "wrong"},
+    };
+    return orders[fault->kind];
+}
+
+static bool lands_when_armed(const el_fault *fault)
+{
+    return order_of(fault).action != NULL;
+}
+
+static el_status arm_victim(el_injection *injection, const el_fault *fault, el_error *err)
+{
+    const el_cluster *cluster = injection->cluster;
+    injection->armed_saves = cluster->trace->save_count;
+    injection->armed_commits = cluster->trace->commit_count;
+    order given = order_of(fault);
+    return el_order_give(cluster, fault->worker, given.point, given.action, err);
+}
+
+static el_status arm_node(el_injection *injection, size_t node, el_point point, const char *action,
+                          el_error *err)
+{
+    injection->ordered_agent = injection->cluster->agents[node].pid;
+    return el_order_give(injection->cluster, injection->ordered_agent, point, action, err);
+}
+
+/* It kills its victim, and then whoever takes it next, unless that is the survivor. */
+static el_status poison(el_injection *injection, const el_fault *fault, el_error *err)
+{
+    if (injection->spared != SIZE_MAX)
+        EL_TRY(arm_node(injection, injection->spared, EL_POINT_POISON_TAKEN, "pass", err));
+    EL_TRY(el_order_give(injection->cluster, EL_TO_ALL, EL_POINT_POISON_TAKEN, "kill", err));
+    return arm_victim(injection, fault, err);
+}
+
 static el_status inject(el_injection *injection, const el_fault *fault, el_error *err)
 {
     el_cluster *cluster = injection->cluster;
@@ -158,14 +183,25 @@ static el_status inject(el_injection *injection, const el_fault *fault, el_error
     case EL_DRAIN: return end_node(cluster, fault->node, SIGTERM, err);
     case EL_FREEZE_NODE: return signal_node(cluster, fault->node, SIGSTOP, err);
     case EL_FREEZE_ALL: return signal_nodes(cluster, SIGSTOP, err);
-    case EL_HANG_WORKER: return arm(cluster, fault->worker, EL_POINT_STEP_BEGUN, "hang", err);
-    case EL_STRAGGLER: return arm(cluster, fault->worker, EL_POINT_STEP_COMPUTED, "slow", err);
-    case EL_FLIP: return arm(cluster, fault->worker, EL_POINT_STEP_BEGUN, "flip", err);
+    case EL_STRAGGLER:
+        return el_order_give(cluster, fault->worker, EL_POINT_STEP_COMPUTED, "slow", err);
+    case EL_HANG_WORKER:
+    case EL_FLIP:
+    case EL_NAN_DEVICE:
+    case EL_WRONG_DEVICE:
     case EL_CRASH_STEP:
-    case EL_CRASH_SAVE: return arm(cluster, fault->worker, fault->point, "kill", err);
+    case EL_CRASH_SAVE: return arm_victim(injection, fault, err);
     case EL_CRASH_RECOVERY:
-        EL_TRY(arm(cluster, fault->worker, fault->point, "kill", err));
+        EL_TRY(arm_victim(injection, fault, err));
         return send_signal(fault->peer_worker, SIGKILL, err);
+    case EL_WRONG_NEWCOMER:
+        EL_TRY(arm_node(injection, fault->node, EL_POINT_CHECK_FIRST, "wrong", err));
+        return send_signal(fault->peer_worker, SIGKILL, err);
+    case EL_POISON_BATCH: return poison(injection, fault, err);
+    case EL_NO_MEMORY:
+        return el_order_give(cluster, fault->worker, EL_POINT_COPY_ALLOCATING, "fail", err);
+    case EL_FREEZE_STORE:
+        return el_order_give(cluster, EL_TO_ALL, EL_POINT_STORE_CALLED, "block", err);
     case EL_DAMAGE_CHECKPOINT: return kill_all_and_damage(injection, err);
     case EL_DISK_FULL: return limit_files(fault->worker, true, err);
     case EL_ETCD_KILL_LEADER: return kill_leader(&cluster->etcd, err);
@@ -184,9 +220,17 @@ static el_status inject(el_injection *injection, const el_fault *fault, el_error
     return EL_OK;
 }
 
-static bool lands_when_armed(el_fault_kind kind)
+/* Its order lasts, and it has landed once any process has run into that. */
+static bool lands_when_met(el_fault_kind kind)
 {
-    return kind == EL_HANG_WORKER || kind == EL_FLIP || el_fault_class_of(kind)->point_prefix;
+    return kind == EL_FREEZE_STORE || kind == EL_NO_MEMORY;
+}
+
+static bool lands_later(const el_fault *fault)
+{
+    el_fault_kind kind = fault->kind;
+    return lands_when_armed(fault) || kind == EL_WRONG_NEWCOMER || lands_when_met(kind) ||
+           kind == EL_DAMAGE_CHECKPOINT || kind == EL_ETCD_KILL_LEADER;
 }
 
 /* The first member from `seat` on that may be struck, other than `taken`. */
@@ -247,16 +291,20 @@ el_status el_injection_begin(el_injection *injection, el_error *err)
         .node = victim_of(injection),
         .point = plan->point,
         .nodes_before = trace->seating.member_count,
-        .pending = lands_when_armed(plan->kind) || plan->kind == EL_DAMAGE_CHECKPOINT ||
-                   plan->kind == EL_ETCD_KILL_LEADER,
     };
+    fault.pending = lands_later(&fault);
     if (el_fault_is(plan->kind, EL_AT_TWO)) fault.peer = peer_of(injection, fault.node);
     if (el_fault_is(plan->kind, EL_AT_WORKER))
         EL_TRY(el_cluster_find_worker(cluster, fault.node, plan->local_rank, &fault.worker, err));
     if (plan->kind == EL_CRASH_RECOVERY)
         EL_TRY(el_cluster_find_worker(cluster, fault.peer, 0, &fault.peer_worker, err));
-    injection->armed_saves = trace->save_count;
+    if (plan->kind == EL_WRONG_NEWCOMER) {
+        fault.peer = fault.node;
+        fault.peer_worker = fault.worker;
+    }
     injection->victims_tried = 0;
+    injection->ordered_agent = 0;
+    EL_TRY(el_orders_forget(cluster, err));
     fault.time = el_unix_seconds();
     EL_TRY(inject(injection, &fault, err));
     EL_TRY(el_cluster_start_agents(cluster, plan->new_nodes, err));
@@ -264,54 +312,109 @@ el_status el_injection_begin(el_injection *injection, el_error *err)
     return el_trace_add_fault(trace, &fault, err);
 }
 
-/* Only one rank publishes or prunes, and nobody knows which, so the order goes round. If that rank
- * is always the spared one, a point that was chosen at random gives way to one that all pass. */
+/* Only one rank publishes or prunes, and some may have no micro-batch, so the order goes round. If
+ * the publisher is always the spared one, a point that was chosen at random gives way to one that
+ * all pass. */
 static el_status try_next_victim(el_injection *injection, el_fault *fault, el_error *err)
 {
     el_cluster *cluster = injection->cluster;
     bool in_time;
-    EL_TRY(disarm(cluster, fault->worker, &in_time, err));
+    EL_TRY(el_order_withdraw(cluster, fault->worker, &in_time, err));
     if (!in_time) return EL_OK;
     size_t workers = (size_t)cluster->settings->workers_per_node;
     size_t tried = ++injection->victims_tried;
     if (!injection->plan.node_number)
         fault->node = member_from(injection, injection->plan.seat + tried / workers, SIZE_MAX);
-    if (tried >= TURNS_PER_VICTIM * (size_t)fault->world && !injection->plan.names_point)
+    if (fault->kind == EL_CRASH_SAVE && tried >= TURNS_PER_VICTIM * (size_t)fault->world &&
+        !injection->plan.names_point)
         fault->point = EL_POINT_SAVE_WRITTEN;
-    injection->armed_saves = cluster->trace->save_count;
     EL_TRY(el_cluster_find_worker(
         cluster, fault->node, (injection->plan.local_rank + tried) % workers, &fault->worker, err));
-    return arm(cluster, fault->worker, fault->point, "kill", err);
+    return arm_victim(injection, fault, err);
+}
+
+/* The time of a fault is the last at which it was seen not to have struck. */
+static void note_not_struck(const el_trace *trace, el_fault *fault, double now)
+{
+    fault->time = now;
+    fault->step = trace->commits[trace->commit_count - 1].step;
+}
+
+/* A victim that the point has passed by a few times is not going to reach it. */
+static bool is_passed_by(const el_injection *injection, const el_fault *fault)
+{
+    const el_trace *trace = injection->cluster->trace;
+    if (fault->kind == EL_CRASH_SAVE)
+        return trace->save_count >= injection->armed_saves + SAVES_PER_VICTIM;
+    return order_of(fault).point == EL_POINT_SHARE_TAKEN &&
+           trace->commit_count >= injection->armed_commits + STEPS_PER_VICTIM;
 }
 
 static el_status watch_order(el_injection *injection, el_fault *fault, el_error *err)
 {
-    const el_trace *trace = injection->cluster->trace;
-    el_path path;
-    EL_TRY(order_path(injection->cluster, fault->worker, &path, err));
     double now = el_unix_seconds();
-    fault->pending = el_exists(path.text);
+    fault->pending = el_order_stands(injection->cluster, fault->worker);
     if (!fault->pending || fault->kind == EL_CRASH_RECOVERY) return EL_OK;
-    /* The time of the fault is the last at which it was seen not to have struck. */
-    fault->time = now;
-    fault->step = trace->commits[trace->commit_count - 1].step;
-    if (fault->kind != EL_CRASH_SAVE ||
-        trace->save_count < injection->armed_saves + SAVES_PER_VICTIM)
+    note_not_struck(injection->cluster->trace, fault, now);
+    return is_passed_by(injection, fault) ? try_next_victim(injection, fault, err) : EL_OK;
+}
+
+/* How many it has killed is certain once the step that it was in has been committed. */
+static el_status watch_poison(el_injection *injection, el_fault *fault, el_error *err)
+{
+    const el_cluster *cluster = injection->cluster;
+    const el_trace *trace = cluster->trace;
+    if (!el_orders_struck(cluster, 0)) {
+        EL_TRY(watch_order(injection, fault, err));
+        fault->pending = true;
         return EL_OK;
-    return try_next_victim(injection, fault, err);
+    }
+    if (el_trace_find_commit(trace, fault->generation + 1, 0) == trace->commit_count) return EL_OK;
+    pid_t second = el_orders_struck(cluster, 1);
+    if (second && !el_trace_find_worker(trace, second, &fault->peer)) return EL_OK;
+    fault->peer_worker = second;
+    fault->pending = false;
+    return EL_OK;
+}
+
+static void watch_lasting_order(const el_cluster *cluster, el_fault *fault)
+{
+    double now = el_unix_seconds();
+    fault->pending = !el_orders_struck(cluster, 0);
+    if (fault->pending) note_not_struck(cluster->trace, fault, now);
 }
 
 el_status el_injection_watch(el_injection *injection, el_error *err)
 {
+    el_cluster *cluster = injection->cluster;
     el_fault *fault = fault_of(injection);
     if (!fault->pending) return EL_OK;
-    if (lands_when_armed(fault->kind)) return watch_order(injection, fault, err);
-    if (fault->kind == EL_ETCD_KILL_LEADER)
-        fault->pending = !el_ensemble_leader(&injection->cluster->etcd);
-    else
-        fault->pending =
-            !el_damage_was_found(injection->cluster->settings->work_dir, &injection->damaged);
+    if (fault->kind == EL_POISON_BATCH) return watch_poison(injection, fault, err);
+    if (lands_when_armed(fault)) return watch_order(injection, fault, err);
+    if (lands_when_met(fault->kind)) {
+        watch_lasting_order(cluster, fault);
+    } else if (fault->kind == EL_WRONG_NEWCOMER) {
+        fault->worker = el_orders_struck(cluster, 0);
+        fault->pending = !fault->worker;
+    } else if (fault->kind == EL_ETCD_KILL_LEADER) {
+        fault->pending = !el_ensemble_leader(&cluster->etcd);
+    } else {
+        fault->pending = !el_damage_was_found(cluster->settings->work_dir, &injection->damaged);
+    }
     return EL_OK;
+}
+
+static el_status withdraw_orders(const el_injection *injection, el_fault *fault, el_error *err)
+{
+    const el_cluster *cluster = injection->cluster;
+    if (fault->kind == EL_STRAGGLER || fault->kind == EL_NO_MEMORY ||
+        (fault->pending && lands_when_armed(fault))) {
+        bool in_time;
+        EL_TRY(el_order_withdraw(cluster, fault->worker, &in_time, err));
+        fault->pending &= in_time;
+    }
+    EL_TRY(el_order_withdraw(cluster, EL_TO_ALL, NULL, err));
+    return el_order_withdraw(cluster, injection->ordered_agent, NULL, err);
 }
 
 el_status el_injection_heal(el_injection *injection, el_error *err)
@@ -320,11 +423,7 @@ el_status el_injection_heal(el_injection *injection, el_error *err)
     el_fault *fault = fault_of(injection);
     el_fault_kind kind = fault->kind;
     fault->healed_time = el_unix_seconds();
-    if (kind == EL_STRAGGLER || (fault->pending && lands_when_armed(kind))) {
-        bool in_time;
-        EL_TRY(disarm(cluster, fault->worker, &in_time, err));
-        fault->pending &= in_time;
-    }
+    EL_TRY(withdraw_orders(injection, fault, err));
     if (kind == EL_FREEZE_NODE) return signal_node(cluster, fault->node, SIGCONT, err);
     if (kind == EL_FREEZE_ALL) return signal_nodes(cluster, SIGCONT, err);
     if (kind == EL_ETCD_PAUSE) return signal_etcd(cluster, SIGCONT, err);

@@ -9,9 +9,10 @@
 typedef struct {
     el_cluster *cluster;
     el_fault_plan plan;
-    size_t spared;      /* a node whose processes must live, or SIZE_MAX */
-    el_path damaged;    /* the checkpoint of damage-checkpoint */
-    size_t armed_saves; /* of crash-save: the trace's count when this victim was armed */
+    size_t spared;                     /* a node whose processes must live, or SIZE_MAX */
+    el_path damaged;                   /* the checkpoint of damage-checkpoint */
+    size_t armed_saves, armed_commits; /* the trace's counts when this victim was armed */
+    pid_t ordered_agent;               /* whose node has been given an order, or 0 */
     size_t victims_tried;
 } el_injection;
 

@@ -37,9 +37,7 @@ static void remove_node(cast *nodes, size_t number)
 
 static bool takes_key(el_fault_kind kind, const char *key)
 {
-    if (el_same(key, "node"))
-        return kind != EL_JOIN_NODE && !el_fault_is(kind, EL_AT_ALL) &&
-               !el_fault_is(kind, EL_AT_ETCD);
+    if (el_same(key, "node")) return kind != EL_JOIN_NODE && el_fault_strikes_one_node(kind);
     if (el_same(key, "peer")) return el_fault_is(kind, EL_AT_TWO);
     if (el_same(key, "worker")) return el_fault_is(kind, EL_AT_WORKER);
     if (el_same(key, "point")) return el_fault_class_of(kind)->point_prefix != NULL;

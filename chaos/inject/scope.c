@@ -2,11 +2,13 @@
 
 #include "chaos/cluster/namespaces.h"
 #include "chaos/inject/damage.h"
+#include "chaos/inject/gate.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
 
 /* A job saves at its end anyway. */
 enum { LEAST_SAVES = 3 };
+enum { LEAST_CHECKS = 5 };
 
 static el_status rule_out(el_fault_set *set, el_fault_kind kind, const char *why, el_error *err)
 {
@@ -47,6 +49,11 @@ el_status el_scope_to_job(el_chaos_settings *settings, const el_trace *reference
             (el_fault_is(kind, EL_NEEDS_SAVES) || (kind == EL_FLIP && may_lack_majority)))
             EL_TRY(
                 rule_out(set, kind, "the job saves too seldom; set checkpoint.every_steps", err));
+    /* Whoever names it may have made the checks more frequent. */
+    if (set->optional[EL_WRONG_DEVICE] &&
+        reference->total_steps < (int64_t)LEAST_CHECKS * EL_USUAL_CHECK_STEPS)
+        EL_TRY(
+            rule_out(set, EL_WRONG_DEVICE, "the job is too short to wait for a cross-check", err));
     el_path folder;
     EL_TRY(el_path_join(&folder, settings->work_dir, "reference", err));
     if (el_damage_is_survivable(folder.text)) return EL_OK;

@@ -18,8 +18,7 @@ static window window_of(const el_trace *trace, size_t index)
 static bool is_victim(const window *w, const char *name)
 {
     const el_trace_node *nodes = w->trace->nodes;
-    if (el_fault_is(w->fault->kind, EL_AT_ALL) || el_fault_is(w->fault->kind, EL_AT_ETCD))
-        return false;
+    if (!el_fault_strikes_one_node(w->fault->kind)) return false;
     return el_same(name, nodes[w->fault->node].name) ||
            (w->fault->kind == EL_CUT_LINK && el_same(name, nodes[w->fault->peer].name));
 }
@@ -66,6 +65,63 @@ static const char *corrupt_node(const window *w)
     return el_fault_left_no_holder(w->fault) ? "" : w->trace->nodes[w->fault->node].name;
 }
 
+/* A job waits for the store to keep its best checkpoint, and to end. */
+static const char *find_step_or_hold(const window *w)
+{
+    const el_trace *trace = w->trace;
+    const char *went_on = find_step_during(w);
+    for (size_t i = el_trace_find_commit(trace, w->fault->generation, w->fault->step);
+         !went_on && i < trace->commit_count; i++) {
+        if (trace->commits[i].step > w->fault->step + 1) break;
+        if (trace->commits[i].epoch_end) return "training went on to the end of an epoch";
+    }
+    return went_on;
+}
+
+static bool was_saved(const el_trace *trace, const el_notice *end, int64_t step)
+{
+    for (const el_notice *notice = end; notice-- > trace->notices;)
+        if (notice->kind == EL_NOTICE_CHECKPOINT && notice->step == step) return true;
+    return false;
+}
+
+/* An earlier save may be reported after the fault has struck, but not with so late a step. */
+static const char *find_save_without_copy(const window *w)
+{
+    for (const el_notice *notice = w->first; notice < w->end; notice++)
+        if (notice->kind == EL_NOTICE_CHECKPOINT && notice->time >= w->fault->time &&
+            notice->step >= w->fault->step)
+            return "it saved all the same";
+    return NULL;
+}
+
+/* After a second loss, the step before must have been saved. Gives the last word on a loss. */
+static const char *find_poison_survived(const window *w)
+{
+    const el_trace *trace = w->trace;
+    const el_fault *fault = w->fault;
+    if (!fault->peer_worker) return find_change(w, EL_CHANGE_WORKER_KILLED);
+    size_t poisoned = el_trace_find_commit(trace, fault->generation + 1, 0);
+    if (poisoned == trace->commit_count ||
+        !was_saved(trace, w->end, trace->commits[poisoned].step - 1))
+        return NULL;
+    const char *text = el_fault_left_no_holder(fault) ? "the step before was saved" : NULL;
+    for (const el_notice *notice = w->first; notice < w->end; notice++)
+        for (size_t i = 0; i < notice->changes.count; i++)
+            if (notice->changes.items[i].kind == EL_CHANGE_WORKER_KILLED &&
+                el_same(notice->changes.items[i].node, trace->nodes[fault->peer].name))
+                text = notice->text;
+    return text;
+}
+
+/* The job must name the victim, and put out a device that is faulty. */
+static const char *find_corruption(const window *w)
+{
+    el_change_kind blame = el_fault_class_of(w->fault->kind)->blame;
+    if (blame != EL_CHANGE_NONE && !find_change(w, blame)) return NULL;
+    return find_notice(w, EL_NOTICE_CORRUPTION, corrupt_node(w), 0);
+}
+
 const char *el_fault_detection(const el_trace *trace, size_t index)
 {
     window w = window_of(trace, index);
@@ -75,7 +131,10 @@ const char *el_fault_detection(const el_trace *trace, size_t index)
     if (kind == EL_JOIN_NODE) return find_change(&w, EL_CHANGE_JOINED);
     if (kind == EL_FREEZE_ALL) return "every process was stopped";
     if (kind == EL_STRAGGLER) return find_notice(&w, EL_NOTICE_STRAGGLER, victim, 0);
-    if (kind == EL_FLIP) return find_notice(&w, EL_NOTICE_CORRUPTION, corrupt_node(&w), 0);
+    if (el_fault_is(kind, EL_SPOILS)) return find_corruption(&w);
+    if (kind == EL_POISON_BATCH) return find_poison_survived(&w);
+    if (kind == EL_NO_MEMORY) return find_save_without_copy(&w);
+    if (kind == EL_FREEZE_STORE) return find_step_or_hold(&w);
     if (kind == EL_DISK_FULL) return find_notice(&w, EL_NOTICE_SAVE_FAILED, victim, 0);
     if (el_fault_is(kind, EL_AT_ETCD | EL_LASTS)) return find_step_during(&w);
     /* Where nobody is left to be a witness, a new group is all that there is to see. */
@@ -90,17 +149,19 @@ bool el_fault_is_cleared(const el_trace *trace, size_t index)
     window w = window_of(trace, index);
     const char *victim = trace->nodes[w.fault->node].name;
     if (w.fault->kind == EL_STRAGGLER) return !el_trace_is_straggling(trace, victim);
-    if (w.fault->kind == EL_DISK_FULL)
+    if (el_fault_is(w.fault->kind, EL_LASTS | EL_NEEDS_SAVES))
         return find_notice(&w, EL_NOTICE_CHECKPOINT, NULL, w.fault->healed_time);
     return true;
 }
 
-bool el_fault_awaits_save(const el_trace *trace, size_t index)
+bool el_fault_awaits_turn(const el_trace *trace, size_t index)
 {
     window w = window_of(trace, index);
-    if (w.fault->kind == EL_CRASH_SAVE) return w.fault->pending;
-    if (w.fault->kind != EL_DISK_FULL) return false;
+    el_fault_kind kind = w.fault->kind;
+    if (kind != EL_WRONG_DEVICE && !el_fault_is(kind, EL_NEEDS_SAVES)) return false;
+    if (w.fault->pending) return kind != EL_DAMAGE_CHECKPOINT;
     if (w.fault->healed_time > 0) return !el_fault_is_cleared(trace, index);
+    if (kind != EL_DISK_FULL) return false;
     size_t saves = 0;
     for (const el_notice *notice = w.first; notice < w.end; notice++)
         saves += notice->kind == EL_NOTICE_CHECKPOINT;
@@ -144,8 +205,9 @@ const el_notice *el_fault_false_blame(const el_trace *trace, size_t index)
         if (el_trace_ended_by(trace, notice->time)) break;
         if (index + 1 < trace->fault_count && notice->time >= w.fault[1].time) break;
         if (notice->kind == EL_NOTICE_CORRUPTION &&
-            (w.fault->kind != EL_FLIP || !el_same(notice->subject, corrupt_node(&w))))
+            (!el_fault_is(w.fault->kind, EL_SPOILS) || !el_same(notice->subject, corrupt_node(&w))))
             return notice;
+        if (notice->kind == EL_NOTICE_SAVE_FAILED && w.fault->kind == EL_NO_MEMORY) return notice;
         for (size_t i = 0; i < notice->changes.count; i++)
             if (is_wrong(&w, notice, &notice->changes.items[i])) return notice;
     }

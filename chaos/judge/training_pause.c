@@ -71,7 +71,7 @@ static bool measure_longest_gap(const el_trace *trace, const el_fault *fault,
         const el_trace_commit *before = &trace->commits[i - 1];
         double gap = trace->commits[i].time - before->time;
         if (before->time >= fault->end_time) break;
-        /* The next fault can injection within the step in which this one ends. */
+        /* The next fault can come within the step in which this one ends. */
         if (next && i > first + 1 && trace->commits[i].time > next->time) break;
         if (gap > out->seconds) *out = (el_training_pause){gap, 0, before->epoch_end};
     }

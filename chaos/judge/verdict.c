@@ -79,8 +79,8 @@ static bool was_killed(const el_trace *run, size_t node, pid_t worker)
 {
     for (size_t i = 0; i < run->fault_count; i++) {
         const el_fault *fault = &run->faults[i];
-        if (el_fault_ended_workers(fault, node) > 0 &&
-            worker == (fault->node == node ? fault->worker : fault->peer_worker))
+        if ((worker == fault->worker || worker == fault->peer_worker) &&
+            el_fault_ended_workers(fault, node) > 0)
             return true;
     }
     return false;
@@ -93,9 +93,7 @@ static void check_restarts(const el_evidence *evidence, size_t node, el_check *c
     size_t allowed = evidence->workers_per_node;
     for (size_t i = 0; i < run->fault_count; i++)
         allowed += el_fault_ended_workers(&run->faults[i], node);
-    size_t started = 0;
-    for (size_t i = 0; i < run->record_count; i++)
-        started += run->records[i].kind == EL_RECORD_WORKER_STARTED && run->records[i].node == node;
+    size_t started = run->nodes[node].workers_started;
     if (started > allowed)
         fail_check(check, "%s started %zu workers instead of %zu", run->nodes[node].name, started,
                    allowed);
@@ -141,6 +139,8 @@ static bool was_lost(const el_trace *run, const el_trace_record *earlier,
     const el_fault *fault = last_fault_before(run, later->time);
     /* A group that disputes its state goes back without a new generation. */
     if (fault && fault->kind == EL_FLIP) return el_fault_left_no_holder(fault);
+    /* The last holder saves before it takes a micro-batch that has killed another. */
+    if (fault && fault->kind == EL_POISON_BATCH) return false;
     if (!fault || earlier->generation > fault->generation || later->generation <= fault->generation)
         return false;
     if (el_fault_left_no_holder(fault)) return true;
@@ -153,16 +153,13 @@ static bool was_lost(const el_trace *run, const el_trace_record *earlier,
 static void check_no_repeat(const el_evidence *evidence, el_check *check)
 {
     const el_trace *run = &evidence->run;
-    for (size_t node = 0; node < run->node_count; node++) {
-        const el_trace_record *earlier = NULL;
-        for (size_t i = 0; i < run->record_count; i++) {
-            const el_trace_record *record = &run->records[i];
-            if (record->kind != EL_RECORD_STEP || record->node != node) continue;
-            if (earlier && record->step <= earlier->step && !was_lost(run, earlier, record))
-                fail_check(check, "%s committed step %" PRId64 " after step %" PRId64,
-                           run->nodes[node].name, record->step, earlier->step);
-            earlier = record;
-        }
+    for (size_t i = 0; i < run->record_count; i++) {
+        const el_trace_record *record = &run->records[i];
+        if (record->kind != EL_RECORD_STEP || record->earlier_step == 0) continue;
+        const el_trace_record *earlier = &run->records[record->earlier_step - 1];
+        if (record->step <= earlier->step && !was_lost(run, earlier, record))
+            fail_check(check, "%s committed step %" PRId64 " after step %" PRId64,
+                       run->nodes[record->node].name, record->step, earlier->step);
     }
 }
 
@@ -204,7 +201,8 @@ static bool came_in_last_moments(const el_trace *run)
     const el_fault *fault = &run->faults[index];
     if (!el_trace_ended_by(run, INFINITY)) return false;
     /* The save that shows the healing may be the one with which the job ends. */
-    if (fault->kind == EL_DISK_FULL && el_fault_is_cleared(run, index)) return true;
+    if (el_fault_is(fault->kind, EL_LASTS | EL_NEEDS_SAVES) && el_fault_is_cleared(run, index))
+        return true;
     double since = EL_MAX(fault->time, fault->healed_time);
     size_t steps = 0;
     for (size_t i = 0; i < run->commit_count; i++)

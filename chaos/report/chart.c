@@ -129,7 +129,7 @@ static void mark_node(FILE *out, const el_trace *run, span time, size_t node, si
     for (size_t i = 0; i < run->fault_count; i++) {
         const el_fault *fault = &run->faults[i];
         if (fault->node == node && fault->kind != EL_JOIN_NODE &&
-            !el_fault_is(fault->kind, EL_AT_ALL) && !el_fault_is(fault->kind, EL_AT_ETCD))
+            el_fault_strikes_one_node(fault->kind))
             el_markup(out, "<path d=\"M%.1f %zuv4\" stroke=\"#c2410c\"/>", x_of(time, fault->time),
                       lane * ROW + 11);
     }

@@ -139,7 +139,9 @@ static json_t *fault_json(const el_trace *trace, size_t index)
     const el_fault *fault = &trace->faults[index];
     const char *point =
         el_fault_class_of(fault->kind)->point_prefix ? el_point_name(fault->point) : NULL;
-    const char *peer = el_fault_is(fault->kind, EL_AT_TWO) ? trace->nodes[fault->peer].name : NULL;
+    bool has_peer = el_fault_is(fault->kind, EL_AT_TWO) ||
+                    (fault->kind == EL_POISON_BATCH && fault->peer_worker);
+    const char *peer = has_peer ? trace->nodes[fault->peer].name : NULL;
     el_training_pause pause = {0};
     bool known = el_training_pause_measure(trace, fault, &pause);
     return json_pack("{ss ss sf sI sI sI so so sb so so so so}", "kind", el_fault_name(fault->kind),

@@ -12,7 +12,7 @@ enum {
 
 enum { RARITY_LIMIT = 1000000 };
 
-/* Between two nodes nobody can tell which one is cut off, so those cuts need three. */
+/* Between two nodes nobody can tell which one is cut off or wrong, so those kinds need three. */
 static const el_fault_class CLASSES[EL_FAULT_KINDS] = {
     [EL_KILL_WORKER] = {"kill-worker", CRASH, 1, EL_CHANGE_WORKER_KILLED, NULL},
     [EL_KILL_NODE] = {"kill-node", EL_LETHAL | EL_STOPS_STEPS, 1, EL_CHANGE_DIED, NULL},
@@ -23,7 +23,7 @@ static const el_fault_class CLASSES[EL_FAULT_KINDS] = {
     [EL_FREEZE_ALL] = {"freeze-all", EL_AT_ALL | EL_LASTS, 1, EL_CHANGE_NONE, NULL},
     [EL_HANG_WORKER] = {"hang-worker", CRASH, 1, EL_CHANGE_WORKER_HUNG, NULL},
     [EL_STRAGGLER] = {"straggler", EL_AT_WORKER | EL_LASTS, 2, EL_CHANGE_NONE, NULL},
-    [EL_FLIP] = {"flip-bit", EL_AT_WORKER, 2, EL_CHANGE_NONE, NULL},
+    [EL_FLIP] = {"flip-bit", EL_AT_WORKER | EL_SPOILS, 2, EL_CHANGE_NONE, NULL},
     [EL_CRASH_STEP] = {"crash-step", CRASH, 2, EL_CHANGE_WORKER_KILLED, "step-"},
     [EL_CRASH_RECOVERY] = {"crash-recovery", EL_AT_WORKER | EL_LETHAL | EL_AT_TWO, 3,
                            EL_CHANGE_WORKER_KILLED, "recovery-"},
@@ -31,6 +31,15 @@ static const el_fault_class CLASSES[EL_FAULT_KINDS] = {
     [EL_DAMAGE_CHECKPOINT] = {"damage-checkpoint", WIPE | EL_NEEDS_SAVES, 1, EL_CHANGE_NONE, NULL},
     [EL_DISK_FULL] = {"disk-full", EL_AT_WORKER | EL_LASTS | EL_NEEDS_SAVES, 1, EL_CHANGE_NONE,
                       NULL},
+    [EL_FREEZE_STORE] = {"freeze-store", EL_AT_STORE | EL_LASTS | EL_NEEDS_SAVES, 1, EL_CHANGE_NONE,
+                         NULL},
+    [EL_NO_MEMORY] = {"no-memory", EL_AT_WORKER | EL_LASTS | EL_NEEDS_SAVES, 1, EL_CHANGE_NONE,
+                      NULL},
+    [EL_POISON_BATCH] = {"poison-batch", CRASH, 2, EL_CHANGE_WORKER_KILLED, NULL},
+    [EL_NAN_DEVICE] = {"nan-device", CRASH | EL_SPOILS, 2, EL_CHANGE_WORKER_FAILED, NULL},
+    [EL_WRONG_DEVICE] = {"wrong-device", CRASH | EL_SPOILS, 3, EL_CHANGE_WORKER_FAILED, NULL},
+    [EL_WRONG_NEWCOMER] = {"wrong-newcomer", EL_AT_WORKER | EL_LETHAL | EL_SPOILS, 3,
+                           EL_CHANGE_WORKER_FAILED, NULL},
     [EL_ETCD_KILL_LEADER] = {"etcd-kill-leader", EL_AT_ETCD | EL_LASTS, 1, EL_CHANGE_NONE, NULL},
     [EL_ETCD_PAUSE] = {"etcd-pause", EL_AT_ETCD | EL_LASTS, 1, EL_CHANGE_NONE, NULL},
     [EL_ETCD_RESTART_EMPTY] = {"etcd-restart-empty", EL_AT_ETCD, 1, EL_CHANGE_NONE, NULL},
@@ -56,6 +65,11 @@ bool el_fault_is(el_fault_kind kind, unsigned traits)
     return (CLASSES[kind].traits & traits) == traits;
 }
 
+bool el_fault_strikes_one_node(el_fault_kind kind)
+{
+    return !(CLASSES[kind].traits & (EL_AT_ALL | EL_AT_ETCD | EL_AT_STORE));
+}
+
 bool el_fault_removes_node(el_fault_kind kind)
 {
     return kind == EL_KILL_NODE || kind == EL_DRAIN;
@@ -71,7 +85,7 @@ bool el_fault_has_point(el_fault_kind kind, el_point point)
 el_status el_fault_kind_parse(const char *name, el_fault_kind *out, el_error *err)
 {
     el_suggestion suggestion = {.typed = name};
-    char known[512] = "";
+    char known[640] = "";
     for (size_t kind = 0; kind < EL_FAULT_KINDS; kind++) {
         if (el_same(name, CLASSES[kind].name)) {
             *out = (el_fault_kind)kind;
@@ -159,6 +173,7 @@ el_status el_fault_set_parse(const char *list, el_fault_set *out, el_error *err)
 bool el_fault_left_no_holder(const el_fault *fault)
 {
     if (fault->kind == EL_FLIP) return fault->world == 2;
+    if (fault->kind == EL_POISON_BATCH) return fault->world == 2 && fault->peer_worker;
     if (!el_fault_is(fault->kind, EL_LETHAL)) return false;
     if (el_fault_is(fault->kind, EL_AT_WORKER)) return fault->world == 1;
     return el_fault_is(fault->kind, EL_AT_ALL) || fault->nodes_before == 1;

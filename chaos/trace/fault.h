@@ -26,6 +26,12 @@ typedef enum {
     EL_CRASH_SAVE,
     EL_DAMAGE_CHECKPOINT,
     EL_DISK_FULL,
+    EL_FREEZE_STORE,
+    EL_NO_MEMORY,
+    EL_POISON_BATCH,
+    EL_NAN_DEVICE,
+    EL_WRONG_DEVICE,
+    EL_WRONG_NEWCOMER,
     EL_ETCD_KILL_LEADER,
     EL_ETCD_PAUSE,
     EL_ETCD_RESTART_EMPTY,
@@ -48,6 +54,8 @@ enum {
     EL_STOPS_STEPS = 1 << 6, /* no step follows in the generation that it strikes */
     EL_NEEDS_SAVES = 1 << 7,
     EL_CUTS = 1 << 8,
+    EL_AT_STORE = 1 << 9, /* it strikes no node */
+    EL_SPOILS = 1 << 10,  /* the job must find that the victim's state or gradients are wrong */
 };
 
 typedef struct {
@@ -55,7 +63,7 @@ typedef struct {
     unsigned traits;
     size_t least_nodes;
     el_change_kind blame;     /* what unseats the victim; EL_CHANGE_NONE if it stays */
-    const char *point_prefix; /* of the fault points at which it can injection, or NULL */
+    const char *point_prefix; /* of the fault points at which it can strike, or NULL */
 } el_fault_class;
 
 typedef struct {
@@ -74,8 +82,8 @@ typedef struct {
     int64_t world;      /* its number of workers */
     size_t node;        /* the victim, or the newcomer of a join */
     pid_t worker;       /* with EL_AT_WORKER */
-    size_t peer;        /* with EL_AT_TWO */
-    pid_t peer_worker;  /* killed to set off a crash-recovery */
+    size_t peer;        /* with EL_AT_TWO, or the node of `peer_worker` */
+    pid_t peer_worker;  /* killed to set the fault off, or a poison's second victim; or 0 */
     el_point point;     /* with a `point_prefix` */
     size_t nodes_before, nodes_after;
     size_t first_notice;          /* in the trace */
@@ -88,6 +96,7 @@ const el_fault_class *el_fault_class_of(el_fault_kind kind);
 const char *el_fault_name(el_fault_kind kind);
 /* Whether the kind has all of these traits. */
 bool el_fault_is(el_fault_kind kind, unsigned traits);
+bool el_fault_strikes_one_node(el_fault_kind kind);
 /* Whether the kind takes its victim out of the job for good. */
 bool el_fault_removes_node(el_fault_kind kind);
 bool el_fault_has_point(el_fault_kind kind, el_point point);

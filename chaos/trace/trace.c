@@ -99,6 +99,12 @@ static el_status add_checkpoint(el_trace *trace, const json_t *event, el_error *
     return add_notice(trace, EL_NOTICE_CHECKPOINT, event, "", err, "a checkpoint");
 }
 
+static const char *describe_corruption(const char *kind)
+{
+    if (el_same(kind, "not_finite")) return "a gradient is not finite";
+    return el_same(kind, "gradient") ? "a gradient is wrong" : "the state is corrupt";
+}
+
 static el_status add_any_notice(el_trace *trace, size_t node, const json_t *event, el_error *err)
 {
     const char *name = el_json_text(event, "event");
@@ -116,9 +122,9 @@ static el_status add_any_notice(el_trace *trace, size_t node, const json_t *even
         return add_notice(trace, EL_NOTICE_CAUGHT_UP, event, about, err, "node %s has caught up",
                           about);
     if (el_same(name, "corruption"))
-        return add_notice(trace, EL_NOTICE_CORRUPTION, event, about, err,
-                          "the state is corrupt %s%s", *about ? "on node " : "with no majority",
-                          about);
+        return add_notice(trace, EL_NOTICE_CORRUPTION, event, about, err, "%s %s%s",
+                          describe_corruption(el_json_text(event, "kind")),
+                          *about ? "on node " : "with no majority", about);
     return EL_OK;
 }
 
@@ -136,7 +142,7 @@ static el_status add_record(el_trace *trace, el_trace_record_kind kind, size_t n
         .generation = el_json_integer(event, "generation"),
         .loss = el_json_real(event, "loss"),
         .pid = (pid_t)el_json_integer(event, "pid"),
-        .local_rank = (size_t)el_json_integer(event, "local_rank"),
+        .earlier_step = trace->nodes[node].last_step,
     };
     return EL_OK;
 }
@@ -164,6 +170,7 @@ static el_status add_commit(el_trace *trace, const el_trace_commit *commit, el_e
 static el_status add_step(el_trace *trace, size_t node, const json_t *event, el_error *err)
 {
     EL_TRY(add_record(trace, EL_RECORD_STEP, node, event, err));
+    trace->nodes[node].last_step = trace->record_count;
     trace->total_steps = el_json_integer(event, "total_steps");
     trace->has_losses |= json_is_number(json_object_get(event, "loss"));
     el_trace_commit commit = {
@@ -175,6 +182,15 @@ static el_status add_step(el_trace *trace, size_t node, const json_t *event, el_
         .witnesses = 1,
     };
     return add_commit(trace, &commit, err);
+}
+
+static el_status add_worker(el_trace *trace, size_t node, const json_t *event, el_error *err)
+{
+    size_t local_rank = (size_t)el_json_integer(event, "local_rank");
+    trace->nodes[node].workers_started++;
+    if (local_rank < EL_TRACE_WORKER_LIMIT)
+        trace->nodes[node].workers[local_rank] = (pid_t)el_json_integer(event, "pid");
+    return add_record(trace, EL_RECORD_WORKER_STARTED, node, event, err);
 }
 
 static bool find_node(const el_trace *trace, const char *name, size_t *out)
@@ -220,8 +236,7 @@ el_status el_trace_add_event(el_trace *trace, size_t node, const json_t *event, 
     if (source->first_time == 0) source->first_time = source->last_time;
     const char *name = el_json_text(event, "event");
     if (el_same(name, "step")) return add_step(trace, node, event, err);
-    if (el_same(name, "worker_started"))
-        return add_record(trace, EL_RECORD_WORKER_STARTED, node, event, err);
+    if (el_same(name, "worker_started")) return add_worker(trace, node, event, err);
     if (el_same(name, "worker_exited"))
         return add_record(trace, EL_RECORD_WORKER_EXITED, node, event, err);
     if (el_same(name, "restored") && el_same(el_json_text(event, "source"), "checkpoint"))
@@ -277,18 +292,26 @@ bool el_trace_is_straggling(const el_trace *trace, const char *name)
 const char *el_trace_victim(const el_trace *trace, const el_fault *fault)
 {
     if (el_fault_is(fault->kind, EL_AT_ALL)) return "all";
+    if (el_fault_is(fault->kind, EL_AT_STORE)) return "store";
     return el_fault_is(fault->kind, EL_AT_ETCD) ? "etcd" : trace->nodes[fault->node].name;
 }
 
 pid_t el_trace_worker(const el_trace *trace, size_t node, size_t local_rank)
 {
+    return trace->nodes[node].workers[local_rank];
+}
+
+bool el_trace_find_worker(const el_trace *trace, pid_t worker, size_t *out_node)
+{
     for (size_t i = trace->record_count; i-- > 0;) {
         const el_trace_record *record = &trace->records[i];
-        if (record->kind == EL_RECORD_WORKER_STARTED && record->node == node &&
-            record->local_rank == local_rank)
-            return record->pid;
+        if (record->kind == EL_RECORD_WORKER_STARTED && record->pid == worker &&
+            el_trace_node_is_live(&trace->nodes[record->node])) {
+            *out_node = record->node;
+            return true;
+        }
     }
-    return 0;
+    return false;
 }
 
 size_t el_trace_find_commit(const el_trace *trace, int64_t generation, int64_t step)

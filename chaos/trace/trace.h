@@ -12,6 +12,7 @@
 
 enum {
     EL_TRACE_NODE_LIMIT = 256,
+    EL_TRACE_WORKER_LIMIT = 64, /* on a node */
     EL_NODE_NAME_BYTES = 32,
     EL_DIGEST_TEXT_BYTES = 80,
     EL_NOTICE_BYTES = 512,
@@ -20,10 +21,13 @@ enum {
 /* One life of an agent. A replacement is another node, with another name. */
 typedef struct {
     char name[EL_NODE_NAME_BYTES];
-    int64_t first_generation;     /* the first that seated it, or 0 */
-    bool killed;                  /* by us */
-    bool drained;                 /* killed, but gently: it should leave in good order */
-    double first_time, last_time; /* of its events; 0 without any */
+    int64_t first_generation;             /* the first that seated it, or 0 */
+    bool killed;                          /* by us */
+    bool drained;                         /* killed, but gently: it should leave in good order */
+    double first_time, last_time;         /* of its events; 0 without any */
+    pid_t workers[EL_TRACE_WORKER_LIMIT]; /* by local rank: the last that started, or 0 */
+    size_t workers_started;
+    size_t last_step; /* 1 + the index of that record, or 0 */
     bool exited;
     int wait_status;
     char digest[EL_DIGEST_TEXT_BYTES]; /* of its final weights, or "" */
@@ -44,7 +48,7 @@ typedef struct {
     int64_t step, generation;
     double loss;
     pid_t pid;
-    size_t local_rank;
+    size_t earlier_step; /* its node's `last_step` before this record */
 } el_trace_record;
 
 typedef enum {
@@ -117,10 +121,12 @@ size_t el_trace_live_nodes(const el_trace *trace);
 bool el_trace_ended_by(const el_trace *trace, double time);
 /* Whether the newest generation has named this node as slow, and not taken that back. */
 bool el_trace_is_straggling(const el_trace *trace, const char *name);
-/* The victim's name, "all" or "etcd". */
+/* The victim's name, "all", "etcd" or "store". */
 const char *el_trace_victim(const el_trace *trace, const el_fault *fault);
 /* The process that last started as this worker, or 0. */
 pid_t el_trace_worker(const el_trace *trace, size_t node, size_t local_rank);
+/* Which live node has started this worker; false if none has said so yet. */
+bool el_trace_find_worker(const el_trace *trace, pid_t worker, size_t *out_node);
 /* The index of the first commit at or after this one; `commit_count` if there is none. */
 size_t el_trace_find_commit(const el_trace *trace, int64_t generation, int64_t step);
 /* A step of an undisturbed run, which commits each step once; NULL if it has no such step. */

@@ -65,6 +65,7 @@ static el_status put_empty(const char *path, el_error *err)
 static el_status put(const el_store *store, const el_store_key *key, const el_file_callback *writer,
                      const atomic_bool *cancelled, el_error *err)
 {
+    (void)el_fault_point(EL_POINT_STORE_CALLED);
     el_path folder, path, draft;
     bool unpublished;
     EL_TRY(find_folder(store, key->checkpoint, &folder, &unpublished, err));
@@ -120,6 +121,7 @@ static el_status take_final_name(const char *from, const char *to, const char *m
 static el_status publish(const el_store *store, const char *checkpoint, const char *manifest,
                          el_error *err)
 {
+    (void)el_fault_point(EL_POINT_STORE_CALLED);
     el_path from, to;
     EL_TRY(folder_of(store, checkpoint, true, &from, err));
     EL_TRY(folder_of(store, checkpoint, false, &to, err));
@@ -202,6 +204,7 @@ static el_status get(const el_store *store, const el_store_key *key, const el_fi
 {
     /* A look can miss once for NFS's cache, and once for the rename that publishes. */
     enum { LOOKS = 3 };
+    (void)el_fault_point(EL_POINT_STORE_CALLED);
     for (int look = 1;; look++) {
         bool may_be_stale;
         el_status status = get_once(store, key, reader, out_bytes, &may_be_stale, err);
@@ -230,6 +233,7 @@ static el_status add_if_ours(const el_store *store, const char *name, el_store_l
 static el_status list(const el_store *store, el_store_listing *out, el_error *err)
 {
     const char *folder = store->location.text;
+    (void)el_fault_point(EL_POINT_STORE_CALLED);
     (void)el_fault_point(EL_POINT_STORE_LISTING);
     DIR *stream = opendir(folder);
     if (!stream && errno == ENOENT) {
@@ -273,6 +277,7 @@ static el_status remove_checkpoint(const el_store *store, const el_store_key *ke
 
 static el_status remove_object(const el_store *store, const el_store_key *key, el_error *err)
 {
+    (void)el_fault_point(EL_POINT_STORE_CALLED);
     if (!key->file) return remove_checkpoint(store, key, err);
     el_path path;
     bool unpublished;

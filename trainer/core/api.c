@@ -90,7 +90,7 @@ bool elastic_take(elastic_job *job, elastic_micro *out)
     if (job->agent.aborted || job->control == EL_WITH_RESCUER ||
         !el_task_take(&job->task, &job->settings.plan, job->agent.leave_by_ms, out))
         return false;
-    el_loop_note_take(job);
+    el_loop_note_take(job, out);
     return true;
 }
 

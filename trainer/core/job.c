@@ -547,9 +547,13 @@ static void tell_pending(elastic_job *job)
     el_report_computing(&job->reporter, pending);
 }
 
-void el_loop_note_take(elastic_job *job)
+void el_loop_note_take(elastic_job *job, const elastic_micro *micro)
 {
-    if (el_suspicion_covers(&job->suspicion, job->state.run.progress.step)) tell_pending(job);
+    el_task *task = &job->task;
+    uint64_t step = job->state.run.progress.step;
+    if (el_suspicion_covers(&job->suspicion, step)) tell_pending(job);
+    if (task->batch.training)
+        el_injected_take(&task->injected, &task->assignment, step + 1, micro->index);
 }
 
 /* It goes to the task's vote, where the others are heading. That shows whether any of them stays.

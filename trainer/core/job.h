@@ -72,7 +72,7 @@ el_status el_loop_next(elastic_job *job, el_error *err);
 /* Sums the running task over the ranks and votes. It is then committed, or will come again. */
 el_status el_loop_commit(elastic_job *job, el_error *err);
 /* Tells the agent which micro-batches this rank is at, if the task is suspect. Thread-safe. */
-void el_loop_note_take(elastic_job *job);
+void el_loop_note_take(elastic_job *job, const elastic_micro *micro);
 /* If a task is running, gives it up and leaves the group; the last to leave saves first. */
 void el_loop_abandon(elastic_job *job);
 

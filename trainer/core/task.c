@@ -142,8 +142,10 @@ el_status el_task_begin(el_task *task, const el_state *state, el_group *group,
     if (!task->dealt) EL_TRY(gather_held(task, group, err));
     if (is_new || !task->dealt) {
         deal(task, group);
-        if (task->batch.training)
+        if (task->batch.training) {
             el_checker_plan(&task->checker, &task->assignment, group->links.rank, step + 1);
+            el_injected_begin_step(&task->injected, &task->checker, step + 1);
+        }
     }
     task->dealt_whole = is_new && task->dealt;
     task->dealt = true;
@@ -186,11 +188,17 @@ void el_task_add(el_task *task, const elastic_micro *micro, size_t sum, const fl
     }
     el_use use = task->assignment.micros[micro->index].use;
     const el_sum *item = &task->sums->items[sum];
+    const el_device *device = task->sums->device;
+    float *spoilt = values && !item->is_metric && task->batch.training
+                        ? el_injected_spoil(&task->injected, device, values, item->count)
+                        : NULL;
+    if (spoilt) values = spoilt;
     if (values && use != EL_USE_REPEAT)
         el_sums_add(task->sums, sum, &task->batch, micro->samples, values);
     /* A metric decides nothing, and may well be a time. */
     if (values && use != EL_USE_SUM && !item->is_metric)
         el_probe_add(&task->checker.probe, micro->index, sum, values, item->count);
+    if (spoilt) device->release(device, spoilt);
     el_assignment_count_add(&task->assignment, micro->index, sum);
 }
 

@@ -3,7 +3,7 @@
 #ifndef EL_CORE_TASK_H
 #define EL_CORE_TASK_H
 
-#include "trainer/core/check/checker.h"
+#include "trainer/core/check/injected.h"
 #include "trainer/core/state/state.h"
 
 typedef enum {
@@ -18,6 +18,7 @@ typedef struct {
     el_sums train_sums, test_sums;
     el_stragglers stragglers;
     el_checker checker;
+    el_injected injected;
     bool dealt; /* the group has begun a task since it last healed */
 
     el_task_phase phase;

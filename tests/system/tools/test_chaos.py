@@ -17,6 +17,8 @@ KINDS = CUTS | {
     *("kill-worker", "kill-node", "join", "kill-all", "drain", "freeze-node", "freeze-all"),
     *("hang-worker", "straggler", "flip-bit", "crash-step", "crash-recovery", "crash-save"),
     *("damage-checkpoint", "disk-full", "etcd-kill-leader", "etcd-pause", "etcd-restart-empty"),
+    *("freeze-store", "poison-batch", "nan-device", "wrong-device", "wrong-newcomer"),
+    "no-memory",
 }
 # Runs a command with no right to make a network namespace, as root too.
 POWERLESS = ["unshare", "--user", "--map-root-user", "sh", "-c"]
@@ -112,6 +114,14 @@ def test_a_flip_between_two_nodes_sends_them_back_to_a_checkpoint(tmp_path):
         tmp_path, "--scenario", scenario(tmp_path, [{"fault": "flip-bit"}]), "--nodes", 2, epochs=4
     )
     assert "no majority" in result_in(tmp_path)["faults"][0]["noticed"]
+
+
+def test_a_poison_micro_batch_that_kills_both_holders_costs_no_step(tmp_path):
+    path = scenario(tmp_path, [{"fault": "poison-batch", "step": 20}])
+    chaos(tmp_path, "--scenario", path, "--nodes", "1:2", epochs=2, every_steps=0)
+    (fault,) = result_in(tmp_path)["faults"]
+    assert fault["peer"]  # a second worker died, so the step before had to be saved
+    assert fault["noticed"]
 
 
 @pytest.mark.slow

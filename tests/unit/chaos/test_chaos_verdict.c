@@ -354,13 +354,67 @@ static void a_full_disk_awaits_one_save_that_fails_and_one_that_works(void **sta
     story *tale = *state;
     const el_trace *run = &tale->evidence.run;
     el_fault *fault = injection(tale, EL_DISK_FULL);
-    assert_true(el_fault_awaits_save(run, 0));
+    assert_true(el_fault_awaits_turn(run, 0));
     story_log(tale, 1, "checkpoint_failed", "'reason': 'full'");
-    assert_false(el_fault_awaits_save(run, 0));
+    assert_false(el_fault_awaits_turn(run, 0));
     fault->healed_time = tale->now++;
-    assert_true(el_fault_awaits_save(run, 0));
+    assert_true(el_fault_awaits_turn(run, 0));
     story_log(tale, 1, "checkpoint", "'step': 10");
-    assert_false(el_fault_awaits_save(run, 0));
+    assert_false(el_fault_awaits_turn(run, 0));
+}
+
+static void a_faulty_device_must_be_named_and_no_other(void **state)
+{
+    story *tale = *state;
+    injection(tale, EL_WRONG_DEVICE);
+    story_seat(tale);
+    assert_null(el_fault_detection(&tale->evidence.run, 0));
+    story_log(tale, 0, "corruption", "'kind': 'gradient', 'node': 'node-1'");
+    assert_string_equal(el_fault_detection(&tale->evidence.run, 0),
+                        "a gradient is wrong on node node-1");
+    story_log(tale, 0, "corruption", "'kind': 'not_finite', 'node': 'node-2'");
+    story_finish(tale);
+    assert_fails_only(tale, EL_CHECK_FAULTS_NOTICED, "a gradient is not finite on node node-2");
+}
+
+static void a_second_victim_of_a_poison_needs_a_save_of_the_step_before(void **state)
+{
+    story *tale = *state;
+    el_fault *fault = injection(tale, EL_POISON_BATCH);
+    story_seat(tale);
+    fault->peer = 2;
+    fault->peer_worker = el_trace_worker(&tale->evidence.run, 2, 0);
+    story_log(tale, 2, "worker_exited", "'pid': %d", fault->peer_worker);
+    story_start_worker(tale, 2);
+    seat_because(tale, "node-2", EL_CHANGE_WORKER_KILLED);
+    story_log(tale, 0, "checkpoint", "'step': 9");
+    story_finish(tale);
+    assert_fails_only(tale, EL_CHECK_FAULTS_NOTICED, "was not noticed");
+    story_log(tale, 0, "checkpoint", "'step': 10");
+    assert_passes(tale);
+}
+
+static void training_must_go_on_while_the_store_is_frozen(void **state)
+{
+    story *tale = *state;
+    el_fault *fault = injection(tale, EL_FREEZE_STORE);
+    fault->healed_time = fault->end_time = tale->now++;
+    story_finish(tale);
+    assert_fails_only(tale, EL_CHECK_FAULTS_NOTICED, "freeze-store of store at step 10, was not");
+    fault->healed_time += 2;
+    assert_passes(tale);
+}
+
+static void no_save_may_fail_for_want_of_memory(void **state)
+{
+    story *tale = *state;
+    injection(tale, EL_NO_MEMORY)->end_time = tale->now + 1;
+    story_log(tale, 0, "checkpoint", "'step': 5");
+    assert_null(el_fault_detection(&tale->evidence.run, 0));
+    story_log(tale, 1, "checkpoint_failed", "'reason': 'no memory'");
+    story_log(tale, 0, "checkpoint", "'step': 15");
+    story_finish(tale);
+    assert_fails_only(tale, EL_CHECK_FAULTS_NOTICED, "a save failed: no memory");
 }
 
 /* The group grows in the second half, and with it everything that a node uses. */
@@ -444,6 +498,10 @@ int main(void)
         story_test(a_loss_before_any_fault_fails_once_training_has_begun),
         story_test(corruption_before_any_fault_fails),
         story_test(a_full_disk_awaits_one_save_that_fails_and_one_that_works),
+        story_test(a_faulty_device_must_be_named_and_no_other),
+        story_test(a_second_victim_of_a_poison_needs_a_save_of_the_step_before),
+        story_test(training_must_go_on_while_the_store_is_frozen),
+        story_test(no_save_may_fail_for_want_of_memory),
         story_test(a_survivor_that_leaks_fails),
         cmocka_unit_test(many_samples_show_a_small_leak),
     };

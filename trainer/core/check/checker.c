@@ -36,6 +36,10 @@ el_status el_checker_regroup(el_checker *checker, el_group *group, el_error *err
     EL_TRY(el_group_reduce(group, EL_TREE_MAX, memory, EL_COUNT(memory), what, err));
     inquiry->nondeterministic = memory[0];
     inquiry->faulty_first = memory[1];
+    /* Whether the fault moves with the rank is settled at once. Left to the next periodic check, a
+     * second faulty device would pass for a program that is not deterministic. */
+    uint64_t *first = &inquiry->members[0].standing;
+    if (inquiry->faulty_first != 0) *first = EL_MIN(*first, (uint64_t)EL_WARM);
     return EL_OK;
 }
 
