@@ -6,6 +6,7 @@ elastic_module(el_agent
           etcd/endpoint_file.c etcd/etcd_daemon.c etcd/hosted_etcd.c etcd/job_etcd.c
           etcd/private_etcd.c
           process/init.c process/janitor.c process/sweep.c process/watchdog.c process/worker.c
+          quarantine/faults.c quarantine/quarantine.c
           supervise/attempt.c supervise/command.c supervise/echo.c supervise/hangs.c
           supervise/in_place.c supervise/logs.c supervise/relaunch.c supervise/relaunch_protocol.c
           supervise/workers.c

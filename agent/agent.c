@@ -10,6 +10,7 @@
 #include "agent/join_wait.h"
 #include "agent/lifecycle.h"
 #include "agent/process/janitor.h"
+#include "agent/quarantine/quarantine.h"
 #include "agent/run_record.h"
 #include "agent/status_feed.h"
 #include "agent/supervise/in_place.h"
@@ -35,6 +36,7 @@ typedef struct {
     el_work_folder folder;
     el_run_recorder recorder;
     el_join_wait join_wait;
+    el_quarantine quarantine;
     el_event_log log;
     el_status_feed feed;
 
@@ -334,12 +336,21 @@ static bool is_parting(const el_agent *agent, const el_worker_summary *workers)
                                               workers->run_on && workers->all_done);
 }
 
+static void keep_quarantine(el_agent *agent)
+{
+    el_worker_summary workers = summary(agent);
+    el_stop_reason stop = {0};
+    el_quarantine_service(&agent->quarantine, &workers, keeps_state(agent), moment(agent), &stop);
+    stop_for(agent, &stop);
+}
+
 static el_status step_membership(el_agent *agent, const el_view *view, el_action *out,
                                  el_error *err)
 {
     el_rendezvous *rendezvous = agent->etcd.rendezvous;
     el_node *key = &agent->node.key;
     const el_verdict *verdicts = agent->heartbeats.verdicts;
+    if (is_in(agent, EL_PHASE_WORKING)) keep_quarantine(agent);
     if (is_in(agent, EL_PHASE_WORKING)) {
         el_stop_reason stop = {0};
         EL_TRY(agent->supervisor.ops->follow(agent->supervisor.self, moment(agent), &stop, err));
@@ -410,7 +421,8 @@ static el_status serve_job(el_agent *agent, el_error *err)
         EL_TRY(hand_over(agent, err));
     if (keeps_state(agent)) EL_TRY(keep_work_folder(agent, view, err));
     watch_peers(agent, view);
-    return take_part(agent, view, err);
+    EL_TRY(take_part(agent, view, err));
+    return el_quarantine_store(&agent->quarantine, agent->etcd.rendezvous, agent->turn.now_ms, err);
 }
 
 static void limit_waiting(el_agent *agent)
@@ -502,6 +514,7 @@ static el_status init(el_agent *agent, el_agent_options *options, el_error *err)
                        (uint64_t)(options->heartbeat_timeout_s * 1000));
     el_work_folder_init(&agent->folder, options);
     el_event_log_init(&agent->log);
+    agent->quarantine = (el_quarantine){.node = &agent->node, .log = &agent->log};
     el_workers_init(&agent->workers, options, &agent->log);
     el_in_place_init(&agent->in_place, &agent->workers, &agent->node, &agent->log, &agent->folder);
     el_relaunch_init(&agent->relaunch, &agent->workers, &agent->node);
@@ -526,6 +539,7 @@ static void deinit(el_agent *agent)
     el_in_place_deinit(&agent->in_place);
     el_relaunch_deinit(&agent->relaunch);
     el_event_log_deinit(&agent->log);
+    el_quarantine_deinit(&agent->quarantine);
     el_local_node_deinit(&agent->node);
     el_work_folder_release(&agent->folder, is_over_for_good(&agent->lifecycle));
     el_job_etcd_deinit(&agent->etcd);

@@ -7,7 +7,8 @@
  *   join_wait    long waits, and their limit       status_feed  --http, and answers to ctl
  *   work_folder  the claim on it, and --fresh      monitor/     what those show
  *   run_record   what outlasts all nodes           torchrun/    that launcher's options
- *   event_log    the events file                   ctl/         elastic-ctl */
+ *   event_log    the events file                   ctl/         elastic-ctl
+ *   quarantine/  keeping a sick node out */
 #ifndef EL_AGENT_AGENT_H
 #define EL_AGENT_AGENT_H
 

@@ -159,6 +159,17 @@ void el_event_log_evicted(el_event_log *log, const char *why, const char *outloo
     write_event(log, json_pack("{s:s, s:o}", "event", "evicted", "reason", el_json_string(why)));
 }
 
+void el_event_log_quarantined(el_event_log *log, const char *node, const char *reason,
+                              int64_t seconds)
+{
+    char length[40] = "";
+    el_append_duration(length, sizeof length, (double)seconds);
+    el_warn("node %s is quarantined for %s: it %s", node, length, reason);
+    write_event(log, json_pack("{s:s, s:o, s:o, s:I}", "event", "quarantined", "node",
+                               el_json_string(node), "reason", el_json_string(reason), "seconds",
+                               (json_int_t)seconds));
+}
+
 void el_event_log_error(el_event_log *log, const el_error *err)
 {
     write_event(log, json_pack("{s:s, s:i, s:o}", "event", "error", "exit_code",

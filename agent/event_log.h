@@ -40,6 +40,9 @@ void el_event_log_worker_exited(el_event_log *log, pid_t pid, size_t local_rank,
 void el_event_log_spare(el_event_log *log, const el_generation *generation);
 /* `why` completes "this node ...". */
 void el_event_log_evicted(el_event_log *log, const char *why, const char *outlook);
+/* `reason` completes "node NAME ...". */
+void el_event_log_quarantined(el_event_log *log, const char *node, const char *reason,
+                              int64_t seconds);
 
 /* A node's last words. A `work_dir` or an `ending` of NULL is for a program of whose checkpoints we
  * know nothing. */

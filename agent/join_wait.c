@@ -33,8 +33,8 @@ static bool is_spare(const el_local_node *node, const el_view *view)
 {
     int64_t max = node->options->nodes.max;
     const el_node *authority = el_seating_authority(view);
-    return !node->seated && node->key.worker_count > 0 && authority &&
-           el_json_agree(authority->settings, node->key.settings) &&
+    return !node->seated && node->key.worker_count > 0 && node->key.quarantine.id == 0 &&
+           authority && el_json_agree(authority->settings, node->key.settings) &&
            (int64_t)el_generation_nodes(&view->generation) >= max &&
            (int64_t)el_seating_ready_nodes(view) > max;
 }
@@ -44,7 +44,8 @@ static bool lacks_company(const el_join_facts *facts, const el_view *view)
 {
     const el_local_node *node = facts->node;
     if (!view || !facts->registered) return true;
-    if (node->key.worker_count == 0) return false;
+    /* One that is kept out waits only for as long as there is a job to come back to. */
+    if (node->key.worker_count == 0 && !node->key.quarantine.withholds) return false;
     if (node->seated && !view->generation.waiting && node->broken.generation != node->generation)
         return false;
     return el_rendezvous_trouble(facts->rendezvous) ||

@@ -17,7 +17,8 @@ void el_local_node_init(el_local_node *node, const el_agent_options *options)
         .options = options,
         .key = {.instance = el_token_create(), .workers = node->seats, .place = options->place},
         .secret = options->secret,
-        .name_lock = -1};
+        .name_lock = -1,
+        .faults.factor = options->quarantine};
 }
 
 void el_local_node_deinit(el_local_node *node)
@@ -98,18 +99,22 @@ void el_local_node_note_pause(el_local_node *node, el_turn turn)
 }
 
 /* A node that was frozen may wake to find the group gone and back again. */
-static void explain_lost_seat(const el_local_node *node, const el_view *view, bool missed_one,
+static void explain_lost_seat(el_local_node *node, const el_view *view, bool missed_one,
                               el_event_log *log)
 {
     const el_node *own = el_membership_own_key(view, &node->key);
-    char why[EL_REASON_BYTES / 2];
-    if (own && node->pause_ms > 0 && (missed_one || !node->seated)) {
+    char why[EL_REASON_BYTES / 2] = "";
+    node->lost_seat.silent = own || node->pause_ms > 0;
+    if (node->pause_ms > 0 && (missed_one || !node->seated)) {
         el_format(why, sizeof why, "was paused for %.1f s, and left behind",
                   (double)node->pause_ms / 1000);
-        el_event_log_evicted(log, why, "joining again");
+        if (own) el_event_log_evicted(log, why, "joining again");
     } else if (own && !node->seated && el_seating_bars(view, own, why)) {
         el_event_log_evicted(log, why, "it joins again when that is mended");
+    } else if (!own && !node->seated) {
+        el_copy(why, sizeof why, "lost its key in etcd, and was left behind");
     }
+    el_copy(node->lost_seat.why, sizeof node->lost_seat.why, why);
 }
 
 void el_local_node_adopt(el_local_node *node, const el_view *view, el_event_log *log)

@@ -6,6 +6,7 @@
 #include "agent/event_log.h"
 #include "agent/options.h"
 #include "agent/pause.h"
+#include "agent/quarantine/faults.h"
 #include "rendezvous/rendezvous.h"
 
 typedef struct {
@@ -25,6 +26,11 @@ typedef struct {
         uint64_t since_ms;   /* 0 once the other nodes know, or if they need not */
         char why[EL_REASON_BYTES / 2];
     } broken;
+    el_fault_count faults;
+    struct {
+        char why[EL_REASON_BYTES / 2]; /* if the others went on without it; "" once counted */
+        bool silent;                   /* and had to wait for a heartbeat first */
+    } lost_seat;
 } el_local_node;
 
 void el_local_node_init(el_local_node *node, const el_agent_options *options);

@@ -174,6 +174,10 @@ static el_status parse(el_agent_options *o, given *g, int argc, char **argv, boo
          "failures in a row of one worker, with no step between; of a plain program, failures on "
          "this node without 10 healthy minutes (default 3, but 0 for a plain program on one node)",
          .integer = &o->max_restarts, .max = 1e9, .torchrun = true},
+        {"quarantine", "FACTOR",
+         "keep this node out after its second crash, hang or freeze for so many times what that "
+         "cost the others, doubling with each; exit 1 at the sixth; 0 turns it off (default 40)",
+         .real = &o->quarantine, .max = 1e4},
     };
     el_option all[EL_COUNT(options) + START_OPTIONS + EL_ETCD_ACCESS_OPTIONS + EL_TORCHRUN_OPTIONS];
     memcpy(all, options, sizeof options);
@@ -347,6 +351,7 @@ static void fill_in_defaults(el_agent_options *o)
     o->grace_given = o->grace_s >= 0;
     if (!o->grace_given) o->grace_s = 25;
     if (o->heartbeat_timeout_s == 0) o->heartbeat_timeout_s = 3;
+    o->boot = (int64_t)(el_boot_hash() >> 11);
     o->plain_max_restarts = o->max_restarts;
     if (o->max_restarts >= 0) return;
     o->max_restarts = 3;
@@ -370,6 +375,7 @@ el_status el_agent_options_parse(el_agent_options *out, int argc, char **argv, b
                               .join_timeout_s = -1,
                               .grace_s = -1,
                               .max_restarts = -1,
+                              .quarantine = 40,
                               .start.epochs_done = -1};
     given g = {0};
     EL_TRY(parse(out, &g, argc, argv, answered, err));

@@ -70,6 +70,8 @@ typedef struct {
     bool grace_given;
     double parting_s; /* for a farewell in etcd; 0 for the usual time */
     int64_t max_restarts, plain_max_restarts;
+    double quarantine; /* the first term, as a multiple of a fault's cost; 0 for none */
+    int64_t boot;      /* names this machine, until it is started again */
     bool allow_unlike;
     int signals[EL_SIGNAL_LIMIT + 1]; /* those that make this node leave, and SIGCHLD */
     size_t signal_count;

@@ -14,6 +14,7 @@ typedef struct {
     bool ready;               /* only complaints among these count */
     bool member;              /* of the present generation */
     const el_node *barred_by; /* the result: NULL, or a node that it cannot train with */
+    bool kept_out;            /* by quarantine; seating.c decides that afterwards */
 } el_standing;
 
 bool el_blame_is_accused(const el_view *view, el_token instance);

@@ -123,6 +123,31 @@ bool el_seating_outdated(const el_view *view, int64_t step)
     return false;
 }
 
+/* The state is safe without a holder only once another has a seat: one that has none may be
+ * behind. Of those that can make up the minimum, members come first, so the group stays as it is.
+ */
+static void apply_quarantine(const el_view *view, el_standing *standings, el_range nodes)
+{
+    int64_t count = 0;
+    bool state_is_safe = false;
+    for (size_t i = 0; i < view->node_count; i++) {
+        if (!standings[i].ready || standings[i].barred_by) continue;
+        standings[i].kept_out = view->nodes[i].quarantine.id != 0;
+        if (standings[i].kept_out) continue;
+        count++;
+        state_is_safe |= view->nodes[i].holds_state && standings[i].member;
+    }
+    for (int claim = 2; claim >= 0; claim--) {
+        for (size_t i = 0; i < view->node_count; i++) {
+            bool is_needed = claim == 2 ? view->nodes[i].holds_state && !state_is_safe
+                                        : standings[i].member == claim && count < nodes.min;
+            if (!standings[i].kept_out || !is_needed) continue;
+            standings[i].kept_out = false;
+            count++;
+        }
+    }
+}
+
 /* Behind all whose place is not later. */
 static void line_up(const el_node **line, size_t length, const el_node *node)
 {
@@ -143,7 +168,8 @@ static bool fill_seats(const el_view *view, const el_standing *standings, el_ran
         for (size_t i = 0; i < view->node_count && seated < nodes.max; i++) {
             const el_node *node = &view->nodes[i];
             if (2 * node->holds_state + standings[i].member != claim || !standings[i].ready ||
-                standings[i].barred_by || world + node->worker_count > EL_MAX_WORLD)
+                standings[i].barred_by || standings[i].kept_out ||
+                world + node->worker_count > EL_MAX_WORLD)
                 continue;
             line_up(line, (size_t)seated++, node);
             world += node->worker_count;
@@ -184,9 +210,13 @@ static el_change_kind explain_loss(const el_view *view, const el_standing *stand
                        "let its lease run out: it is down, or cannot reach etcd");
     const el_node *barred_by = standings[node - view->nodes].barred_by;
     if (barred_by) return el_blame_explain(node, barred_by, why, EL_REASON_BYTES / 2);
-    for (size_t i = 0; i < node->worker_count; i++)
-        if (node->workers[i].worker == seat->worker)
+    for (size_t i = 0; i < node->worker_count; i++) {
+        if (node->workers[i].worker != seat->worker) continue;
+        if (!standings[node - view->nodes].kept_out)
             return explain(why, EL_CHANGE_DISPLACED, "gave its seat to a holder of state");
+        el_format(why, EL_REASON_BYTES / 2, "is quarantined: it %s", node->quarantine.reason);
+        return EL_CHANGE_QUARANTINED;
+    }
     return *node->news ? explain(why, node->news_kind, node->news)
                        : explain(why, EL_CHANGE_RESTARTED, "was restarted");
 }
@@ -282,6 +312,7 @@ bool el_seating_plan(const el_view *view, el_range nodes, el_generation *out)
         free(next.seats);
         return false;
     }
+    apply_quarantine(view, standings, nodes);
     bool involved = fill_seats(view, standings, nodes, &next);
     /* Below the minimum a generation serves only to save what its members hold, and to release them
      * from the last one. */

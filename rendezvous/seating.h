@@ -2,7 +2,8 @@
  *
  * Holders of state are seated first, then present members, then the rest by seniority. So a
  * generation never drops the last holder, and a newcomer never displaces a member. Nodes that
- * blame.h bars get no seat. */
+ * blame.h bars get no seat. One in quarantine gets a seat only while the job needs it: as its last
+ * holder, or to reach the minimum. */
 #ifndef EL_RENDEZVOUS_SEATING_H
 #define EL_RENDEZVOUS_SEATING_H
 

@@ -34,11 +34,30 @@ static json_t *notes_to_json(const el_node *node)
     return integers_to_json(node->notes, count);
 }
 
+static json_t *claim_to_json(const el_quarantine_claim *claim)
+{
+    if (claim->id == 0) return json_null();
+    return json_pack("{s:I, s:I, s:I, s:b, s:o}", "id", (json_int_t)claim->id, "seconds",
+                     (json_int_t)claim->seconds, "until", (json_int_t)claim->until, "withholds",
+                     claim->withholds, "reason", el_json_string(claim->reason));
+}
+
+static el_quarantine_claim claim_from_json(const json_t *value)
+{
+    int64_t seconds = el_json_integer(value, "seconds");
+    el_quarantine_claim claim = {.id = el_json_integer(value, "id"),
+                                 .seconds = EL_MIN(EL_MAX(seconds, 0), INT32_MAX),
+                                 .until = el_json_integer(value, "until"),
+                                 .withholds = el_json_flag(value, "withholds")};
+    el_copy(claim.reason, sizeof claim.reason, el_json_text(value, "reason"));
+    return claim.id != 0 ? claim : (el_quarantine_claim){0};
+}
+
 json_t *el_node_to_json(const el_node *node)
 {
     return json_pack(
         "{s:I, s:I, s:s, s:i, s:o, s:b, s:I, s:O?, s:I, s:I, s:o, s:s, s:o, s:b, s:b, s:b, "
-        "s:I, s:b, s:b, s:b, s:I, s:o}",
+        "s:I, s:b, s:b, s:b, s:I, s:o, s:o}",
         "instance", (json_int_t)node->instance, "version", (json_int_t)node->version, "host",
         node->address.host, "port", node->address.port, "workers",
         el_seats_to_json(node->workers, node->worker_count), "holds_state", node->holds_state,
@@ -48,7 +67,8 @@ json_t *el_node_to_json(const el_node *node)
         integers_to_json(node->unreachable, node->unreachable_count), "contests", node->contests,
         "survivor", node->survivor, "stalled", node->stalled, "place", (json_int_t)node->place,
         "provisional", node->provisional, "overrules", node->overrules, "fixed_seats",
-        node->fixed_seats, "finished", (json_int_t)node->finished, "notes", notes_to_json(node));
+        node->fixed_seats, "finished", (json_int_t)node->finished, "notes", notes_to_json(node),
+        "quarantine", claim_to_json(&node->quarantine));
 }
 
 static el_node node_from_json(const char *name, const json_t *value, int64_t created)
@@ -73,6 +93,7 @@ static el_node node_from_json(const char *name, const json_t *value, int64_t cre
                     .overrules = el_json_flag(value, "overrules"),
                     .fixed_seats = el_json_flag(value, "fixed_seats"),
                     .finished = el_json_integer(value, "finished")};
+    node.quarantine = claim_from_json(json_object_get(value, "quarantine"));
     node.unreachable_count = integers_from_json(json_object_get(value, "unreachable"),
                                                 node.unreachable, EL_COMPLAINT_LIMIT);
     (void)integers_from_json(json_object_get(value, "notes"), node.notes, EL_NOTE_LIMIT);
@@ -188,7 +209,8 @@ bool el_view_put(el_view *view, const char *key, const json_t *value, int64_t cr
     if (el_starts_with(key, EL_KEY_NODES))
         return put_node(view, key + strlen(EL_KEY_NODES), value, created);
     if (el_starts_with(key, EL_KEY_ORDERS) || el_same(key, EL_KEY_STOP) ||
-        el_same(key, EL_KEY_RESUMED) || el_same(key, EL_KEY_ANSWER) || el_same(key, EL_KEY_RUN))
+        el_same(key, EL_KEY_RESUMED) || el_same(key, EL_KEY_ANSWER) || el_same(key, EL_KEY_RUN) ||
+        el_same(key, EL_KEY_FAULTS))
         return put_mail(view, key, value, modified);
     if (el_same(key, EL_KEY_GENERATION)) {
         (void)el_generation_from_json(value, &view->generation);

@@ -5,6 +5,7 @@
  *   departure    why the last node was removed, written together with the removal
  *   end          how the job last ended
  *   run          a random id, new at each start from scratch, and a step that has been saved
+ *   faults       by node name, what counts toward quarantine; it outlasts the agents
  *
  * and those of elastic-ctl, in orders.h. The values are JSON. One that cannot be decoded is treated
  * as empty. */
@@ -18,12 +19,22 @@
 #define EL_KEY_DEPARTURE "departure"
 #define EL_KEY_END "end"
 #define EL_KEY_RUN "run"
+#define EL_KEY_FAULTS "faults"
 #define EL_KEY_STOP "stop"
 #define EL_KEY_RESUMED "resumed"
 #define EL_KEY_ORDERS "orders/"
 #define EL_KEY_ANSWER "answer"
 
 enum { EL_COMPLAINT_LIMIT = 16, EL_NOTE_LIMIT = 8 };
+
+/* A node's wish to have no seat, because it keeps failing. Zero is none. */
+typedef struct {
+    el_token id;
+    int64_t seconds;
+    int64_t until;  /* Unix time by the node's clock, and only for show */
+    bool withholds; /* some workers are left out of its key, and so stay out even if it is seated */
+    char reason[EL_REASON_BYTES / 2]; /* completes "node NAME ..." */
+} el_quarantine_claim;
 
 typedef struct {
     char name[EL_NAME_BYTES];
@@ -46,6 +57,7 @@ typedef struct {
     bool contests; /* it has seen a complaint about itself, and so is not frozen */
     bool survivor; /* it has been taken for dead before, so closed connections prove nothing */
     int64_t place; /* nodes are ranked by this first */
+    el_quarantine_claim quarantine;
 
     bool provisional; /* its settings are a guess, which is dropped once any node overrules */
     bool overrules;
@@ -64,7 +76,8 @@ typedef struct {
     int64_t generation_revision; /* 0 if there is no such key */
     el_ending ending;
     int64_t ending_revision;
-    json_t *mail; /* NULL, or `run` and the keys of orders.h as {KEY: {"revision": ..., "value":
+    json_t *mail; /* NULL, or `run`, `faults` and the keys of orders.h as {KEY: {"revision": ...,
+                     "value":
                      ...}} */
     el_departure departures[EL_DEPARTURES_KEPT]; /* the latest that were seen */
     uint64_t changes;                            /* rises whenever any of the above does */

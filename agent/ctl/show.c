@@ -130,7 +130,7 @@ static void show_saves(const json_t *status)
                      el_json_text(failed, "reason"));
 }
 
-static void show_node(const json_t *node, int name_width, int address_width)
+static void show_node(const json_t *node, int name_width, int role_width, int address_width)
 {
     const json_t *ranks = json_object_get(node, "ranks");
     size_t count = json_array_size(ranks);
@@ -148,7 +148,7 @@ static void show_node(const json_t *node, int name_width, int address_width)
         else
             el_append(speeds, sizeof speeds, " -");
     }
-    el_ctl_print("%-*s  %-8s  %-*s  %-7s%s", name_width, el_json_text(node, "name"),
+    el_ctl_print("%-*s  %-*s  %-*s  %-7s%s", name_width, el_json_text(node, "name"), role_width,
                  el_json_text(node, "role"), address_width, el_json_text(node, "address"), range,
                  speeds);
 }
@@ -157,18 +157,34 @@ static void show_nodes(const json_t *nodes)
 {
     if (json_array_size(nodes) == 0) return;
     size_t name_width = strlen("NODE");
+    size_t role_width = strlen("starting");
     size_t address_width = strlen("ADDRESS");
     size_t i;
     const json_t *node;
     json_array_foreach (nodes, i, node) {
         name_width = EL_MAX(name_width, strlen(el_json_text(node, "name")));
+        role_width = EL_MAX(role_width, strlen(el_json_text(node, "role")));
         address_width = EL_MAX(address_width, strlen(el_json_text(node, "address")));
     }
     el_ctl_print("%s", "");
-    el_ctl_print("%-*s  ROLE      %-*s  RANKS   SAMPLES/S", (int)name_width, "NODE",
-                 (int)address_width, "ADDRESS");
+    el_ctl_print("%-*s  %-*s  %-*s  RANKS   SAMPLES/S", (int)name_width, "NODE", (int)role_width,
+                 "ROLE", (int)address_width, "ADDRESS");
     json_array_foreach (nodes, i, node) {
-        show_node(node, (int)name_width, (int)address_width);
+        show_node(node, (int)name_width, (int)role_width, (int)address_width);
+    }
+}
+
+static void show_quarantines(const json_t *status)
+{
+    size_t i;
+    const json_t *node;
+    json_array_foreach (json_object_get(status, "nodes"), i, node) {
+        const json_t *quarantine = json_object_get(node, "quarantine");
+        double left_s = el_json_real(quarantine, "until") - el_json_real(status, "time");
+        if (json_is_object(quarantine))
+            el_ctl_print("warning: node %s is quarantined for another %s: it %s",
+                         el_json_text(node, "name"), duration(EL_MAX(left_s, 1)).text,
+                         el_json_text(quarantine, "reason"));
     }
 }
 
@@ -197,5 +213,6 @@ void el_ctl_show(const json_t *status)
     show_steps(status);
     show_saves(status);
     show_nodes(json_object_get(status, "nodes"));
+    show_quarantines(status);
     show_changes(status);
 }

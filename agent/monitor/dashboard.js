@@ -130,6 +130,7 @@ function describeMark(mark) {
   switch (mark.event) {
     case "worker_exited": return ["red", `worker ${mark.local_rank} of node ${mark.node} ${mark.reason}`];
     case "evicted": return ["red", `node ${mark.node} ${mark.reason}`];
+    case "quarantined": return ["amber", `node ${mark.node} is quarantined for ${duration(mark.seconds)}: it ${mark.reason}`];
     case "error": return ["red", `node ${mark.node}: ${mark.message}`];
     case "corruption": return ["red", `node ${mark.node} found a replica that differs`];
     case "checkpoint_failed": return ["red", `node ${mark.node} could not save: ${mark.reason}`];
@@ -288,6 +289,8 @@ function noticesOf(data) {
     data.failed_save?.time > (data.checkpoint?.time ?? 0) && `The last save failed: ${data.failed_save.reason}`,
     known(data.micro_batches) && data.world > data.micro_batches &&
       `Only ${data.micro_batches} of the workers can be busy, one for each micro-batch of a step.`,
+    ...data.nodes.filter((node) => node.quarantine).map(({ name, quarantine }) =>
+      `Node ${name} is quarantined for another ${duration(Math.max(quarantine.until - data.time, 1))}: it ${quarantine.reason}`),
     data.trouble ?? (data.loading && "Reading the run's events…"),
   ];
 }

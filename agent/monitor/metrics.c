@@ -108,7 +108,8 @@ static void print_plain(const writer *w)
 
 static void print_roles(const writer *w)
 {
-    static const char *const roles[] = {"member", "spare", "ready", "starting", "cut off"};
+    static const char *const roles[] = {"member",   "spare",   "ready",
+                                        "starting", "cut off", "quarantined"};
     const json_t *nodes = json_object_get(w->status, "nodes");
     print_heading(w, "nodes", "gauge", "The job's nodes, by their role.");
     for (size_t r = 0; r < EL_COUNT(roles); r++) {
@@ -138,6 +139,20 @@ static void print_ranks(const writer *w)
                          json_object_get(json_array_get(ranks, r), "samples_per_second"));
         }
     }
+}
+
+static void print_quarantine(const writer *w)
+{
+    const char *name = el_json_text(json_object_get(w->status, "self"), "name");
+    size_t count = 0;
+    size_t i;
+    const json_t *node;
+    json_array_foreach (json_object_get(w->status, "nodes"), i, node) {
+        count += el_same(el_json_text(node, "name"), name) &&
+                 json_is_object(json_object_get(node, "quarantine"));
+    }
+    print_heading(w, "quarantined", "gauge", "Whether this node, or a worker of it, is kept out.");
+    print_count(w, "quarantined", NULL, count);
 }
 
 static void print_pauses(const writer *w)
@@ -188,6 +203,7 @@ char *el_metrics_render(const json_t *status)
     print_plain(&w);
     print_roles(&w);
     print_ranks(&w);
+    print_quarantine(&w);
     print_pauses(&w);
     print_scores(&w);
     bool lost = ferror(w.out);

@@ -34,6 +34,7 @@ static int64_t count_members(const el_view *view)
 static const char *role_of(const el_view *view, const el_node *node, bool seated)
 {
     if (seated) return "member";
+    if (node->quarantine.id != 0) return "quarantined";
     if (el_blame_is_accused(view, node->instance) || node->unreachable_count > 0) return "cut off";
     if (node->worker_count == 0) return "starting";
     const el_node *authority = el_seating_authority(view);
@@ -41,6 +42,15 @@ static const char *role_of(const el_view *view, const el_node *node, bool seated
         authority ? strchr(el_json_text(authority->settings, "--nodes"), ':') : NULL;
     bool is_full = colon && count_members(view) >= strtoll(colon + 1, NULL, 10);
     return is_full ? "spare" : "ready";
+}
+
+/* One that has no effect, as the job needs the whole node, is not shown. */
+static json_t *quarantine_of(const el_node *node, bool seated)
+{
+    const el_quarantine_claim *claim = &node->quarantine;
+    if (claim->id == 0 || (seated && !claim->withholds)) return json_null();
+    return json_pack("{s:o, s:I, s:f}", "reason", el_json_string(claim->reason), "seconds",
+                     (json_int_t)claim->seconds, "until", (double)claim->until);
 }
 
 static json_t *nodes_to_json(const el_view *view, const json_t *progress, size_t *seated)
@@ -52,11 +62,11 @@ static json_t *nodes_to_json(const el_view *view, const json_t *progress, size_t
         json_t *ranks = ranks_of(view, node, current ? json_object_get(timed, "speeds") : NULL);
         bool is_seated = json_array_size(ranks) > 0;
         *seated += is_seated;
-        (void)json_array_append_new(nodes, json_pack("{s:o, s:o, s:s, s:b, s:o}", "name",
-                                                     el_json_string(node->name), "address",
-                                                     el_json_string(node->address.host), "role",
-                                                     role_of(view, node, is_seated), "holds_state",
-                                                     node->holds_state, "ranks", ranks));
+        (void)json_array_append_new(
+            nodes, json_pack("{s:o, s:o, s:s, s:b, s:o, s:o}", "name", el_json_string(node->name),
+                             "address", el_json_string(node->address.host), "role",
+                             role_of(view, node, is_seated), "holds_state", node->holds_state,
+                             "ranks", ranks, "quarantine", quarantine_of(node, is_seated)));
     }
     return nodes;
 }

@@ -124,10 +124,11 @@ static bool is_one_of(const char *kind, const char *const *kinds)
 static void add_mark(el_timeline *t, const char *node, json_t *event)
 {
     static const char *const marked[] = {
-        "worker_exited",     "evicted",  "error",    "straggler", "corruption",
-        "checkpoint_failed", "restored", "finished", "stopped",   NULL};
+        "worker_exited", "evicted",  "error",   "straggler",   "corruption", "checkpoint_failed",
+        "restored",      "finished", "stopped", "quarantined", NULL};
     const char *kind = el_json_text(event, "event");
-    /* Rank 0 says the same of a straggler or a corruption as the node itself. */
+    /* Rank 0 says the same of a straggler or a corruption as the node itself, and all members of a
+     * quarantine. */
     const char *subject = el_json_text(event, "node");
     if (!is_one_of(kind, marked) || (*subject && !el_same(subject, node))) return;
     if (json_object_set_new(event, "node", el_json_string(node)) == 0)

@@ -95,8 +95,10 @@ static void update_key(el_in_place *in_place, const el_view *view, uint64_t now_
     bool may_sit = !is_gathering(in_place, now_ms) && el_work_folder_is_claimed(in_place->folder);
     size_t count = 0;
     bool holds_state = false;
+    uint64_t withheld = el_faults_withheld(&node->faults, in_place->workers->count);
     for (size_t i = 0; may_sit && i < in_place->workers->count; i++) {
-        if (!is_ready(in_place, i)) continue;
+        if (!is_ready(in_place, i) || (withheld >> i & 1 && !in_place->followers[i].holds_state))
+            continue;
         el_seat *seat = &node->seats[count++];
         el_token token = in_place->workers->items[i].token;
         changed |= seat->worker != token;
@@ -155,8 +157,10 @@ static el_status hear_ready(el_in_place *in_place, el_follower *follower,
 }
 
 static void hear_holding(el_in_place *in_place, el_follower *follower,
-                         const el_holding_message *holding)
+                         const el_holding_message *holding, uint64_t now_ms)
 {
+    if (!follower->holds_state && follower->seated_ms != 0)
+        in_place->join_ms = now_ms - follower->seated_ms;
     follower->holds_state = true;
     if (holding->generation == in_place->node->generation) in_place->node->regrouping = false;
     in_place->step = holding->step;
@@ -258,6 +262,34 @@ static void hear_error(el_in_place *in_place, el_follower *follower, const el_er
     announce_farewell(in_place->node, el_stop_farewell(stop));
 }
 
+/* A step is begun again, and the group waits for a new worker to get the state. */
+static uint64_t rejoin_ms(const el_in_place *in_place)
+{
+    return in_place->hang_rules.long_step_ms + in_place->join_ms;
+}
+
+/* Counts a worker's loss toward quarantine, if it has cost the group anything. Of `fault`, the kind
+ * is that for a worker with the state, the time only the stall, and the text completes "it ...". */
+static void count_fault(el_in_place *in_place, size_t local_rank, el_node_fault fault,
+                        el_moment now)
+{
+    const el_follower *follower = &in_place->followers[local_rank];
+    el_local_node *node = in_place->node;
+    if (follower->seated_ms == 0 && fault.kind != EL_FAULT_WRONG) return;
+    if (!follower->holds_state && fault.kind == EL_FAULT_IN_STEP) {
+        /* With no state to copy, it was starting the job, and not joining it. */
+        if (!el_view_has_holder(el_rendezvous_view(now.rendezvous), 0)) return;
+        fault.kind = EL_FAULT_CERTAIN;
+    }
+    char what[sizeof node->faults.term.reason];
+    el_format(what, sizeof what, "lost worker %zu, which %s", local_rank, fault.what);
+    fault.what = what;
+    fault.workers = (uint64_t)1 << local_rank;
+    fault.step = in_place->step;
+    fault.lost_ms += rejoin_ms(in_place);
+    el_faults_add(&node->faults, &fault, now.turn.now_ms);
+}
+
 /* Gives up the seat of a worker that is no longer ready. `how` completes "it ...". */
 static void announce_loss(el_in_place *in_place, el_change_kind kind, const char *how,
                           el_moment now)
@@ -305,16 +337,19 @@ el_status el_in_place_hear(el_in_place *in_place, size_t local_rank,
     case EL_WORKER_COMPUTING:
         el_copy(follower->computing, sizeof follower->computing, message->text);
         return EL_OK;
-    case EL_WORKER_FAULTY:
-        condemn(in_place, local_rank, EL_CHANGE_WORKER_FAILED, message->text,
-                (el_moment){.turn.now_ms = now_ms, .rendezvous = rendezvous});
+    case EL_WORKER_FAULTY: {
+        el_moment now = {.turn.now_ms = now_ms, .rendezvous = rendezvous};
+        count_fault(in_place, local_rank, (el_node_fault){EL_FAULT_WRONG, .what = message->text},
+                    now);
+        condemn(in_place, local_rank, EL_CHANGE_WORKER_FAILED, message->text, now);
         signal_worker(in_place, local_rank, SIGKILL);
         return EL_OK;
+    }
     /* The rest may change the node's key. */
     case EL_WORKER_READY:
         EL_TRY(hear_ready(in_place, follower, &message->ready, now_ms, err));
         break;
-    case EL_WORKER_HOLDING: hear_holding(in_place, follower, &message->holding); break;
+    case EL_WORKER_HOLDING: hear_holding(in_place, follower, &message->holding, now_ms); break;
     case EL_WORKER_LEFT: hear_left(in_place, follower, &message->left, stop); break;
     case EL_WORKER_FINISHED: hear_finished(in_place, follower, &message->finished, stop); break;
     case EL_WORKER_ERROR: hear_error(in_place, follower, &message->error, stop); break;
@@ -387,6 +422,8 @@ static el_status bury_unasked(el_in_place *in_place, const el_worker_exit *exit,
     el_change_kind kind =
         WIFSIGNALED(exit->wait_status) ? EL_CHANGE_WORKER_KILLED : EL_CHANGE_WORKER_FAILED;
     const el_follower *follower = &in_place->followers[exit->local_rank];
+    if (!*follower->verdict && !el_faults_is_outside_kill(exit->wait_status))
+        count_fault(in_place, exit->local_rank, (el_node_fault){.what = how}, now);
     announce_loss(in_place, *follower->verdict ? follower->verdict_kind : kind, how, now);
     if (follower->holds_state) in_place->restarts[exit->local_rank].fatal_step = in_place->step;
     if (is_script(in_place)) EL_TRY(explain_script_exit(in_place, exit, err));
@@ -454,6 +491,7 @@ static void end_hung(el_in_place *in_place, size_t local_rank, bool may_lose, ui
     char why[sizeof follower->verdict];
     el_format(why, sizeof why, "made no progress for %g s (--hang-timeout)",
               (double)limit_ms / 1000);
+    count_fault(in_place, local_rank, (el_node_fault){.lost_ms = limit_ms, .what = why}, now);
     condemn(in_place, local_rank, EL_CHANGE_WORKER_HUNG, why, now);
 }
 
@@ -529,8 +567,11 @@ static void adopt(void *self, el_moment now)
     for (size_t i = 0; i < in_place->workers->count; i++) {
         offer.worker = in_place->workers->items[i].token;
         offer.fatal_step = in_place->restarts[i].fatal_step;
-        if (is_ready(in_place, i))
-            tell(in_place, i, (el_agent_message){EL_AGENT_GENERATION, .offer = offer});
+        if (!is_ready(in_place, i)) continue;
+        tell(in_place, i, (el_agent_message){EL_AGENT_GENERATION, .offer = offer});
+        uint64_t *seated_ms = &in_place->followers[i].seated_ms;
+        if (*seated_ms == 0) *seated_ms = now.turn.now_ms;
+        if (el_generation_rank(generation, offer.worker) < 0) *seated_ms = 0;
     }
     bool leads =
         generation->world > 0 && generation->seats[0].worker == in_place->workers->items[0].token;
@@ -590,6 +631,8 @@ static el_worker_summary summarize(const void *self)
                                .run_on = is_script(in_place),
                                .all_done = all_done,
                                .last_step = in_place->last_step,
+                               .step = in_place->step,
+                               .rejoin_ms = rejoin_ms(in_place),
                                .longest_save_s = in_place->longest_save_s,
                                .micro_batches = in_place->micro_batches,
                                .speeds = in_place->speeds};

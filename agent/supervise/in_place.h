@@ -11,6 +11,7 @@
 typedef struct {
     int port; /* 0 until it is ready */
     bool holds_state;
+    uint64_t seated_ms; /* since when it has had a seat; 0 without one */
     bool done;          /* it has left the group or finished, and is about to exit */
     bool finished;      /* the latter, and it holds the result */
     int64_t start_step; /* the node's highest step when it started */
@@ -47,7 +48,8 @@ typedef struct {
     const char *evidence; /* why a script was taken to use libelastic before it ran, or NULL */
     /* When the first workers stop waiting for each other; 0 until one is ready. */
     uint64_t gathered_ms;
-    int64_t step; /* of the state that the workers hold */
+    int64_t step;     /* of the state that the workers hold */
+    uint64_t join_ms; /* that the last new worker took from its seat to the state */
     int64_t micro_batches;
     json_t *speeds;
     double longest_save_s;

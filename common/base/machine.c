@@ -11,6 +11,7 @@
 #endif
 
 #include "common/base/files.h"
+#include "common/base/random.h"
 #include "common/base/text.h"
 
 enum { KERNEL_FILE_LIMIT_BYTES = 16 << 20 };
@@ -34,6 +35,14 @@ static char *read_text(const char *folder, const char *name)
         el_path_join(&path, folder, name, &ignored) == EL_OK &&
         el_read_file(path.text, KERNEL_FILE_LIMIT_BYTES, EL_IO, &text, &bytes, &ignored) == EL_OK;
     return found ? text : NULL;
+}
+
+uint64_t el_boot_hash(void)
+{
+    char *id = read_text("/proc/sys/kernel/random", "boot_id");
+    uint64_t hash = id ? el_random_named(0, id) : 0;
+    free(id);
+    return hash;
 }
 
 /* Version 2 has "QUOTA PERIOD" in one file, and version 1 a file for each. Without a limit, the

@@ -3,11 +3,14 @@
 #define EL_COMMON_BASE_MACHINE_H
 
 #include <stddef.h>
+#include <stdint.h>
 
 enum { EL_HOST_NAME_BYTES = 65 };
 
 /* The host name, reduced to characters that are safe in a file name. */
 void el_host_name(char out[EL_HOST_NAME_BYTES]);
+/* The same in all of a machine's containers, and another after a reboot. 0 if it is not known. */
+uint64_t el_boot_hash(void);
 /* The cores that this process may run on, or fewer if its cgroup, or one above that, has a CPU
  * limit, which is rounded up. Both versions of cgroups count. */
 size_t el_usable_cores(void);

@@ -9,7 +9,7 @@
 #include "common/cli/completion.h"
 #include "common/cli/help.h"
 
-enum { OPTION_LIMIT = 64 };
+enum { OPTION_LIMIT = 96 };
 
 void el_words_add(el_words *words, const char *word)
 {

@@ -19,6 +19,7 @@ static const char *const names[] = {
     [EL_CHANGE_DIED] = "died",
     [EL_CHANGE_LEFT] = "left",
     [EL_CHANGE_GAVE_UP] = "gave_up",
+    [EL_CHANGE_QUARANTINED] = "quarantined",
 };
 
 bool el_change_is_loss(el_change_kind kind)

@@ -27,6 +27,7 @@ typedef enum {
     EL_CHANGE_DIED,
     EL_CHANGE_LEFT,
     EL_CHANGE_GAVE_UP,
+    EL_CHANGE_QUARANTINED,
 } el_change_kind;
 
 typedef struct {

@@ -57,6 +57,13 @@ groups:
         annotations:
           summary: "A replica of job {{ $labels.job_id }} changed by itself; its events name the machine"
 
+      # A short term may be over before anybody looks, and the machine is still sick.
+      - alert: ElasticTrainNodeQuarantined
+        expr: max by (job_id, node_id) (max_over_time(elastic_train_quarantined[30m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Node {{ $labels.node_id }} of job {{ $labels.job_id }} keeps failing, and was kept out"
+
       - alert: ElasticTrainEtcdAway
         expr: max by (job_id) (elastic_train_etcd_up) == 0
         for: 5m

@@ -10,6 +10,8 @@ tests:
       - {series: 'elastic_train_checkpoint_failures_total{job_id="sick"}', values: 0x60 1x9}
       - {series: 'elastic_train_lost_seconds_total{job_id="sick"}', values: 0+10x70}
       - {series: 'elastic_train_corruptions_total{job_id="sick"}', values: 0x60 1x9}
+      - {series: 'elastic_train_quarantined{job_id="sick", node_id="a"}', values: 0x60 1x2 0x6}
+      - {series: 'elastic_train_quarantined{job_id="well", node_id="a"}', values: 0x70}
       - {series: 'elastic_train_etcd_up{job_id="sick"}', values: 0x70}
       - {series: 'elastic_train_step{job_id="sick"}', values: 5x70}
       # Its agent starts again every 10 minutes, and never makes a step.
@@ -38,6 +40,6 @@ tests:
       - expr: count by (job_id) (count by (job_id, alertname) (ALERTS{alertstate="firing"}))
         eval_time: 68m
         exp_samples:
-          - {labels: '{job_id="sick"}', value: 7}
+          - {labels: '{job_id="sick"}', value: 8}
           - {labels: '{job_id="looping"}', value: 1}
           - {labels: '{job_id="gone"}', value: 1}

@@ -184,6 +184,46 @@ static void values_that_cannot_be_decoded_seat_nobody(void **state)
     expect_plan(s, 1, 4, "a", "node a joined");
 }
 
+static void quarantine(scene *s, const char *name)
+{
+    s->actors[*name - 'a'].self.quarantine = (el_quarantine_claim){.id = 1, .reason = "hung"};
+    scene_publish(s, name);
+}
+
+static void a_node_in_quarantine_is_seated_only_to_reach_the_minimum(void **state)
+{
+    scene *s = *state;
+    scene_hold(s, "abcd");
+    expect_plan(s, 2, 4, "a b c d", NULL);
+    quarantine(s, "a");
+    expect_plan(s, 2, 4, "b c d", "node a is quarantined: it hung");
+    expect_changes(s, "a quarantined");
+    quarantine(s, "b");
+    expect_plan(s, 3, 4, "", NULL); /* the member stays, although the other is older */
+    expect_plan(s, 2, 4, "c d", NULL);
+    store_depart(&s->store, "d", &drained);
+    expect_plan(s, 2, 4, "c a", NULL);
+    scene_publish(s, "e");
+    expect_plan(s, 2, 4, "c e", NULL);
+}
+
+static void the_last_holder_in_quarantine_stays_until_a_member_has_the_state(void **state)
+{
+    scene *s = *state;
+    scene_hold(s, "a");
+    quarantine(s, "a");
+    expect_plan(s, 1, 4, "a", NULL);
+    scene_publish(s, "b");
+    scene_hold(s, "c"); /* which may be an old state */
+    expect_plan(s, 1, 4, "a c b", NULL);
+    scene_hold(s, "b");
+    expect_plan(s, 1, 4, "b c", NULL);
+    store_depart(&s->store, "b", &drained);
+    store_depart(&s->store, "c", &drained);
+    scene_publish(s, "d");
+    expect_plan(s, 1, 1, "a", NULL);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -200,6 +240,8 @@ int main(void)
         scene_test(the_number_is_above_any_that_a_node_has_seen),
         scene_test(a_members_settings_beat_those_of_an_older_node),
         scene_test(in_an_emptied_etcd_a_holders_settings_beat_a_newcomers),
+        scene_test(a_node_in_quarantine_is_seated_only_to_reach_the_minimum),
+        scene_test(the_last_holder_in_quarantine_stays_until_a_member_has_the_state),
         scene_test(values_that_cannot_be_decoded_seat_nobody),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
