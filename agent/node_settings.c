@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "common/base/channel.h"
 #include "common/base/json.h"
 #include "common/base/text.h"
 #include "rendezvous/seating.h"
@@ -14,6 +15,24 @@ json_t *el_node_settings_create(el_range nodes, const el_secret *secret)
                      json_sprintf("%" PRId64 ":%" PRId64, nodes.min, nodes.max), "protocol version",
                      (json_int_t)EL_PROTOCOL_VERSION, SECRET_SETTING,
                      (json_int_t)(secret ? el_secret_fingerprint(secret) : 0));
+}
+
+el_status el_node_settings_check_size(const json_t *settings, int64_t nodes, size_t workers,
+                                      el_error *err)
+{
+    /* etcd takes requests of 1.5 MiB, and gives all keys in one line of base64. A seat is both in
+     * its node's key and in the generation. */
+    enum { KEY_LIMIT = 1 << 20, ALL_LIMIT = EL_LINE_LIMIT_BYTES / 4 * 3 };
+    enum { REST_OF_KEY_BYTES = 640, SEAT_BYTES = 128 };
+    size_t seats = EL_MIN((size_t)nodes * workers, EL_MAX_WORLD);
+    size_t room = (ALL_LIMIT - 2 * seats * SEAT_BYTES) / (size_t)nodes - REST_OF_KEY_BYTES;
+    size_t bytes = json_dumpb(settings, NULL, 0, JSON_COMPACT);
+    if (bytes <= EL_MIN(room, KEY_LIMIT)) return EL_OK;
+    return el_fail(err, EL_INVALID,
+                   "the job's settings have %zu bytes, but with up to %" PRId64
+                   " node%s etcd has room for %zu; give a hash in place of a long value%s",
+                   bytes, nodes, el_plural((size_t)nodes), EL_MIN(room, KEY_LIMIT),
+                   bytes <= KEY_LIMIT ? ", or a lower maximum to --nodes" : "");
 }
 
 void el_node_settings_advise(el_error *err, const json_t *ours, const json_t *theirs)

@@ -10,6 +10,10 @@
 
 /* The agent's own part of them. `secret` may be NULL. Returns NULL if out of memory. */
 json_t *el_node_settings_create(el_range nodes, const el_secret *secret);
+/* EL_INVALID unless etcd would take a node's key with them, and the keys of `nodes` such nodes
+ * could be read back. */
+el_status el_node_settings_check_size(const json_t *settings, int64_t nodes, size_t workers,
+                                      el_error *err);
 /* Adds the ways out to a message that lists how two nodes' settings differ. */
 void el_node_settings_advise(el_error *err, const json_t *ours, const json_t *theirs);
 /* For --allow-unlike: takes on the group's numerics. Returns whether that changed anything. */

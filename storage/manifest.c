@@ -17,6 +17,7 @@
 enum {
     FORMAT_VERSION = 1,
     LIMIT_BYTES = 64 << 20,
+    SPARE_BYTES = 2 << 20, /* 4096 shards take a third of it */
     UNCOVERED_BYTES = EL_DIGEST_DIGITS + sizeof ENDING - 1,
 };
 
@@ -70,6 +71,21 @@ el_status el_manifest_encode(const el_manifest *manifest, char **out, el_error *
     el_append(text, size, "%s" ENDING, checksum.text);
     *out = text;
     return EL_OK;
+}
+
+el_status el_manifest_check_room(const el_layout *layout, json_t *run, el_error *err)
+{
+    json_t *root = el_manifest_to_json(&(el_manifest){.run = run, .layout = *layout});
+    size_t bytes = root ? json_dumpb(root, NULL, 0, JSON_INDENT(2)) : 0;
+    json_decref(root);
+    if (bytes == 0) return el_fail_nomem(err, "measuring a manifest");
+    if (bytes <= LIMIT_BYTES - SPARE_BYTES) return EL_OK;
+    return el_fail(
+        err, EL_INVALID,
+        "this state could never be saved: a checkpoint's manifest would need %zu MiB for "
+        "the names and shapes of its %zu tensors, the settings and the class names, and "
+        "has room for %d",
+        (bytes >> 20) + 1, layout->count, (LIMIT_BYTES - SPARE_BYTES) >> 20);
 }
 
 static bool checksum_holds(const char *text, size_t bytes)

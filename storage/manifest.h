@@ -20,7 +20,10 @@ void el_manifest_deinit(el_manifest *manifest);
 json_t *el_manifest_to_json(const el_manifest *manifest);
 /* The text of the file. Free it. */
 el_status el_manifest_encode(const el_manifest *manifest, char **out, el_error *err);
-/* The reverse, failing as el_manifest_get does. */
+/* EL_INVALID unless a manifest of this layout and run would fit, also with the shards of the
+ * largest world and with the scores of evaluations to come. */
+el_status el_manifest_check_room(const el_layout *layout, json_t *run, el_error *err);
+/* The reverse of el_manifest_encode, failing as el_manifest_get does. */
 el_status el_manifest_decode(const char *text, el_manifest *out, el_error *err);
 
 /* EL_DAMAGED if it is missing or unsound, and EL_INVALID if a later release wrote it. */

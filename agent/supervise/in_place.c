@@ -142,6 +142,11 @@ static el_status hear_ready(el_in_place *in_place, el_follower *follower,
         return el_fail(err, EL_INVALID, "the worker's libelastic is from another release");
     json_t *settings = settings_of(in_place, ready);
     if (!settings) return el_fail_nomem(err, "reading a worker's settings");
+    if (el_node_settings_check_size(settings, in_place->options->nodes.max,
+                                    in_place->workers->count, err) != EL_OK) {
+        json_decref(settings);
+        return EL_INVALID;
+    }
     if (!key->settings) key->settings = json_incref(settings);
     el_error_set(err, EL_INVALID,
                  "a worker of %s differs from this node's first:", in_place->options->job_path);

@@ -19,14 +19,16 @@ void el_error_set(el_error *err, el_status status, const char *format, ...)
 
 void el_error_set_errno(el_error *err, el_status status, const char *format, ...)
 {
+    int number = errno;
     char scratch[128];
-    const char *cause = strerror_r(errno, scratch, sizeof scratch);
+    const char *cause = strerror_r(number, scratch, sizeof scratch);
     va_list args;
     va_start(args, format);
     el_vformat(err->message, sizeof err->message, format, args);
     va_end(args);
     el_append(err->message, sizeof err->message, ": %s", cause);
     err->status = status;
+    errno = number;
 }
 
 void el_error_prefix(el_error *err, const char *format, ...)

@@ -30,7 +30,7 @@ typedef struct {
 #define EL_MAX(a, b) ((a) > (b) ? (a) : (b))
 
 void el_error_set(el_error *err, el_status status, const char *format, ...) EL_PRINTF(3);
-/* As el_error_set, followed by ": " and the text of errno. */
+/* As el_error_set, followed by ": " and the text of errno, which it keeps. */
 void el_error_set_errno(el_error *err, el_status status, const char *format, ...) EL_PRINTF(3);
 /* Puts "CONTEXT: " before the message. */
 void el_error_prefix(el_error *err, const char *format, ...) EL_PRINTF(2);

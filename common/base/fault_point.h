@@ -40,7 +40,8 @@
     X(STORE_CALLED, "store-called")     /* before each call to a folder of checkpoints */          \
     X(STORE_LISTING, "store-listing")   /* before the checkpoints are listed */                    \
     X(COPY_ALLOCATING, "copy-allocating") /* a save needs memory for its copy; takes `fail` too */ \
-    X(DATA_LISTING, "data-listing")       /* an image folder's classes are known, no files yet */
+    X(HEADER_ALLOCATING, "header-allocating") /* a state is about to be sent; takes `fail` too */  \
+    X(DATA_LISTING, "data-listing") /* an image folder's classes are known, no files yet */
 
 #define EL_POINT_ENUMERATOR(name, text) EL_POINT_##name,
 typedef enum { EL_FAULT_POINTS(EL_POINT_ENUMERATOR) EL_POINT_COUNT } el_point;

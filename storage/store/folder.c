@@ -54,12 +54,18 @@ static el_status write_draft(const char *draft, const char *path, const el_file_
     return status;
 }
 
-static el_status put_empty(const char *path, el_error *err)
+static el_status put_empty(const char *folder, const char *path, el_error *err)
 {
-    int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
-    if (fd < 0) return el_fail_errno(err, EL_IO, "cannot write %s", path);
-    el_close(&fd);
-    return EL_OK;
+    int fd = el_make_folder(folder, err) == EL_OK
+                 ? open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)
+                 : -1;
+    if (fd >= 0) {
+        el_close(&fd);
+        return EL_OK;
+    }
+    bool lasts = errno == EACCES || errno == EPERM || errno == EROFS || errno == ENOTDIR;
+    el_status status = lasts ? EL_INVALID : EL_IO;
+    return el_fail_errno(err, status, "cannot write in %s", folder);
 }
 
 static el_status put(const el_store *store, const el_store_key *key, const el_file_callback *writer,
@@ -71,8 +77,8 @@ static el_status put(const el_store *store, const el_store_key *key, const el_fi
     EL_TRY(find_folder(store, key->checkpoint, &folder, &unpublished, err));
     EL_TRY(el_path_join(&path, folder.text, key->file, err));
     EL_TRY(el_path_format(&draft, err, DRAFT_FORMAT, path.text, el_token_create()));
+    if (!writer) return put_empty(folder.text, path.text, err);
     if (unpublished || !*key->checkpoint) EL_TRY(el_make_folder(folder.text, err));
-    if (!writer) return put_empty(path.text, err);
 
     el_status status = write_draft(draft.text, path.text, writer, cancelled, err);
     if (status == EL_OK && rename(draft.text, path.text) != 0)

@@ -61,7 +61,8 @@ typedef struct el_store el_store;
 typedef struct {
     /* Stores what `writer` leaves in an empty or missing file, whole and durably or not at all. Of
      * two puts of one key, either wins. Gives EL_PEER_LOST soon after *cancelled is set, which
-     * may be NULL. Without a writer the object is empty, and need not be durable. */
+     * may be NULL. Without a writer the object is empty, and need not be durable; and the
+     * status is EL_INVALID if this process is not allowed to write there, or nobody could. */
     el_status (*put)(const el_store *, const el_store_key *key, const el_file_callback *writer,
                      const atomic_bool *cancelled, el_error *err);
     /* Durably. Also succeeds if another process has published it, or is doing so, and then either

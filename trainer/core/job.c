@@ -150,11 +150,19 @@ static void rescue(void *job)
 
 /* Joining. */
 
+/* Whatever could never be saved or sent is refused before the first step. */
+static el_status check_limits(elastic_job *job, el_error *err)
+{
+    EL_TRY(el_saver_check_limits(job->saver, err));
+    if (job->agent.fd >= 0) EL_TRY(el_settings_check_sendable(&job->settings, err));
+    return el_restore_check_writable(job->restorer, err);
+}
+
 static el_status announce(elastic_job *job, el_error *err)
 {
     EL_TRY(finish_if_saved_complete(job, err));
     if (has_ended(job)) return EL_OK;
-    /* A state that could never be saved is refused here, before the first step. */
+    EL_TRY(check_limits(job, err));
     size_t bytes;
     EL_TRY(el_state_measure(&job->state, &bytes, err));
     if (job->agent.fd >= 0) el_transfer_expect(&job->state, bytes);
@@ -508,6 +516,7 @@ static el_status advance(elastic_job *job, el_error *err)
     if (has_ended(job)) return EL_OK;
     if (job->settings.evaluate_only) return evaluate_once(job, committed, err);
     if (job->phase == EL_JOB_OPENED) EL_TRY(announce(job, err));
+    if (committed) EL_TRY(el_saver_check_limits(job->saver, err));
     while (!has_ended(job) && job->task.phase != EL_TASK_RUNNING) {
         bool in_group = el_group_is_open(&job->group);
         /* With nobody to keep in step with, it needs no vote; and a joiner will copy it. */
@@ -517,8 +526,44 @@ static el_status advance(elastic_job *job, el_error *err)
     return EL_OK;
 }
 
+static void tell_of_rescue(elastic_job *job, el_status status, const el_error *err)
+{
+    uint64_t step = job->state.run.progress.step;
+    if (step == 0 || !el_report_speaks_for_node(&job->reporter)) return;
+    if (status != EL_OK)
+        el_warn("this worker is failing, and could not pass step %" PRIu64 " on: %s", step,
+                err->message);
+    else if (el_saver_is_saved(job->saver))
+        el_log("this worker is failing; step %" PRIu64 " is saved", step);
+}
+
+/* Too little memory, say, may strike every holder in turn. So this one leaves as if its caller had
+ * failed, and if it cannot even do that, saves alone. */
+static void pass_state_on(elastic_job *job)
+{
+    const el_state *state = &job->state;
+    if (!state->held || state->may_be_torn || state->dispute.open ||
+        state->replicas == EL_REPLICAS_DIFFER || state->run.progress.step == 0 || has_ended(job) ||
+        el_saver_is_saved(job->saver))
+        return;
+    if (is_task_over(&job->task)) el_task_end(&job->task);
+    job->failing = true;
+    el_agent_line_leave(&job->agent);
+    el_error err = {EL_PEER_LOST, "this worker is failing"};
+    if (job->agent.fd >= 0) (void)survive(job, EL_PEER_LOST, &err);
+    el_group_close(&job->group);
+    el_status status = advance(job, &err);
+    if ((status == EL_NOMEM || status == EL_IO) && !state->may_be_torn && !has_ended(job)) {
+        el_group_close(&job->group);
+        status = leave_alone(job, &err);
+        if (status == EL_OK) status = advance(job, &err);
+    }
+    tell_of_rescue(job, status, &err);
+}
+
 static el_status note_failure(elastic_job *job, el_status status)
 {
+    if (status == EL_NOMEM || status == EL_IO) pass_state_on(job);
     if (status != EL_OK) enter(job, EL_JOB_FAILED);
     return status;
 }
@@ -567,11 +612,5 @@ void el_loop_abandon(elastic_job *job)
     el_error err;
     el_status status = survive(job, try_to_commit(job, &err), &err);
     if (status == EL_OK) status = advance(job, &err);
-    uint64_t step = job->state.run.progress.step;
-    if (step == 0 || !el_report_speaks_for_node(&job->reporter)) return;
-    if (status != EL_OK)
-        el_warn("this worker is failing, and could not pass step %" PRIu64 " on: %s", step,
-                err.message);
-    else if (el_saver_is_saved(job->saver))
-        el_log("this worker is failing; step %" PRIu64 " is saved", step);
+    tell_of_rescue(job, status, &err);
 }

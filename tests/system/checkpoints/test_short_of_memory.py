@@ -38,6 +38,22 @@ def test_with_no_memory_for_a_copy_the_live_state_is_saved(toy, replicas, device
     toy.check_results(epochs=1)
 
 
+def test_a_last_holder_with_no_memory_to_send_its_state_saves_it(toy):
+    toy.configure(epochs=1)
+    toy.hold_after(20)
+    holder = toy.start("--nodes", "1:2")
+    holder.wait_event("step", step=20)
+    holder.arm("header-allocating fail")
+    joiner = toy.start("--nodes", "1:2")
+    holder.wait_event("generation", world=2)
+    toy.release()
+    for node in (holder, joiner):
+        node.wait_exit()
+    assert "out of memory while describing the state" in holder.output
+    assert joiner.events("restored")[0]["step"] >= 20
+    toy.check_results(epochs=1)
+
+
 def test_a_last_save_outlasts_a_passing_error(toy):
     toy.configure(epochs=1)
     nodes = start_held(toy, 2)

@@ -22,7 +22,7 @@ typedef struct {
     elastic_config config;
     float a, b;
     bool tied;
-    const char *b_name;
+    const char *b_name, *later_b_name;
     float losses[8]; /* of each epoch's second micro-batch; the first has 0 */
     elastic_tensor tensors[2];
 
@@ -91,6 +91,7 @@ static elastic_status do_task(program *p, elastic_job *job, const elastic_task *
         p->a += *elastic_result(job, GRADIENT);
         p->train_loss = loss;
         p->steps++;
+        if (p->later_b_name) p->b_name = p->later_b_name;
     }
     const elastic_metric metrics[] = {{"loss", loss}, {"twice", 2 * loss}};
     return elastic_report(job, metrics, EL_COUNT(metrics), &p->err);
@@ -369,6 +370,17 @@ static void a_state_that_cannot_be_saved_is_refused_before_the_first_step(void *
     assert_refused(&p, "two tensors are named a");
 }
 
+static void a_state_that_becomes_so_in_the_first_step_is_refused_then(void **state)
+{
+    program p;
+    init(&p, *state);
+    p.config.epochs = 4;
+    p.later_b_name = "a";
+    assert_int_equal(run(&p), ELASTIC_INVALID);
+    assert_int_equal(p.steps, 1);
+    assert_contains(p.err.message, "two tensors are named a");
+}
+
 static void sums_whose_bounds_cannot_be_saved_are_refused(void **state)
 {
     program p;
@@ -507,6 +519,7 @@ int main(int argc, char **argv)
         folder_test(a_run_of_a_gpu_goes_on_on_a_cpu_only_if_asked),
         folder_test(checkpoints_keep_the_class_names),
         folder_test(a_state_that_cannot_be_saved_is_refused_before_the_first_step),
+        folder_test(a_state_that_becomes_so_in_the_first_step_is_refused_then),
         folder_test(sums_whose_bounds_cannot_be_saved_are_refused),
         folder_test(a_job_that_has_failed_can_only_be_closed),
         folder_test(a_config_of_the_first_release_is_taken_and_no_shorter_one),

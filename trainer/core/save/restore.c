@@ -53,7 +53,16 @@ struct el_restorer {
     uint64_t end_seen_ms;         /* when some shards of the last one were first found; 0 before */
 };
 
-/* These three run on the store's thread. */
+/* These four run on the store's thread. */
+
+static void try_writing(el_store_call *call)
+{
+    look *self = (look *)call;
+    const el_store *store = self->store;
+    const el_store_key key = {.checkpoint = "", .file = ".writable"};
+    self->status = store->ops->put(store, &key, NULL, NULL, &self->error);
+    if (self->status == EL_OK) (void)store->ops->remove(store, &key, &self->error);
+}
 
 static void find_newest(el_store_call *call)
 {
@@ -145,6 +154,21 @@ static el_status await_unless_leaving(el_restorer *r, look *self, el_error *err)
     return self->status;
 }
 
+el_status el_restore_check_writable(el_restorer *r, el_error *err)
+{
+    look *self = create_look(r, try_writing);
+    if (!self) return el_fail_nomem(err, "looking at the checkpoints' folder");
+    el_wait wait = lone_wait(r);
+    el_error ignored;
+    bool done;
+    (void)el_store_thread_ask(r->thread, &self->call, &wait, EL_STORE_PATIENCE_MS, &done, &ignored);
+    bool refused = done && self->status == EL_INVALID;
+    if (refused)
+        el_error_set(err, EL_INVALID, "no checkpoint could be saved: %s", self->error.message);
+    el_store_thread_release(r->thread, &self->call);
+    return refused ? EL_INVALID : EL_OK;
+}
+
 el_status el_restore_peek(el_restorer *r, json_t **out_run, el_path *out_path, el_error *err)
 {
     look *self = create_look(r, read_manifest);
@@ -156,6 +180,8 @@ el_status el_restore_peek(el_restorer *r, json_t **out_run, el_path *out_path, e
         *out_path = el_store_show(&r->store, self->name.text, NULL);
     }
     el_store_thread_release(r->thread, &self->call);
+    /* A restart would not help with what is no folder at all, say. */
+    if (status == EL_IO && !r->agent->leaving) EL_TRY(el_restore_check_writable(r, err));
     return status;
 }
 

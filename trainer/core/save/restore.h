@@ -20,6 +20,9 @@ void el_restorer_destroy(el_restorer *restorer);
  * is starting, which waits until it has the answer or is asked to leave. */
 el_status el_restore_peek(el_restorer *restorer, json_t **out_run, el_path *out_path,
                           el_error *err);
+/* EL_INVALID if the store cannot be written, for a reason that will not pass. One that fails in any
+ * other way, or gives no answer soon, has the benefit of the doubt. */
+el_status el_restore_check_writable(el_restorer *restorer, el_error *err);
 /* Of the newest checkpoint not known to be damaged; 0 if there is none, or no answer soon. */
 uint64_t el_restore_newest_step(el_restorer *restorer);
 

@@ -45,6 +45,8 @@ struct el_saver {
     el_error failure;
 
     el_roll *roll;
+    size_t checked_tensors; /* in the last layout that was found to fit */
+    uint64_t limit_calls;
 };
 
 static el_save_actions step(el_saver *saver, el_save_event event)
@@ -219,6 +221,31 @@ static el_status describe_run(const el_state *state, const el_shard_duty *duty, 
     return el_fail_nomem(err, "saving a checkpoint");
 }
 
+/* What a peer is sent ahead of the tensors is a part of the manifest, and has the same limit. */
+static el_status check_room(el_saver *saver, const el_layout *layout, el_error *err)
+{
+    if (layout->count <= saver->checked_tensors) return EL_OK;
+    json_t *run = el_state_run_to_json(saver->state);
+    el_status status =
+        run ? el_manifest_check_room(layout, run, err) : el_fail_nomem(err, "measuring a manifest");
+    json_decref(run);
+    if (status == EL_OK) saver->checked_tensors = layout->count;
+    return status;
+}
+
+el_status el_saver_check_limits(el_saver *saver, el_error *err)
+{
+    /* An optimizer makes its state in its first step. What comes later, each save sees too. */
+    uint64_t calls = saver->limit_calls++;
+    if ((calls & (calls - 1)) != 0) return EL_OK;
+    elastic_state view;
+    el_layout layout = {0};
+    el_status status = el_state_describe(saver->state, &view, &layout, err);
+    if (status == EL_OK) status = check_room(saver, &layout, err);
+    el_layout_deinit(&layout);
+    return status == EL_NOMEM && calls > 0 ? EL_OK : status;
+}
+
 static el_status describe_save(el_saver *saver, elastic_state *view, el_error *err)
 {
     el_save_machine machine = look(saver);
@@ -233,7 +260,8 @@ static el_status describe_save(el_saver *saver, elastic_state *view, el_error *e
     EL_TRY(el_writing_init(writing, machine.save.step, token, &machine.save.duty, err));
     if (writing->duty.publishes)
         EL_TRY(describe_run(saver->state, &writing->duty, &writing->manifest.run, err));
-    return el_state_describe(saver->state, view, &writing->manifest.layout, err);
+    EL_TRY(el_state_describe(saver->state, view, &writing->manifest.layout, err));
+    return check_room(saver, &writing->manifest.layout, err);
 }
 
 static void hand_to_thread(el_saver *saver, const el_save_actions *actions)

@@ -19,6 +19,10 @@ el_status el_saver_create(const el_save_options *options, const el_store *store,
  * nothing borrowed from then on. */
 void el_saver_destroy(el_saver *saver);
 
+/* EL_INVALID for a state that could never be saved, or sent to a peer. Call it before the first
+ * step and after each; as it is not cheap, it looks ever less often. */
+el_status el_saver_check_limits(el_saver *saver, el_error *err);
+
 /* Whether elastic-ctl wants the current state saved. */
 bool el_saver_is_requested(el_saver *saver);
 /* Whether the state `after` the running task is due a save. */

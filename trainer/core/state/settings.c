@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/base/channel.h"
 #include "common/base/json.h"
 #include "common/base/text.h"
 #include "common/cli/argv.h"
@@ -382,6 +383,18 @@ el_status el_settings_check(const el_settings *settings, const json_t *run, cons
         "slower, and end with other bits.\nTo go on all the same, give a job file "
         "--device cpu, or a script " ALLOW_UNLIKE "=1.",
         path);
+}
+
+el_status el_settings_check_sendable(const el_settings *settings, el_error *err)
+{
+    enum { LONGEST_ESCAPE = 6 };
+    size_t bytes = json_dumpb(settings->values, NULL, 0, JSON_COMPACT) +
+                   LONGEST_ESCAPE * strlen(settings->numerics);
+    if (bytes <= EL_LINE_LIMIT_BYTES / 2) return EL_OK;
+    return el_fail(err, EL_INVALID,
+                   "the job's settings have %zu bytes, far too many for etcd; give a hash in place "
+                   "of a long value",
+                   bytes);
 }
 
 json_t *el_settings_for_peers(const el_settings *settings)

@@ -43,6 +43,8 @@ el_status el_settings_changes(const el_settings *settings, const json_t *run, js
                               el_error *err);
 /* A file that was not there when that run began is its output, so its contents cease to count. */
 void el_settings_follow_run(el_settings *settings, const json_t *run);
+/* EL_INVALID if the agent could not be told of them. It has tighter limits of its own. */
+el_status el_settings_check_sendable(const el_settings *settings, el_error *err);
 /* What peers must agree on, which is more than checkpoints must. NULL if out of memory. */
 json_t *el_settings_for_peers(const el_settings *settings);
 

@@ -198,16 +198,17 @@ json_t *el_state_run_to_json(const el_state *state)
     const el_run *run = &state->run;
     const el_progress *at = &run->progress;
     json_t *object = json_pack(
-        "{s:I, s:I, s:I, s:I, s:b, s:O?, s:O?, s:O, s:s, s:o, s:I, s:b, s:o, s:b, s:i, s:s, s:O*, "
+        "{s:I, s:I, s:I, s:I, s:b, s:O?, s:O?, s:O, s:o, s:o, s:I, s:b, s:o, s:b, s:i, s:s, s:O*, "
         "s:b, s:I}",
         "step", (json_int_t)at->step, "epoch", (json_int_t)at->epoch, "position",
         (json_int_t)at->position, "evaluated_step", (json_int_t)at->evaluated_step, "finished",
         el_state_is_complete(state), "evaluation", run->evaluation, "best", run->best, "settings",
-        settings->values, "start", settings->start, "numerics", el_json_string(settings->numerics),
-        "numerics_hash", (json_int_t)run->numerics, "mixed_numerics", run->mixed_numerics, "bounds",
-        el_sums_bounds_to_json(state->train_sums), "cut_short", at->cut_short, "settings_version",
-        EL_SETTINGS_VERSION, "device", settings->on_gpu ? "cuda" : "cpu", "class_names",
-        settings->class_names, "has_begun", run->has_begun, "skipped", (json_int_t)run->skipped);
+        settings->values, "start", el_json_string(settings->start), "numerics",
+        el_json_string(settings->numerics), "numerics_hash", (json_int_t)run->numerics,
+        "mixed_numerics", run->mixed_numerics, "bounds", el_sums_bounds_to_json(state->train_sums),
+        "cut_short", at->cut_short, "settings_version", EL_SETTINGS_VERSION, "device",
+        settings->on_gpu ? "cuda" : "cpu", "class_names", settings->class_names, "has_begun",
+        run->has_begun, "skipped", (json_int_t)run->skipped);
     json_t *copy = json_deep_copy(object);
     json_decref(object);
     return copy;
@@ -369,6 +370,7 @@ el_status el_state_adopt(el_state *state, const el_layout *layout, const uint8_t
     json_t *changes;
     EL_TRY(el_settings_changes(state->settings, run, &changes, err));
     el_status status = hand_to_caller(state, layout, bytes, memory, changes, err);
+    state->may_be_torn = status != EL_OK;
     if (status == EL_OK) take_run(state, run, &progress, changes);
     json_decref(changes);
     EL_TRY(status);

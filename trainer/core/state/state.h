@@ -41,7 +41,8 @@ typedef struct {
     el_run run;
 
     /* What this rank knows of its copy. */
-    bool held; /* false until a group has agreed that this is the run's state */
+    bool held;        /* false until a group has agreed that this is the run's state */
+    bool may_be_torn; /* the caller has failed to take on another */
     el_replicas replicas;
     el_dispute dispute;
     uint64_t adoptions; /* of other states; what was computed before the last is void */

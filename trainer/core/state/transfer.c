@@ -18,6 +18,8 @@ typedef struct {
 
 static el_status write_header(transfer *t, char **out, el_error *err)
 {
+    if (el_fault_point(EL_POINT_HEADER_ALLOCATING) == EL_FAIL_CALL)
+        return el_fail_nomem(err, "describing the state");
     EL_TRY(el_state_describe(t->state, &t->view, &t->layout, err));
     t->header = json_pack("{s:o, s:o}", "tensors", el_layout_to_json(&t->layout), "run",
                           el_state_run_to_json(t->state));

@@ -241,11 +241,14 @@ static elastic_status open_job(toy *t, const char *work_dir, elastic_job **out, 
     static const elastic_sum train_sums[] = {{"weights", WEIGHTS, ELASTIC_MEAN},
                                              {"loss", 1, ELASTIC_METRIC_MEAN}};
     static const elastic_sum test_sums[] = {{"loss", 1, ELASTIC_MEAN}, {"count", 1, ELASTIC_TOTAL}};
+    char *settings;
+    int length = (int)el_json_integer(t->job, "setting_bytes");
+    if (asprintf(&settings, length > 0 ? "{\"long\": \"%*s\"}" : "{}", length, "") < 0) abort();
     elastic_config config = {
         .size = sizeof config,
         .work_dir = work_dir,
         .callbacks = {describe, adopt, t},
-        .settings = "{}",
+        .settings = settings,
         .numerics = getenv("TOY_NUMERICS"),
         .epochs = (uint64_t)el_json_integer(t->job, "epochs"),
         .train_samples =
@@ -270,7 +273,9 @@ static elastic_status open_job(toy *t, const char *work_dir, elastic_job **out, 
         .accept_changes = el_json_flag(t->job, "accept_changes"),
     };
     toy_memory_init(&t->memory, WEIGHTS, &config);
-    return elastic_open(&config, out, err);
+    elastic_status status = elastic_open(&config, out, err);
+    free(settings);
+    return status;
 }
 
 int main(int argc, char **argv)
