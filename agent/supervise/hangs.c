@@ -40,6 +40,11 @@ bool el_hangs_is_stalled(const el_hang_rules *rules, const el_hang_watch *watch,
     return now_ms - watch->active_ms > el_hangs_limit_ms(rules) / 2;
 }
 
+static bool is_member(const el_generation *generation, const el_node *node)
+{
+    return node->worker_count > 0 && el_generation_rank(generation, node->workers[0].worker) >= 0;
+}
+
 /* If all holders are stuck at once, the cause is likelier a stalled data set than a hang, and to
  * kill them would lose steps. For a lone worker, the user's own timeout applies all the same. */
 bool el_hangs_may_lose_a_holder(const el_hang_rules *rules, const el_view *view,
@@ -47,9 +52,16 @@ bool el_hangs_may_lose_a_holder(const el_hang_rules *rules, const el_view *view,
 {
     if (!view) return false;
     if (!self->stalled || (view->generation.world == 1 && rules->timeout_s > 0)) return true;
-    for (const el_node *node = view->nodes; node < view->nodes + view->node_count; node++)
-        if (node->instance != self->instance && node->holds_state && !node->stalled) return true;
-    return false;
+    bool is_current = false;
+    bool another_gets_on = false;
+    for (const el_node *node = view->nodes; node < view->nodes + view->node_count; node++) {
+        /* A view without this node's stall may lack the others' too. A spare's state may be old. */
+        if (node->instance == self->instance)
+            is_current = node->stalled;
+        else if (node->holds_state && !node->stalled)
+            another_gets_on |= is_member(&view->generation, node);
+    }
+    return is_current && another_gets_on;
 }
 
 el_hang_verdict el_hangs_judge(const el_hang_rules *rules, el_hang_watch *watch, bool holds_state,

@@ -24,14 +24,16 @@ static void *run_agent(void *process)
                                 .worker_count = sim.workers_per_node,
                                 .heartbeat_timeout_s = 0.6,
                                 .hang_timeout_s = 2,
-                                .grace_s = 5,
+                                .grace_s = (double)SIM_GRACE_US / SECOND,
                                 .max_restarts = 100,
                                 .has_secret = true};
     int code = el_agent_run(&options, -1);
     TRACE("exits with code %d", code);
     bool has_excuse = node->may_fail && (code == EL_EXIT_GAVE_UP || code == EL_EXIT_BAD_INPUT);
     sim.succeeded |= code == EL_EXIT_FINISHED;
-    if (code == EL_EXIT_JOB_FAILED && sim.was_stopped)
+    if (code == EL_EXIT_JOB_FAILED && sim.diverged)
+        sim.over = true;
+    else if (code == EL_EXIT_JOB_FAILED && sim.was_stopped)
         sim_operator_restart(node);
     else if (has_excuse && sim.scripted)
         sim_tell("exits with %d", code);
@@ -111,6 +113,7 @@ static void run_cluster(const sim_choices *choices)
         sim_script_read(choices->script);
     else
         draw_job();
+    if (!sim.scripted) sim_ailments_plan(choices->focus);
     sim_oracle_reset();
     sim_store_reset();
     for (size_t i = 0; i < sim.node_count; i++) {

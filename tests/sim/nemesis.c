@@ -18,6 +18,15 @@ void sim_landed(sim_fault fault, const char *where)
 {
     TRACE("FAULT %s: %s", sim_fault_name(fault), where);
     sim.totals->faults[fault]++;
+    sim.held_up |= (fault >= FAULT_HUNG_AT_POINT && fault <= FAULT_BYTES_LATE) ||
+                   fault == FAULT_POWER_LOST || fault == FAULT_LASTING_CUT ||
+                   fault == FAULT_POISON_HANGS;
+}
+
+void sim_calm_from(uint64_t at_us)
+{
+    sim.calm_us = EL_MAX(sim.calm_us, at_us);
+    sim.calm_generations = 0;
 }
 
 static bool is_drawn(sim_fault fault)
@@ -145,6 +154,23 @@ static void trouble_store(sim_fault fault, sim_disk *disk)
     sim.store_troubled = true;
 }
 
+/* It outlasts every wait for a save that training can do without. */
+static void freeze_store(sim_disk *disk)
+{
+    uint64_t until_us = sim.now_us + sim_between(25 * SECOND, 35 * SECOND);
+    disk->until_us[DISK_STALLED] = EL_MAX(disk->until_us[DISK_STALLED], until_us);
+    sim_calm_from(until_us);
+    sim.store_troubled = true;
+}
+
+static void take_memory(sim_node *first)
+{
+    uint64_t until_us = sim_one_in(2) ? NEVER : sim.now_us + draw_duration();
+    size_t count = sim_one_in(2) ? 1 : sim.node_count;
+    for (size_t i = 0; i < count; i++)
+        sim.nodes[(first->index + i) % sim.node_count].short_until_us = until_us;
+}
+
 static void kill_all(void)
 {
     for (sim_node *node = sim.nodes; node < sim.nodes + sim.node_count; node++)
@@ -176,8 +202,14 @@ static bool inflict(sim_fault fault, sim_node *node)
         trouble_store(fault, node->disk);
         return false;
     }
+    if (fault == FAULT_NO_MEMORY) {
+        take_memory(node);
+        return false;
+    }
     if (fault == FAULT_ALL_KILLED) {
         kill_all();
+    } else if (fault == FAULT_STORE_FROZEN) {
+        freeze_store(node->disk);
     } else if (fault == FAULT_NODE_KILLED || fault == FAULT_POWER_LOST) {
         kill_node(node, fault == FAULT_POWER_LOST);
     } else if (fault == FAULT_NODE_DRAINED) {
@@ -209,6 +241,17 @@ static void strike(void *subject, uint64_t fault)
         sim_landed((sim_fault)fault, node->name);
 }
 
+static void drain_all(void *subject, uint64_t detail)
+{
+    for (sim_node *node = sim.nodes; node < sim.nodes + sim.node_count; node++)
+        if (node->agent && !node->agent->dead) (void)inflict(FAULT_NODE_DRAINED, node);
+}
+
+void sim_drain_soon(void)
+{
+    sim_after(sim_below(SECOND), sim_one_in(2) ? drain_all : strike, NULL, FAULT_NODE_DRAINED);
+}
+
 /* A seed has few kinds, so that each meets itself, and many faults follow another closely, so that
  * they land in its recovery. */
 void sim_nemesis_plan(sim_fault focus)
@@ -230,6 +273,8 @@ void sim_nemesis_plan(sim_fault focus)
         (sim_one_in(6) || focus == FAULT_LASTING_CUT))
         sim_after(sim_below(job_us), strike, NULL, FAULT_LASTING_CUT);
     if (sim_one_in(6)) sim_after(sim_below(job_us), strike, NULL, FAULT_BIT_FLIPPED);
+    if (sim_one_in(40) || focus == FAULT_STORE_FROZEN)
+        sim_after(sim_below(job_us), strike, NULL, FAULT_STORE_FROZEN);
 }
 
 static bool is_due(sim_fault fault, el_point point)
@@ -272,6 +317,7 @@ FAKE(el_fault_action, el_fault_point, (el_point point))
         /* No agent can tell a saver that hangs from a store that stalls, so that one ends. */
         bool trains = sim_fiber_self() == self->main;
         self->struck |= trains;
+        self->stuck |= trains;
         sim.store_troubled |= !trains;
         sim_sleep(trains ? 3600 * SECOND : draw_duration());
     }
@@ -281,5 +327,8 @@ FAKE(el_fault_action, el_fault_point, (el_point point))
     }
     if (is_due(FAULT_RESET_AT_POINT, point) && sim_network_reset_one(self))
         sim_landed(FAULT_RESET_AT_POINT, self->node->name);
-    return EL_NO_FAULT;
+    if (point != EL_POINT_COPY_ALLOCATING || sim.now_us >= self->node->short_until_us)
+        return EL_NO_FAULT;
+    sim_landed(FAULT_NO_MEMORY, self->node->name);
+    return EL_FAIL_CALL;
 }

@@ -15,10 +15,12 @@ REAL(el_saver_note_restored);
 /* After the last fault, more than these are a membership that does not settle. */
 enum { GENERATIONS_TO_SETTLE = 20, GENERATIONS_FOR_A_NODE = 4 };
 
+/* A suspect step and a save without a copy may each hold a group up for 10 s. */
+#define STORE_PATIENCE_US (22 * SECOND)
+
 static struct {
     sim_weights reference[SIM_STEP_LIMIT + 2]; /* by step */
     sim_generation *generations;
-    size_t calm_generations;
     uint64_t saved_step; /* the highest that a worker has reported */
     bool unwitnessed;    /* a spoilt replica was a group's only one of the newest state */
 } oracle;
@@ -27,7 +29,9 @@ void sim_oracle_reset(void)
 {
     memset(&oracle, 0, sizeof oracle);
     for (uint64_t step = 1; step < EL_COUNT(oracle.reference); step++)
-        oracle.reference[step] = sim_trainee_reference(oracle.reference[step - 1], step);
+        oracle.reference[step] = sim_has_bad_data(step)
+                                     ? oracle.reference[step - 1]
+                                     : sim_trainee_reference(oracle.reference[step - 1], step);
 }
 
 static bool is_reference(const sim_weights *weights, uint64_t step)
@@ -53,7 +57,7 @@ void sim_check_weights(const sim_weights *weights, uint64_t step, const char *wh
     sim_block(NEVER);
 }
 
-static bool is_holder(const sim_process *p)
+bool sim_is_holder(const sim_process *p)
 {
     return !p->dead && p->job && p->job->state.held && !p->job->state.dispute.open && is_sound(p);
 }
@@ -134,7 +138,7 @@ void sim_check_swap(const json_t *value, int64_t last_number)
     el_generation_deinit(&record);
     sim.totals->generations++;
     if (sim.now_us > sim.calm_us &&
-        ++oracle.calm_generations > GENERATIONS_TO_SETTLE + GENERATIONS_FOR_A_NODE * sim.node_count)
+        ++sim.calm_generations > GENERATIONS_TO_SETTLE + GENERATIONS_FOR_A_NODE * sim.node_count)
         sim_fail("the membership does not settle");
 }
 
@@ -149,6 +153,7 @@ void sim_check_connected(sim_process *worker)
                  record->number);
     worker->generation = note_generation(record);
     worker->collectives = 0;
+    worker->idle_from_us = worker->job->state.held ? sim.now_us : 0;
 }
 
 void sim_note_quit(const sim_process *worker)
@@ -162,7 +167,7 @@ static const sim_process *find_holder(uint64_t step, bool also_members)
 {
     const sim_generation *ours = sim.self->generation;
     for (const sim_process *p = sim.processes; p; p = p->next) {
-        if (p == sim.self || !is_holder(p) || p->job->state.run.progress.step < step ||
+        if (p == sim.self || !sim_is_holder(p) || p->job->state.run.progress.step < step ||
             p->may_go_back || !p->generation)
             continue;
         if (p->generation == ours ? also_members
@@ -222,7 +227,7 @@ void sim_check_left(const sim_process *worker)
     if (worker->node->agent->struck || (sim.finished && sim.replicas > 0 && !job->state.held))
         return;
     if (!job->agent.stopping) sim_fail("a worker left unasked");
-    if (is_holder(worker) && step > 0 && !sim_can_restore(step))
+    if (sim_is_holder(worker) && step > 0 && !sim_can_restore(step))
         sim_fail("a stop loses step %" PRIu64, step);
 }
 
@@ -231,6 +236,12 @@ void sim_check_task(sim_process *worker)
     uint64_t step = worker->job->state.run.progress.step;
     if (step < worker->step && !worker->may_go_back)
         sim_fail("a committed step is lost: back from %" PRIu64 " to %" PRIu64, worker->step, step);
+    if (worker->idle_from_us > 0 && sim.now_us > worker->idle_from_us + STORE_PATIENCE_US &&
+        step == worker->step && !sim.held_up && !sim.flipped &&
+        !el_state_is_best_to_keep(&worker->job->state))
+        sim_fail("training has waited for the store after step %" PRIu64, step);
+    worker->idle_from_us = 0;
+    if (step != worker->step || worker->step_began_us == 0) worker->step_began_us = sim.now_us;
     worker->step = step;
     if (el_state_is_best_to_keep(&worker->job->state) && !sim.store_failed &&
         !sim_can_restore(step))
@@ -246,6 +257,8 @@ void sim_check_commit(sim_process *worker, bool training)
                  "beyond it",
                  worker->step, holder->pid, holder->node->name);
     worker->may_go_back = false;
+    worker->step_began_us = 0;
+    worker->idle_from_us = sim.now_us;
     sim.totals->commits++;
 }
 
@@ -259,7 +272,12 @@ void sim_check_worker_error(const sim_process *worker, const char *message)
     sim_tell("fails: %s", message);
     /* With no majority and no checkpoint, the run begins again with new workers. */
     if (strstr(message, "no replica can be trusted")) return;
+    if (worker->struck && strstr(message, "this device computed")) return;
     worker->node->may_fail = true;
+    if (strstr(message, "gave a NaN")) {
+        sim_check_diverged(worker);
+        return;
+    }
     if (sim.store_failed &&
         (strstr(message, SIM_STORE_ERROR) || strstr(message, "could not be saved")))
         return;

@@ -91,6 +91,32 @@ plant(newest_pruned storage/prune.c "pruning has lost it" ""
 plant(store_read_while_training trainer/core/save/load.c "training thread calls the store" ""
   "s->reading->call.run = run;" "s->reading->call.run = run; run(&s->reading->call);")
 
+plant(frozen_store_awaited trainer/core/save/machine.c "waited for the store"
+  "--fault;store frozen"
+  "if (failed || at->ballot.hold_overdue)" "if (failed)")
+
+plant(no_memory_is_fatal trainer/core/save/saver.c "its last holder|not struck ends"
+  "--fault;no memory for a save"
+  "saver->is_live = status == EL_NOMEM;" "saver->is_live = false;")
+
+# Devices, data and the last holder.
+
+plant(wrong_side_blamed trainer/core/check/inquiry.c "is sound, and is blamed"
+  "--fault;wrong device"
+  "is_vindicated(q, i, EL_REPEATER - role)" "is_vindicated(q, i, role)")
+
+plant(nan_repeated_in_place trainer/core/check/inquiry.c "wrongly skipped|and should not"
+  "--fault;NaN device"
+  "witness == EL_NOBODY ? owner : witness" "owner")
+
+plant(suspect_step_not_saved trainer/core/check/suspicion.c "its last holder"
+  "--fault;micro-batch kills"
+  "(nodes == 1 || suspicion->losses >= LOSSES_BEFORE_SAVE)" "false")
+
+plant(last_holder_killed_at_once agent/supervise/in_place.c "its last holder"
+  "--fault;micro-batch hangs"
+  "(may_lose && !is_alone)" "true")
+
 # These put back bugs that the simulator found in the product.
 
 plant(reread_ignored rendezvous/rendezvous.c "no progress"
@@ -116,3 +142,19 @@ plant(step_0_preferred_to_shards trainer/core/save/restore.c "no node has a chec
 plant(old_links_unwatched agent/local_node.c "no progress"
   cut_link_and_a_join.txt
   "count = keep_watching(verdicts, view, out, count);" ";")
+
+plant(poison_repeated_on_all trainer/core/check/suspicion.c "its last holder"
+  "--nodes;3;--fault;micro-batch kills"
+  "suspicion->losses = LOSSES_BEFORE_SAVE;" ";")
+
+plant(held_work_unchecked trainer/core/task.c "a cross-check should have found"
+  "--fault;wrong device"
+  "task->batch.training && el_checker_is_due(&task->checker, step)" "false")
+
+plant(doubt_begins_too_late trainer/core/check/checker.c "not declared to be in doubt"
+  "--fault;wrong device"
+  "assignment->queued > assignment->share" "true")
+
+plant(old_view_trusted agent/supervise/hangs.c "its last holder"
+  "--fault;micro-batch hangs"
+  "is_current && another_gets_on" "another_gets_on")

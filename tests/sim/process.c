@@ -21,6 +21,7 @@ sim_process *sim_process_start(sim_node *node, void *(*run)(void *))
     sim_process *process = sim_allocate(sizeof *process);
     process->node = node;
     process->pid = sim.processes ? sim.processes->pid + 1 : 1;
+    process->started_us = sim.now_us;
     process->next = sim.processes;
     sim.processes = process;
     process->main = sim_fiber_start(process, run, process);
@@ -31,6 +32,7 @@ static void bury(sim_process *process, int wait_status)
 {
     process->dead = true;
     process->wait_status = wait_status;
+    if (process->job) sim_note_killed(process);
     sim_note_quit(process);
     sim_fibers_end(process);
     sim_network_close_all(process);
@@ -55,11 +57,25 @@ static sim_process *find(pid_t pid)
     return process;
 }
 
+static const char *variable_in(const el_spawn_options *options, const char *name)
+{
+    size_t length = strlen(name);
+    const char *const *setting = (const char *const *)options->variables->items;
+    while (strncmp(*setting, name, length) != 0 || (*setting)[length] != '=')
+        setting++;
+    return *setting + length + 1;
+}
+
 FAKE(el_status, el_spawn, (const el_spawn_options *options, pid_t *out, el_error *err))
 {
     sim_process *worker = sim_process_start(sim.self->node, sim_trainee_run);
     sim_network_hand_over(options->passed_fd, worker);
     el_format(worker->agent_fd, sizeof worker->agent_fd, "%d", options->passed_fd);
+    el_copy(worker->local_rank_text, sizeof worker->local_rank_text,
+            variable_in(options, EL_LOCAL_RANK_VARIABLE));
+    worker->local_rank = strtoull(worker->local_rank_text, NULL, 10);
+    worker->token = strtoll(variable_in(options, EL_WORKER_MARK_VARIABLE), NULL, 10);
+    worker->inherits_warning = sim.self->poisoned_ranks >> worker->local_rank & 1;
     *out = worker->pid;
     return EL_OK;
 }
@@ -74,6 +90,7 @@ FAKE(bool, el_reap, (pid_t pid, int *wait_status))
 /* Only an agent that is stopping does this, and its exit code is checked. */
 FAKE(void, el_end_child, (pid_t pid, uint64_t kill_ms, uint64_t deadline_ms))
 {
+    sim_check_going(find(pid));
     sim_process_end(find(pid), SIGKILL);
 }
 
@@ -92,15 +109,42 @@ FAKE(bool, el_errand_run, (el_errand * *errand, el_errand_call call, uint64_t pa
 FAKE(int, kill, (pid_t pid, int number))
 {
     sim_process *worker = find(pid);
-    if (number == SIGCONT ||
-        (number == EL_GIVE_UP_SIGNAL && worker->job && worker->job->agent.leaving))
+    if (number == SIGCONT || worker->dead) return 0;
+    const elastic_job *job = number == EL_GIVE_UP_SIGNAL ? worker->job : NULL;
+    bool is_computing = job && job->control == EL_WITH_CALLER;
+    if (job && !is_computing && job->agent.leaving) return 0;
+    if (!worker->struck && !(is_computing && sim.self->struck))
+        sim_fail("worker %d was sound, and was killed", pid);
+    if (is_computing) {
+        worker->signal = number;
+        sim_fiber_wake(worker->main);
         return 0;
-    if (!worker->struck && !worker->dead) sim_fail("worker %d was sound, and was killed", pid);
+    }
+    sim_check_going(worker);
     sim_process_end(worker, number);
     return 0;
 }
 
-/* All workers share this process's signals. */
+void sim_rescue_and_die(int number)
+{
+    sim_process *self = sim.self;
+    const el_signal_guard *guard = &self->job->guard;
+    self->struck = true;
+    EL_ASSERT(guard->seize(guard->job));
+    guard->rescue(guard->job);
+    sim_check_going(self);
+    sim_process_end(self, number);
+}
+
+void sim_compute(uint64_t duration_us)
+{
+    for (uint64_t until_us = sim.now_us + duration_us; sim.now_us < until_us;) {
+        sim_block(until_us);
+        if (sim.self->signal != 0) sim_rescue_and_die(sim.self->signal);
+    }
+}
+
+/* All workers share this process's signals, so the functions above stand in for the handlers. */
 FAKE(void, el_signals_guard, (const el_signal_guard *guard))
 {
 }
@@ -183,6 +227,7 @@ FAKE(char *, getenv, (const char *name))
 {
     if (!sim.self) return real_getenv(name);
     if (el_same(name, EL_AGENT_FD_VARIABLE)) return sim.self->agent_fd;
+    if (el_same(name, EL_LOCAL_RANK_VARIABLE)) return sim.self->local_rank_text;
     return el_same(name, EL_AGENT_HOST_VARIABLE) ? sim.self->node->host : NULL;
 }
 

@@ -159,7 +159,7 @@ FAKE(void, el_warn, (const char *format, ...))
 
 FAKE(int, el_report_error, (const el_error *err))
 {
-    if (!sim.self->node->may_fail) sim_fail("an agent gave up: %s", err->message);
+    if (!sim.self->node->may_fail && !sim.diverged) sim_fail("an agent gave up: %s", err->message);
     sim_tell("gives up: %s", err->message);
     return el_exit_code(err->status);
 }

@@ -90,6 +90,7 @@ void sim_script_read(const char *path)
     sim.workers_per_node = 1;
     sim.epochs = 1;
     sim.micro_count = 6;
+    sim.cross_check_every = ELASTIC_CROSS_CHECK_EVERY;
     sim.step_us = 100 * MS;
     sim.latency_us = MS / 2;
     char *lines, *words;

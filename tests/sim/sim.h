@@ -8,6 +8,8 @@
  *   cluster.c  one seed, start to end      nemesis.c  faults
  *   oracle.c   what must hold              crowd.c    membership alone, for very many nodes
  *   operator.c elastic-ctl stop and resume script.c   a known race in place of a seed
+ *   ailments.c faults of devices and data  verdicts.c what must hold of those
+ *   holders.c  the last holder saves
  *
  * The fakes take no context, so the world is a global. Each seed starts it afresh. */
 #ifndef EL_SIM_H
@@ -31,6 +33,7 @@
 #define MS UINT64_C(1000)
 #define SECOND (1000 * MS)
 #define NEVER UINT64_MAX
+#define SIM_GRACE_US (5 * SECOND)
 
 enum { SIM_NODE_LIMIT = 64, SIM_ETCD = SIM_NODE_LIMIT, SIM_WORDS = 4, SIM_STEP_LIMIT = 24 };
 enum { SIM_THREAD_LIMIT = 3 };
@@ -66,10 +69,22 @@ enum { SIM_THREAD_LIMIT = 3 };
     X(STORE_SLOW, "store slow")                                                                    \
     X(STORE_STALLED, "store stalled")                                                              \
     X(STORE_FAILING, "store failing")                                                              \
+    X(NO_MEMORY, "no memory for a save")                                                           \
     X(JOB_STOPPED, "job stopped")                                                                  \
     X(ALL_KILLED, "every node killed")                                                             \
     X(BIT_FLIPPED, "bit flipped")                                                                  \
     X(LASTING_CUT, "partition that stays") /* from here on, not drawn like the others */           \
+    X(STORE_FROZEN, "store frozen")                                                                \
+    X(NAN_DEVICE, "NaN device")                                                                    \
+    X(WRONG_DEVICE, "wrong device")                                                                \
+    X(ERRATIC_DEVICE, "erratic device")                                                            \
+    X(NONDETERMINISTIC, "program not deterministic")                                               \
+    X(BAD_DATA, "bad data")                                                                        \
+    X(POISON_KILLS, "micro-batch kills")                                                           \
+    X(POISON_HANGS, "micro-batch hangs")                                                           \
+    X(PROGRAM_FAILS, "program fails")                                                              \
+    X(PROGRAM_CRASHES, "program crashes")                                                          \
+    X(LONG_STEP, "drain in a long step")                                                           \
     X(GARBAGE, "collective finished with garbage")
 
 #define SIM_FAULT_ENUMERATOR(name, text) FAULT_##name,
@@ -109,6 +124,24 @@ typedef struct {
     bool has_published, has_end;
 } sim_disk;
 
+typedef struct {
+    sim_fault fault;
+    const sim_node *node; /* NULL unless it has gone wrong */
+    uint64_t local_rank;
+    uint64_t from_us, until_us;
+    unsigned lone_nans;
+} sim_device;
+
+#define SIM_EVERY_MICRO UINT64_MAX
+
+typedef struct {
+    sim_fault fault;
+    uint64_t step, micro; /* a step of 0 for none */
+    bool evaluating;
+    uint64_t tries;
+    const sim_generation *struck_in;
+} sim_poison;
+
 typedef struct sim_process {
     struct sim_process *next; /* all of this seed, newest first */
     sim_node *node;
@@ -118,11 +151,15 @@ typedef struct sim_process {
     bool struck; /* by a fault that may be its end */
     int wait_status;
     int signal; /* pending */
-    uint64_t paused_until_us;
+    uint64_t started_us, paused_until_us;
     sim_fiber *main, *threads[SIM_THREAD_LIMIT];
 
+    unsigned poisoned_ranks; /* an agent's: a bit for each local rank that the poison has killed */
+
     /* A worker's. */
-    char agent_fd[16];
+    char agent_fd[16], local_rank_text[16];
+    uint64_t local_rank;
+    el_token token;
     elastic_job *job; /* NULL unless it is open */
     elastic_tensor tensor;
     sim_weights weights;
@@ -130,6 +167,16 @@ typedef struct sim_process {
     bool may_go_back;           /* a census found its state spoilt, or no majority */
     sim_generation *generation; /* the last that it connected in */
     uint64_t collectives;       /* finished in that one */
+    uint64_t idle_from_us;      /* when it joined with a state, or committed; or 0 */
+    bool stuck;                 /* within the library, for good */
+
+    uint64_t step_began_us; /* when it was first given the task that it is at */
+    bool has_erred, in_doubt;
+    uint64_t wrong_steps;            /* a bit for each to which it added a wrong value, */
+    uint64_t wholly_wrong_steps;     /* and for those that it began on a faulty device */
+    uint64_t spoilt_from;            /* the first that was committed with one */
+    const sim_generation *warned_in; /* where it first saw the poison kill */
+    bool inherits_warning;
 } sim_process;
 
 struct sim_node {
@@ -137,6 +184,7 @@ struct sim_node {
     char name[16], host[16];
     sim_process *agent; /* the latest */
     sim_disk *disk;
+    uint64_t short_until_us; /* of memory */
     bool starting;
     bool absent;    /* until a script starts it */
     bool stopped;   /* until the operator does */
@@ -150,6 +198,7 @@ struct sim_generation {
     el_generation record;
     uint64_t quit_at; /* the first collective that some member will never finish */
     bool has_trained;
+    bool bereaved;     /* a worker has died while this was some member's last */
     bool store_failed; /* for one of its members */
 };
 
@@ -167,6 +216,7 @@ typedef struct {
     el_range range;
     int64_t workers_per_node;
     uint64_t epochs, steps_per_epoch, micro_count, save_every, keep, replicas;
+    uint64_t cross_check_every, skip_nonfinite;
     uint64_t step_us, latency_us;
     bool lying_collectives, unequal_copies;
     sim_disk disks[SIM_NODE_LIMIT];
@@ -176,10 +226,20 @@ typedef struct {
     bool cut_for_good[SIM_NODE_LIMIT + 1][SIM_NODE_LIMIT + 1];
     uint64_t window_until_us[FAULT_COUNT];
     el_point armed_point[FAULT_COUNT];
+    bool held_up; /* by a fault that may make one rank wait for another */
     bool flipped, was_stopped, store_troubled, store_failed;
+    sim_device device;
+    sim_poison poison;
+    struct {
+        uint64_t step, steps, micro;
+    } bad_data;
+    uint64_t long_step, errors;
+    bool long_step_drained, nondeterministic;
+    uint64_t calm_generations;
     uint64_t calm_us; /* when the last is over */
 
     bool finished;  /* the final checkpoint is published */
+    bool diverged;  /* or a worker has rightly failed over the data */
     bool succeeded; /* and an agent has exited with 0 */
 } sim_world;
 
@@ -219,6 +279,10 @@ void sim_fibers_reset(void);
 sim_process *sim_process_start(sim_node *node, void *(*run)(void *));
 /* Does not return if the process is the caller's. An agent takes its workers with it. */
 void sim_process_end(sim_process *process, int wait_status);
+/* As a sleep, but the agent's signal to give up can end it. */
+void sim_compute(uint64_t duration_us);
+/* What the library's handlers do on a crash within a task. Does not return. */
+void sim_rescue_and_die(int number);
 
 /* network.c */
 bool sim_is_cut(size_t from, size_t to);
@@ -270,6 +334,7 @@ sim_weights sim_trainee_reference(sim_weights weights, uint64_t step);
 
 /* oracle.c */
 void sim_oracle_reset(void);
+bool sim_is_holder(const sim_process *process);
 /* Whether only nodes that are `aside` hold the newest state. */
 bool sim_is_state_aside(void);
 void sim_check_swap(const json_t *value, int64_t last_number);
@@ -283,7 +348,32 @@ void sim_check_worker_error(const sim_process *worker, const char *message);
 /* A worker has died or given up, and so finishes no more collectives in its generation. */
 void sim_note_quit(const sim_process *worker);
 
+/* holders.c */
+/* For a worker that goes by its own doing or its agent's. From then on it has no job. */
+void sim_check_going(sim_process *worker);
+void sim_check_poisoned(sim_process *worker);
+void sim_note_killed(const sim_process *worker);
+
+/* verdicts.c */
+void sim_check_wrong_commit(const elastic_task *task);
+void sim_check_skip(uint64_t step, bool skipped);
+void sim_check_diverged(const sim_process *worker);
+
+/* ailments.c */
+void sim_ailments_plan(sim_fault focus);
+void sim_spoil_device(sim_fault fault, sim_node *node, uint64_t for_us);
+bool sim_is_device_faulty(const sim_process *worker);
+bool sim_has_bad_data(uint64_t step);
+/* What the calling worker gets wrong about a micro-batch; 0 for nothing. */
+float sim_ailment_error(const elastic_task *task, const elastic_micro *micro);
+/* Whether its program fails there. It may also take long, hang or die. */
+bool sim_ailment_stops(const elastic_task *task, const elastic_micro *micro);
+
 /* nemesis.c */
+/* A fault lasts until then. */
+void sim_calm_from(uint64_t at_us);
+/* Drains one node or all. */
+void sim_drain_soon(void);
 const char *sim_fault_name(sim_fault fault);
 void sim_nemesis_plan(sim_fault focus);
 void sim_landed(sim_fault fault, const char *where);

@@ -1,5 +1,7 @@
 /* The worker: a client of libelastic whose weights are hashes of every sum so far, so that no error
- * can fade. Its gradients are small whole numbers times a power of two, so any sum is exact. */
+ * can fade. Its gradients are small whole numbers times a power of two, so any sum is exact.
+ * One more value is summed, which is 0 unless something is computed wrongly. It feeds no weight, so
+ * a seed can go on after such a commit. */
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
@@ -10,10 +12,20 @@
 REAL(el_comm_finish);
 
 /* The jumps are beyond any headroom, so that steps are also repeated with new bounds. */
+static int scale_of(uint64_t step)
+{
+    return step % 7 == 0 ? 40 : 0;
+}
+
 static float gradient(const sim_weights *weights, uint64_t step, uint64_t micro, size_t word)
 {
     float whole = (float)(1 + el_random(weights->words[word], micro) % 1000);
-    return ldexpf(whole, step % 7 == 0 ? 40 : 0);
+    return ldexpf(whole, scale_of(step));
+}
+
+static float error_at(const elastic_task *task, const elastic_micro *micro)
+{
+    return ldexpf(sim_ailment_error(task, micro), scale_of(task->step));
 }
 
 static void update(sim_weights *weights, const float *sums)
@@ -49,7 +61,7 @@ static elastic_status adopt(void *user, const elastic_state *state, bool weights
 
 static elastic_status open_job(sim_process *self, elastic_error *err)
 {
-    static const elastic_sum sum = {"weights", SIM_WORDS, ELASTIC_TOTAL};
+    static const elastic_sum sum = {"weights", SIM_WORDS + 1, ELASTIC_TOTAL};
     self->tensor = (elastic_tensor){"weights", "I64",       ELASTIC_MODEL, ELASTIC_HOST,
                                     1,         {SIM_WORDS}, &self->weights};
     elastic_config config = {.size = sizeof config,
@@ -68,23 +80,29 @@ static elastic_status open_job(sim_process *self, elastic_error *err)
                              .save_every_steps = sim.save_every,
                              .keep_checkpoints = sim.keep,
                              .checkpoint_replicas = sim.replicas,
+                             .cross_check_every = sim.cross_check_every,
+                             .skip_nonfinite = sim.skip_nonfinite,
                              .keep_best = sim.seed % 4 == 1,
                              .parameter_server = sim.seed % 4 == 3};
     return elastic_open(&config, &self->job, err);
 }
 
-static void compute(sim_process *self, const elastic_task *task)
+/* False if the program fails. */
+static bool compute(sim_process *self, const elastic_task *task)
 {
     uint64_t micro_us = sim.step_us * task->world / EL_MAX(sim.micro_count, task->world);
     elastic_micro micro;
     while (elastic_take(self->job, &micro)) {
-        float values[SIM_WORDS];
+        float values[SIM_WORDS + 1];
         for (size_t i = 0; i < SIM_WORDS; i++)
             values[i] = gradient(&self->weights, task->step + (task->kind == ELASTIC_EVALUATE),
                                  micro.index, i);
-        sim_sleep(sim_between(micro_us / 2, micro_us));
+        sim_compute(sim_between(micro_us / 2, micro_us));
+        if (sim_ailment_stops(task, &micro)) return false;
+        values[SIM_WORDS] = error_at(task, &micro);
         elastic_add(self->job, &micro, 0, values);
     }
+    return true;
 }
 
 /* An evaluation adds what the next step will, so it is checked against the same reference. */
@@ -95,7 +113,10 @@ static void apply(sim_process *self, const elastic_task *task)
     update(&after, elastic_result(self->job, 0));
     TRACE("commits %s %" PRIu64 " as rank %" PRIu64 " of %" PRIu64,
           training ? "step" : "the evaluation after", task->step, task->rank, task->world);
-    sim_check_weights(&after, task->step + !training, "a commit");
+    if (training) sim_check_skip(task->step, false);
+    if (training || !sim_has_bad_data(task->step + 1))
+        sim_check_weights(&after, task->step + !training, "a commit");
+    if (elastic_result(self->job, 0)[SIM_WORDS] != 0) sim_check_wrong_commit(task);
     if (training) self->weights = after;
     sim_check_commit(self, training);
     if (training && task->rank == 0 && !self->generation->has_trained)
@@ -103,6 +124,20 @@ static void apply(sim_process *self, const elastic_task *task)
                  el_plural(task->world), task->step);
     self->generation->has_trained |= training && task->rank == 0;
     sim_tempt_flip();
+}
+
+static void skip(sim_process *self, const elastic_task *task)
+{
+    if (task->rank == 0) sim_tell("skips step %" PRIu64, task->step);
+    sim_check_skip(task->step, true);
+    sim_check_commit(self, true);
+}
+
+/* As after an exception. */
+static void fail_within_a_task(sim_process *self)
+{
+    elastic_close(self->job);
+    sim_process_end(self, 1 << 8);
 }
 
 void *sim_trainee_run(void *process)
@@ -116,10 +151,11 @@ void *sim_trainee_run(void *process)
            task.kind >= ELASTIC_TRAIN) {
         sim_check_task(self);
         sim_tempt_flip();
-        compute(self, &task);
+        if (!compute(self, &task)) fail_within_a_task(self);
         bool committed;
         status = elastic_commit(self->job, &committed, &err);
         if (committed) apply(self, &task);
+        if (status == ELASTIC_OK && elastic_skipped(self->job)) skip(self, &task);
         if (committed && task.kind == ELASTIC_EVALUATE)
             status =
                 elastic_report(self->job, &(elastic_metric){"score", (double)task.step}, 1, &err);
@@ -130,9 +166,7 @@ void *sim_trainee_run(void *process)
         sim_check_weights(&self->weights, sim.epochs * sim.steps_per_epoch, "the job's result");
     else
         sim_check_left(self);
-    elastic_job *job = self->job;
-    self->job = NULL;
-    elastic_close(job);
+    elastic_close(self->job);
     int code = task.kind == ELASTIC_LEFT ? ELASTIC_EXIT_LEFT : 0;
     sim_process_end(self, (status == ELASTIC_OK ? code : elastic_fail(&err)) << 8);
     return NULL;

@@ -218,11 +218,15 @@ static bool has_lost_a_worker(const elastic_job *job, const el_generation *next)
     return !all_were_asked && !el_generation_keeps(next, &job->group.generation);
 }
 
-static void inherit_suspicion(elastic_job *job)
+static void review_suspicion(elastic_job *job, bool has_newcomer)
 {
+    uint64_t step = job->state.run.progress.step;
     int64_t fatal_step = job->agent.fatal_step;
     if (fatal_step > 0 && job->suspicion.losses == 0)
-        el_suspicion_inherit(&job->suspicion, (uint64_t)fatal_step, job->state.run.progress.step);
+        el_suspicion_inherit(&job->suspicion, (uint64_t)fatal_step, step);
+    const el_checker *checker = &job->task.checker;
+    if (el_checker_is_due(checker, step + 1) || (has_newcomer && checker->every_steps > 0))
+        el_suspicion_note_cross_check(&job->suspicion, step);
 }
 
 /* Takes over `generation`; connects, heals and votes. */
@@ -232,6 +236,7 @@ static el_status join(elastic_job *job, el_generation *generation, size_t rank, 
     /* After a fault, or a generation that we missed, the others may have given the save up. */
     bool save_goes_on = job->notes.handed_over && generation->number == last->number + 1 &&
                         el_generation_keeps(generation, last);
+    bool has_newcomer = !el_generation_keeps(last, generation);
     el_saver_regroup(job->saver, save_goes_on);
     if (job->task.phase == EL_TASK_PAUSED && has_lost_a_worker(job, generation))
         el_suspicion_note_loss(&job->suspicion, job->state.run.progress.step);
@@ -245,7 +250,7 @@ static el_status join(elastic_job *job, el_generation *generation, size_t rank, 
     EL_TRY(el_task_regroup(&job->task, job->group.links.world, err));
     EL_TRY(build_comm(job, err));
     if (!job->settings.evaluate_only) EL_TRY(heal(job, err));
-    inherit_suspicion(job);
+    review_suspicion(job, has_newcomer);
     return vote_between_tasks(job, err);
 }
 

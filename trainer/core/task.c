@@ -96,11 +96,13 @@ static void choose_batch(el_task *task, const el_state *state)
 }
 
 /* In a new generation, learns which micro-batches the survivors still hold. */
-static el_status gather_held(el_task *task, el_group *group, el_error *err)
+static el_status gather_held(el_task *task, el_group *group, uint64_t step, el_error *err)
 {
     el_assignment *assignment = &task->assignment;
+    /* What is held is not dealt again, and so could not be checked. */
+    bool unchecked = task->batch.training && el_checker_is_due(&task->checker, step);
     /* Newcomers know only the committed bounds. Going back to them leads to the same retry. */
-    if (el_sums_forget_trial(task->sums) || el_checker_has_doubts(&task->checker))
+    if (el_sums_forget_trial(task->sums) || el_checker_has_doubts(&task->checker) || unchecked)
         start_empty(task);
     task->transients = 0;
     EL_TRY(el_checker_regroup(&task->checker, group, err));
@@ -123,10 +125,12 @@ static el_status find_stragglers(el_task *task, el_group *group, el_worker_repor
     return EL_OK;
 }
 
-static void deal(el_task *task, const el_group *group)
+static void deal(el_task *task, const el_group *group, uint64_t step)
 {
     el_assignment_deal(&task->assignment, group->links.rank, group->links.world,
                        el_stragglers_costs(&task->stragglers));
+    if (task->batch.training)
+        el_checker_plan(&task->checker, &task->assignment, group->links.rank, step);
 }
 
 el_status el_task_begin(el_task *task, const el_state *state, el_group *group,
@@ -139,13 +143,10 @@ el_status el_task_begin(el_task *task, const el_state *state, el_group *group,
     if (is_new) choose_batch(task, state);
     if (el_stragglers_due(&task->stragglers))
         EL_TRY(find_stragglers(task, group, reporter, step, err));
-    if (!task->dealt) EL_TRY(gather_held(task, group, err));
+    if (!task->dealt) EL_TRY(gather_held(task, group, step + 1, err));
     if (is_new || !task->dealt) {
-        deal(task, group);
-        if (task->batch.training) {
-            el_checker_plan(&task->checker, &task->assignment, group->links.rank, step + 1);
-            el_injected_begin_step(&task->injected, &task->checker, step + 1);
-        }
+        deal(task, group, step + 1);
+        if (task->batch.training) el_injected_begin_step(&task->injected, &task->checker, step + 1);
     }
     task->dealt_whole = is_new && task->dealt;
     task->dealt = true;
@@ -260,17 +261,18 @@ el_status el_task_exchange(el_task *task, const el_state *state, el_group *group
     return EL_OK;
 }
 
-static void begin_again(el_task *task, const el_group *group)
+static void begin_again(el_task *task, const el_group *group, uint64_t step)
 {
     start_empty(task);
-    deal(task, group);
+    deal(task, group, step);
 }
 
 static el_status commit(el_task *task, el_state *state, const el_group *group, uint64_t unix_us,
                         el_error *err)
 {
+    uint64_t step = state->run.progress.step + 1;
     if (!el_sums_judge(task->sums, task->peaks)) {
-        begin_again(task, group);
+        begin_again(task, group, step);
         return EL_OK;
     }
     EL_TRY(el_sums_mark_not_finite(task->sums, task->peaks, err));
@@ -279,7 +281,7 @@ static el_status commit(el_task *task, el_state *state, const el_group *group, u
         bool is_usual = task->dealt_whole && assignment->queued == assignment->share;
         el_stragglers_record(&task->stragglers, group->links.rank, task->busy_us,
                              is_usual ? assignment->share : 0);
-        el_checker_note_commit(&task->checker, group->links.rank, state->run.progress.step + 1);
+        el_checker_note_commit(&task->checker, assignment, group->links.rank, step);
     }
     el_state_commit(state, &task->batch, unix_us);
     enter(task, EL_TASK_COMMITTED);
@@ -344,10 +346,7 @@ el_status el_task_settle(el_task *task, el_state *state, el_group *group,
         if (++task->transients == TRANSIENT_LIMIT)
             return skip_or_fail(task, state, reporter, false, unix_us, err);
         /* fall through */
-    case EL_VERDICT_WARMING_UP:
-        begin_again(task, group);
-        el_checker_plan(checker, &task->assignment, group->links.rank, step);
-        return EL_OK;
+    case EL_VERDICT_WARMING_UP: begin_again(task, group, step); return EL_OK;
     case EL_VERDICT_PASSED:
     case EL_VERDICT_UNSETTLED:
     case EL_VERDICT_NONDETERMINISTIC: break;

@@ -121,10 +121,18 @@ static void announced_work_has_no_limit_but_is_remarked_on(void **state)
 static void a_holder_may_be_lost_only_while_another_is_known_to_get_on(void **state)
 {
     (void)state;
-    el_node nodes[] = {{.instance = 1, .holds_state = true, .stalled = true},
-                       {.instance = 2, .holds_state = true}};
-    el_view view = {.nodes = nodes, .node_count = 2, .generation.world = 2};
+    el_seat seats[] = {{.worker = 11}, {.worker = 12}};
+    const el_node self = {.instance = 1, .holds_state = true, .stalled = true};
+    el_node nodes[] = {
+        self, {.instance = 2, .holds_state = true, .workers = &seats[1], .worker_count = 1}};
+    el_view view = {.nodes = nodes, .node_count = 2, .generation = {.seats = seats, .world = 2}};
     assert_true(el_hangs_may_lose_a_holder(&GIVEN, &view, &nodes[0]));
+    nodes[0].stalled = false; /* the view is older than the stall */
+    assert_false(el_hangs_may_lose_a_holder(&GIVEN, &view, &self));
+    nodes[0] = self;
+    nodes[1].workers = &(el_seat){.worker = 13}; /* a spare */
+    assert_false(el_hangs_may_lose_a_holder(&GIVEN, &view, &self));
+    nodes[1].workers = &seats[1];
     assert_false(el_hangs_may_lose_a_holder(&GIVEN, NULL, &nodes[0]));
     nodes[1].stalled = true;
     assert_false(el_hangs_may_lose_a_holder(&GIVEN, &view, &nodes[0]));

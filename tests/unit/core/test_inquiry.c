@@ -220,6 +220,12 @@ static void a_suspect_step_waits_for_a_save_on_the_last_node_or_the_third_time(v
     assert_true(el_suspicion_demands_save(&suspicion, 9, 5));
     assert_false(el_suspicion_demands_save(&suspicion, 10, 1));
 
+    el_suspicion_note_loss(&suspicion, 10);
+    el_suspicion_note_cross_check(&suspicion, 11);
+    assert_false(el_suspicion_demands_save(&suspicion, 10, 5));
+    el_suspicion_note_cross_check(&suspicion, 10);
+    assert_true(el_suspicion_demands_save(&suspicion, 10, 5));
+
     el_suspicion_inherit(&suspicion, 300, 200);
     assert_false(el_suspicion_demands_save(&suspicion, 200, 1));
     assert_true(el_suspicion_demands_save(&suspicion, 300, 5));

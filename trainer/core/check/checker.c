@@ -18,6 +18,12 @@ void el_checker_deinit(el_checker *checker)
     el_probe_deinit(&checker->probe);
 }
 
+bool el_checker_is_due(const el_checker *checker, uint64_t step)
+{
+    return checker->every_steps > 0 && !checker->inquiry.nondeterministic &&
+           (checker->self.standing != EL_CHECKED || step % checker->every_steps == 0);
+}
+
 bool el_checker_has_doubts(const el_checker *checker)
 {
     return checker->inquiry.stage == EL_INQUIRY_TIE_BREAK;
@@ -172,9 +178,11 @@ el_inquiry_verdict el_checker_judge(el_checker *checker, el_assignment *assignme
     return verdict;
 }
 
-void el_checker_note_commit(el_checker *checker, size_t rank, uint64_t step)
+void el_checker_note_commit(el_checker *checker, const el_assignment *assignment, size_t rank,
+                            uint64_t step)
 {
     el_record *record = &checker->inquiry.records[rank];
-    bool has_passed = record->passed && !record->involved;
+    /* Only a repeat comes after the whole share, and so vouches for that. */
+    bool has_passed = record->passed && !record->involved && assignment->queued > assignment->share;
     if (!has_passed && checker->unchecked_from == 0) checker->unchecked_from = step;
 }

@@ -20,6 +20,8 @@ el_status el_checker_init(el_checker *checker, const el_device *device, size_t m
                           uint64_t every_steps, const char *numerics, el_error *err);
 void el_checker_deinit(el_checker *checker);
 
+/* Whether this rank is to be checked in `step`. */
+bool el_checker_is_due(const el_checker *checker, uint64_t step);
 /* Whether ranks are known to have differed, so that what this one has added may be wrong. */
 bool el_checker_has_doubts(const el_checker *checker);
 /* Drops any inquiry, and learns who is in the group. */
@@ -38,6 +40,7 @@ el_inquiry_verdict el_checker_judge(el_checker *checker, el_assignment *assignme
                                     const el_group *group, el_worker_reporter *reporter,
                                     uint64_t step);
 /* This rank has had a share in `step`, which is committed. */
-void el_checker_note_commit(el_checker *checker, size_t rank, uint64_t step);
+void el_checker_note_commit(el_checker *checker, const el_assignment *assignment, size_t rank,
+                            uint64_t step);
 
 #endif

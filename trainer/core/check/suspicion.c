@@ -15,6 +15,12 @@ void el_suspicion_note_loss(el_suspicion *suspicion, uint64_t step)
         *suspicion = (el_suspicion){step, 1};
 }
 
+void el_suspicion_note_cross_check(el_suspicion *suspicion, uint64_t step)
+{
+    if (el_suspicion_covers(suspicion, step) && suspicion->losses < LOSSES_BEFORE_SAVE)
+        suspicion->losses = LOSSES_BEFORE_SAVE;
+}
+
 void el_suspicion_inherit(el_suspicion *suspicion, uint64_t fatal_step, uint64_t step)
 {
     if (fatal_step >= step)
