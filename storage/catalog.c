@@ -54,9 +54,47 @@ static int compare_newest_first(const void *left, const void *right)
 {
     const el_catalog_entry *a = left;
     const el_catalog_entry *b = right;
-    if (a->step != b->step) return a->step > b->step ? -1 : 1;
+    if (a->order != b->order) return a->order > b->order ? -1 : 1;
     if (a->tie_break != b->tie_break) return a->tie_break > b->tie_break ? -1 : 1;
     return strcmp(a->name.text, b->name.text);
+}
+
+/* The steps to which the run has gone back, in turn; NULL if no manifest can say. */
+static json_t *read_rollbacks(const el_store *store, const el_catalog *catalog)
+{
+    uint64_t count = el_order_rollbacks(catalog->entries->order);
+    json_t *steps = NULL;
+    for (size_t i = 0; !steps && i < catalog->count; i++) {
+        const el_catalog_entry *entry = &catalog->entries[i];
+        el_manifest manifest;
+        el_error ignored;
+        if (el_order_rollbacks(entry->order) < count) break;
+        if (el_manifest_get(store, entry->name.text, &manifest, &ignored) != EL_OK) continue;
+        steps = json_incref(json_object_get(manifest.run, "rollbacks"));
+        el_manifest_deinit(&manifest);
+    }
+    return steps;
+}
+
+static void drop_set_aside(const el_store *store, el_catalog *catalog)
+{
+    if (catalog->count == 0) return;
+    uint64_t rollbacks = el_order_rollbacks(catalog->entries->order);
+    if (el_order_rollbacks(catalog->entries[catalog->count - 1].order) == rollbacks) return;
+    json_t *steps = read_rollbacks(store, catalog);
+    uint64_t last_sound = UINT64_MAX;
+    size_t kept = 0;
+    for (size_t i = 0; i < catalog->count; i++) {
+        const el_catalog_entry *entry = &catalog->entries[i];
+        while (rollbacks > el_order_rollbacks(entry->order)) {
+            uint64_t step = (uint64_t)json_integer_value(json_array_get(steps, --rollbacks));
+            last_sound = EL_MIN(last_sound, step);
+        }
+        if (entry->step <= last_sound) catalog->entries[kept++] = *entry;
+    }
+    json_decref(steps);
+    catalog->set_aside = catalog->count - kept;
+    catalog->count = kept;
 }
 
 el_status el_catalog_from_listing(const el_store *store, const el_store_listing *listing,
@@ -68,7 +106,8 @@ el_status el_catalog_from_listing(const el_store *store, const el_store_listing 
     for (size_t i = 0; i < listing->count; i++) {
         const el_store_entry *from = &listing->entries[i];
         if (from->published)
-            entries[count++] = (el_catalog_entry){from->name, from->step, .damaged = from->damaged};
+            entries[count++] = (el_catalog_entry){from->name, el_order_step(from->order),
+                                                  from->damaged, .order = from->order};
     }
     qsort(entries, count, sizeof *entries, compare_newest_first);
     for (size_t i = 0; i < count; i++) {
@@ -77,7 +116,8 @@ el_status el_catalog_from_listing(const el_store *store, const el_store_listing 
         if (tied) entries[i].tie_break = el_catalog_evaluated_step(store, entries[i].name.text);
     }
     qsort(entries, count, sizeof *entries, compare_newest_first);
-    *out = (el_catalog){entries, count};
+    *out = (el_catalog){.entries = entries, .count = count};
+    drop_set_aside(store, out);
     return EL_OK;
 }
 

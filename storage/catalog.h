@@ -14,19 +14,22 @@ typedef struct {
     uint64_t step;
     bool damaged;      /* an earlier load found it so, and left a note in it */
     int64_t tie_break; /* orders checkpoints of one step */
+    uint64_t order;    /* as in el_order_of */
 } el_catalog_entry;
 
 /* Zero is an empty one. */
 typedef struct {
     el_catalog_entry *entries;
     size_t count;
+    size_t set_aside; /* not listed, since the run has gone back to before them */
 } el_catalog;
 
 /* The store of a run. */
 el_status el_work_dir_store(const char *work_dir, el_store *out, el_error *err);
 
 /* Goes by names, and reads no manifest except to order two checkpoints of one step: the one that
- * has been evaluated is the newer. */
+ * has been evaluated is the newer. After a rollback it reads the newest, to see what is set aside.
+ */
 el_status el_catalog_list(const el_store *store, el_catalog *out, el_error *err);
 /* The same from a listing that is at hand. */
 el_status el_catalog_from_listing(const el_store *store, const el_store_listing *listing,

@@ -15,14 +15,19 @@ static el_status remove_checkpoint(const el_store *store, const char *name, el_e
 }
 
 static el_status remove_older(const el_store *store, const el_catalog *catalog, size_t first,
-                              size_t keep, bool spare_best, el_error *err)
+                              el_prune_rules rules, el_error *err)
 {
-    const el_catalog_entry *best = spare_best ? el_catalog_best(store, catalog, first) : NULL;
+    size_t keep = rules.keep;
+    const el_catalog_entry *best = rules.spare_best ? el_catalog_best(store, catalog, first) : NULL;
+    uint64_t trusted = 0; /* its step */
     size_t kept = 0;
     for (size_t i = first; i < catalog->count; i++) {
         const el_catalog_entry *entry = &catalog->entries[i];
         /* Of several saves of the best step, this store cannot tell which one counted. */
         bool spared = best && entry->step == best->step && entry->tie_break == best->tie_break;
+        if (trusted == 0 && !entry->damaged && entry->step <= rules.trusted_step)
+            trusted = entry->step;
+        spared |= trusted > 0 && entry->step == trusted;
         if (kept < keep)
             kept += !entry->damaged;
         else if (!spared)
@@ -32,18 +37,18 @@ static el_status remove_older(const el_store *store, const el_catalog *catalog, 
 }
 
 static el_status remove_unpublished(const el_store *store, const el_store_listing *listing,
-                                    uint64_t up_to_step, el_error *err)
+                                    uint64_t up_to_order, el_error *err)
 {
     for (size_t i = 0; i < listing->count; i++) {
         const el_store_entry *entry = &listing->entries[i];
         const el_store_key key = {.checkpoint = entry->name.text, .unpublished = true};
-        if (!entry->published && entry->step <= up_to_step)
+        if (!entry->published && entry->order <= up_to_order)
             EL_TRY(store->ops->remove(store, &key, err));
     }
     return EL_OK;
 }
 
-el_status el_prune(const el_store *store, const char *published, size_t keep, bool spare_best,
+el_status el_prune(const el_store *store, const char *published, el_prune_rules rules,
                    el_error *err)
 {
     el_store_listing listing;
@@ -51,10 +56,9 @@ el_status el_prune(const el_store *store, const char *published, size_t keep, bo
     EL_TRY(store->ops->list(store, &listing, err));
     el_status status = el_catalog_from_listing(store, &listing, &catalog, err);
     const el_catalog_entry *newest = el_catalog_find(&catalog, published);
-    if (newest && keep > 0)
-        status = remove_older(store, &catalog, (size_t)(newest - catalog.entries), keep, spare_best,
-                              err);
-    if (newest && status == EL_OK) status = remove_unpublished(store, &listing, newest->step, err);
+    if (newest && rules.keep > 0)
+        status = remove_older(store, &catalog, (size_t)(newest - catalog.entries), rules, err);
+    if (newest && status == EL_OK) status = remove_unpublished(store, &listing, newest->order, err);
     el_catalog_deinit(&catalog);
     free(listing.entries);
     return status;

@@ -4,10 +4,16 @@
 
 #include "storage/store/store.h"
 
-/* Given a checkpoint that has just been published, keeps it and the `keep` - 1 undamaged ones
- * before it (all, if `keep` is 0), and removes older ones and the unpublished ones up to its step.
- * Never touches a later step. With `spare_best`, the best checkpoint stays however old it is. */
-el_status el_prune(const el_store *store, const char *published, size_t keep, bool spare_best,
+typedef struct {
+    size_t keep; /* the newest undamaged ones; 0 for all */
+    /* However old they are, these stay too: */
+    bool spare_best;
+    uint64_t trusted_step; /* the newest one that is not beyond it */
+} el_prune_rules;
+
+/* Given a checkpoint that has just been published, removes the older ones that the rules do not
+ * keep, and the unpublished ones up to its step. Never touches a later one, or one set aside. */
+el_status el_prune(const el_store *store, const char *published, el_prune_rules rules,
                    el_error *err);
 
 #endif

@@ -64,6 +64,8 @@ class Job:
             when it is computed again. Their `commit` returns False.
         cross_check_every: in one step of this many, and in its first, each rank also computes a
             micro-batch of another, to find a faulty device. 0 is never.
+        roll_back: when one is found, go back to a checkpoint from before the steps that it may have
+            spoilt. Those steps then come again.
         work_dir: by default the agent's, or else runs/ and the script's name.
         save_every_steps, save_every_epochs, save_every_seconds: 0 is never; the end always is.
         keep: how many checkpoints; 0 keeps all. With `keep_best`, also the one that scored best.
@@ -105,6 +107,7 @@ class Job:
         check_schedule: bool = True,
         skip_nonfinite: int = 0,
         cross_check_every: int = 200,
+        roll_back: bool = False,
         work_dir: StrPath | None = None,
         save_every_steps: int = 0,
         save_every_epochs: int = 0,
@@ -156,6 +159,7 @@ class Job:
             "drop_last": drop_last,
             "skip_nonfinite": _count("skip_nonfinite", skip_nonfinite),
             "cross_check_every": _count("cross_check_every", cross_check_every) or c.NEVER,
+            "roll_back": roll_back,
             "save_every_steps": _count("save_every_steps", save_every_steps),
             "save_every_epochs": _count("save_every_epochs", save_every_epochs),
             "save_every_seconds": save_every_seconds,

@@ -112,6 +112,7 @@ class Config(Structure):
         ("optimizer_state", c_char_p),
         ("option_names", OptionNames),
         *_fields(c_uint64, "skip_nonfinite cross_check_every"),
+        ("roll_back", c_bool),
     )
 
 

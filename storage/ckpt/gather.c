@@ -59,8 +59,8 @@ static bool take_newest(gathering *g, el_catalog_entry *out)
         const el_catalog_entry *entry = from->catalog.entries;
         if (from->catalog.count == 0) continue;
         if (best &&
-            (entry->step != out->step ? entry->step < out->step
-                                      : evaluated_step(from, entry) <= evaluated_step(best, out)))
+            (entry->order != out->order ? entry->order < out->order
+                                        : evaluated_step(from, entry) <= evaluated_step(best, out)))
             continue;
         best = from;
         *out = *entry;

@@ -44,6 +44,13 @@ static void print_summary(const el_manifest *manifest, const char *path, const e
                   el_json_flag(run, "finished") ? " (finished)" : "");
     el_print_line("epoch       %" PRId64 " complete, %" PRId64 " samples into the next",
                   el_json_integer(run, "epoch"), el_json_integer(run, "position"));
+    if (el_json_integer(run, "in_doubt_from") > 0)
+        el_print_line("in doubt    from step %" PRId64 ", as a device may have been wrong",
+                      el_json_integer(run, "in_doubt_from"));
+    const json_t *rollbacks = json_object_get(run, "rollbacks");
+    for (size_t i = 0; i < json_array_size(rollbacks); i++)
+        el_print_line("rollback    to step %" PRId64,
+                      (int64_t)json_integer_value(json_array_get(rollbacks, i)));
     print_evaluation("evaluation", json_object_get(run, "evaluation"));
     print_evaluation("best", json_object_get(run, "best"));
     el_print_class_names(el_class_names_of(run));

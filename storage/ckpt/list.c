@@ -15,6 +15,7 @@
 typedef struct {
     el_cell step, epoch, top1, shards, size, saved;
     const char *note;
+    bool in_doubt;
 } table_row;
 
 static void quote_for_shell(char *out, size_t size, const char *path)
@@ -42,6 +43,8 @@ static void fill_row(table_row *row, const el_manifest *manifest, size_t lacking
         row->note = el_json_flag(manifest->run, "finished") ? "final-part" : "part";
     }
 
+    row->in_doubt = el_json_integer(manifest->run, "in_doubt_from") > 0;
+
     /* An earlier step's score is not a score of these weights. */
     const json_t *evaluation = json_object_get(manifest->run, "evaluation");
     if (json_is_number(json_object_get(evaluation, "top1")) &&
@@ -52,7 +55,7 @@ static void fill_row(table_row *row, const el_manifest *manifest, size_t lacking
 static void print_row(const el_store *store, const el_catalog_entry *entry, bool is_best)
 {
     const char *name = entry ? entry->name.text : "";
-    table_row row = {{"-"}, {"-"}, {"-"}, {"-"}, {"-"}, {"-"}, "damaged"};
+    table_row row = {{"-"}, {"-"}, {"-"}, {"-"}, {"-"}, {"-"}, "damaged", false};
     if (entry) el_format(row.step.text, sizeof row.step.text, "%" PRIu64, entry->step);
     el_manifest manifest;
     el_error why;
@@ -70,6 +73,8 @@ static void print_row(const el_store *store, const el_catalog_entry *entry, bool
     char note[32];
     el_format(note, sizeof note, "%s%s", is_best ? "best," : "", row.note);
     if (el_same(note, "best,-")) el_copy(note, sizeof note, "best");
+    if (el_same(note, "-") && row.in_doubt) *note = '\0';
+    if (row.in_doubt) el_append(note, sizeof note, "%sin-doubt", *note ? "," : "");
     char quoted[2 * PATH_MAX];
     quote_for_shell(quoted, sizeof quoted, el_store_show(store, name, NULL).text);
     el_print_line(ROW_FORMAT, row.step.text, row.epoch.text, row.top1.text, row.shards.text,
@@ -106,6 +111,9 @@ el_status el_ckpt_list(const char *source, el_error *err)
         print_table(&store, &catalog);
     else
         el_log("%s holds no checkpoint", source);
+    if (catalog.set_aside > 0)
+        el_log("not listed: %zu checkpoint%s that a rollback has set aside", catalog.set_aside,
+               el_plural(catalog.set_aside));
     el_catalog_deinit(&catalog);
     return EL_OK;
 }

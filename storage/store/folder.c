@@ -224,7 +224,7 @@ static el_status add_if_ours(const el_store *store, const char *name, el_store_l
 {
     el_store_entry entry = {.published = !el_starts_with(name, UNPUBLISHED_PREFIX)};
     const char *plain = name + (entry.published ? 0 : strlen(UNPUBLISHED_PREFIX));
-    if (!el_checkpoint_name_parse(plain, &entry.name, &entry.step)) return EL_OK;
+    if (!el_checkpoint_name_parse(plain, &entry.name, &entry.order)) return EL_OK;
     el_path path;
     EL_TRY(el_path_join(&path, store->location.text, name, err));
     /* One that has just been pruned stays listed: its successor may be missing from this listing,
@@ -269,12 +269,13 @@ static el_status list(const el_store *store, el_store_listing *out, el_error *er
 static el_status remove_checkpoint(const el_store *store, const el_store_key *key, el_error *err)
 {
     el_checkpoint_name name;
-    uint64_t step;
-    if (!el_checkpoint_name_parse(key->checkpoint, &name, &step))
+    uint64_t order;
+    if (!el_checkpoint_name_parse(key->checkpoint, &name, &order))
         return el_fail(err, EL_INVALID, "%s is not the name of a checkpoint", key->checkpoint);
     el_path path, doomed;
     EL_TRY(folder_of(store, name.text, key->unpublished, &path, err));
-    EL_TRY(folder_of(store, el_checkpoint_named(step, el_token_create()).text, true, &doomed, err));
+    EL_TRY(
+        folder_of(store, el_checkpoint_named(order, el_token_create()).text, true, &doomed, err));
     if (rename(path.text, doomed.text) != 0)
         return errno == ENOENT ? EL_OK : el_fail_errno(err, EL_IO, "cannot remove %s", path.text);
     (void)el_fault_point(EL_POINT_SAVE_PRUNING);

@@ -8,24 +8,44 @@
 
 #define NAME_START "step-"
 
-el_checkpoint_name el_checkpoint_named(uint64_t step, el_token token)
+uint64_t el_order_of(uint64_t rollbacks, uint64_t step)
+{
+    return (rollbacks << EL_STEP_BITS) + step;
+}
+
+uint64_t el_order_rollbacks(uint64_t order)
+{
+    return order >> EL_STEP_BITS;
+}
+
+uint64_t el_order_step(uint64_t order)
+{
+    return order - el_order_of(el_order_rollbacks(order), 0);
+}
+
+el_checkpoint_name el_checkpoint_named(uint64_t order, el_token token)
 {
     el_checkpoint_name name;
-    el_format(name.text, sizeof name.text, NAME_START "%08" PRIu64 "-%014" PRIx64, step,
-              (uint64_t)token);
+    el_format(name.text, sizeof name.text, NAME_START "%08" PRIu64 "-%014" PRIx64,
+              el_order_step(order), (uint64_t)token);
+    if (el_order_rollbacks(order) > 0)
+        el_append(name.text, sizeof name.text, "-r%" PRIu64, el_order_rollbacks(order));
     return name;
 }
 
-bool el_checkpoint_name_parse(const char *text, el_checkpoint_name *out, uint64_t *out_step)
+bool el_checkpoint_name_parse(const char *text, el_checkpoint_name *out, uint64_t *out_order)
 {
     if (!el_starts_with(text, NAME_START)) return false;
     char *rest;
     uint64_t step = strtoull(text + strlen(NAME_START), &rest, 10);
     if (*rest != '-') return false;
-    el_checkpoint_name name = el_checkpoint_named(step, (el_token)strtoull(rest + 1, NULL, 16));
+    el_token token = (el_token)strtoull(rest + 1, &rest, 16);
+    uint64_t rollbacks = el_starts_with(rest, "-r") ? strtoull(rest + 2, NULL, 10) : 0;
+    uint64_t order = el_order_of(EL_MIN(rollbacks, EL_ROLLBACK_LIMIT), step);
+    el_checkpoint_name name = el_checkpoint_named(order, token);
     if (!el_same(name.text, text)) return false;
     *out = name;
-    *out_step = step;
+    *out_order = order;
     return true;
 }
 

@@ -17,14 +17,22 @@
 /* Left in a checkpoint that failed to load; it holds the reason. */
 #define EL_DAMAGE_NOTE_FILE "damaged.txt"
 
-/* step-<step>-<token> */
+/* A run that goes back to a checkpoint passes some steps twice. So its states are ordered first by
+ * how often it had done that, and then by their step. With no rollback, the order is the step. */
+enum { EL_STEP_BITS = 48, EL_ROLLBACK_LIMIT = 999 };
+
+uint64_t el_order_of(uint64_t rollbacks, uint64_t step);
+uint64_t el_order_rollbacks(uint64_t order);
+uint64_t el_order_step(uint64_t order);
+
+/* step-<step>-<token>, followed after a rollback by -r<rollbacks> */
 typedef struct {
     char text[64];
 } el_checkpoint_name;
 
-el_checkpoint_name el_checkpoint_named(uint64_t step, el_token token);
+el_checkpoint_name el_checkpoint_named(uint64_t order, el_token token);
 /* False unless el_checkpoint_named would have spelt it that way. */
-bool el_checkpoint_name_parse(const char *text, el_checkpoint_name *out, uint64_t *out_step);
+bool el_checkpoint_name_parse(const char *text, el_checkpoint_name *out, uint64_t *out_order);
 
 typedef struct {
     const char *checkpoint; /* "" for the top of the store */
@@ -45,7 +53,7 @@ typedef struct {
 
 typedef struct {
     el_checkpoint_name name;
-    uint64_t step;
+    uint64_t order;
     bool published;
     bool damaged; /* it has EL_DAMAGE_NOTE_FILE */
 } el_store_entry;

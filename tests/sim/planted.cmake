@@ -137,7 +137,7 @@ plant(dispute_forgotten trainer/core/state/heal.c "differs from the reference"
 
 plant(step_0_preferred_to_shards trainer/core/save/restore.c "no node has a checkpoint"
   empty_node_before_the_shards.txt
-  "(min_step == 1 && replicas > 0)" "false")
+  "(min_order == 1 && replicas > 0)" "false")
 
 plant(old_links_unwatched agent/local_node.c "no progress"
   cut_link_and_a_join.txt

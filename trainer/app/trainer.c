@@ -85,6 +85,7 @@ static elastic_config configure(const trainer *self)
         .keep_history = true,
         .skip_nonfinite = file->skip_nonfinite,
         .cross_check_every = file->cross_check_every > 0 ? file->cross_check_every : ELASTIC_NEVER,
+        .roll_back = file->roll_back,
         .parameter_server = el_same(file->reduce, "parameter-server"),
         .checkpoint_replicas = file->checkpoint.replicas,
         .accept_changes = arguments->accept_changes,

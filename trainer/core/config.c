@@ -110,6 +110,8 @@ static el_status check_config(const elastic_config *c, el_error *err)
         return el_fail(err, EL_INVALID, "elastic_config needs a sum for each kind of task");
     if (c->evaluate_only && c->test_samples == 0)
         return el_fail(err, EL_INVALID, "there is nothing to evaluate: the data has no test set");
+    if (c->roll_back && c->cross_check_every == ELASTIC_NEVER)
+        return el_fail(err, EL_INVALID, "roll_back needs cross-checks, but they are turned off");
     EL_TRY(check_range("epochs", c->epochs, 1, EPOCH_LIMIT, err));
     EL_TRY(check_range("checkpoint.replicas", c->checkpoint_replicas, 0, EL_MAX_WORLD, err));
     EL_TRY(check_range("skip_nonfinite", c->skip_nonfinite, 0, SAMPLE_LIMIT, err));

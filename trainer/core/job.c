@@ -53,6 +53,13 @@ static bool must_save_after(const elastic_job *job, uint64_t step)
                                      el_generation_nodes(&job->group.generation));
 }
 
+static uint64_t last_trusted_step(const elastic_job *job)
+{
+    const el_run *run = &job->state.run;
+    uint64_t from = el_doubt_earlier(job->task.checker.unchecked_from, run->doubt.convicted_from);
+    return el_doubt_earlier(from, run->progress.step + 1) - 1;
+}
+
 /* Adds all that this rank alone knows to `ballot`, and leaves the group's in the job. */
 static el_status vote(elastic_job *job, el_ballot ballot, size_t peak_count, el_error *err)
 {
@@ -62,6 +69,7 @@ static el_status vote(elastic_job *job, el_ballot ballot, size_t peak_count, el_
     ballot.staying = !job->notes.voted_to_leave;
     ballot.failing = job->failing;
     ballot.save.suspect = must_save_after(job, job->state.run.progress.step);
+    ballot.save.not_trusted = ~last_trusted_step(job);
     ballot.stopping = job->agent.stopping;
     ballot.superseded = job->agent.superseded;
     ballot.finishing = wants_to_finish(job);
@@ -183,19 +191,30 @@ static el_status announce(elastic_job *job, el_error *err)
     return EL_OK;
 }
 
+static el_status roll_back(elastic_job *job, el_heal *healing, el_error *err)
+{
+    /* Only a checkpoint of the new state tells a restart that the later ones are set aside. */
+    el_saver_postpone(job->saver);
+    el_restored restored;
+    EL_TRY(el_restore_before_doubt(job->restorer, &restored, err));
+    return restored.found ? el_heal_level(healing, true, err) : EL_OK;
+}
+
 static el_status heal(elastic_job *job, el_error *err)
 {
     el_state *state = &job->state;
     el_heal healing = {.state = state, .group = &job->group, .reporter = &job->reporter};
     el_restored restored;
     EL_TRY(el_heal_compare(&healing, err));
-    el_status status = el_restore_for_group(job->restorer, healing.min_saved_step, &restored, err);
+    el_status status = el_restore_for_group(job->restorer, healing.min_saved_order, &restored, err);
     if (restored.adopted) el_saver_note_restored(job->saver);
     if (restored.ended_without_state) {
         end_job(job, ELASTIC_LEFT);
         return el_fail(err, EL_PEER_LOST, "the job is over");
     }
     if (status == EL_OK) status = el_heal_level(&healing, restored.found, err);
+    if (status == EL_OK && job->settings.roll_back && state->run.doubt.convicted_from > 0)
+        status = roll_back(job, &healing, err);
     /* This rank may have read a checkpoint before the group broke. */
     if (status == EL_OK || (status == EL_PEER_LOST && state->held))
         el_report_holding(&job->reporter, &job->group, state->run.progress.step);
@@ -271,7 +290,7 @@ static el_status leave_alone(elastic_job *job, el_error *err)
     /* With replicas, what this node's store shows may be only some of the shards. */
     if (state->held && !state->dispute.open &&
         (job->settings.checkpoint_replicas > 0 ||
-         el_restore_newest_step(job->restorer) < state->run.progress.step))
+         el_restore_newest_order(job->restorer) < el_state_order(state)))
         return join_alone(job, err);
     return leave(job, false, err);
 }

@@ -48,6 +48,7 @@ static el_status init_saving(elastic_job *job, const elastic_config *config, el_
                                      .keep = config->keep_checkpoints,
                                      .replicas = config->checkpoint_replicas,
                                      .final_ms = last_save_ms(),
+                                     .roll_back = config->roll_back,
                                      .keep_best = config->keep_best};
     el_store store;
     EL_TRY(el_work_dir_store(config->work_dir, &store, err));

@@ -335,7 +335,13 @@ el_status el_task_settle(el_task *task, el_state *state, el_group *group,
         el_sums_find_diverged(task->sums, task->peaks))
         return el_checker_trace_nan(checker, &task->assignment, group,
                                     el_sums_diverged_here(task->sums), err);
-    switch (el_checker_judge(checker, &task->assignment, group, reporter, step)) {
+    el_inquiry_verdict verdict =
+        el_checker_judge(checker, &task->assignment, group, reporter, step);
+    if (verdict == EL_VERDICT_FAULTY || verdict == EL_VERDICT_UNSETTLED) {
+        uint64_t from = el_checker_in_doubt_from(checker, verdict, step);
+        el_doubt_add(&state->run.doubt, (el_doubt){from, verdict == EL_VERDICT_FAULTY ? from : 0});
+    }
+    switch (verdict) {
     case EL_VERDICT_OPEN: return EL_OK;
     case EL_VERDICT_FAULTY:
         if (!checker->inquiry.records[group->links.rank].faulty)

@@ -40,6 +40,7 @@ typedef struct {
     } schedule;
     uint64_t epochs, seed;
     uint64_t skip_nonfinite, cross_check_every;
+    bool roll_back;
     const char *precision, *reduce;
     struct {
         uint64_t every_steps, every_epochs, keep, replicas;

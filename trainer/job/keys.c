@@ -77,6 +77,7 @@ const el_field el_job_file_keys[] = {
      EL_CHOICES("all-reduce", "parameter-server")},
     {"skip_nonfinite", el_field_integer, AT(skip_nonfinite), .max = 1e12},
     {"cross_check_every", el_field_integer, AT(cross_check_every), "200", .max = 1e12},
+    {"roll_back", el_field_flag, AT(roll_back)},
     {"checkpoint.every_steps", el_field_integer, AT(checkpoint.every_steps), .max = 1e12},
     {"checkpoint.every_epochs", el_field_integer, AT(checkpoint.every_epochs), .max = 1e6},
     {"checkpoint.every_seconds", el_field_real, AT(checkpoint.every_seconds), "300", .max = 1e9},

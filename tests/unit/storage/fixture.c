@@ -81,7 +81,7 @@ el_status load_newest(const char *work_dir, uint64_t min_step, el_loaded *out, e
                                .wait = el_wait_begin("a checkpoint", -1, 60000),
                                .reads = true,
                                .is_only_store = true,
-                               .min_step = min_step};
+                               .min_order = min_step};
     *out = (el_loaded){0};
     EL_TRY(el_store_thread_create("read", &request.thread, err));
     el_status status = el_load(&request, out, err);

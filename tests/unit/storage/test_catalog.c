@@ -76,7 +76,8 @@ static el_status peek(const char *work_dir, json_t **run, el_path *path, el_erro
 static el_status prune(const char *work_dir, const char *path, size_t keep, el_error *err)
 {
     el_store store = store_of(work_dir);
-    return el_prune(&store, el_path_name(path), keep, true, err);
+    return el_prune(&store, el_path_name(path), (el_prune_rules){.keep = keep, .spare_best = true},
+                    err);
 }
 
 static void an_unused_work_folder_has_nothing(void **folder)

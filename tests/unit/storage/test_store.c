@@ -82,7 +82,7 @@ static void assert_listed(const el_store *store, const char *expected)
     if (listing.count > 0)
         qsort(listing.entries, listing.count, sizeof *listing.entries, compare_entries);
     for (size_t i = 0; i < listing.count; i++)
-        el_append(steps, sizeof steps, "%d%s%s ", (int)listing.entries[i].step,
+        el_append(steps, sizeof steps, "%d%s%s ", (int)listing.entries[i].order,
                   listing.entries[i].published ? "" : "?", listing.entries[i].damaged ? "!" : "");
     free(listing.entries);
     assert_string_equal(steps, expected);

@@ -70,6 +70,8 @@ void el_checker_plan(el_checker *checker, el_assignment *assignment, size_t rank
 {
     uint64_t every = checker->every_steps;
     if (every == 0) return;
+    /* The run has gone back to before all that this rank had a share in. */
+    if (checker->unchecked_from >= step) checker->unchecked_from = 0;
     el_inquiry_cross_check(&checker->inquiry, assignment->owners, assignment->micro_count,
                            step % every == 0, step / every);
     take_parts(checker, assignment, rank);
@@ -122,16 +124,27 @@ static void report_faulty(const el_inquiry *inquiry, const el_group *group,
     }
 }
 
+uint64_t el_checker_in_doubt_from(const el_checker *checker, el_inquiry_verdict verdict,
+                                  uint64_t step)
+{
+    const el_inquiry *inquiry = &checker->inquiry;
+    bool is_unsettled = verdict == EL_VERDICT_UNSETTLED;
+    uint64_t from = step;
+    for (size_t rank = 0; rank < inquiry->generation->world; rank++)
+        if (inquiry->records[rank].unchecked_from > 0 &&
+            (is_unsettled || inquiry->records[rank].faulty))
+            from = EL_MIN(from, inquiry->records[rank].unchecked_from);
+    /* A step is not committed with a share of a rank that is put out. */
+    return is_unsettled || from < step ? from : 0;
+}
+
 static void report_unsettled(el_checker *checker, const el_group *group,
                              el_worker_reporter *reporter, uint64_t step)
 {
     const el_inquiry *inquiry = &checker->inquiry;
     if (checker->told_unsettled) return;
     checker->told_unsettled = true;
-    uint64_t in_doubt_from = step;
-    for (size_t rank = 0; rank < group->links.world; rank++)
-        if (inquiry->records[rank].unchecked_from > 0)
-            in_doubt_from = EL_MIN(in_doubt_from, inquiry->records[rank].unchecked_from);
+    uint64_t in_doubt_from = el_checker_in_doubt_from(checker, EL_VERDICT_UNSETTLED, step);
     el_report_unsettled(reporter, group, inquiry->checks->ranks, step, in_doubt_from);
 }
 

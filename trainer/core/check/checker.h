@@ -39,6 +39,9 @@ el_status el_checker_compare(el_checker *checker, el_group *group, el_error *err
 el_inquiry_verdict el_checker_judge(el_checker *checker, el_assignment *assignment,
                                     const el_group *group, el_worker_reporter *reporter,
                                     uint64_t step);
+/* After a verdict of FAULTY or UNSETTLED in `step`: the first step that it puts in doubt, or 0. */
+uint64_t el_checker_in_doubt_from(const el_checker *checker, el_inquiry_verdict verdict,
+                                  uint64_t step);
 /* This rank has had a share in `step`, which is committed. */
 void el_checker_note_commit(el_checker *checker, const el_assignment *assignment, size_t rank,
                             uint64_t step);

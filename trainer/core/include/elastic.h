@@ -293,6 +293,9 @@ typedef struct {
     /* In one step of this many, and in its first, each rank also computes a micro-batch of another,
      * and they compare checksums. 0 for ELASTIC_CROSS_CHECK_EVERY, or ELASTIC_NEVER. */
     uint64_t cross_check_every;
+    /* When that finds a device to be wrong, go back to the newest checkpoint from before the steps
+     * that it may have spoilt. `adopt` is called, and those steps come again. */
+    bool roll_back;
 } elastic_config;
 
 typedef struct elastic_job elastic_job;

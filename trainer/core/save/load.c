@@ -40,7 +40,7 @@ static el_status share_text(search *s, const char *text, char **out, el_error *e
 static uint64_t patience_ms(const search *s)
 {
     if (!s->request->has_fallback) return EL_NEVER;
-    return s->out->known_step >= s->request->min_step ? NEWER_PATIENCE_MS : EL_STORE_PATIENCE_MS;
+    return s->out->known_order >= s->request->min_order ? NEWER_PATIENCE_MS : EL_STORE_PATIENCE_MS;
 }
 
 /* Has the thread run one step of reading.h, if this rank reads. `agree` must come next. */
@@ -105,10 +105,10 @@ static el_status choose(search *s, bool *any, el_error *err)
     bool speaks = proposer == self && reading->catalog.count > 0;
     EL_TRY(share_text(s, speaks ? reading->catalog.entries->name.text : NULL, &name, err));
     el_load_attempt_deinit(&reading->attempt);
-    bool valid = el_checkpoint_name_parse(name, &reading->attempt.name, &reading->attempt.step);
+    bool valid = el_checkpoint_name_parse(name, &reading->attempt.name, &reading->attempt.order);
     free(name);
     if (!valid) return el_fail(err, EL_PEER_LOST, "a peer proposed no checkpoint's name");
-    s->out->known_step = EL_MAX(s->out->known_step, reading->attempt.step);
+    s->out->known_order = EL_MAX(s->out->known_order, reading->attempt.order);
     return EL_OK;
 }
 
@@ -271,7 +271,8 @@ static el_status try_checkpoint(search *s, el_load_attempt *a, el_error *err)
 static el_status search_stores(search *s, el_error *err)
 {
     const el_load_request *request = s->request;
-    s->reading = el_reading_create(request->store, request->min_step, request->is_only_store);
+    s->reading = el_reading_create(request->store, request->min_order, request->max_order,
+                                   request->is_only_store);
     if (!s->reading) return el_fail_nomem(err, "looking for a checkpoint");
     el_status status = EL_OK;
     for (bool any = true; status == EL_OK && any && !s->out->found && !s->gave_up;) {
@@ -285,7 +286,7 @@ static el_status search_stores(search *s, el_error *err)
 
 el_status el_load(const el_load_request *request, el_loaded *out, el_error *err)
 {
-    *out = (el_loaded){.known_step = request->known_step};
+    *out = (el_loaded){.known_order = request->known_order};
     el_links alone = el_links_init(0, 1);
     for (bool reads = request->reads;;) {
         search s = {.request = request,
@@ -298,7 +299,7 @@ el_status el_load(const el_load_request *request, el_loaded *out, el_error *err)
         /* The other stores may make up for that one. Each round has fewer readers than the last. */
         reads = s.reads;
         el_loaded_deinit(out);
-        *out = (el_loaded){.known_step = out->known_step};
+        *out = (el_loaded){.known_order = out->known_order};
     }
 }
 

@@ -13,23 +13,23 @@ typedef struct {
     el_store_thread *thread;
     el_group *group; /* NULL for this rank alone */
     el_wait wait;
-    bool reads;          /* this rank reads its store */
-    uint64_t known_step; /* some checkpoint is known to have it; or 0 */
+    bool reads;           /* this rank reads its store */
+    uint64_t known_order; /* some checkpoint is known to have it; or 0 */
 
     /* These are the same on every rank. */
     bool is_only_store;
-    uint64_t min_step;
+    uint64_t min_order, max_order; /* as in el_order_of; a maximum of 0 is none */
     /* The group has a state to go on from, which may be the last copy. So a store that fails or is
      * slow to answer draws a warning, and nothing is found in it. It is given far longer once a
-     * checkpoint of `min_step` or later is known of. */
+     * checkpoint of `min_order` or later is known of. */
     bool has_fallback;
 } el_load_request;
 
-/* Zero is "nothing found". All but `bytes` and `known_step` is the same on every rank. */
+/* Zero is "nothing found". All but `bytes` and `known_order` is the same on every rank. */
 typedef struct {
     bool found;
-    bool passed_over;    /* some checkpoint could not be completed */
-    uint64_t known_step; /* the request's, or a later one that was listed; set even on failure */
+    bool passed_over;     /* some checkpoint could not be completed */
+    uint64_t known_order; /* the request's, or a later one that was listed; set even on failure */
     el_checkpoint_name name;
     el_manifest manifest; /* of the one found, or else the newest that more nodes may complete */
     uint8_t *bytes;       /* on rank 0 */

@@ -49,7 +49,9 @@ bool el_save_is_due(const el_save_machine *m, const el_plan *plan, const el_prog
     const el_save_options *o = &m->options;
     /* An epoch's end is saved once it has been evaluated. */
     if (el_plan_evaluation_due(plan, after)) return false;
-    return el_save_is_requested(m, requested_step, after->step) ||
+    /* Every rank is checked in its first step, so that one is safe to go back to. */
+    bool is_first = o->roll_back && m->saved_version == 0 && m->save.version == 0;
+    return is_first || el_save_is_requested(m, requested_step, after->step) ||
            (o->every_steps > 0 && after->step % o->every_steps == 0) ||
            (o->every_epochs > 0 && after->position == 0 && after->epoch % o->every_epochs == 0) ||
            (o->every_seconds > 0 && (double)(now_ms - m->timer_ms) >= o->every_seconds * 1e3);
@@ -75,6 +77,7 @@ static void begin(el_save_machine *m, const el_save_boundary *at, uint64_t now_m
     enter(m, EL_SAVE_WRITING);
     m->save.duty = el_shard_duty_of(at->generation, at->rank, m->options.replicas);
     m->save.spares_older = at->need == EL_SAVE_RESCUE;
+    m->save.trusted_step = m->options.roll_back ? ~at->ballot.not_trusted : 0;
     out->write = true;
     /* Nothing is pruned while saves fail, so their shards would fill the stores that still work. */
     out->remove_last = m->save.outcome != EL_SAVE_SOUND && m->save.duty.publishes;

@@ -32,13 +32,15 @@ static void destroy(el_store_call *call)
     free(self);
 }
 
-el_reading *el_reading_create(const el_store *store, uint64_t min_step, bool is_only_store)
+el_reading *el_reading_create(const el_store *store, uint64_t min_order, uint64_t max_order,
+                              bool is_only_store)
 {
     el_reading *self = calloc(1, sizeof *self);
     if (!self) return NULL;
     self->call.destroy = destroy;
     self->store = store;
-    self->min_step = min_step;
+    self->min_order = min_order;
+    self->max_order = max_order > 0 ? max_order : UINT64_MAX;
     self->is_only_store = is_only_store;
     return self;
 }
@@ -78,7 +80,8 @@ static el_status list(el_reading *self, el_error *err)
     size_t kept = 0;
     for (size_t i = 0; i < catalog->count; i++) {
         const el_catalog_entry *entry = &catalog->entries[i];
-        if (entry->step >= self->min_step && (!entry->damaged || self->min_step == 0))
+        if (entry->order >= self->min_order && entry->order <= self->max_order &&
+            (!entry->damaged || self->min_order == 0))
             catalog->entries[kept++] = *entry;
     }
     catalog->count = kept;
@@ -90,7 +93,7 @@ static void pass_over(el_reading *self)
     const el_load_attempt *attempt = &self->attempt;
     const char *name = attempt->name.text;
     bool damaged = attempt->damage.status != EL_OK;
-    el_warn("passing over the checkpoint of step %" PRIu64 ": %s", attempt->step,
+    el_warn("passing over the checkpoint of step %" PRIu64 ": %s", el_order_step(attempt->order),
             damaged ? attempt->damage.message : attempt->verdict);
     if (damaged && !el_has_remote_shards(self->store, name))
         el_catalog_note_damage(self->store, name, attempt->damage.message);
@@ -111,7 +114,7 @@ void el_reading_propose(el_store_call *reading)
     bool evaluated =
         !self->is_only_store &&
         el_catalog_evaluated_step(self->store, newest->name.text) >= (int64_t)newest->step;
-    self->proposal = 1 + 2 * newest->step + evaluated;
+    self->proposal = 1 + 2 * newest->order + evaluated;
 }
 
 void el_reading_open(el_store_call *reading)
@@ -119,7 +122,7 @@ void el_reading_open(el_store_call *reading)
     el_reading *self = (el_reading *)reading;
     el_load_attempt *attempt = &self->attempt;
     el_local_shards *local = &attempt->local;
-    const el_catalog_entry entry = {.name = attempt->name, .step = attempt->step};
+    const el_catalog_entry entry = {.name = attempt->name, .step = el_order_step(attempt->order)};
     el_error why;
     el_status status = el_local_shards_open(local, self->store, &attempt->name, &why);
     if (status == EL_OK && local->manifest.shard_count > 0)

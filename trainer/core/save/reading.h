@@ -18,7 +18,7 @@ typedef enum {
 /* The work on one checkpoint. */
 typedef struct {
     el_checkpoint_name name;
-    uint64_t step;
+    uint64_t order;
     el_local_shards local;
     el_manifest whole;     /* the group's; empty if no store has a sound one */
     el_copy_state *copies; /* this store's, by shard */
@@ -31,7 +31,7 @@ typedef struct {
 typedef struct {
     el_store_call call;
     const el_store *store;
-    uint64_t min_step;
+    uint64_t min_order, max_order;
     /* No other store can make up for this one. So a file that cannot be read ends the search, as it
      * may well be good, and damage is noted in the checkpoint. */
     bool is_only_store;
@@ -45,14 +45,15 @@ typedef struct {
 } el_reading;
 
 /* NULL if out of memory. Give it to el_store_thread_release. */
-el_reading *el_reading_create(const el_store *store, uint64_t min_step, bool is_only_store);
+el_reading *el_reading_create(const el_store *store, uint64_t min_order, uint64_t max_order,
+                              bool is_only_store);
 void el_load_attempt_deinit(el_load_attempt *attempt);
 /* Allocates `bytes`, unless it has. */
 el_status el_load_attempt_make_room(el_load_attempt *attempt, el_error *err);
 
 /* Passes over the attempt if there is one, and sets `proposal`. */
 void el_reading_propose(el_store_call *reading);
-/* Given the attempt's name and step, opens `local`. */
+/* Given the attempt's name and order, opens `local`. */
 void el_reading_open(el_store_call *reading);
 /* Given `whole`, sets `copies`. */
 void el_reading_offer(el_store_call *reading);

@@ -45,7 +45,7 @@ struct el_restorer {
     el_worker_reporter *reporter;
     el_agent_line *agent;
 
-    uint64_t known_step; /* the latest that a group's search has known a checkpoint to have */
+    uint64_t known_order; /* the latest that a group's search has known a checkpoint to have */
 
     look *end_look; /* the one under way, or NULL */
     bool has_looked;
@@ -185,7 +185,7 @@ el_status el_restore_peek(el_restorer *r, json_t **out_run, el_path *out_path, e
     return status;
 }
 
-uint64_t el_restore_newest_step(el_restorer *r)
+uint64_t el_restore_newest_order(el_restorer *r)
 {
     look *self = create_look(r, find_newest);
     if (!self) return 0;
@@ -193,9 +193,9 @@ uint64_t el_restore_newest_step(el_restorer *r)
     el_error ignored;
     bool done;
     (void)el_store_thread_ask(r->thread, &self->call, &wait, EL_STORE_PATIENCE_MS, &done, &ignored);
-    uint64_t step = done ? self->newest.step : 0;
+    uint64_t order = done ? self->newest.order : 0;
     el_store_thread_release(r->thread, &self->call);
-    return step;
+    return order;
 }
 
 static el_status adopt(el_restorer *r, const el_loaded *loaded, el_restored *out, el_error *err)
@@ -327,33 +327,44 @@ static el_status check_shared_store(el_restorer *r, el_error *err)
                                          .work_dir = r->reporter->work_dir,
                                          .holds_state = r->state->held,
                                          .newest_step =
-                                             r->state->held ? 0 : el_restore_newest_step(r)};
+                                             r->state->held ? 0 : el_restore_newest_order(r)};
     return el_check_shared_store(&check, err);
 }
 
-el_status el_restore_for_group(el_restorer *r, uint64_t min_step, el_restored *out, el_error *err)
+/* Without an agent, no other node will ever come. */
+static size_t count_replicas(const el_restorer *r)
 {
-    *out = (el_restored){0};
-    r->end_seen_ms = 0;
-    drop_end_look(r);
-    /* Without an agent, no other node will ever come. */
-    size_t replicas = r->agent->fd >= 0 ? r->state->settings->checkpoint_replicas : 0;
-    if (replicas == 0) EL_TRY(check_shared_store(r, err));
-    const el_load_request request = {
+    return r->agent->fd >= 0 ? r->state->settings->checkpoint_replicas : 0;
+}
+
+static el_load_request ask_as_group(el_restorer *r, uint64_t min_order)
+{
+    size_t replicas = count_replicas(r);
+    return (el_load_request){
         .store = &r->store,
         .thread = r->thread,
         .group = r->group,
         .wait = el_group_wait(r->group, "the checkpoints to be read"),
         .reads = el_shard_duty_of(&r->group->generation, r->group->links.rank, replicas).publishes,
-        .known_step = EL_MAX(r->known_step, (uint64_t)r->group->generation.saved_step),
+        .known_order = EL_MAX(r->known_order, (uint64_t)r->group->generation.saved_step),
         .is_only_store = replicas == 0,
-        .min_step = min_step,
-        .has_fallback = min_step > 0};
+        .min_order = min_order,
+        .has_fallback = min_order > 0};
+}
+
+el_status el_restore_for_group(el_restorer *r, uint64_t min_order, el_restored *out, el_error *err)
+{
+    *out = (el_restored){0};
+    r->end_seen_ms = 0;
+    drop_end_look(r);
+    size_t replicas = count_replicas(r);
+    if (replicas == 0) EL_TRY(check_shared_store(r, err));
+    const el_load_request request = ask_as_group(r, min_order);
     el_loaded loaded;
     el_status status = el_load(&request, &loaded, err);
-    r->known_step = loaded.known_step;
+    r->known_order = loaded.known_order;
     /* Nodes with empty disks may have agreed on step 0 before the first with shards came. */
-    bool would_start_over = min_step == 0 || (min_step == 1 && replicas > 0);
+    bool would_start_over = min_order == 0 || (min_order == 1 && replicas > 0);
     if (status == EL_OK && loaded.found)
         status = adopt_for_group(r, &loaded, out, err);
     else if (status == EL_OK && loaded.passed_over && would_start_over)
@@ -362,15 +373,75 @@ el_status el_restore_for_group(el_restorer *r, uint64_t min_step, el_restored *o
     return status;
 }
 
-static el_status restore_alone(el_restorer *r, uint64_t min_step, el_restored *out, el_error *err)
+/* A checkpoint from before an earlier rollback will do, too, unless that has set it aside. */
+static el_status load_before_doubt(el_restorer *r, el_loaded *out, el_error *err)
+{
+    const el_run *run = &r->state->run;
+    uint64_t last_step = run->doubt.convicted_from - 1;
+    for (uint64_t rollbacks = el_state_rollbacks(r->state); last_step > 0; rollbacks--) {
+        el_load_request request = ask_as_group(r, el_order_of(rollbacks, 1));
+        request.max_order = request.known_order = el_order_of(rollbacks, last_step);
+        el_loaded_deinit(out);
+        EL_TRY(el_load(&request, out, err));
+        if (out->found || rollbacks == 0) break;
+        const json_t *step = json_array_get(run->rollbacks, rollbacks - 1);
+        last_step = EL_MIN(last_step, (uint64_t)json_integer_value(step));
+    }
+    return EL_OK;
+}
+
+/* Before it is taken on, so that the state is never the old one with the old version. A doubt that
+ * reaches back beyond the checkpoint stays; el_state_adopt drops any other. */
+static el_status count_rollback(const el_run *ours, el_manifest *manifest, el_error *err)
+{
+    json_t *steps = ours->rollbacks ? json_copy(ours->rollbacks) : json_array();
+    if (json_object_set_new(manifest->run, "rollbacks", steps) == 0 &&
+        json_array_append_new(steps, json_integer((json_int_t)manifest->step)) == 0 &&
+        json_object_set_new(manifest->run, "in_doubt_from",
+                            json_integer((json_int_t)ours->doubt.from)) == 0)
+        return EL_OK;
+    return el_fail_nomem(err, "going back to a checkpoint");
+}
+
+el_status el_restore_before_doubt(el_restorer *r, el_restored *out, el_error *err)
+{
+    *out = (el_restored){0};
+    el_state *state = r->state;
+    uint64_t from = state->run.doubt.convicted_from;
+    el_loaded loaded = {0};
+    el_status status =
+        el_state_rollbacks(state) < EL_ROLLBACK_LIMIT ? load_before_doubt(r, &loaded, err) : EL_OK;
+    /* One from before --accept-changes is no reason to end the job. */
+    if (status == EL_OK && loaded.found &&
+        el_settings_check(state->settings, loaded.manifest.run, "", err) != EL_INVALID) {
+        status = count_rollback(&state->run, &loaded.manifest, err);
+        if (status == EL_OK) status = adopt_for_group(r, &loaded, out, err);
+    }
+    uint64_t step = loaded.manifest.step;
+    el_loaded_deinit(&loaded);
+    EL_TRY(status);
+    if (!out->found) state->run.doubt.convicted_from = 0;
+    if (!el_report_speaks_for_node(r->reporter)) return EL_OK;
+    if (out->found)
+        el_warn("going back to the checkpoint of step %" PRIu64 ", as the steps from %" PRIu64
+                " on are in doubt; later checkpoints are set aside",
+                step, from);
+    else
+        el_warn("roll_back is set, but there is no usable checkpoint from before step %" PRIu64
+                " to go back to. Training goes on, and THE RUN STAYS IN DOUBT.",
+                from);
+    return EL_OK;
+}
+
+static el_status restore_alone(el_restorer *r, uint64_t min_order, el_restored *out, el_error *err)
 {
     const el_load_request request = {.store = &r->store,
                                      .thread = r->thread,
                                      .wait = lone_wait(r),
                                      .reads = true,
-                                     .known_step = min_step,
+                                     .known_order = min_order,
                                      .is_only_store = true,
-                                     .min_step = min_step,
+                                     .min_order = min_order,
                                      .has_fallback = has_sound_state(r)};
     el_loaded loaded;
     el_status status = el_load(&request, &loaded, err);
@@ -409,7 +480,9 @@ static el_status judge_end(el_restorer *r, const look *seen, bool is_saved, el_r
         consider_local_shards(r, seen, out);
         return EL_OK;
     }
-    if (!holds_it) EL_TRY(restore_alone(r, seen->manifest.step, out, err));
+    if (!holds_it)
+        EL_TRY(restore_alone(
+            r, el_order_of(el_order_rollbacks(seen->newest.order), seen->manifest.step), out, err));
     out->found = (holds_it || out->adopted) && el_state_is_complete(state);
     return EL_OK;
 }

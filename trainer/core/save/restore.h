@@ -23,8 +23,9 @@ el_status el_restore_peek(el_restorer *restorer, json_t **out_run, el_path *out_
 /* EL_INVALID if the store cannot be written, for a reason that will not pass. One that fails in any
  * other way, or gives no answer soon, has the benefit of the doubt. */
 el_status el_restore_check_writable(el_restorer *restorer, el_error *err);
-/* Of the newest checkpoint not known to be damaged; 0 if there is none, or no answer soon. */
-uint64_t el_restore_newest_step(el_restorer *restorer);
+/* The el_order_of the newest checkpoint not known to be damaged; 0 if there is none, or no answer
+ * soon. */
+uint64_t el_restore_newest_order(el_restorer *restorer);
 
 typedef struct {
     bool found;   /* rank 0 has taken on a checkpoint */
@@ -34,11 +35,14 @@ typedef struct {
     bool ended_without_state;
 } el_restored;
 
-/* Every rank of the group calls this, to look for a checkpoint of at least `min_step`. With 0 the
+/* Every rank of the group calls this, to look for a checkpoint of at least `min_order`. With 0 the
  * group has nothing else to go on, and checkpoints that cannot be loaded are an error. With
  * replicas that holds for 1 too, and the state of step 0 is then given up. */
-el_status el_restore_for_group(el_restorer *restorer, uint64_t min_step, el_restored *out,
+el_status el_restore_for_group(el_restorer *restorer, uint64_t min_order, el_restored *out,
                                el_error *err);
+/* Every rank of a group that holds one state calls this. Rank 0 takes on the newest checkpoint from
+ * before the state's `convicted_from`, as one more rollback. If there is none, that is cleared. */
+el_status el_restore_before_doubt(el_restorer *restorer, el_restored *out, el_error *err);
 /* For a worker that is not training; call it every so often. `found` says that the job is over and
  * that this worker holds the result. `is_saved`: its state is known to be in a checkpoint. */
 el_status el_restore_if_complete(el_restorer *restorer, bool is_saved, el_restored *out,

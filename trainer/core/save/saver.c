@@ -114,10 +114,11 @@ static void prune(el_saver *saver, bool report)
     bool allowed = may_remove(saver);
     (void)set_borrowing(saver, false);
     el_save_machine machine = look(saver);
-    uint64_t keep = machine.save.spares_older ? 0 : machine.options.keep;
+    const el_prune_rules rules = {.keep = machine.save.spares_older ? 0 : machine.options.keep,
+                                  .spare_best = machine.options.keep_best,
+                                  .trusted_step = machine.save.trusted_step};
     el_error err;
-    if (allowed && el_prune(&saver->store, saver->writing.name.text, keep,
-                            machine.options.keep_best, &err) != EL_OK)
+    if (allowed && el_prune(&saver->store, saver->writing.name.text, rules, &err) != EL_OK)
         el_warn("old checkpoints were not removed: %s", err.message);
 }
 
@@ -126,7 +127,7 @@ static el_save_event explain_failure(el_saver *saver, const el_error *err)
     if (err->status == EL_PEER_LOST) return (el_save_event){.kind = EL_SAVE_ON_CANCELLED};
     saver->failure = *err;
     bool overtaken = !saver->cancelled && look(saver).options.replicas == 0 &&
-                     el_catalog_newest(&saver->store).step >= saver->writing.manifest.step;
+                     el_catalog_newest(&saver->store).order >= saver->writing.order;
     return (el_save_event){.kind = overtaken ? EL_SAVE_ON_OVERTAKEN : EL_SAVE_ON_STORE_FAILED};
 }
 
@@ -257,7 +258,7 @@ static el_status describe_save(el_saver *saver, elastic_state *view, el_error *e
     el_writing_deinit(writing);
     /* No two saves share a name, not even a second try at one step. */
     el_token token = saver->generation + (el_token)machine.save.number - 1;
-    EL_TRY(el_writing_init(writing, machine.save.step, token, &machine.save.duty, err));
+    EL_TRY(el_writing_init(writing, el_state_order(saver->state), token, &machine.save.duty, err));
     if (writing->duty.publishes)
         EL_TRY(describe_run(saver->state, &writing->duty, &writing->manifest.run, err));
     EL_TRY(el_state_describe(saver->state, view, &writing->manifest.layout, err));
@@ -434,6 +435,7 @@ void el_saver_vote(el_saver *saver, el_save_vote *vote)
     pthread_mutex_unlock(&saver->lock);
     vote->due = given.due;
     vote->suspect = given.suspect;
+    vote->not_trusted = given.not_trusted;
     if (vote->failed)
         el_report_checkpoint_failed(saver->reporter, saver->writing.manifest.step,
                                     saver->failure.message);

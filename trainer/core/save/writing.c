@@ -7,12 +7,13 @@
 
 #define LOOK_EVERY_SECONDS 0.1
 
-el_status el_writing_init(el_writing *writing, uint64_t step, el_token token,
+el_status el_writing_init(el_writing *writing, uint64_t order, el_token token,
                           const el_shard_duty *duty, el_error *err)
 {
-    *writing = (el_writing){.name = el_checkpoint_named(step, token),
+    *writing = (el_writing){.name = el_checkpoint_named(order, token),
+                            .order = order,
                             .duty = *duty,
-                            .manifest = {.step = step,
+                            .manifest = {.step = el_order_step(order),
                                          .shards = calloc(duty->shards, sizeof(el_shard_info)),
                                          .shard_count = duty->shards},
                             .records = calloc(duty->shards, sizeof(el_shard_record))};

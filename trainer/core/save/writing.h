@@ -9,6 +9,7 @@
 /* Zero is an empty one. */
 typedef struct {
     el_checkpoint_name name;
+    uint64_t order;
     el_shard_duty duty;
     el_manifest manifest;     /* its shards are filled in as it is published */
     el_shard_record *records; /* of every shard */
@@ -17,7 +18,7 @@ typedef struct {
 
 /* Makes room for the records; the manifest's layout and run, and `source`, are left to the caller.
  * el_writing_deinit must follow even if this fails. */
-el_status el_writing_init(el_writing *writing, uint64_t step, el_token token,
+el_status el_writing_init(el_writing *writing, uint64_t order, el_token token,
                           const el_shard_duty *duty, el_error *err);
 void el_writing_deinit(el_writing *writing);
 /* The range of the state that is the `nth` of this rank's shards; returns that shard's index. */

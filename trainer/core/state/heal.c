@@ -2,9 +2,11 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "common/base/fault_point.h"
 #include "common/base/random.h"
+#include "storage/store/store.h"
 #include "trainer/core/state/replica_check.h"
 #include "trainer/core/state/transfer.h"
 
@@ -12,16 +14,29 @@
 enum { DISPUTE_LIMIT = 3 };
 
 /* The words of the census. Each rank's holding follows them. */
-enum { NUMERICS, NOT_NUMERICS, DISPUTE_OPEN, DISPUTES, TRUSTED, HOLDINGS };
+enum {
+    NUMERICS,
+    NOT_NUMERICS,
+    DISPUTE_OPEN,
+    DISPUTES,
+    TRUSTED,
+    DOUBT,
+    HOLDINGS = DOUBT + EL_DOUBT_WORDS
+};
 
 static uint64_t numerics_hash(const el_state *state)
 {
     return el_random_named(0, state->settings->numerics) >> 11 | 1;
 }
 
-static uint64_t step_of(uint64_t held)
+static uint64_t order_of(uint64_t held)
 {
     return (held - 1) / 2;
+}
+
+static uint64_t step_of(uint64_t held)
+{
+    return el_order_step(order_of(held));
 }
 
 static void open_dispute(el_heal *heal, uint64_t step)
@@ -50,7 +65,7 @@ static void judge(el_heal *heal, const el_holding *ranks)
     /* An outvoted state stays out of use even if its repair is cut short. */
     heal->state->dispute.open |= is_outvoted(ranks[links->rank], best);
     if (heal->census.disputed) open_dispute(heal, step_of(newest));
-    heal->min_saved_step = best.held > 0 ? step_of(best.held) + 1 : 0;
+    heal->min_saved_order = best.held > 0 ? order_of(best.held) + 1 : 0;
 }
 
 /* One max-reduction answers everything: a minimum is the maximum of the complements. */
@@ -61,6 +76,7 @@ static el_status take_census(el_heal *heal, uint64_t *words, el_error *err)
     el_holding *ranks = (el_holding *)(words + HOLDINGS);
     if (state->held) {
         heal->ours.held = el_state_version(state) + 1;
+        el_doubt_encode(state->run.doubt, el_state_rollbacks(state), words + DOUBT);
         EL_TRY(el_replica_checksum(state, links->world, &heal->ours.checksum, err));
     }
     ranks[links->rank] = heal->ours;
@@ -74,6 +90,7 @@ static el_status take_census(el_heal *heal, uint64_t *words, el_error *err)
     heal->same_numerics = words[NUMERICS] == ~words[NOT_NUMERICS];
     heal->any_dispute = words[DISPUTE_OPEN];
     heal->disputes = words[DISPUTES];
+    memcpy(heal->doubt, words + DOUBT, sizeof heal->doubt);
     /* A disputed state is nothing to go on from, but still speaks against a rank that missed the
      * dispute. */
     for (size_t rank = 0; rank < links->world; rank++)
@@ -164,6 +181,7 @@ el_status el_heal_level(el_heal *heal, bool restored, el_error *err)
     if (!state->run.has_begun) EL_TRY(check_progress_kept(heal, err));
     el_transfer_stop_expecting(state);
     note_numerics(heal);
+    el_doubt_add(&state->run.doubt, el_doubt_decode(heal->doubt, el_state_rollbacks(state)));
     state->dispute.open = false;
     state->replicas = EL_REPLICAS_EQUAL;
     state->held = true;

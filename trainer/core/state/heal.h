@@ -2,7 +2,7 @@
  * newest sound state among its ranks and the checkpoints, and copy it to whoever lacks it. Peers
  * win ties, so survivors read no checkpoint.
  *
- * Every rank calls el_heal_compare, then looks for a checkpoint of at least `min_saved_step`, and
+ * Every rank calls el_heal_compare, then looks for a checkpoint of at least `min_saved_order`, and
  * then calls el_heal_level. */
 #ifndef EL_CORE_STATE_HEAL_H
 #define EL_CORE_STATE_HEAL_H
@@ -22,7 +22,8 @@ typedef struct {
     bool same_numerics;
     bool any_dispute; /* now, or in a generation that did not get to settle it */
     uint64_t disputes;
-    uint64_t min_saved_step; /* that would beat the peers; 0 if none has a state to go on from */
+    uint64_t doubt[EL_DOUBT_WORDS];
+    uint64_t min_saved_order; /* that would beat the peers; 0 if none has a state to go on from */
 } el_heal;
 
 el_status el_heal_compare(el_heal *heal, el_error *err);

@@ -8,10 +8,10 @@
 #include "common/base/json.h"
 #include "common/base/text.h"
 #include "common/cli/argv.h"
+#include "storage/store/store.h"
 
 #define ALLOW_UNLIKE "ELASTIC_ALLOW_UNLIKE"
-/* Keeps a version, times the largest world, within 64 bits. */
-#define STEP_LIMIT (INT64_C(1) << 48)
+#define STEP_LIMIT (INT64_C(1) << EL_STEP_BITS)
 
 /* The keys that runs began to record with version 2, by how they start. */
 static const char *const added_in_version_2[] = {EL_ARGUMENT_PREFIX,      "data.fingerprint",
@@ -103,6 +103,7 @@ el_status el_settings_init(el_settings *settings, const elastic_config *config, 
                               .checkpoint_replicas = config->checkpoint_replicas,
                               .skip_nonfinite = config->skip_nonfinite,
                               .cross_check_every = steps_between_checks(config),
+                              .roll_back = config->roll_back,
                               .keep_best = config->keep_best,
                               .keep_history = config->keep_history,
                               .parameter_server = config->parameter_server,
@@ -400,14 +401,14 @@ el_status el_settings_check_sendable(const el_settings *settings, el_error *err)
 json_t *el_settings_for_peers(const el_settings *settings)
 {
     json_t *values = json_copy(settings->values);
-    json_t *more =
-        json_pack("{s:b, s:I, s:b, s:s*, s:b, s:s, s:I, s:I}", "history", settings->keep_history,
-                  "checkpoint.replicas", (json_int_t)settings->checkpoint_replicas,
-                  "checkpoint.keep_best", settings->keep_best, "best.metric",
-                  settings->scoring.metric, "best.lowest", settings->scoring.lowest, "reduce",
-                  settings->parameter_server ? "parameter-server" : "all-reduce", "skip_nonfinite",
-                  (json_int_t)settings->skip_nonfinite, "cross_check_every",
-                  (json_int_t)settings->cross_check_every);
+    json_t *more = json_pack(
+        "{s:b, s:I, s:b, s:s*, s:b, s:s, s:I, s:I, s:b}", "history", settings->keep_history,
+        "checkpoint.replicas", (json_int_t)settings->checkpoint_replicas, "checkpoint.keep_best",
+        settings->keep_best, "best.metric", settings->scoring.metric, "best.lowest",
+        settings->scoring.lowest, "reduce",
+        settings->parameter_server ? "parameter-server" : "all-reduce", "skip_nonfinite",
+        (json_int_t)settings->skip_nonfinite, "cross_check_every",
+        (json_int_t)settings->cross_check_every, "roll_back", settings->roll_back);
     if (json_object_update_new(values, more) == 0) return values;
     json_decref(values);
     return NULL;

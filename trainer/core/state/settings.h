@@ -22,7 +22,7 @@ typedef struct {
     uint64_t checkpoint_replicas;
     uint64_t skip_nonfinite;
     uint64_t cross_check_every; /* steps; 0 for never */
-    bool keep_best, keep_history, parameter_server;
+    bool roll_back, keep_best, keep_history, parameter_server;
     bool on_gpu, fell_back_to_cpu;
     bool accept_changes;
     bool evaluate_only;

@@ -6,6 +6,7 @@
 #include "common/base/json.h"
 #include "common/base/machine.h"
 #include "common/base/text.h"
+#include "storage/store/store.h"
 #include "trainer/bridge/errors.h"
 
 _Static_assert((int)EL_MAX_DIMS == (int)ELASTIC_MAX_DIMS, "shapes are copied whole");
@@ -26,13 +27,25 @@ void el_state_deinit(el_state *state)
     free(state->landing);
     json_decref(state->run.evaluation);
     json_decref(state->run.best);
+    json_decref(state->run.rollbacks);
     el_history_deinit(&state->run.history);
     *state = (el_state){0};
 }
 
+uint64_t el_state_rollbacks(const el_state *state)
+{
+    return json_array_size(state->run.rollbacks);
+}
+
+uint64_t el_state_order(const el_state *state)
+{
+    return el_order_of(el_state_rollbacks(state), state->run.progress.step);
+}
+
 uint64_t el_state_version(const el_state *state)
 {
-    return el_progress_version(&state->run.progress);
+    return 2 * el_order_of(el_state_rollbacks(state), 0) +
+           el_progress_version(&state->run.progress);
 }
 
 bool el_state_is_complete(const el_state *state)
@@ -199,7 +212,7 @@ json_t *el_state_run_to_json(const el_state *state)
     const el_progress *at = &run->progress;
     json_t *object = json_pack(
         "{s:I, s:I, s:I, s:I, s:b, s:O?, s:O?, s:O, s:o, s:o, s:I, s:b, s:o, s:b, s:i, s:s, s:O*, "
-        "s:b, s:I}",
+        "s:b, s:I, s:I, s:I, s:O*}",
         "step", (json_int_t)at->step, "epoch", (json_int_t)at->epoch, "position",
         (json_int_t)at->position, "evaluated_step", (json_int_t)at->evaluated_step, "finished",
         el_state_is_complete(state), "evaluation", run->evaluation, "best", run->best, "settings",
@@ -208,7 +221,9 @@ json_t *el_state_run_to_json(const el_state *state)
         "mixed_numerics", run->mixed_numerics, "bounds", el_sums_bounds_to_json(state->train_sums),
         "cut_short", at->cut_short, "settings_version", EL_SETTINGS_VERSION, "device",
         settings->on_gpu ? "cuda" : "cpu", "class_names", settings->class_names, "has_begun",
-        run->has_begun, "skipped", (json_int_t)run->skipped);
+        run->has_begun, "skipped", (json_int_t)run->skipped, "in_doubt_from",
+        (json_int_t)run->doubt.from, "convicted_from", (json_int_t)run->doubt.convicted_from,
+        "rollbacks", run->rollbacks);
     json_t *copy = json_deep_copy(object);
     json_decref(object);
     return copy;
@@ -274,6 +289,22 @@ static bool keeps_test_set(json_t *changes)
     return true;
 }
 
+static uint64_t read_doubted_step(const json_t *run, const char *key, uint64_t step)
+{
+    uint64_t from = (uint64_t)el_json_integer(run, key);
+    return from <= step ? from : 0;
+}
+
+static void take_doubt(el_run *ours, const json_t *run)
+{
+    ours->doubt = (el_doubt){read_doubted_step(run, "in_doubt_from", ours->progress.step),
+                             read_doubted_step(run, "convicted_from", ours->progress.step)};
+    json_t *rollbacks = json_object_get(run, "rollbacks");
+    size_t count = json_array_size(rollbacks);
+    json_decref(ours->rollbacks);
+    ours->rollbacks = count > 0 && count <= EL_ROLLBACK_LIMIT ? json_incref(rollbacks) : NULL;
+}
+
 static void take_run(el_state *state, const json_t *run, const el_progress *progress,
                      json_t *changes)
 {
@@ -286,6 +317,7 @@ static void take_run(el_state *state, const json_t *run, const el_progress *prog
     state->run.has_begun = !json_is_false(json_object_get(run, "has_begun"));
     state->run.skipped = (uint64_t)EL_MAX(el_json_integer(run, "skipped"), 0);
     state->run.mixed_numerics = el_json_flag(run, "mixed_numerics");
+    take_doubt(&state->run, run);
     take_object(&state->run.evaluation, run, "evaluation");
     take_object(&state->run.best, keeps_best ? run : NULL, "best");
     el_sums_set_bounds(state->train_sums, json_object_get(run, "bounds"));

@@ -5,6 +5,7 @@
 #define EL_CORE_STATE_STATE_H
 
 #include "storage/layout.h"
+#include "trainer/core/state/doubt.h"
 #include "trainer/core/state/history.h"
 #include "trainer/core/state/settings.h"
 #include "trainer/core/sum/sums.h"
@@ -20,6 +21,8 @@ typedef struct {
     bool mixed_numerics;
     uint64_t skipped; /* steps in a row, up to this one, whose gradient was not finite */
     bool has_begun;   /* the state is not merely new, or a starting point */
+    el_doubt doubt;
+    json_t *rollbacks; /* the steps to which the run has gone back, in turn; or NULL */
     el_history history;
 } el_run;
 
@@ -55,6 +58,10 @@ el_status el_state_init(el_state *state, el_settings *settings, const elastic_ca
                         el_sums *train_sums, el_error *err);
 void el_state_deinit(el_state *state);
 
+uint64_t el_state_rollbacks(const el_state *state);
+/* As el_order_of. */
+uint64_t el_state_order(const el_state *state);
+/* Twice the order, and one more after an evaluation. It rises with every commit and rollback. */
 uint64_t el_state_version(const el_state *state);
 bool el_state_is_complete(const el_state *state);
 /* Whether these are the weights of the best evaluation, and the job is to keep them. */

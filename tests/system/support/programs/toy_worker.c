@@ -270,6 +270,7 @@ static elastic_status open_job(toy *t, const char *work_dir, elastic_job **out, 
         .parameter_server = el_json_flag(t->job, "parameter_server"),
         .skip_nonfinite = (uint64_t)el_json_integer(t->job, "skip_nonfinite"),
         .cross_check_every = (uint64_t)el_json_integer(t->job, "cross_check_every"),
+        .roll_back = el_json_flag(t->job, "roll_back"),
         .accept_changes = el_json_flag(t->job, "accept_changes"),
     };
     toy_memory_init(&t->memory, WEIGHTS, &config);
