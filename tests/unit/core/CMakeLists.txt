@@ -8,6 +8,7 @@ foreach(name assignment census inquiry plan prefetch step stragglers sums transp
   unit_test(${name} test_ranks el_core)
 endforeach()
 unit_test(arguments el_common)
+unit_test(loan el_core_save)
 unit_test(save_machine el_core_save)
 unit_test(runs elastic el_storage)
 unit_test(peers el_core)

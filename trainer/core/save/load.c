@@ -88,13 +88,15 @@ static el_status refuse(search *s, const el_error *refusal, el_error *err)
 /* Begins an attempt at the newest checkpoint that has not been tried, if there is *any. */
 static el_status choose(search *s, bool *any, el_error *err)
 {
-    enum { NEWEST = 1, PASSED_OVER, COUNT };
+    enum { NEWEST = 1, PASSED_OVER, UNREADABLE, COUNT };
     EL_TRY(ask(s, el_reading_propose, err));
     el_reading *reading = s->reading;
     uint64_t values[COUNT] = {[NEWEST] = s->gave_up ? 0 : reading->proposal,
-                              [PASSED_OVER] = s->gave_up ? 0 : reading->passed_over};
+                              [PASSED_OVER] = s->gave_up ? 0 : reading->passed_over,
+                              [UNREADABLE] = !s->gave_up && reading->unreadable};
     EL_TRY(agree(s, values, COUNT, err));
     s->out->passed_over = values[PASSED_OVER] > 0;
+    s->out->unreadable = s->out->passed_over && values[UNREADABLE];
     *any = !s->gave_up && values[NEWEST] > 0;
     if (!*any) return EL_OK;
 

@@ -57,6 +57,7 @@ static void note_trouble(el_reading *self, const el_error *why)
 {
     el_load_attempt *attempt = &self->attempt;
     if (is_overtaken(self)) return;
+    self->unreadable |= !self->is_only_store && why->status == EL_IO;
     if (why->status == EL_INVALID)
         attempt->refusal = *why;
     else if (!self->is_only_store)

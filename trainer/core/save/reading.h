@@ -40,6 +40,7 @@ typedef struct {
     int listings;
     el_catalog catalog; /* what has yet to be tried */
     size_t passed_over;
+    bool unreadable;   /* a copy counted as missing for an error that may pass */
     uint64_t proposal; /* orders the catalog's first among all stores'; 0 for none */
     el_load_attempt attempt;
 } el_reading;

@@ -17,6 +17,8 @@ enum {
     /* For the nodes that have the missing shards. Those of a finished job may never come. */
     SHARDS_PATIENCE_MS = 600000,
     FINISHED_PATIENCE_MS = 3000,
+    READ_TRIES = 3,
+    READ_RETRY_MS = 2000,
     IDLE_MS = 50,
     GLANCE_MS = 20, /* for a look at the end, whose answer can as well be taken next time */
     CLOSE_PATIENCE_MS = 1000,
@@ -352,6 +354,18 @@ static el_load_request ask_as_group(el_restorer *r, uint64_t min_order)
         .has_fallback = min_order > 0};
 }
 
+/* A copy that cannot be read counts as missing, which a passing error should not decide. */
+static el_status load_with_retries(el_restorer *r, const el_load_request *request, int tries,
+                                   el_loaded *out, el_error *err)
+{
+    for (;;) {
+        EL_TRY(el_load(request, out, err));
+        if (!out->unreadable || --tries == 0) return EL_OK;
+        EL_TRY(await_nodes(r, READ_RETRY_MS, err));
+        el_loaded_deinit(out);
+    }
+}
+
 el_status el_restore_for_group(el_restorer *r, uint64_t min_order, el_restored *out, el_error *err)
 {
     *out = (el_restored){0};
@@ -361,10 +375,11 @@ el_status el_restore_for_group(el_restorer *r, uint64_t min_order, el_restored *
     if (replicas == 0) EL_TRY(check_shared_store(r, err));
     const el_load_request request = ask_as_group(r, min_order);
     el_loaded loaded;
-    el_status status = el_load(&request, &loaded, err);
-    r->known_order = loaded.known_order;
     /* Nodes with empty disks may have agreed on step 0 before the first with shards came. */
     bool would_start_over = min_order == 0 || (min_order == 1 && replicas > 0);
+    el_status status =
+        load_with_retries(r, &request, would_start_over ? READ_TRIES : 1, &loaded, err);
+    r->known_order = loaded.known_order;
     if (status == EL_OK && loaded.found)
         status = adopt_for_group(r, &loaded, out, err);
     else if (status == EL_OK && loaded.passed_over && would_start_over)
