@@ -5,6 +5,7 @@ elastic_module(el_agent
           options.c run_record.c status_feed.c stop_reason.c work_folder.c
           etcd/endpoint_file.c etcd/etcd_daemon.c etcd/hosted_etcd.c etcd/job_etcd.c
           etcd/private_etcd.c
+          folder/claim.c folder/upkeep.c
           process/init.c process/janitor.c process/sweep.c process/watchdog.c process/worker.c
           quarantine/faults.c quarantine/quarantine.c
           supervise/attempt.c supervise/command.c supervise/echo.c supervise/hangs.c

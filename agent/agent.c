@@ -118,7 +118,7 @@ static void perform(el_agent *agent, el_lifecycle_action action)
     const el_stop_reason *reason = &agent->lifecycle.reason;
     switch (action) {
     case EL_DO_ANNOUNCE_REASON: announce_reason(agent, reason); break;
-    case EL_DO_REMEMBER_STOP: el_run_record_remember_stop(agent->options); break;
+    case EL_DO_REMEMBER_STOP: el_work_folder_remember_stop(&agent->folder); break;
     case EL_DO_DISMISS_WORKERS:
         agent->supervisor.ops->dismiss(agent->supervisor.self, reason, agent->turn.now_ms);
         break;
@@ -295,15 +295,16 @@ static el_status begin_work(el_agent *agent, el_error *err)
 }
 
 /* After a hand-over, the folder is claimed only while the workers already run. */
-static el_status keep_work_folder(el_agent *agent, const el_view *view, el_error *err)
+static el_status keep_work_folder(el_agent *agent, el_error *err)
 {
     el_work_folder *folder = &agent->folder;
-    if (!el_lifecycle_is_stopping(&agent->lifecycle) && !el_work_folder_is_claimed(folder))
-        EL_TRY(el_work_folder_claim(folder, agent->etcd.rendezvous, agent->turn.now_ms, err));
-    if (is_in(agent, EL_PHASE_WORKING))
-        EL_TRY(el_work_folder_check(folder, agent->turn.now_ms, err));
-    el_work_folder_follow(folder, view);
-    return EL_OK;
+    el_rendezvous *rendezvous = agent->etcd.rendezvous;
+    if (keeps_state(agent) && !el_lifecycle_is_stopping(&agent->lifecycle) &&
+        !el_work_folder_is_claimed(folder))
+        EL_TRY(el_work_folder_claim(folder, rendezvous, agent->turn.now_ms, err));
+    if (!is_in(agent, EL_PHASE_WORKING) && !el_work_folder_is_claimed(folder)) return EL_OK;
+    return el_work_folder_keep(folder, rendezvous, el_job_etcd_urls(&agent->etcd),
+                               agent->turn.now_ms, err);
 }
 
 static void watch_peers(el_agent *agent, const el_view *view)
@@ -419,7 +420,7 @@ static el_status serve_job(el_agent *agent, el_error *err)
     if (agent->node.key.provisional && !el_lifecycle_is_stopping(&agent->lifecycle) &&
         el_seating_any_overrules(view))
         EL_TRY(hand_over(agent, err));
-    if (keeps_state(agent)) EL_TRY(keep_work_folder(agent, view, err));
+    EL_TRY(keep_work_folder(agent, err));
     watch_peers(agent, view);
     EL_TRY(take_part(agent, view, err));
     return el_quarantine_store(&agent->quarantine, agent->etcd.rendezvous, agent->turn.now_ms, err);
@@ -447,7 +448,6 @@ static void limit_waiting(el_agent *agent)
 static el_status show_status(el_agent *agent, el_error *err)
 {
     bool working = is_in(agent, EL_PHASE_WORKING);
-    if (working) el_job_etcd_update_endpoint_file(&agent->etcd);
     el_worker_summary workers = summary(agent);
     el_status_facts facts = {
         .node = &agent->node,

@@ -1,11 +1,11 @@
-/* The agent: one thread and one loop, which never waits for a worker, a peer or etcd. The loop is
- * the only place that sees all of the parts, and no part calls it.
+/* The agent: one thread and one loop, which never waits for a worker, a peer, etcd or a file.
+ * The loop is the only place that sees all of the parts, and no part calls it.
  *
  *   lifecycle    when to stop, and why (pure)      supervise/   the workers, and their hangs
  *   local_node   this node's key and its seat      process/     starting and sweeping up
  *   heartbeats   watching other agents             etcd/        reaching it, or serving it
  *   join_wait    long waits, and their limit       status_feed  --http, and answers to ctl
- *   work_folder  the claim on it, and --fresh      monitor/     what those show
+ *   work_folder  errands to it, from folder/       monitor/     what those show
  *   run_record   what outlasts all nodes           torchrun/    that launcher's options
  *   event_log    the events file                   ctl/         elastic-ctl
  *   quarantine/  keeping a sick node out */

@@ -3,13 +3,15 @@
 #include <sys/file.h>
 
 #include "agent/node_settings.h"
+#include "common/base/errand.h"
 #include "common/base/json.h"
 #include "common/base/machine.h"
 #include "common/base/text.h"
 #include "common/workdir/workdir.h"
 #include "rendezvous/seating.h"
 
-enum { SLOT_LIMIT = 4096 };
+/* A node that must change its name may have peers by then. */
+enum { SLOT_LIMIT = 4096, NAME_PATIENCE_MS = 5000, RENAME_PATIENCE_MS = 200 };
 
 void el_local_node_init(el_local_node *node, const el_agent_options *options)
 {
@@ -27,8 +29,34 @@ void el_local_node_deinit(el_local_node *node)
     el_close(&node->name_lock);
 }
 
+typedef struct {
+    el_path work_dir;
+    char host[EL_HOST_NAME_BYTES];
+    int slot, lock;
+    el_error error;
+} slot_search;
+
+static el_status lock_free_slot(slot_search *search, el_error *err)
+{
+    el_close(&search->lock);
+    for (; search->slot < SLOT_LIMIT; search->slot++) {
+        char lock[EL_NAME_BYTES + 8];
+        el_format(lock, sizeof lock, "node-%s-%d", search->host, search->slot);
+        EL_TRY(el_workdir_lock(search->work_dir.text, lock, LOCK_EX | LOCK_NB, &search->lock, err));
+        if (search->lock >= 0) return EL_OK;
+    }
+    return el_fail(err, EL_INVALID, "%d agents already run here; give a --node-id", SLOT_LIMIT);
+}
+
+static void search_slot(void *data)
+{
+    slot_search *search = data;
+    search->error.status = lock_free_slot(search, &search->error);
+}
+
 /* The lowest slot that no live agent of this host holds, so a restarted node gets its name back.
- * The lock settles that at once within a work folder, and etcd does between folders. */
+ * The lock settles that at once within a work folder, and etcd does between folders, or if the
+ * folder does not answer. */
 el_status el_local_node_choose_name(el_local_node *node, el_error *err)
 {
     const el_agent_options *options = node->options;
@@ -36,18 +64,15 @@ el_status el_local_node_choose_name(el_local_node *node, el_error *err)
         el_copy(node->key.name, sizeof node->key.name, options->node_id);
         return EL_OK;
     }
-    char host[EL_HOST_NAME_BYTES];
-    el_host_name(host);
-    el_close(&node->name_lock);
-    while (node->name_slot < SLOT_LIMIT) {
-        char lock[EL_NAME_BYTES + 8];
-        el_format(node->key.name, sizeof node->key.name, "%s-%d", host, node->name_slot++);
-        el_format(lock, sizeof lock, "node-%s", node->key.name);
-        EL_TRY(el_workdir_lock(options->work_dir.text, lock, LOCK_EX | LOCK_NB, &node->name_lock,
-                               err));
-        if (node->name_lock >= 0) return EL_OK;
-    }
-    return el_fail(err, EL_INVALID, "%d agents already run here; give a --node-id", SLOT_LIMIT);
+    slot_search search = {options->work_dir, .slot = node->name_slot, .lock = node->name_lock};
+    el_host_name(search.host);
+    bool answered = el_errand_try((el_errand_call){search_slot, &search, sizeof search},
+                                  node->name_slot == 0 ? NAME_PATIENCE_MS : RENAME_PATIENCE_MS);
+    node->name_lock = answered ? search.lock : -1;
+    node->name_slot = search.slot + 1;
+    el_format(node->key.name, sizeof node->key.name, "%s-%d", search.host, search.slot);
+    *err = search.error;
+    return err->status;
 }
 
 /* The events file keeps its name, if it is open already. */

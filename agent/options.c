@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "agent/torchrun/torchrun.h"
+#include "common/base/errand.h"
 #include "common/base/json.h"
 #include "common/base/machine.h"
 #include "common/base/process.h"
@@ -282,7 +283,7 @@ static const char *find_in_place_option(const el_agent_options *o, const given *
 static bool is_a_job_of_its_own(const el_agent_options *o)
 {
     return o->etcd && o->nodes.max == 1 && !o->job_id_given && !o->script.work_dir_given &&
-           !o->script.in_place_option && !el_workdir_has_checkpoint(o->work_dir.text);
+           !o->script.in_place_option && !el_agent_options_show_checkpoint(o);
 }
 
 static el_status check_script(el_agent_options *o, const given *g, el_error *err)
@@ -411,11 +412,46 @@ void el_agent_options_settle(el_agent_options *o, const json_t *report)
     el_words_add_option(&o->trainer_argv, "--device", o->device);
 }
 
+enum { LISTING_PATIENCE_MS = 5000, SECRET_PATIENCE_MS = 60000 };
+
+typedef struct {
+    el_path work_dir;
+    bool has_checkpoint;
+    el_secret secret;
+    el_error error;
+} folder_query;
+
+static void look_for_checkpoint(void *data)
+{
+    folder_query *query = data;
+    query->has_checkpoint = el_workdir_has_checkpoint(query->work_dir.text);
+}
+
+static void fetch_secret(void *data)
+{
+    folder_query *query = data;
+    query->error.status = el_secret_from_work_folder(&query->secret, query->work_dir.text,
+                                                     EL_SECRET_FILE, &query->error);
+}
+
+bool el_agent_options_show_checkpoint(const el_agent_options *options)
+{
+    folder_query query = {.work_dir = options->work_dir};
+    el_errand_call call = {look_for_checkpoint, &query, sizeof query};
+    return el_errand_try(call, LISTING_PATIENCE_MS) && query.has_checkpoint;
+}
+
 el_status el_agent_options_secret(const el_agent_options *options, el_secret *out, el_error *err)
 {
     *out = options->secret;
     if (options->has_secret) return EL_OK;
-    return el_secret_from_work_folder(out, options->work_dir.text, EL_SECRET_FILE, err);
+    folder_query query = {.work_dir = options->work_dir};
+    if (!el_errand_try((el_errand_call){fetch_secret, &query, sizeof query}, SECRET_PATIENCE_MS))
+        return el_fail(err, EL_IO, "the work folder %s, which has the secret, does not answer",
+                       options->work_dir.text);
+    *out = query.secret;
+    *err = query.error;
+    return err->status;
 }
 
 /* The lease is only a backstop, for a node that nobody is left to watch. */

@@ -101,6 +101,11 @@ el_status el_agent_options_parse(el_agent_options *out, int argc, char **argv, b
  * trainer's check said of this machine's devices, or NULL. */
 void el_agent_options_settle(el_agent_options *options, const json_t *report);
 
+/* The next two wait for the work folder, for a bounded time. They are for a node that has not yet
+ * joined a job that keeps state. */
+
+/* Whether the work folder is seen to have one. */
+bool el_agent_options_show_checkpoint(const el_agent_options *options);
 /* The secret that was given, or else the work folder's, which is made if there is none. */
 el_status el_agent_options_secret(const el_agent_options *options, el_secret *out, el_error *err);
 /* Of this node's key in etcd. */

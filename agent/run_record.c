@@ -1,7 +1,6 @@
 #include "agent/run_record.h"
 
 #include "common/base/clock.h"
-#include "common/base/log.h"
 #include "common/workdir/fresh.h"
 #include "common/workdir/workdir.h"
 #include "rendezvous/orders.h"
@@ -65,15 +64,6 @@ el_status el_run_recorder_service(el_run_recorder *recorder, const el_run_facts 
         return EL_OK;
     record.saved_step = EL_MAX(record.saved_step, facts->durable_step);
     return write_record(rendezvous, record, now_ms, err);
-}
-
-/* A private etcd ends with its job, whose agents may then simply be started again. */
-void el_run_record_remember_stop(const el_agent_options *options)
-{
-    el_error err;
-    if (options->etcd &&
-        el_workdir_mark_stopped(options->work_dir.text, options->job_id, &err) != EL_OK)
-        el_warn("only etcd remembers the stop: %s", err.message);
 }
 
 el_status el_run_record_recall_stop(const el_agent_options *options, el_rendezvous *rendezvous,

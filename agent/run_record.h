@@ -29,7 +29,6 @@ el_status el_run_recorder_service(el_run_recorder *recorder, const el_run_facts 
 el_status el_run_record_start_over(const el_agent_options *options, el_rendezvous *rendezvous,
                                    uint64_t now_ms, el_error *err);
 
-void el_run_record_remember_stop(const el_agent_options *options);
 /* Puts back a stop that etcd has lost. *out_pending until the view shows it. */
 el_status el_run_record_recall_stop(const el_agent_options *options, el_rendezvous *rendezvous,
                                     uint64_t now_ms, bool *out_pending, el_error *err);

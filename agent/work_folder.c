@@ -1,32 +1,15 @@
 #include "agent/work_folder.h"
 
-#include <inttypes.h>
-#include <linux/magic.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
-#include <sys/statfs.h>
 #include <unistd.h>
 
 #include "agent/run_record.h"
-#include "common/base/clock.h"
 #include "common/base/log.h"
-#include "common/base/machine.h"
 #include "common/base/text.h"
-#include "common/workdir/fresh.h"
-#include "common/workdir/workdir.h"
-#include "rendezvous/orders.h"
 
-enum {
-    CHECK_MS = 1000,
-    FOLLOW_MS = 5000, /* for the folder's users to notice a new record, if they share our etcd */
-    EXPIRY_MS = 2000, /* etcd ends a lease a little late */
-};
-
-static const el_fresh_advice FRESH_ADVICE = {"--fresh", "--work-dir and --job-id"};
-
-typedef struct {
-    char text[EL_ETCD_NAME_BYTES];
-} etcd_name;
+enum { UPKEEP_MS = 1000, LATE_MS = 5000, LEAST_RELEASE_MS = 1000 };
 
 /* torchrun writes nothing in the current folder, so its users' may be read-only. */
 el_status el_work_folder_choose(el_agent_options *options, el_error *err)
@@ -55,128 +38,74 @@ el_status el_work_folder_choose(el_agent_options *options, el_error *err)
 void el_work_folder_init(el_work_folder *folder, const el_agent_options *options)
 {
     *folder = (el_work_folder){
-        .options = options, .lock = -1, .fresh = options->fresh ? EL_FRESH_ASKED : EL_FRESH_NO};
+        .options = options,
+        .claim = {.fresh = options->fresh ? EL_FRESH_ASKED : EL_FRESH_NO, .lock = -1},
+        .upkeep = {.uses_secret = !options->has_secret, .lock = -1}};
 }
 
-static el_workdir_user describe_user(const el_agent_options *options, el_token run, etcd_name *name)
+static void describe_self(el_claimant *who, const el_agent_options *options, el_token run)
 {
+    *who = (el_claimant){.work_dir = options->work_dir,
+                         .run = run,
+                         .was_given_fresh = options->fresh,
+                         .command_hash = options->command_hash};
+    el_copy(who->job_id, sizeof who->job_id, options->job_id);
+    if (options->etcd) {
+        el_format(who->etcd_name, sizeof who->etcd_name, "the etcd at %s", options->etcd);
+        return;
+    }
     char host[EL_HOST_NAME_BYTES];
     el_host_name(host);
-    if (options->etcd)
-        el_format(name->text, sizeof name->text, "the etcd at %s", options->etcd);
-    else
-        el_format(name->text, sizeof name->text, "the private etcd of %s", host);
-    return (el_workdir_user){options->job_id, name->text, run, "--work-dir", "--fresh"};
+    el_format(who->etcd_name, sizeof who->etcd_name, "the private etcd of %s", host);
 }
 
-/* A dead node's key stays until its lease ends, so keys that outlast one are of live nodes. */
-static bool has_outlasted_a_lease(el_work_folder *folder, const el_rendezvous *rendezvous,
-                                  uint64_t now_ms)
+/* As el_errand_run, and tells of a long wait. */
+static bool ask(el_work_folder *folder, el_errand **errand, el_errand_call call,
+                uint64_t patience_ms, uint64_t now_ms)
 {
-    if (folder->expired_ms == 0)
-        el_log("etcd lists nodes of this job; --fresh waits up to %d s to see if they live",
-               (int)el_agent_options_lease_s(folder->options) + EXPIRY_MS / 1000);
-    if (folder->expired_ms == 0 || el_rendezvous_trouble(rendezvous))
-        folder->expired_ms =
-            now_ms + (uint64_t)el_agent_options_lease_s(folder->options) * 1000 + EXPIRY_MS;
-    return now_ms >= folder->expired_ms;
+    const char *work_dir = folder->options->work_dir.text;
+    if (!*errand) folder->asked_ms = now_ms;
+    bool done = el_errand_run(errand, call, patience_ms);
+    bool is_late = !done && now_ms - folder->asked_ms >= LATE_MS;
+    if (is_late && !folder->is_late)
+        el_warn("the work folder %s does not answer; %s", work_dir,
+                folder->run != 0 ? "this node goes on meanwhile" : "waiting for it");
+    if (done && folder->is_late) el_log("the work folder %s is answering", work_dir);
+    folder->is_late = is_late;
+    return done;
 }
 
-/* If the folder's mark has gone with its checkpoints, only etcd shows that this is a restart. */
-static el_status judge_empty_folder(const el_agent_options *options, const el_view *view,
-                                    bool *out_fresh, el_error *err)
-{
-    el_run_record record = el_run_record_of(view);
-    bool is_finished = !view->ending.failed && view->ending.step >= record.saved_step;
-    bool is_marked = el_fresh_is_marked(options->work_dir.text, options->command_hash);
-    if (is_marked || is_finished || el_is_interactive() ||
-        record.request != el_fresh_request(options->command_hash))
-        return el_fresh_judge(options->work_dir.text, is_marked, FRESH_ADVICE, out_fresh, err);
-    return el_fail(err, EL_INVALID,
-                   "the same command with --fresh began job %s, which has saved step %" PRId64
-                   ", so this may be a restart. %s has no checkpoint.\nBring the checkpoints back; "
-                   "or to start over, run the command in a terminal or give another --job-id.",
-                   options->job_id, record.saved_step, options->work_dir.text);
-}
-
-/* Leaves `fresh` at EL_FRESH_ASKED while the other nodes may yet turn out to be dead. */
-static el_status judge_fresh(el_work_folder *folder, const el_rendezvous *rendezvous,
-                             uint64_t now_ms, el_error *err)
+static void prepare_claim(el_work_folder *folder, const el_rendezvous *rendezvous, uint64_t now_ms)
 {
     const el_view *view = el_rendezvous_view(rendezvous);
-    const char *work_dir = folder->options->work_dir.text;
-    el_run_record record = el_run_record_of(view);
-    el_workdir_owner owner;
-    EL_TRY(el_workdir_read_owner(work_dir, &owner, err));
-    bool has_company = view->node_count > 0;
-    bool is_theirs = owner.run == record.id;
-    if (!owner.is_live && has_company && (is_theirs || record.saved_step > 0) &&
-        !has_outlasted_a_lease(folder, rendezvous, now_ms))
-        return EL_OK;
-    bool fresh = !owner.is_live && !(has_company && is_theirs);
-    if (!fresh)
-        el_log("--fresh moves nothing: the run in %s is still going", work_dir);
-    else if (el_workdir_has_checkpoint(work_dir))
-        EL_TRY(el_fresh_judge(work_dir, el_fresh_is_marked(work_dir, folder->options->command_hash),
-                              FRESH_ADVICE, &fresh, err));
-    else if (!has_company && record.saved_step > 0)
-        EL_TRY(judge_empty_folder(folder->options, view, &fresh, err));
-    folder->fresh = fresh ? EL_FRESH_GRANTED : EL_FRESH_NO;
-    /* Beside live nodes this is a disk of our own with an older run on it, and theirs goes on. */
-    if (fresh && !has_company) folder->ended_run = record.id;
-    return EL_OK;
-}
-
-/* The folder's users may only be behind. If they reach etcd under our name, they may also be dead
- * machines whose locks have yet to expire, and --join-timeout limits the wait. */
-static el_status wait_or_fail(el_work_folder *folder, const el_workdir_user *user, uint64_t now_ms,
-                              el_error *err)
-{
-    el_workdir_owner owner;
-    el_error ignored;
-    if (el_workdir_read_owner(folder->options->work_dir.text, &owner, &ignored) != EL_OK ||
-        !el_same(owner.job_id, user->job_id))
-        return err->status;
-    if (folder->followed_ms == 0) folder->followed_ms = now_ms + FOLLOW_MS;
-    if (now_ms < folder->followed_ms) return EL_OK;
-    if (!el_same(owner.etcd_name, user->etcd_name)) return err->status;
-    folder->followed_ms = EL_NEVER;
-    el_warn("waiting for the work folder %s, whose users are not in this etcd. If their machines "
-            "are gone for good, delete " EL_LOCKS_FOLDER "/live in it.",
-            folder->options->work_dir.text);
-    return EL_OK;
-}
-
-static void warn_of_container_layer(const char *work_dir)
-{
-    struct statfs system;
-    if (getppid() == 1 && statfs(work_dir, &system) == 0 && system.f_type == OVERLAYFS_SUPER_MAGIC)
-        el_warn("%s is on no volume, so its checkpoints go with this container", work_dir);
+    el_folder_claim *claim = &folder->claim;
+    claim->record = el_run_record_of(view);
+    describe_self(&claim->who, folder->options, claim->record.id);
+    claim->has_company = view->node_count > 0;
+    claim->is_finished = !view->ending.failed && view->ending.step >= claim->record.saved_step;
+    claim->etcd_away = el_rendezvous_trouble(rendezvous);
+    claim->lease_ms = (uint64_t)el_agent_options_lease_s(folder->options) * 1000;
+    claim->now_ms = now_ms;
 }
 
 el_status el_work_folder_claim(el_work_folder *folder, el_rendezvous *rendezvous, uint64_t now_ms,
                                el_error *err)
 {
-    const el_agent_options *options = folder->options;
+    el_folder_claim *claim = &folder->claim;
     el_token run = el_run_record_of(el_rendezvous_view(rendezvous)).id;
-    if (run == 0) return EL_OK;
-    if (folder->fresh == EL_FRESH_ASKED) EL_TRY(judge_fresh(folder, rendezvous, now_ms, err));
-    if (folder->fresh == EL_FRESH_ASKED) return EL_OK;
-    if (run == folder->ended_run) return el_run_record_start_over(options, rendezvous, now_ms, err);
-
-    etcd_name name;
-    el_workdir_user user = describe_user(options, run, &name);
-    el_status status = el_workdir_claim(options->work_dir.text, &user,
-                                        folder->fresh == EL_FRESH_GRANTED, &folder->lock, err);
-    if (status == EL_PEER_LOST) {
-        err->status = EL_INVALID;
-        return wait_or_fail(folder, &user, now_ms, err);
+    /* One errand at a time, and an earlier round of upkeep knows of no claim. */
+    if (run == 0 || folder->keeping) return EL_OK;
+    if (run == claim->ended_run)
+        return el_run_record_start_over(folder->options, rendezvous, now_ms, err);
+    if (!folder->claiming) prepare_claim(folder, rendezvous, now_ms);
+    el_errand_call call = {el_folder_claim_attempt, claim, sizeof *claim};
+    if (!ask(folder, &folder->claiming, call, EL_ERRAND_GLANCE_MS, now_ms)) return EL_OK;
+    if (claim->claimed) {
+        folder->run = folder->upkeep.noted_run = claim->who.run;
+        folder->upkeep.lock = claim->lock;
     }
-    EL_TRY(status);
-    folder->run = run;
-    warn_of_container_layer(options->work_dir.text);
-    return options->fresh ? el_fresh_mark(options->work_dir.text, options->command_hash, err)
-                          : EL_OK;
+    if (claim->status != EL_OK) *err = claim->error;
+    return claim->status;
 }
 
 bool el_work_folder_is_claimed(const el_work_folder *folder)
@@ -184,45 +113,67 @@ bool el_work_folder_is_claimed(const el_work_folder *folder)
     return folder->run != 0;
 }
 
-/* With our lock deleted, a second run could start in the same folder without noticing this one. */
-el_status el_work_folder_check(el_work_folder *folder, uint64_t now_ms, el_error *err)
+static el_errand_call upkeep_call(el_work_folder *folder)
 {
-    if (!el_work_folder_is_claimed(folder) || now_ms < folder->check_ms) return EL_OK;
-    folder->check_ms = now_ms + CHECK_MS;
-    struct stat lock;
-    if (fstat(folder->lock, &lock) != 0 || lock.st_nlink > 0) return EL_OK;
-    return el_fail(err, EL_IO,
-                   "the work folder %s was deleted while in use; saving there and stopping",
-                   folder->options->work_dir.text);
+    return (el_errand_call){el_folder_upkeep_round, &folder->upkeep, sizeof folder->upkeep};
 }
 
-void el_work_folder_follow(el_work_folder *folder, const el_view *view)
+static void prepare_upkeep(el_work_folder *folder)
 {
-    if (!el_work_folder_is_claimed(folder)) return;
-    el_token run = el_run_record_of(view).id;
-    if (run == 0 || run == folder->run) return;
-    folder->run = run;
-    etcd_name name;
-    el_workdir_user user = describe_user(folder->options, run, &name);
-    el_error err;
-    if (el_workdir_write_owner(folder->options->work_dir.text, &user, &err) != EL_OK)
-        el_warn("further nodes may be unable to use the work folder: %s", err.message);
+    describe_self(&folder->upkeep.who, folder->options, folder->run);
+    folder->upkeep.is_stopped = folder->is_stopped;
 }
 
-/* Each node lets go of its lock before it looks, so of several that leave at once, one is last. */
-static el_status unmark_if_last(const char *work_dir, el_error *err)
+static bool has_news(const el_work_folder *folder, const char *etcd_urls)
 {
-    el_workdir_owner owner;
-    EL_TRY(el_workdir_read_owner(work_dir, &owner, err));
-    return owner.is_live ? EL_OK : el_fresh_unmark(work_dir, err);
+    const el_folder_upkeep *last = &folder->upkeep;
+    return last->who.run != folder->run || last->is_stopped != folder->is_stopped ||
+           !el_same(last->endpoint.job_id, folder->options->job_id) ||
+           strncmp(last->endpoint.etcd, etcd_urls, sizeof last->endpoint.etcd - 1) != 0;
+}
+
+el_status el_work_folder_keep(el_work_folder *folder, const el_rendezvous *rendezvous,
+                              const char *etcd_urls, uint64_t now_ms, el_error *err)
+{
+    const el_agent_options *options = folder->options;
+    el_folder_upkeep *upkeep = &folder->upkeep;
+    el_token run = el_run_record_of(el_rendezvous_view(rendezvous)).id;
+    if (folder->run != 0 && run != 0) folder->run = run;
+    if (folder->claiming || upkeep->taken.status != EL_OK) return EL_OK;
+    if (!folder->keeping) {
+        bool is_due = folder->run != 0 && now_ms >= folder->due_ms;
+        if (!is_due && !has_news(folder, etcd_urls)) return EL_OK;
+        folder->due_ms = now_ms + UPKEEP_MS;
+        prepare_upkeep(folder);
+        upkeep->etcd_away = el_rendezvous_trouble(rendezvous);
+        el_endpoint_file_init(&upkeep->endpoint, options->job_id, etcd_urls, !options->etcd);
+    }
+    if (!ask(folder, &folder->keeping, upkeep_call(folder), 0, now_ms)) return EL_OK;
+    if (upkeep->taken.status != EL_OK) *err = upkeep->taken;
+    return upkeep->taken.status;
+}
+
+/* A private etcd ends with its job, whose agents may then simply be started again. */
+void el_work_folder_remember_stop(el_work_folder *folder)
+{
+    folder->is_stopped = folder->options->etcd != NULL;
 }
 
 void el_work_folder_release(el_work_folder *folder, bool is_over)
 {
-    if (folder->lock < 0) return;
-    el_close(&folder->lock);
-    const char *work_dir = folder->options->work_dir.text;
-    el_error err;
-    if (is_over && el_fresh_has_marks(work_dir) && unmark_if_last(work_dir, &err) != EL_OK)
-        el_warn("%s", err.message);
+    uint64_t patience_ms = (uint64_t)(folder->options->grace_s * 1000);
+    patience_ms = EL_MIN(EL_MAX(patience_ms, LEAST_RELEASE_MS), LATE_MS);
+    el_errand_abandon(&folder->claiming);
+    bool answers =
+        !folder->keeping || el_errand_run(&folder->keeping, upkeep_call(folder), patience_ms);
+    if (answers && (folder->run != 0 || folder->is_stopped)) {
+        prepare_upkeep(folder);
+        folder->upkeep.is_last = true;
+        folder->upkeep.is_over = is_over;
+        answers = el_errand_run(&folder->keeping, upkeep_call(folder), patience_ms);
+    }
+    if (!answers)
+        el_warn("leaving the work folder %s as it is, since it does not answer",
+                folder->options->work_dir.text);
+    el_errand_abandon(&folder->keeping);
 }

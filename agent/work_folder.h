@@ -1,20 +1,24 @@
-/* This node's claim on its work folder, and --fresh.
- *
- * A lock shows that a folder is in use, but not through which etcd, and on some file systems it
- * does not reach other machines. So the folder also notes the id of the job's record in etcd. */
+/* The work folder, as the agent's loop sees it. The files are left to errands, so a folder that
+ * hangs holds up only a node that has yet to claim it. */
 #ifndef EL_AGENT_WORK_FOLDER_H
 #define EL_AGENT_WORK_FOLDER_H
 
+#include "agent/folder/upkeep.h"
 #include "agent/options.h"
+#include "common/base/errand.h"
 #include "rendezvous/rendezvous.h"
 
 typedef struct {
     const el_agent_options *options;
-    int lock;
-    el_token run; /* the record's id as the folder notes it; 0 until it is claimed */
-    enum { EL_FRESH_NO, EL_FRESH_ASKED, EL_FRESH_GRANTED } fresh;
-    el_token ended_run;                         /* the record that --fresh is to replace */
-    uint64_t expired_ms, followed_ms, check_ms; /* when these are due */
+    el_token run;    /* the id of the job's record; 0 until the folder is claimed */
+    bool is_stopped; /* the job is, and the folder is to remember that */
+
+    el_folder_claim claim;
+    el_folder_upkeep upkeep;
+    el_errand *claiming, *keeping; /* these two, while they are under way */
+    uint64_t due_ms;               /* the next round of upkeep */
+    uint64_t asked_ms;             /* when the folder was last asked */
+    bool is_late;
 } el_work_folder;
 
 /* For a script, before etcd is used: falls back on a temporary folder if the usual one cannot be
@@ -26,10 +30,12 @@ void el_work_folder_init(el_work_folder *folder, const el_agent_options *options
 el_status el_work_folder_claim(el_work_folder *folder, el_rendezvous *rendezvous, uint64_t now_ms,
                                el_error *err);
 bool el_work_folder_is_claimed(const el_work_folder *folder);
-/* Fails if a claimed folder has been deleted. */
-el_status el_work_folder_check(el_work_folder *folder, uint64_t now_ms, el_error *err);
-/* Keeps a claimed folder's note in step with the record. */
-void el_work_folder_follow(el_work_folder *folder, const el_view *view);
+/* For each turn once it is claimed, or the node works. `etcd_urls` are for the endpoint file. Fails
+ * if another job has taken the folder. */
+el_status el_work_folder_keep(el_work_folder *folder, const el_rendezvous *rendezvous,
+                              const char *etcd_urls, uint64_t now_ms, el_error *err);
+/* In case etcd forgets it. */
+void el_work_folder_remember_stop(el_work_folder *folder);
 /* `is_over`: whoever runs the command again has decided to, so --fresh will then start over. */
 void el_work_folder_release(el_work_folder *folder, bool is_over);
 

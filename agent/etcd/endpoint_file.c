@@ -11,15 +11,30 @@
 
 #define NAME "signpost.json"
 
-el_status el_endpoint_file_write(const char *work_dir, const char *job_id, const char *etcd,
-                                 bool is_private, el_error *err)
+void el_endpoint_file_init(el_endpoint_file *out, const char *job_id, const char *etcd,
+                           bool is_private)
+{
+    el_copy(out->job_id, sizeof out->job_id, job_id);
+    el_copy(out->etcd, sizeof out->etcd, etcd);
+    *out->private_host = '\0';
+    if (is_private) el_host_name(out->private_host);
+}
+
+bool el_endpoint_file_exists(const char *work_dir)
+{
+    el_path path;
+    el_error ignored;
+    return el_path_join(&path, work_dir, EL_LOCKS_FOLDER "/" NAME, &ignored) == EL_OK &&
+           el_exists(path.text);
+}
+
+el_status el_endpoint_file_write(const char *work_dir, const el_endpoint_file *file, el_error *err)
 {
     el_path path;
     EL_TRY(el_workdir_lock_path(&path, work_dir, NAME, err));
-    char host[EL_HOST_NAME_BYTES];
-    el_host_name(host);
-    json_t *record = json_pack("{s:s, s:o, s:s?}", "job_id", job_id, "etcd", el_json_string(etcd),
-                               "private_host", is_private ? host : NULL);
+    json_t *record =
+        json_pack("{s:s, s:o, s:s?}", "job_id", file->job_id, "etcd", el_json_string(file->etcd),
+                  "private_host", *file->private_host ? file->private_host : NULL);
     char *text = json_dumps(record, 0);
     json_decref(record);
     el_status status = text ? el_replace_file(path.text, text, strlen(text), err)

@@ -3,6 +3,7 @@
 #ifndef EL_AGENT_ETCD_DAEMON_H
 #define EL_AGENT_ETCD_DAEMON_H
 
+#include "common/base/etcd_process.h"
 #include "common/base/files.h"
 #include "common/base/machine.h"
 
@@ -29,6 +30,9 @@ typedef struct {
 el_etcd_daemon_file el_etcd_daemon_name(const el_etcd_daemon *daemon, const char *purpose);
 el_status el_etcd_daemon_path(el_path *out, const el_etcd_daemon *daemon, const char *purpose,
                               el_error *err);
+/* Fills its file "url", which is open and locked. */
+el_status el_etcd_daemon_write_url(const el_etcd_daemon *daemon, int url_file, el_etcd_url *out,
+                                   el_error *err);
 
 /* Detaches, and holds the lock that it was passed until its etcd has ended. */
 el_status el_etcd_daemon_run(const el_etcd_daemon *daemon, el_error *err);

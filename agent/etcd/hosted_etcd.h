@@ -13,9 +13,15 @@
 /* Before any etcd is started or called: sets `closed` and `secret`, if that is known by now. */
 el_status el_hosted_etcd_init(el_private_etcd *server, const el_agent_options *options,
                               el_error *err);
-/* Closes the server and the client when the time has come. `uses_folder` is whether this node has
- * claimed its work folder. */
-el_status el_hosted_etcd_service(el_private_etcd *server, const el_agent_options *options,
-                                 el_etcd *client, bool uses_folder, el_error *err);
+
+/* The host closes its etcd; another node follows if the work folder has a secret by now. */
+typedef enum { EL_CLOSING_NONE, EL_CLOSING_HOST, EL_CLOSING_GUEST } el_closing;
+
+/* What is due. `uses_folder` is whether this node has claimed its work folder. */
+el_closing el_hosted_etcd_closing(const el_private_etcd *server, const el_agent_options *options,
+                                  el_etcd *client, bool uses_folder);
+/* Does it, with files. Once `closed` is set, the client needs `secret` too. */
+el_status el_hosted_etcd_close(el_private_etcd *server, const char *work_dir, el_closing closing,
+                               el_error *err);
 
 #endif

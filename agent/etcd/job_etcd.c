@@ -1,6 +1,5 @@
 #include "agent/etcd/job_etcd.h"
 
-#include "agent/etcd/endpoint_file.h"
 #include "agent/etcd/hosted_etcd.h"
 #include "agent/lifecycle.h"
 #include "common/base/log.h"
@@ -8,8 +7,7 @@
 
 enum { RESTART_MS = 10000, JOB_BEFORE_MS = EL_PARTING_MS + 2000 };
 
-/* A private etcd may come back at another one. */
-static const char *urls_of(const el_job_etcd *etcd)
+const char *el_job_etcd_urls(const el_job_etcd *etcd)
 {
     return etcd->options->etcd ? etcd->options->etcd : etcd->server.url.text;
 }
@@ -33,7 +31,7 @@ el_status el_job_etcd_connect(el_job_etcd *etcd, el_error *err)
     const el_agent_options *options = etcd->options;
     EL_TRY(el_hosted_etcd_init(&etcd->server, options, err));
     if (etcd->server.work_dir) EL_TRY(el_private_etcd_ensure(&etcd->server, err));
-    EL_TRY(el_etcd_create(urls_of(etcd), &etcd->client, err));
+    EL_TRY(el_etcd_create(el_job_etcd_urls(etcd), &etcd->client, err));
     EL_TRY(el_etcd_set_access(etcd->client, &options->etcd_access, err));
     if (etcd->server.closed) EL_TRY(el_etcd_use_secret(etcd->client, &etcd->server.secret, err));
     if (*options->script.usual_job_id)
@@ -47,6 +45,7 @@ void el_job_etcd_deinit(el_job_etcd *etcd)
     el_rendezvous_destroy(etcd->next_job);
     el_rendezvous_destroy(etcd->former_job);
     el_etcd_destroy(etcd->client);
+    el_errand_abandon(&etcd->errand);
     el_private_etcd_release(&etcd->server);
 }
 
@@ -67,19 +66,55 @@ static el_status leave_former_job(el_job_etcd *etcd, uint64_t now_ms, el_error *
     return EL_OK;
 }
 
-static el_status keep_server_running(el_job_etcd *etcd, bool entered, uint64_t now_ms,
-                                     el_error *err)
+/* The server's locks and secret are in the work folder, so this is an errand's. */
+typedef struct {
+    el_private_etcd server;
+    el_path work_dir;
+    el_closing closing;
+    bool restarts;
+    el_status status;
+    el_error error;
+} server_task;
+
+static void run_server_task(void *data)
+{
+    server_task *task = data;
+    const char *work_dir = task->work_dir.text;
+    if (task->server.work_dir) task->server.work_dir = work_dir;
+    task->status = el_hosted_etcd_close(&task->server, work_dir, task->closing, &task->error);
+    task->restarts &= task->status == EL_OK;
+    if (task->restarts) task->status = el_private_etcd_ensure(&task->server, &task->error);
+}
+
+static bool must_restart(el_job_etcd *etcd, uint64_t now_ms)
+{
+    if (!etcd->server.work_dir || now_ms < etcd->start_ms) return false;
+    if (el_rendezvous_trouble(etcd->rendezvous)) return true;
+    if (el_rendezvous_view(etcd->rendezvous)) etcd->server.futile_starts = 0;
+    return false;
+}
+
+static el_status tend_server(el_job_etcd *etcd, bool entered, bool uses_folder, uint64_t now_ms,
+                             el_error *err)
 {
     el_private_etcd *server = &etcd->server;
-    if (!server->work_dir || now_ms < etcd->start_ms) return EL_OK;
-    if (!el_rendezvous_trouble(etcd->rendezvous)) {
-        if (el_rendezvous_view(etcd->rendezvous)) server->futile_starts = 0;
+    el_closing closing = el_hosted_etcd_closing(server, etcd->options, etcd->client, uses_folder);
+    bool restarts = must_restart(etcd, now_ms);
+    if (!etcd->errand && closing == EL_CLOSING_NONE && !restarts) return EL_OK;
+    server_task task = {*server, etcd->options->work_dir, closing, .restarts = restarts};
+    if (!el_errand_run(&etcd->errand, (el_errand_call){run_server_task, &task, sizeof task},
+                       EL_ERRAND_GLANCE_MS))
         return EL_OK;
-    }
-    el_status status = el_private_etcd_ensure(server, err);
-    if (status == EL_OK && etcd->options->etcd) return EL_OK;
-    if (status == EL_OK) return el_etcd_set_endpoints(etcd->client, server->url.text, err);
-    if (!entered) return status;
+    bool has_closed = task.server.closed && !server->closed;
+    task.server.work_dir = server->work_dir;
+    *server = task.server;
+    if (has_closed) EL_TRY(el_etcd_use_secret(etcd->client, &server->secret, err));
+    if (task.status == EL_OK)
+        return task.restarts && !etcd->options->etcd
+                   ? el_etcd_set_endpoints(etcd->client, server->url.text, err)
+                   : EL_OK;
+    *err = task.error;
+    if (!entered || !task.restarts) return task.status;
     /* Like any other etcd that is away, this one is no reason to stop training. */
     el_warn("%s; trying again in %d s", err->message, RESTART_MS / 1000);
     server->futile_starts = 0;
@@ -93,8 +128,7 @@ el_status el_job_etcd_service(el_job_etcd *etcd, bool entered, bool uses_folder,
     EL_TRY(el_rendezvous_exchange(etcd->rendezvous, now_ms, err));
     if (etcd->next_job) EL_TRY(el_rendezvous_exchange(etcd->next_job, now_ms, err));
     if (etcd->former_job) EL_TRY(leave_former_job(etcd, now_ms, err));
-    EL_TRY(el_hosted_etcd_service(&etcd->server, etcd->options, etcd->client, uses_folder, err));
-    return keep_server_running(etcd, entered, now_ms, err);
+    return tend_server(etcd, entered, uses_folder, now_ms, err);
 }
 
 const el_view *el_job_etcd_view(const el_job_etcd *etcd)
@@ -126,18 +160,5 @@ bool el_job_etcd_take_usual_id(el_job_etcd *etcd)
     etcd->former_job = etcd->rendezvous;
     etcd->rendezvous = etcd->next_job;
     etcd->next_job = NULL;
-    etcd->written_urls = 0;
     return true;
-}
-
-void el_job_etcd_update_endpoint_file(el_job_etcd *etcd)
-{
-    const el_agent_options *options = etcd->options;
-    uint64_t hash = el_random_named(0, urls_of(etcd));
-    if (hash == etcd->written_urls) return;
-    etcd->written_urls = hash;
-    el_error err;
-    if (el_endpoint_file_write(options->work_dir.text, options->job_id, urls_of(etcd),
-                               !options->etcd, &err) != EL_OK)
-        el_warn("elastic-ctl will need --etcd and --job-id: %s", err.message);
 }

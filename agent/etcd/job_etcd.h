@@ -9,17 +9,18 @@
 
 #include "agent/etcd/private_etcd.h"
 #include "agent/options.h"
+#include "common/base/errand.h"
 #include "rendezvous/rendezvous.h"
 
 typedef struct {
     el_agent_options *options; /* only the job id is ever changed */
     el_private_etcd server;
     uint64_t start_ms; /* when the server may next be started */
+    el_errand *errand; /* that starts or closes it, or NULL */
     el_etcd *client;
     uint64_t refused_ms;                  /* since when etcd refuses this node, or 0 */
     el_rendezvous *rendezvous;            /* another one after the move */
     el_rendezvous *next_job, *former_job; /* before and after the move; or NULL */
-    uint64_t written_urls;                /* a hash of those in the endpoint file */
 } el_job_etcd;
 
 /* Cannot fail, and makes el_job_etcd_deinit safe. */
@@ -40,7 +41,7 @@ el_status el_job_etcd_check_access(el_job_etcd *etcd, uint64_t now_ms, el_error 
 /* Moves to the usual id, and returns whether the job had another. Views from before are not to be
  * used after that. */
 bool el_job_etcd_take_usual_id(el_job_etcd *etcd);
-/* So that `elastic-ctl --work-dir` finds the job. Writes only what has changed. */
-void el_job_etcd_update_endpoint_file(el_job_etcd *etcd);
+/* A private etcd may come back at another one. */
+const char *el_job_etcd_urls(const el_job_etcd *etcd);
 
 #endif

@@ -143,17 +143,6 @@ static el_status spawn_daemon(const el_etcd_daemon *daemon, int daemon_lock, con
     return fail_to_start(log, err);
 }
 
-static el_status write_url(el_private_etcd *etcd, const char *folder, int url_file, el_error *err)
-{
-    el_format(etcd->url.text, sizeof etcd->url.text,
-              EL_ETCD_SOCKET_SCHEME "%s/" EL_ETCD_DAEMON_SOCKET, folder);
-    size_t length = strlen(etcd->url.text);
-    if (pwrite(url_file, etcd->url.text, length, 0) == (ssize_t)length &&
-        ftruncate(url_file, (off_t)length) == 0)
-        return EL_OK;
-    return el_fail_errno(err, EL_IO, "cannot write in %s", etcd->work_dir);
-}
-
 static el_status start_daemon(el_private_etcd *etcd, daemon_words *words, int daemon_lock,
                               int url_file, el_error *err)
 {
@@ -166,7 +155,7 @@ static el_status start_daemon(el_private_etcd *etcd, daemon_words *words, int da
     if (++etcd->futile_starts > START_LIMIT) return fail_to_start(log.text, err);
     EL_TRY(el_etcd_check_installed(err));
     EL_TRY(make_folder(&words->folder, err));
-    el_status status = write_url(etcd, folder, url_file, err);
+    el_status status = el_etcd_daemon_write_url(&words->daemon, url_file, &etcd->url, err);
     if (status == EL_OK && etcd->closed) status = write_certificates(&etcd->secret, folder, err);
     if (status == EL_OK) status = spawn_daemon(&words->daemon, daemon_lock, log.text, err);
     el_error ignored;
@@ -200,6 +189,14 @@ el_status el_private_etcd_ensure(el_private_etcd *etcd, el_error *err)
     daemon_words words;
     describe_daemon(&words, etcd);
     const el_etcd_daemon *daemon = &words.daemon;
+    el_path users;
+    EL_TRY(el_etcd_daemon_path(&users, daemon, "users", err));
+    if (etcd->use_lock >= 0 && el_workdir_lock_is_gone(users.text, etcd->use_lock)) {
+        int replacement;
+        EL_TRY(take_lock(daemon, "users", LOCK_SH, &replacement, err));
+        el_close(&etcd->use_lock);
+        etcd->use_lock = replacement;
+    }
     /* This waits out a daemon that is shutting down. */
     if (etcd->use_lock < 0) EL_TRY(take_lock(daemon, "users", LOCK_SH, &etcd->use_lock, err));
     int url_file;

@@ -8,7 +8,6 @@
 #include "common/base/json.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
-#include "common/workdir/workdir.h"
 #include "rendezvous/orders.h"
 #include "rendezvous/seating.h"
 
@@ -50,7 +49,7 @@ bool el_in_place_claim(el_in_place *in_place)
     const el_agent_options *options = in_place->options;
     if (!is_script(in_place) || in_place->evidence) return true;
     in_place->evidence = options->script.in_place_option;
-    if (!in_place->evidence && el_workdir_has_checkpoint(options->work_dir.text))
+    if (!in_place->evidence && el_agent_options_show_checkpoint(options))
         in_place->evidence = "the checkpoints in its work folder";
     if (in_place->evidence) el_in_place_take_over(in_place);
     return in_place->evidence != NULL;

@@ -88,3 +88,11 @@ void el_errand_abandon(el_errand **errand)
     pthread_join(thread, NULL);
     destroy(self);
 }
+
+bool el_errand_try(el_errand_call call, uint64_t patience_ms)
+{
+    el_errand *errand = NULL;
+    bool done = el_errand_run(&errand, call, patience_ms);
+    el_errand_abandon(&errand);
+    return done;
+}

@@ -24,5 +24,7 @@ typedef struct {
 bool el_errand_run(el_errand **errand, el_errand_call call, uint64_t patience_ms);
 /* Does not block. Accepts a pointer to NULL, and leaves one. */
 void el_errand_abandon(el_errand **errand);
+/* Runs it, and abandons it unless it is done in time. */
+bool el_errand_try(el_errand_call call, uint64_t patience_ms);
 
 #endif

@@ -240,9 +240,7 @@ void el_end_child(pid_t pid, uint64_t kill_ms, uint64_t deadline_ms)
     kill(-pid, SIGKILL);
     kill(pid, SIGKILL);
     if (reap_by(pid, deadline_ms)) return;
-    el_errand *errand = NULL;
-    (void)el_errand_run(&errand, (el_errand_call){collect, &pid, sizeof pid}, 0);
-    el_errand_abandon(&errand);
+    (void)el_errand_try((el_errand_call){collect, &pid, sizeof pid}, 0);
 }
 
 int el_exit_code_of(int wait_status)

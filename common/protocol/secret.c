@@ -1,6 +1,7 @@
 #include "common/protocol/secret.h"
 
 #include <ctype.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <sodium.h>
@@ -97,6 +98,18 @@ static int open_draft(el_path *draft, const char *path)
     return open(draft->text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 }
 
+static el_status write_private(const char *path, const char *text, size_t bytes, el_error *err)
+{
+    el_path draft;
+    int fd = open_draft(&draft, path);
+    bool made =
+        fd >= 0 && el_write_all(fd, text, bytes) && fsync(fd) == 0 && rename(draft.text, path) == 0;
+    el_status status = made ? EL_OK : el_fail_errno(err, EL_INVALID, "cannot create %s", path);
+    if (fd >= 0 && !made) (void)unlink(draft.text);
+    el_close(&fd);
+    return status;
+}
+
 static el_status write_random(const char *path, el_error *err)
 {
     if (!start_sodium()) return el_fail(err, EL_IO, "libsodium cannot start");
@@ -104,14 +117,7 @@ static el_status write_random(const char *path, el_error *err)
     char text[EL_KEY_TEXT_BYTES];
     randombytes_buf(random.key, sizeof random.key);
     el_secret_encode(&random, text);
-    el_path draft;
-    int fd = open_draft(&draft, path);
-    bool made = fd >= 0 && el_write_all(fd, text, strlen(text)) && fsync(fd) == 0 &&
-                rename(draft.text, path) == 0;
-    el_status status = made ? EL_OK : el_fail_errno(err, EL_INVALID, "cannot create %s", path);
-    if (fd >= 0 && !made) (void)unlink(draft.text);
-    el_close(&fd);
-    return status;
+    return write_private(path, text, strlen(text), err);
 }
 
 /* A lock picks the one who makes it, because not every file system has hard links. */
@@ -173,6 +179,26 @@ el_status el_secret_from_work_folder(el_secret *out, const char *work_dir, const
         el_append(err->message, sizeof err->message,
                   ".\nA secret can also be given as --secret-file or " EL_SECRET_VARIABLE ".");
     return err->status;
+}
+
+el_status el_secret_keep(el_secret_copy *copy, const char *work_dir, el_error *err)
+{
+    el_path path;
+    EL_TRY(el_path_join(&path, work_dir, EL_LOCKS_FOLDER "/" EL_SECRET_FILE, err));
+    bool is_there = el_exists(path.text);
+    if (!is_there && errno != ENOENT) return el_fail_errno(err, EL_IO, "%s", path.text);
+    if (is_there) {
+        char *text;
+        size_t bytes;
+        if (copy->bytes == 0) EL_TRY(make_private(path.text, err));
+        EL_TRY(el_read_file(path.text, sizeof copy->text, EL_IO, &text, &bytes, err));
+        if (copy->bytes == 0) memcpy(copy->text, text, copy->bytes = bytes);
+        is_there = bytes == copy->bytes && memcmp(text, copy->text, bytes) == 0;
+        sodium_memzero(text, bytes);
+        free(text);
+    }
+    if (is_there || copy->bytes == 0) return EL_OK;
+    return write_private(path.text, copy->text, copy->bytes, err);
 }
 
 bool el_secret_equal(const el_secret *a, const el_secret *b)

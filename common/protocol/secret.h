@@ -34,6 +34,16 @@ bool el_secret_is_in_work_folder(const char *work_dir, const char *name);
 el_status el_secret_from_work_folder(el_secret *out, const char *work_dir, const char *name,
                                      el_error *err);
 
+/* The text of the job's secret, which its key does not give back. Zero is none yet. */
+typedef struct {
+    char text[8192];
+    size_t bytes;
+} el_secret_copy;
+
+/* Copies the job's secret when it is first there, and from then on puts it back if the file has
+ * gone, or if a newcomer that found it gone has made another. */
+el_status el_secret_keep(el_secret_copy *copy, const char *work_dir, el_error *err);
+
 /* Takes the same time wherever they differ. */
 bool el_secret_equal(const el_secret *a, const el_secret *b);
 /* A key for that purpose alone, which does not give the secret away. */

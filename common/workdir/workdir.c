@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <fnmatch.h>
+#include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,7 +17,7 @@
 #include "common/base/log.h"
 #include "common/base/text.h"
 
-enum { LOCK_WAIT_MS = 20000 };
+enum { LOCK_WAIT_MS = 20000, TOUCH_EVERY_S = 3600 };
 
 el_status el_workdir_default(el_path *out, const char *job_path, el_error *err)
 {
@@ -79,6 +80,33 @@ el_status el_workdir_lock(const char *work_dir, const char *name, int operation,
     }
     if (status == EL_OK) *out_fd = fd;
     return status;
+}
+
+bool el_workdir_lock_is_gone(const char *path, int fd)
+{
+    struct stat named, held;
+    if (stat(path, &named) != 0) return errno == ENOENT || errno == ESTALE;
+    if (fstat(fd, &held) != 0) return errno == ESTALE;
+    return named.st_dev != held.st_dev || named.st_ino != held.st_ino;
+}
+
+static int touch(const char *path, const struct stat *info, int kind, struct FTW *walk)
+{
+    (void)info, (void)kind, (void)walk;
+    (void)utimensat(AT_FDCWD, path, NULL, AT_SYMLINK_NOFOLLOW); /* what is purged is put back */
+    return 0;
+}
+
+/* All nodes go by one file's age, so one of them does it for all. */
+void el_workdir_touch_locks(const char *work_dir)
+{
+    el_path folder, live;
+    el_error ignored;
+    struct stat info;
+    if (el_path_join(&folder, work_dir, EL_LOCKS_FOLDER, &ignored) == EL_OK &&
+        el_path_join(&live, folder.text, "live", &ignored) == EL_OK &&
+        stat(live.text, &info) == 0 && (double)info.st_mtime + TOUCH_EVERY_S < el_unix_seconds())
+        (void)nftw(folder.text, touch, 4, FTW_PHYS);
 }
 
 static el_status pick_archive(el_path *out, const char *work_dir, el_error *err)

@@ -1,7 +1,9 @@
 /* The work folder: its default name, and the locks that keep two separate runs out of it.
  *
  * Every process of a run holds a shared flock on WORK_DIR/.locks/live, so the folder is free again
- * the moment the last one dies, however it dies. */
+ * the moment the last one dies, however it dies. A lock cannot be seen from everywhere, though:
+ * it may have been deleted, and some mounts keep locks to each machine. Where that may be so, a
+ * newcomer knocks, by making a file, and any live agent answers. */
 #ifndef EL_COMMON_WORKDIR_WORKDIR_H
 #define EL_COMMON_WORKDIR_WORKDIR_H
 
@@ -38,6 +40,7 @@ typedef struct {
     bool is_live; /* as far as this machine's locks show */
     char job_id[EL_NAME_BYTES], etcd_name[EL_ETCD_NAME_BYTES];
     el_token run;
+    int64_t lock; /* which one its agents hold, as they see it; 0 if there are none to answer */
 } el_workdir_owner;
 
 /* Claims the folder until *out_fd is closed. With `fresh`, and unless the folder is in use, its
@@ -47,6 +50,12 @@ el_status el_workdir_claim(const char *work_dir, const el_workdir_user *user, bo
 el_status el_workdir_read_owner(const char *work_dir, el_workdir_owner *out, el_error *err);
 /* For one who holds a claim. */
 el_status el_workdir_write_owner(const char *work_dir, const el_workdir_user *user, el_error *err);
+/* For an agent that holds one, to call every second. Answers a knock, and puts back the lock, which
+ * replaces *fd, and the owner's name. *out is whoever the folder names now. */
+el_status el_workdir_keep_claim(const char *work_dir, const el_workdir_user *user, int *fd,
+                                el_workdir_owner *out, el_error *err);
+/* Makes the files in .locks look new, once an hour, so that a purge of old files spares them. */
+void el_workdir_touch_locks(const char *work_dir);
 
 /* To WORK_DIR/earlier/TIME. Files that no run wrote stay. */
 el_status el_workdir_move_run_aside(const char *work_dir, el_error *err);
@@ -69,5 +78,7 @@ el_status el_workdir_lock_path(el_path *out, const char *work_dir, const char *n
  * LOCK_NB. With LOCK_NB, *out_fd is -1 if someone else holds the lock. */
 el_status el_workdir_lock(const char *work_dir, const char *name, int operation, int *out_fd,
                           el_error *err);
+/* Whether the file at `path` is now none, or another than the one that `fd` has open. */
+bool el_workdir_lock_is_gone(const char *path, int fd);
 
 #endif

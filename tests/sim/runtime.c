@@ -8,7 +8,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "agent/etcd/endpoint_file.h"
+#include "agent/folder/upkeep.h"
 #include "common/base/clock.h"
 #include "common/base/json.h"
 #include "common/base/log.h"
@@ -193,22 +193,14 @@ FAKE(void, el_events_left,
     TRACE("left after step %" PRId64, step);
 }
 
-FAKE(el_status, el_endpoint_file_write,
-     (const char *work_dir, const char *job_id, const char *etcd, bool is_private, el_error *err))
-{
-    return EL_OK;
-}
-
 FAKE(el_status, el_workdir_claim,
      (const char *work_dir, const el_workdir_user *user, bool fresh, int *out_fd, el_error *err))
 {
     return EL_OK;
 }
 
-FAKE(el_status, el_workdir_write_owner,
-     (const char *work_dir, const el_workdir_user *user, el_error *err))
+FAKE(void, el_folder_upkeep_round, (void *upkeep))
 {
-    return EL_OK;
 }
 
 FAKE(bool, el_workdir_is_stopped, (const char *work_dir, const char *job_id))
