@@ -12,6 +12,7 @@
 #include "common/base/log.h"
 #include "common/base/process.h"
 #include "common/base/text.h"
+#include "common/workdir/fresh.h"
 
 /* For when the trainer speaks to the user directly: it then does so under the agent's name. */
 static el_words trainer_as_agent(const el_agent_options *options)
@@ -76,7 +77,10 @@ static el_status run_check(const el_agent_options *options, const char *report_p
     el_words_add(&argv, "--check");
     el_words_add_option(&argv, "--device", options->device);
     el_words_add_option(&argv, "--device-report", report_path);
-    if (options->fresh) el_words_add(&argv, "--fresh");
+    /* A restart of the command that began the run moves no checkpoint, and needs no starting point.
+     */
+    if (options->fresh && !el_fresh_is_marked(options->work_dir.text, options->command_hash))
+        el_words_add(&argv, "--fresh");
     pid_t pid;
     EL_TRY(el_spawn(&(el_spawn_options){.argv = &argv, .program = trainer}, &pid, err));
     int wait_status = el_wait_for_exit(pid);

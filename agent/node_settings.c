@@ -57,3 +57,13 @@ bool el_node_settings_borrow_numerics(el_node *self, const el_view *view)
     return theirs && ours && !json_equal(ours, theirs) &&
            json_object_set(self->settings, EL_NUMERICS_SETTING, theirs) == 0;
 }
+
+const char *el_node_settings_running_start(const el_node *self, const el_view *view)
+{
+    const el_node *holder = self->holds_state ? self : NULL;
+    /* What etcd has of our own key may be from before a worker died. */
+    for (size_t i = 0; !holder && i < view->node_count; i++)
+        if (view->nodes[i].holds_state && view->nodes[i].instance != self->instance)
+            holder = &view->nodes[i];
+    return holder ? el_json_text(holder->settings, EL_START_SETTING) : NULL;
+}

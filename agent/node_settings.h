@@ -6,6 +6,8 @@
 #include "common/protocol/secret.h"
 #include "rendezvous/view.h"
 
+#define EL_START_SETTING "starting point"
+
 #define EL_NUMERICS_SETTING "numerics"
 
 /* The agent's own part of them. `secret` may be NULL. Returns NULL if out of memory. */
@@ -18,5 +20,7 @@ el_status el_node_settings_check_size(const json_t *settings, int64_t nodes, siz
 void el_node_settings_advise(el_error *err, const json_t *ours, const json_t *theirs);
 /* For --allow-unlike: takes on the group's numerics. Returns whether that changed anything. */
 bool el_node_settings_borrow_numerics(el_node *self, const el_view *view);
+/* Where the run began, by a node that holds its state; NULL if none is known to. */
+const char *el_node_settings_running_start(const el_node *self, const el_view *view);
 
 #endif

@@ -126,7 +126,7 @@ static json_t *settings_of(const el_in_place *in_place, const el_ready_message *
     json_t *numerics = earlier && in_place->options->allow_unlike ? json_incref(earlier)
                                                                   : json_string(ready->numerics);
     if (json_object_set_new(settings, EL_NUMERICS_SETTING, numerics) == 0 &&
-        json_object_set_new(settings, "starting point", json_string(ready->start)) == 0 &&
+        json_object_set_new(settings, EL_START_SETTING, json_string(ready->start)) == 0 &&
         json_object_update_missing(settings, ready->settings) == 0)
         return settings;
     json_decref(settings);
@@ -552,6 +552,9 @@ static void enforce_deadlines(el_in_place *in_place, uint64_t now_ms)
 static el_status tend(void *self, el_moment now, el_error *err)
 {
     el_in_place *in_place = self;
+    if (now.working)
+        el_workers_note_run(in_place->workers, &in_place->node->key,
+                            el_rendezvous_view(now.rendezvous));
     for (size_t i = 0; i < in_place->workers->count; i++) {
         answer_confirmation(in_place, i, now.rendezvous);
         if (now.working) EL_TRY(start_if_due(in_place, i, now.turn.now_ms, err));

@@ -2,7 +2,10 @@
 
 #include <signal.h>
 
+#include "agent/node_settings.h"
 #include "common/base/log.h"
+#include "common/base/text.h"
+#include "rendezvous/orders.h"
 
 enum { LAST_LINES_MS = 200 };
 
@@ -20,6 +23,20 @@ void el_workers_deinit(el_workers *workers, uint64_t deadline_ms)
     el_logs_deinit(&workers->logs, deadline_ms);
 }
 
+static el_status start_process(el_workers *workers, size_t local_rank, el_spawn_options command,
+                               const char *host, el_error *err)
+{
+    char state[64];
+    char start[sizeof workers->run_start + 64];
+    el_format(state, sizeof state, EL_LAUNCH_RUN_STATE "=%s", workers->run_state);
+    el_format(start, sizeof start, EL_LAUNCH_RUN_START "=%s", workers->run_start);
+    el_words variables = command.variables ? *command.variables : (el_words){0};
+    el_words_add(&variables, state);
+    el_words_add(&variables, start);
+    command.variables = &variables;
+    return el_worker_start(&workers->items[local_rank], &command, host, local_rank, err);
+}
+
 static el_status start_script(el_workers *workers, size_t local_rank, const char *host,
                               const el_placing *placing, uint64_t now_ms, el_error *err)
 {
@@ -33,8 +50,7 @@ static el_status start_script(el_workers *workers, size_t local_rank, const char
         el_command_line_init(&line, options, local_rank, placing, paths.error_file.text, err);
     for (size_t i = 0; i < EL_STREAMS; i++)
         if (*paths.streams[i].text) line.spawn.stream_paths[i] = paths.streams[i].text;
-    if (status == EL_OK)
-        status = el_worker_start(&workers->items[local_rank], &line.spawn, host, local_rank, err);
+    if (status == EL_OK) status = start_process(workers, local_rank, line.spawn, host, err);
     el_command_line_deinit(&line);
     return status;
 }
@@ -47,9 +63,17 @@ el_status el_workers_start(el_workers *workers, size_t local_rank, const char *h
     el_spawn_options trainer = {.argv = &workers->options->trainer_argv};
     EL_TRY(workers->options->script.program.path
                ? start_script(workers, local_rank, host, placing, now_ms, err)
-               : el_worker_start(worker, &trainer, host, local_rank, err));
+               : start_process(workers, local_rank, trainer, host, err));
     el_event_log_worker_started(workers->event_log, worker->pid, local_rank);
     return EL_OK;
+}
+
+void el_workers_note_run(el_workers *workers, const el_node *self, const el_view *view)
+{
+    const char *start = el_node_settings_running_start(self, view);
+    const char *state = el_run_record_of(view).saved_step > 0 ? "saved" : "held";
+    el_copy(workers->run_state, sizeof workers->run_state, start ? state : "");
+    el_copy(workers->run_start, sizeof workers->run_start, start ? start : "");
 }
 
 bool el_workers_running(const el_workers *workers)

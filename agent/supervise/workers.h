@@ -7,6 +7,7 @@
 #include "agent/process/worker.h"
 #include "agent/supervise/command.h"
 #include "agent/supervise/logs.h"
+#include "rendezvous/view.h"
 
 typedef struct {
     const el_agent_options *options;
@@ -14,6 +15,8 @@ typedef struct {
     size_t count;
     el_worker items[EL_WORKER_LIMIT];
     el_logs logs; /* of a script's */
+    /* For the next one that starts, as EL_LAUNCH_RUN_STATE and EL_LAUNCH_RUN_START. */
+    char run_state[8], run_start[PATH_MAX + 512];
 } el_workers;
 
 typedef struct {
@@ -29,6 +32,8 @@ void el_workers_deinit(el_workers *workers, uint64_t deadline_ms);
 /* `host` is where it is to listen. `placing` is NULL if it follows generations in place. */
 el_status el_workers_start(el_workers *workers, size_t local_rank, const char *host,
                            const el_placing *placing, uint64_t now_ms, el_error *err);
+/* Lets those that start from now on know whether they can get the state from a peer. */
+void el_workers_note_run(el_workers *workers, const el_node *self, const el_view *view);
 bool el_workers_running(const el_workers *workers);
 /* Signals their process groups, and wakes any that are stopped. */
 void el_workers_signal(const el_workers *workers, int number);

@@ -17,6 +17,10 @@
 #define EL_LAUNCH_BEST "ELASTIC_LAUNCH_BEST"
 #define EL_LAUNCH_ACCEPT_CHANGES "ELASTIC_LAUNCH_ACCEPT_CHANGES"
 #define EL_LAUNCH_EVALUATE "ELASTIC_LAUNCH_EVALUATE"
+/* For any worker that starts while others hold the state: "held", or "saved" if the job has had a
+ * checkpoint too; and where that run began. */
+#define EL_LAUNCH_RUN_STATE "ELASTIC_LAUNCH_RUN_STATE"
+#define EL_LAUNCH_RUN_START "ELASTIC_LAUNCH_RUN_START"
 
 typedef struct {
     bool module, no_python, run_path; /* the options of those names */

@@ -124,6 +124,21 @@ static el_status take_final_name(const char *from, const char *to, const char *m
     return rename(from, to) == 0 ? EL_OK : el_fail_errno(err, EL_IO, "cannot rename %s", from);
 }
 
+/* Ages go by the checkpoint that has just been published, so by the file server's own clock. */
+static void remove_stale_marks(const el_store *store, const char *published)
+{
+    enum { STALE_S = 600 };
+    struct stat now, mark;
+    DIR *stream = stat(published, &now) == 0 ? opendir(store->location.text) : NULL;
+    if (!stream) return;
+    for (const struct dirent *item; (item = readdir(stream));)
+        if (el_starts_with(item->d_name, EL_MARK_PREFIX) &&
+            fstatat(dirfd(stream), item->d_name, &mark, AT_SYMLINK_NOFOLLOW) == 0 &&
+            mark.st_mtime + STALE_S < now.st_mtime)
+            (void)unlinkat(dirfd(stream), item->d_name, 0); /* or else at the next save */
+    closedir(stream);
+}
+
 static el_status publish(const el_store *store, const char *checkpoint, const char *manifest,
                          el_error *err)
 {
@@ -133,6 +148,7 @@ static el_status publish(const el_store *store, const char *checkpoint, const ch
     EL_TRY(folder_of(store, checkpoint, false, &to, err));
     el_status status = take_final_name(from.text, to.text, manifest, err);
     if (status != EL_OK && !el_store_has(store, checkpoint, EL_MANIFEST_FILE)) return status;
+    remove_stale_marks(store, to.text);
     /* The new name must be on the disk before any older checkpoint is removed. */
     return el_sync_path(store->location.text, err);
 }

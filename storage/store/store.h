@@ -16,6 +16,9 @@
 #define EL_MANIFEST_FILE "manifest.json"
 /* Left in a checkpoint that failed to load; it holds the reason. */
 #define EL_DAMAGE_NOTE_FILE "damaged.txt"
+/* Begins the name of an object at the top that is there for a moment only. A store removes those
+ * that a kill has left behind. */
+#define EL_MARK_PREFIX ".mark-"
 
 /* A run that goes back to a checkpoint passes some steps twice. So its states are ordered first by
  * how often it had done that, and then by their step. With no rollback, the order is the step. */

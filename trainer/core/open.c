@@ -62,7 +62,8 @@ static el_status choose_start(elastic_job *job, const elastic_config *config, el
 {
     json_t *run = NULL;
     el_path path = {""};
-    if (!config->evaluate_only) EL_TRY(el_restore_peek(job->restorer, &run, &path, err));
+    if (!config->evaluate_only)
+        EL_TRY(el_restore_peek(job->restorer, el_start_has_holders(), &run, &path, err));
     el_status status = el_start_choose(&job->state, config, run, path.text,
                                        el_report_speaks_for_node(&job->reporter), err);
     json_decref(run);

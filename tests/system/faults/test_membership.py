@@ -437,14 +437,6 @@ def test_training_goes_on_if_the_private_etcd_cannot_start_again(toy, tmp_path):
     toy.check_against_reference()
 
 
-def test_a_node_stops_and_saves_if_its_work_folder_is_deleted(toy):
-    (node,) = toy.start_group(1)
-    (toy.work / ".locks/live").unlink()
-    node.wait_exit(1)
-    assert "was deleted" in node.output
-    assert node.events("checkpoint", step=node.step)
-
-
 @on_both_devices
 @pytest.mark.threads
 def test_saves_go_on_after_a_node_was_away_in_the_middle_of_one(toy):

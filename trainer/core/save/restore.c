@@ -141,16 +141,17 @@ static el_wait lone_wait(const el_restorer *r)
     return wait;
 }
 
-static el_status await_unless_leaving(el_restorer *r, look *self, el_error *err)
+static el_status await_unless_leaving(el_restorer *r, look *self, bool briefly, bool *done,
+                                      el_error *err)
 {
     el_wait wait = lone_wait(r);
     for (;;) {
-        bool done;
         bool leaving = r->agent->leaving;
         EL_TRY(el_store_thread_await(r->thread, &self->call, &wait,
-                                     el_now_ms() + EL_STORE_PATIENCE_MS, &done, err));
-        if (done) break;
+                                     el_now_ms() + EL_STORE_PATIENCE_MS, done, err));
+        if (*done) break;
         if (leaving) return el_fail(err, EL_IO, "%s does not answer", r->store.location.text);
+        if (briefly) return EL_OK;
     }
     if (self->status != EL_OK) *err = self->error;
     return self->status;
@@ -171,13 +172,15 @@ el_status el_restore_check_writable(el_restorer *r, el_error *err)
     return refused ? EL_INVALID : EL_OK;
 }
 
-el_status el_restore_peek(el_restorer *r, json_t **out_run, el_path *out_path, el_error *err)
+el_status el_restore_peek(el_restorer *r, bool has_peers, json_t **out_run, el_path *out_path,
+                          el_error *err)
 {
     look *self = create_look(r, read_manifest);
     if (!self) return el_fail_nomem(err, "looking for a checkpoint");
     el_store_thread_start(r->thread, &self->call);
-    el_status status = await_unless_leaving(r, self, err);
-    if (status == EL_OK) {
+    bool done;
+    el_status status = await_unless_leaving(r, self, has_peers, &done, err);
+    if (status == EL_OK && done) {
         *out_run = json_incref(self->manifest.run);
         *out_path = el_store_show(&r->store, self->name.text, NULL);
     }

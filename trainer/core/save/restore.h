@@ -17,9 +17,10 @@ el_status el_restorer_create(const el_store *store, el_state *state, el_group *g
 void el_restorer_destroy(el_restorer *restorer);
 
 /* The "run" of the newest checkpoint with a sound manifest, or NULL; release it. For a worker that
- * is starting, which waits until it has the answer or is asked to leave. */
-el_status el_restore_peek(el_restorer *restorer, json_t **out_run, el_path *out_path,
-                          el_error *err);
+ * is starting, which waits until it has the answer or is asked to leave. If it `has_peers` to
+ * get the state from, it waits only briefly, and may leave both results as they are. */
+el_status el_restore_peek(el_restorer *restorer, bool has_peers, json_t **out_run,
+                          el_path *out_path, el_error *err);
 /* EL_INVALID if the store cannot be written, for a reason that will not pass. One that fails in any
  * other way, or gives no answer soon, has the benefit of the doubt. */
 el_status el_restore_check_writable(el_restorer *restorer, el_error *err);

@@ -46,7 +46,7 @@ static el_status ask(const el_shared_store_check *check, mark_verb verb, uint64_
     mark_call *call = malloc(sizeof *call);
     if (!call) return el_fail_nomem(err, "looking at the work folder");
     *call = (mark_call){{run, destroy, .must_run = verb == REMOVE}, check->store, .verb = verb};
-    el_format(call->name, sizeof call->name, ".mark-%" PRIx64, mark);
+    el_format(call->name, sizeof call->name, EL_MARK_PREFIX "%" PRIx64, mark);
     uint64_t patience_ms = EL_STORE_PATIENCE_MS + (verb == MISS ? EL_APPEAR_PATIENCE_MS : 0);
     el_wait wait = el_group_wait(check->group, WAITING_FOR);
     bool done;

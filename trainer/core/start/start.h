@@ -10,5 +10,7 @@
  * what was taken. */
 el_status el_start_choose(el_state *state, const elastic_config *config, const json_t *run,
                           const char *path, bool speaks, el_error *err);
+/* Whether other workers held the run's state when the agent started this one. */
+bool el_start_has_holders(void);
 
 #endif

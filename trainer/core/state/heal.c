@@ -145,6 +145,10 @@ static el_status copy_newest(el_heal *heal, bool restored, el_error *err)
         return el_fail(err, EL_IO,
                        "no replica can be trusted and there is no checkpoint yet, so the run must "
                        "begin again");
+    if (heal->group->links.rank == 0 && heal->state->lacks_start)
+        return el_fail(err, EL_IO,
+                       "the workers that held the state have gone and there is no checkpoint, so "
+                       "the run must begin again from its starting point");
     EL_TRY(copy_state(heal, 0, true, NULL, err));
     if (heal->state->run.progress.step > 0) report_restored(heal, "checkpoint");
     return EL_OK;

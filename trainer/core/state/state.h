@@ -46,6 +46,7 @@ typedef struct {
     /* What this rank knows of its copy. */
     bool held;        /* false until a group has agreed that this is the run's state */
     bool may_be_torn; /* the caller has failed to take on another */
+    bool lacks_start; /* it left its starting point unread, expecting a state from elsewhere */
     el_replicas replicas;
     el_dispute dispute;
     uint64_t adoptions; /* of other states; what was computed before the last is void */
