@@ -77,10 +77,11 @@ void el_folder_upkeep_round(void *upkeep)
 {
     el_folder_upkeep *self = upkeep;
     mark_stop(self);
-    keep_endpoint(self);
-    if (self->who.run == 0) return;
     el_error err;
-    el_status status = self->is_last ? give_up_claim(self, &err) : keep_claim(self, &err);
+    el_status status = EL_OK;
+    if (self->who.run != 0)
+        status = self->is_last ? give_up_claim(self, &err) : keep_claim(self, &err);
+    if (self->taken.status == EL_OK) keep_endpoint(self);
     if (status != EL_OK && !self->warned) el_warn("%s", err.message);
     self->warned = status != EL_OK;
 }
