@@ -47,14 +47,17 @@ static bool freezes_weights(const el_graph *graph)
 
 void el_starting_point_warn(const el_arguments *arguments, const el_recipe *recipe)
 {
-    if (arguments->evaluate || arguments->resume || arguments->load ||
-        (el_workdir_has_checkpoint(arguments->work_dir.text) && !arguments->fresh))
-        return;
+    if (arguments->evaluate || arguments->resume || arguments->load) return;
     const char *weights = recipe->file.model.weights.text;
-    if (!*weights && freezes_weights(recipe->graph))
+    bool stays_random = !*weights && freezes_weights(recipe->graph);
+    /* A real run fails on that by itself. */
+    bool is_missing = arguments->dry_run && *weights && !el_is_url(weights) && !el_exists(weights);
+    /* The checkpoints come last, as a node can join a job whose store hangs. */
+    if ((!stays_random && !is_missing) ||
+        (!arguments->fresh && el_workdir_has_checkpoint(arguments->work_dir.text)))
+        return;
+    if (stays_random)
         el_warn(
             "the frozen layers keep their random weights; model.weights or --load gives others");
-    /* A real run fails on that by itself. */
-    if (arguments->dry_run && *weights && !el_is_url(weights) && !el_exists(weights))
-        el_warn("model.weights: there is no file %s", weights);
+    if (is_missing) el_warn("model.weights: there is no file %s", weights);
 }
