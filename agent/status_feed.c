@@ -2,10 +2,11 @@
 
 #include "agent/monitor/status.h"
 #include "common/base/clock.h"
+#include "common/base/errand.h"
 #include "common/base/json.h"
 #include "rendezvous/orders.h"
 
-enum { PUBLISH_MS = 250, ANSWER_TURN_MS = 300, ANSWER_TURNS = 5 };
+enum { PUBLISH_MS = 250, ANSWER_TURN_MS = 300, ANSWER_TURNS = 5, STOP_PATIENCE_MS = 2000 };
 
 static json_t *progress_of(const el_status_facts *facts, double now)
 {
@@ -109,7 +110,14 @@ el_status el_status_feed_init(el_status_feed *feed, const el_agent_options *opti
     return status;
 }
 
+static void stop_server(void *server)
+{
+    el_server_stop(*(el_server **)server);
+}
+
+/* The server waits for its requests, which may be stuck reading the events. */
 void el_status_feed_deinit(el_status_feed *feed)
 {
-    el_server_stop(feed->server);
+    el_errand_call call = {stop_server, (void *)&feed->server, sizeof(el_server *)};
+    if (feed->server) (void)el_errand_try(call, STOP_PATIENCE_MS);
 }
