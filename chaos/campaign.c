@@ -117,10 +117,9 @@ static el_status inject_when_due(campaign *run, el_error *err)
     }
     if (el_now_seconds() < run->strike_time) return EL_OK;
 
-    /* The youngest, so that rank 0 is fair game for as long as possible. */
     if (run->settings->survivor && run->injection.spared == SIZE_MAX &&
         !el_fault_is(plan->kind, EL_AT_ALL | EL_LETHAL))
-        run->injection.spared = trace->seating.members[trace->seating.member_count - 1];
+        run->injection.spared = el_cluster_choose_survivor(run->cluster);
     EL_TRY(el_injection_begin(&run->injection, err));
     run->under_way = true;
     run->strike_time = INFINITY;
@@ -165,7 +164,6 @@ static bool has_recovered(const campaign *run, const el_fault *fault)
            el_is_whole_and_steady(trace, (size_t)run->settings->workers_per_node) &&
            trace->commits[trace->commit_count - 1].time > fault->healed_time &&
            el_fault_is_cleared(trace, trace->fault_count - 1) &&
-           (fault->kind != EL_DRAIN || trace->nodes[fault->node].exited) &&
            (!el_fault_is(fault->kind, EL_AT_ETCD) || el_ensemble_leader(&run->cluster->etcd));
 }
 
@@ -217,6 +215,20 @@ static el_status follow_fault(campaign *run, el_error *err)
                    run->settings->stall_seconds);
 }
 
+/* As an operator would, since a quarantine can last for hours. But first the job must have said
+ * what it made of the fault. */
+static el_status replace_quarantined(campaign *run, el_error *err)
+{
+    const el_trace *trace = run->trace;
+    if ((run->under_way && trace->faults[trace->fault_count - 1].healed_time == 0) ||
+        el_trace_ended_by(trace, INFINITY))
+        return EL_OK;
+    for (size_t node = 0; node < trace->node_count; node++)
+        if (trace->nodes[node].quarantined && el_trace_node_is_live(&trace->nodes[node]))
+            EL_TRY(el_cluster_replace_agent(run->cluster, node, err));
+    return EL_OK;
+}
+
 static el_status disturb_until_finished(campaign *run, el_children *children, el_error *err)
 {
     EL_TRY(plan_next(run, err));
@@ -226,6 +238,7 @@ static el_status disturb_until_finished(campaign *run, el_children *children, el
         EL_TRY(el_children_wait(children, run->strike_time - el_now_seconds(), err));
         EL_TRY(el_cluster_update(run->cluster, err));
         EL_TRY(run->under_way ? follow_fault(run, err) : inject_when_due(run, err));
+        EL_TRY(replace_quarantined(run, err));
         EL_TRY(el_stall_timer_check(&run->stall_timer, run->trace, err));
     }
     return EL_OK;

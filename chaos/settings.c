@@ -38,6 +38,7 @@ static const char DESCRIPTION[] =
     "  nan-device          a worker's gradients have NaNs from now on\n"
     "  wrong-device, wrong-newcomer\n"
     "                      or wrong bits, from a periodic cross-check or its first step on\n"
+    "  flap-node           a node's workers keep crashing, until it is quarantined\n"
     "  etcd-kill-leader, etcd-pause, etcd-restart-empty\n"
     "                      SIGKILL to the leader, SIGSTOP to all members, or loss of all keys\n"
     "  cut-peers, cut-etcd, cut-both, cut-one-way, cut-link\n"

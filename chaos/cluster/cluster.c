@@ -49,8 +49,8 @@ static size_t unused_host(const el_cluster *cluster)
     }
 }
 
-static el_status spawn_agent(const el_cluster *cluster, const char *name, el_agent_process *agent,
-                             el_error *err)
+static el_status spawn_agent(const el_cluster *cluster, const char *name, bool may_survive,
+                             el_agent_process *agent, el_error *err)
 {
     const el_chaos_settings *settings = cluster->settings;
     el_path program;
@@ -81,6 +81,7 @@ static el_status spawn_agent(const el_cluster *cluster, const char *name, el_age
     if (settings->heartbeat_seconds > 0)
         el_words_add_option(&argv, "--heartbeat-timeout", heartbeat);
     if (settings->hang_seconds > 0) el_words_add_option(&argv, "--hang-timeout", hang);
+    if (may_survive) el_words_add_option(&argv, "--quarantine", "0");
     el_chaos_add_job(settings, &argv);
     char host_id[64];
     el_format(host_id, sizeof host_id, "NCCL_HOSTID=%s", name);
@@ -97,21 +98,57 @@ static el_status spawn_agent(const el_cluster *cluster, const char *name, el_age
     return el_namespaces_spawn(cluster->network, agent->host, &options, &agent->pid, err);
 }
 
+static el_status start_agent(el_cluster *cluster, el_agent_process agent, bool may_survive,
+                             el_error *err)
+{
+    el_agent_process *agents =
+        reallocarray(cluster->agents, cluster->agent_count + 1, sizeof *agents);
+    if (!agents) return el_fail_nomem(err, "starting an agent");
+    cluster->agents = agents;
+    char name[EL_NODE_NAME_BYTES];
+    el_format(name, sizeof name, "node-%zu", agent.number);
+    if (agent.life > 1) el_append(name, sizeof name, "-%zu", agent.life);
+    EL_TRY(el_trace_add_node(cluster->trace, name, err));
+    el_agent_process *added = &agents[cluster->agent_count++];
+    *added = agent;
+    added->tail.fd = -1;
+    return spawn_agent(cluster, name, may_survive, added, err);
+}
+
 el_status el_cluster_start_agents(el_cluster *cluster, size_t count, el_error *err)
 {
+    bool seeks_survivor = cluster->settings->survivor && !cluster->has_survivor;
     for (size_t i = 0; i < count; i++) {
-        el_agent_process *agents =
-            reallocarray(cluster->agents, cluster->agent_count + 1, sizeof *agents);
-        if (!agents) return el_fail_nomem(err, "starting an agent");
-        cluster->agents = agents;
-        char name[EL_NODE_NAME_BYTES];
-        el_format(name, sizeof name, "node-%zu", cluster->agent_count + 1);
-        EL_TRY(el_trace_add_node(cluster->trace, name, err));
-        el_agent_process *added = &agents[cluster->agent_count++];
-        *added = (el_agent_process){.tail.fd = -1};
-        EL_TRY(spawn_agent(cluster, name, added, err));
+        el_agent_process agent = {.number = ++cluster->last_number, .life = 1};
+        EL_TRY(start_agent(cluster, agent, seeks_survivor && i + 1 == count, err));
     }
     return EL_OK;
+}
+
+el_status el_cluster_replace_agent(el_cluster *cluster, size_t node, el_error *err)
+{
+    const el_agent_process *old = &cluster->agents[node];
+    EL_ASSERT(old->pid > 1);
+    cluster->trace->nodes[node].killed = cluster->trace->nodes[node].drained = true;
+    if (kill(old->pid, SIGTERM) != 0)
+        return el_fail_errno(err, EL_IO, "cannot signal process %d", old->pid);
+    return start_agent(cluster, (el_agent_process){.number = old->number, .life = old->life + 1},
+                       false, err);
+}
+
+size_t el_cluster_node_numbered(const el_cluster *cluster, size_t number)
+{
+    EL_ASSERT(number >= 1 && number <= cluster->last_number);
+    size_t node = cluster->agent_count - 1;
+    while (cluster->agents[node].number != number)
+        node--;
+    return node;
+}
+
+size_t el_cluster_choose_survivor(el_cluster *cluster)
+{
+    cluster->has_survivor = true;
+    return el_cluster_node_numbered(cluster, cluster->last_number);
 }
 
 /* This may come with every step, so unlike el_replace_file it does not wait for the disk. */

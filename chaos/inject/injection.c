@@ -8,6 +8,7 @@
 
 #include "chaos/inject/damage.h"
 #include "chaos/inject/orders.h"
+#include "chaos/inject/pacer.h"
 #include "common/base/clock.h"
 #include "common/base/text.h"
 
@@ -137,6 +138,7 @@ static order order_of(const el_fault *fault)
         [EL_FLIP] = {EL_POINT_STEP_BEGUN, "flip"},
         [EL_POISON_BATCH] = {EL_POINT_SHARE_TAKEN, "poison"},
         [EL_NAN_DEVICE] = {EL_POINT_SHARE_TAKEN, "nan"},
+        [EL_FLAP_NODE] = {EL_POINT_STEP_BEGUN, "exit"},
         [EL_WRONG_DEVICE] = {EL_POINT_CHECK_PERIODIC, "wrong"},
     };
     return orders[fault->kind];
@@ -188,6 +190,7 @@ static el_status inject(el_injection *injection, const el_fault *fault, el_error
     case EL_HANG_WORKER:
     case EL_FLIP:
     case EL_NAN_DEVICE:
+    case EL_FLAP_NODE:
     case EL_WRONG_DEVICE:
     case EL_CRASH_STEP:
     case EL_CRASH_SAVE: return arm_victim(injection, fault, err);
@@ -250,13 +253,15 @@ static size_t victim_of(const el_injection *injection)
 {
     const el_fault_plan *plan = &injection->plan;
     if (plan->kind == EL_JOIN_NODE) return injection->cluster->trace->node_count;
-    return plan->node_number ? plan->node_number - 1 : member_from(injection, plan->seat, SIZE_MAX);
+    if (plan->node_number) return el_cluster_node_numbered(injection->cluster, plan->node_number);
+    return member_from(injection, plan->seat, SIZE_MAX);
 }
 
 /* A link that no node uses could be cut unnoticed, and neighbours in the ring use theirs. */
 static size_t peer_of(const el_injection *injection, size_t victim)
 {
-    if (injection->plan.peer_number) return injection->plan.peer_number - 1;
+    if (injection->plan.peer_number)
+        return el_cluster_node_numbered(injection->cluster, injection->plan.peer_number);
     const el_trace_group *seating = &injection->cluster->trace->seating;
     size_t seat = 0;
     while (seat < seating->member_count && seating->members[seat] != victim)
@@ -377,6 +382,29 @@ static el_status watch_poison(el_injection *injection, el_fault *fault, el_error
     return EL_OK;
 }
 
+/* The second crash, which comes once the node is back, must be its last. So may the first, if it
+ * has had other faults. In between, the first victim is `peer_worker`, and `worker` is 0. */
+static el_status watch_flapping(el_injection *injection, el_fault *fault, el_error *err)
+{
+    const el_cluster *cluster = injection->cluster;
+    const el_trace *trace = cluster->trace;
+    if (!fault->peer_worker) {
+        EL_TRY(watch_order(injection, fault, err));
+        if (fault->pending) return EL_OK;
+        fault->peer = fault->node;
+        fault->peer_worker = fault->worker;
+        fault->worker = 0;
+    }
+    fault->pending = fault->worker ? el_order_stands(cluster, fault->worker)
+                                   : !trace->nodes[fault->node].quarantined;
+    if (fault->worker || trace->seating.generation == fault->generation ||
+        !el_is_whole_and_steady(trace, (size_t)cluster->settings->workers_per_node))
+        return EL_OK;
+    EL_TRY(el_cluster_find_worker(cluster, fault->node, injection->plan.local_rank, &fault->worker,
+                                  err));
+    return arm_victim(injection, fault, err);
+}
+
 static void watch_lasting_order(const el_cluster *cluster, el_fault *fault)
 {
     double now = el_unix_seconds();
@@ -390,6 +418,7 @@ el_status el_injection_watch(el_injection *injection, el_error *err)
     el_fault *fault = fault_of(injection);
     if (!fault->pending) return EL_OK;
     if (fault->kind == EL_POISON_BATCH) return watch_poison(injection, fault, err);
+    if (fault->kind == EL_FLAP_NODE) return watch_flapping(injection, fault, err);
     if (lands_when_armed(fault)) return watch_order(injection, fault, err);
     if (lands_when_met(fault->kind)) {
         watch_lasting_order(cluster, fault);
@@ -408,7 +437,7 @@ static el_status withdraw_orders(const el_injection *injection, el_fault *fault,
 {
     const el_cluster *cluster = injection->cluster;
     if (fault->kind == EL_STRAGGLER || fault->kind == EL_NO_MEMORY ||
-        (fault->pending && lands_when_armed(fault))) {
+        (fault->pending && fault->worker && lands_when_armed(fault))) {
         bool in_time;
         EL_TRY(el_order_withdraw(cluster, fault->worker, &in_time, err));
         fault->pending &= in_time;

@@ -9,7 +9,8 @@ bool el_is_whole(const el_trace *trace, size_t workers_per_node)
         if (!el_trace_node_is_live(&trace->nodes[seating->members[seat]])) return false;
     return seating->generation == trace->newest_generation && seating->member_count > 0 &&
            seating->member_count == el_trace_live_nodes(trace) &&
-           (size_t)seating->world == seating->member_count * workers_per_node;
+           (size_t)seating->world == seating->member_count * workers_per_node &&
+           !el_trace_has_leavers(trace);
 }
 
 static bool is_steady(const el_trace *trace)

@@ -17,7 +17,7 @@ typedef struct {
     size_t workers_per_node;
 } el_fault_spacing;
 
-/* Whether every live node is seated with all its workers. */
+/* Whether every live node is seated with all its workers, and none is on its way out. */
 bool el_is_whole(const el_trace *trace, size_t workers_per_node);
 /* And whether that group has been training. */
 bool el_is_whole_and_steady(const el_trace *trace, size_t workers_per_node);

@@ -9,7 +9,7 @@ static size_t draw_below(el_planner *planner, size_t bound)
 
 static bool stays_in_range(const el_planner *planner, el_fault_kind kind, size_t nodes)
 {
-    if (nodes < el_fault_class_of(kind)->least_nodes) return false;
+    if (nodes < el_fault_least_nodes(kind, planner->nodes.min)) return false;
     if (el_fault_removes_node(kind)) return nodes > (size_t)planner->nodes.min;
     if (kind == EL_JOIN_NODE) return nodes < (size_t)planner->nodes.max;
     return true;
@@ -51,7 +51,7 @@ static bool continue_round(el_planner *planner, size_t nodes, el_fault_kind *out
     bool *pending = planner->pending.has;
     for (el_fault_kind kind = 0; (size_t)kind < EL_FAULT_KINDS; kind++) {
         if (!pending[kind] || kind == EL_JOIN_NODE) continue;
-        bool too_few = nodes < el_fault_class_of(kind)->least_nodes;
+        bool too_few = nodes < el_fault_least_nodes(kind, planner->nodes.min);
         *out = too_few || is_on_offer(planner, EL_JOIN_NODE, nodes) ? EL_JOIN_NODE : kind;
         pending[*out] = false;
         return true;

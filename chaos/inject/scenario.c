@@ -145,7 +145,7 @@ static el_status read_target(const json_t *entry, const cast *nodes, el_fault_pl
                              el_error *err)
 {
     const char *name = el_fault_name(plan->kind);
-    size_t least = el_fault_class_of(plan->kind)->least_nodes;
+    size_t least = el_fault_least_nodes(plan->kind, nodes->limits->nodes.min);
     if (nodes->count < least)
         return el_fail(err, EL_INVALID, "%s needs %zu nodes, and the job has %zu by then", name,
                        least, nodes->count);

@@ -1,5 +1,7 @@
 #include "chaos/inject/scope.h"
 
+#include <stdlib.h>
+
 #include "chaos/cluster/namespaces.h"
 #include "chaos/inject/damage.h"
 #include "chaos/inject/gate.h"
@@ -24,13 +26,17 @@ el_status el_scope_to_machine(el_chaos_settings *settings, el_error *err)
 {
     el_fault_set *set = &settings->faults;
     for (el_fault_kind kind = 0; (size_t)kind < EL_FAULT_KINDS; kind++) {
-        size_t least = el_fault_class_of(kind)->least_nodes;
+        size_t least = el_fault_least_nodes(kind, settings->nodes.min);
         char why[64];
         el_format(why, sizeof why, "it needs %zu nodes; raise --nodes", least);
         if (least > (size_t)settings->nodes.max) EL_TRY(rule_out(set, kind, why, err));
     }
     if (settings->etcd_members < 3)
         EL_TRY(rule_out(set, EL_ETCD_KILL_LEADER, "it needs --etcd-members 3", err));
+    const char *quarantine = getenv("ELASTIC_QUARANTINE");
+    double factor;
+    if (quarantine && el_parse_real(quarantine, &factor) && factor == 0)
+        EL_TRY(rule_out(set, EL_FLAP_NODE, "ELASTIC_QUARANTINE is 0", err));
 
     el_error refusal;
     if (!el_chaos_wants_network(settings) || el_namespaces_probe(&refusal) == EL_OK) return EL_OK;

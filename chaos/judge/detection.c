@@ -29,7 +29,10 @@ static const char *find_change(const window *w, el_change_kind kind)
     for (const el_notice *notice = w->first; notice < w->end; notice++) {
         for (size_t i = 0; i < notice->changes.count; i++) {
             const el_change *change = &notice->changes.items[i];
-            if (change->kind == kind && is_victim(w, change->node)) return notice->text;
+            /* A node with several workers is put out as a whole. */
+            bool is_it = change->kind == kind || (change->kind == EL_CHANGE_QUARANTINED &&
+                                                  el_fault_is(w->fault->kind, EL_SICKENS));
+            if (is_it && is_victim(w, change->node)) return notice->text;
         }
     }
     return NULL;
@@ -133,6 +136,7 @@ const char *el_fault_detection(const el_trace *trace, size_t index)
     if (kind == EL_STRAGGLER) return find_notice(&w, EL_NOTICE_STRAGGLER, victim, 0);
     if (el_fault_is(kind, EL_SPOILS)) return find_corruption(&w);
     if (kind == EL_POISON_BATCH) return find_poison_survived(&w);
+    if (kind == EL_FLAP_NODE) return find_notice(&w, EL_NOTICE_QUARANTINED, victim, 0);
     if (kind == EL_NO_MEMORY) return find_save_without_copy(&w);
     if (kind == EL_FREEZE_STORE) return find_step_or_hold(&w);
     if (kind == EL_DISK_FULL) return find_notice(&w, EL_NOTICE_SAVE_FAILED, victim, 0);
@@ -176,12 +180,34 @@ const el_notice *el_blame_before_faults(const el_trace *trace)
         const el_notice *notice = &trace->notices[i];
         /* A fault that takes time to inflict is recorded after its first effects. */
         if (el_trace_ended_by(trace, notice->time) || (first && notice->time >= first->time)) break;
-        if (notice->kind == EL_NOTICE_CORRUPTION) return notice;
+        if (notice->kind == EL_NOTICE_CORRUPTION || notice->kind == EL_NOTICE_QUARANTINED)
+            return notice;
         bool trains = trace->commit_count > 0 && notice->time > trace->commits[0].time;
         for (size_t k = 0; trains && k < notice->changes.count; k++)
             if (el_change_is_loss(notice->changes.items[k].kind)) return notice;
     }
     return NULL;
+}
+
+/* One fault of its own is not enough, unless its results were wrong. The quarantine may come long
+ * after, when the job can first do without the node. */
+static bool deserves_quarantine(const window *w, const char *name)
+{
+    size_t count = 0;
+    for (const el_fault *fault = w->trace->faults; fault <= w->fault; fault++) {
+        if (!el_fault_is(fault->kind, EL_SICKENS) ||
+            !is_victim(&(window){.trace = w->trace, .fault = fault}, name))
+            continue;
+        count += el_fault_is(fault->kind, EL_SPOILS) || fault->kind == EL_FLAP_NODE ? 2 : 1;
+    }
+    return count >= 2;
+}
+
+static bool was_replaced(const el_trace *trace, const char *name)
+{
+    for (size_t node = 0; node < trace->node_count; node++)
+        if (trace->nodes[node].quarantined && el_same(trace->nodes[node].name, name)) return true;
+    return false;
 }
 
 static bool is_wrong(const window *w, const el_notice *notice, const el_change *change)
@@ -192,6 +218,8 @@ static bool is_wrong(const window *w, const el_notice *notice, const el_change *
         return unseats && el_fault_is(fault->kind, EL_LASTS) && is_victim(w, change->node) &&
                (fault->healed_time == 0 || notice->time < fault->healed_time);
     if (!el_change_is_loss(change->kind)) return false;
+    if (change->kind == EL_CHANGE_QUARANTINED) return !deserves_quarantine(w, change->node);
+    if (change->kind == EL_CHANGE_LEFT && was_replaced(w->trace, change->node)) return false;
     if (fault->outlasts_leases || el_fault_is(fault->kind, EL_AT_ALL | EL_LETHAL)) return false;
     if (fault->peer_worker && el_same(change->node, w->trace->nodes[fault->peer].name))
         return false;
@@ -206,6 +234,8 @@ const el_notice *el_fault_false_blame(const el_trace *trace, size_t index)
         if (index + 1 < trace->fault_count && notice->time >= w.fault[1].time) break;
         if (notice->kind == EL_NOTICE_CORRUPTION &&
             (!el_fault_is(w.fault->kind, EL_SPOILS) || !el_same(notice->subject, corrupt_node(&w))))
+            return notice;
+        if (notice->kind == EL_NOTICE_QUARANTINED && !deserves_quarantine(&w, notice->subject))
             return notice;
         if (notice->kind == EL_NOTICE_SAVE_FAILED && w.fault->kind == EL_NO_MEMORY) return notice;
         for (size_t i = 0; i < notice->changes.count; i++)

@@ -104,9 +104,11 @@ static void check_workers(const el_evidence *evidence, el_check *check)
     const el_trace *run = &evidence->run;
     for (size_t i = 0; i < run->record_count; i++) {
         const el_trace_record *record = &run->records[i];
-        if (record->kind == EL_RECORD_WORKER_EXITED &&
+        const el_trace_node *node = &run->nodes[record->node];
+        bool was_replaced = node->quarantined && node->drained;
+        if (record->kind == EL_RECORD_WORKER_EXITED && !was_replaced &&
             !was_killed(run, record->node, record->pid) && !el_trace_ended_by(run, record->time))
-            fail_check(check, "worker %d of %s exited", record->pid, run->nodes[record->node].name);
+            fail_check(check, "worker %d of %s exited", record->pid, node->name);
     }
     for (size_t node = 0; node < run->node_count; node++)
         check_restarts(evidence, node, check);

@@ -6,7 +6,8 @@
 
 enum {
     CRASH = EL_AT_WORKER | EL_LETHAL | EL_STOPS_STEPS,
-    CUT = EL_CUTS | EL_LASTS | EL_STOPS_STEPS,
+    CUT = EL_CUTS | EL_LASTS | EL_STOPS_STEPS | EL_SICKENS,
+    FAULTY = EL_AT_WORKER | EL_LETHAL | EL_SPOILS | EL_SICKENS,
     WIPE = EL_AT_ALL | EL_LETHAL | EL_STOPS_STEPS,
 };
 
@@ -19,9 +20,10 @@ static const el_fault_class CLASSES[EL_FAULT_KINDS] = {
     [EL_JOIN_NODE] = {"join", 0, 1, EL_CHANGE_NONE, NULL},
     [EL_KILL_ALL] = {"kill-all", WIPE, 1, EL_CHANGE_NONE, NULL},
     [EL_DRAIN] = {"drain", EL_LETHAL | EL_STOPS_STEPS, 2, EL_CHANGE_LEFT, NULL},
-    [EL_FREEZE_NODE] = {"freeze-node", EL_LASTS | EL_STOPS_STEPS, 2, EL_CHANGE_SILENT, NULL},
+    [EL_FREEZE_NODE] = {"freeze-node", EL_LASTS | EL_STOPS_STEPS | EL_SICKENS, 2, EL_CHANGE_SILENT,
+                        NULL},
     [EL_FREEZE_ALL] = {"freeze-all", EL_AT_ALL | EL_LASTS, 1, EL_CHANGE_NONE, NULL},
-    [EL_HANG_WORKER] = {"hang-worker", CRASH, 1, EL_CHANGE_WORKER_HUNG, NULL},
+    [EL_HANG_WORKER] = {"hang-worker", CRASH | EL_SICKENS, 1, EL_CHANGE_WORKER_HUNG, NULL},
     [EL_STRAGGLER] = {"straggler", EL_AT_WORKER | EL_LASTS, 2, EL_CHANGE_NONE, NULL},
     [EL_FLIP] = {"flip-bit", EL_AT_WORKER | EL_SPOILS, 2, EL_CHANGE_NONE, NULL},
     [EL_CRASH_STEP] = {"crash-step", CRASH, 2, EL_CHANGE_WORKER_KILLED, "step-"},
@@ -36,15 +38,16 @@ static const el_fault_class CLASSES[EL_FAULT_KINDS] = {
     [EL_NO_MEMORY] = {"no-memory", EL_AT_WORKER | EL_LASTS | EL_NEEDS_SAVES, 1, EL_CHANGE_NONE,
                       NULL},
     [EL_POISON_BATCH] = {"poison-batch", CRASH, 2, EL_CHANGE_WORKER_KILLED, NULL},
-    [EL_NAN_DEVICE] = {"nan-device", CRASH | EL_SPOILS, 2, EL_CHANGE_WORKER_FAILED, NULL},
-    [EL_WRONG_DEVICE] = {"wrong-device", CRASH | EL_SPOILS, 3, EL_CHANGE_WORKER_FAILED, NULL},
-    [EL_WRONG_NEWCOMER] = {"wrong-newcomer", EL_AT_WORKER | EL_LETHAL | EL_SPOILS, 3,
-                           EL_CHANGE_WORKER_FAILED, NULL},
+    [EL_NAN_DEVICE] = {"nan-device", FAULTY | EL_STOPS_STEPS, 2, EL_CHANGE_WORKER_FAILED, NULL},
+    [EL_WRONG_DEVICE] = {"wrong-device", FAULTY | EL_STOPS_STEPS, 3, EL_CHANGE_WORKER_FAILED, NULL},
+    [EL_WRONG_NEWCOMER] = {"wrong-newcomer", FAULTY, 3, EL_CHANGE_WORKER_FAILED, NULL},
+    [EL_FLAP_NODE] = {"flap-node", EL_AT_WORKER | EL_LETHAL | EL_SICKENS, 2,
+                      EL_CHANGE_WORKER_FAILED, NULL},
     [EL_ETCD_KILL_LEADER] = {"etcd-kill-leader", EL_AT_ETCD | EL_LASTS, 1, EL_CHANGE_NONE, NULL},
     [EL_ETCD_PAUSE] = {"etcd-pause", EL_AT_ETCD | EL_LASTS, 1, EL_CHANGE_NONE, NULL},
     [EL_ETCD_RESTART_EMPTY] = {"etcd-restart-empty", EL_AT_ETCD, 1, EL_CHANGE_NONE, NULL},
     [EL_CUT_PEERS] = {"cut-peers", CUT, 3, EL_CHANGE_CUT_OFF, NULL},
-    [EL_CUT_ETCD] = {"cut-etcd", EL_CUTS | EL_LASTS, 2, EL_CHANGE_LEASE_EXPIRED, NULL},
+    [EL_CUT_ETCD] = {"cut-etcd", EL_CUTS | EL_LASTS | EL_SICKENS, 2, EL_CHANGE_LEASE_EXPIRED, NULL},
     [EL_CUT_BOTH] = {"cut-both", CUT, 2, EL_CHANGE_SILENT, NULL},
     [EL_CUT_ONE_WAY] = {"cut-one-way", CUT, 3, EL_CHANGE_CUT_OFF, NULL},
     [EL_CUT_LINK] = {"cut-link", CUT | EL_AT_TWO, 3, EL_CHANGE_CUT_OFF, NULL},
@@ -68,6 +71,12 @@ bool el_fault_is(el_fault_kind kind, unsigned traits)
 bool el_fault_strikes_one_node(el_fault_kind kind)
 {
     return !(CLASSES[kind].traits & (EL_AT_ALL | EL_AT_ETCD | EL_AT_STORE));
+}
+
+/* A node in quarantine keeps its seat while the minimum needs it. */
+size_t el_fault_least_nodes(el_fault_kind kind, int64_t min_nodes)
+{
+    return kind == EL_FLAP_NODE ? (size_t)min_nodes + 1 : CLASSES[kind].least_nodes;
 }
 
 bool el_fault_removes_node(el_fault_kind kind)
@@ -182,6 +191,6 @@ bool el_fault_left_no_holder(const el_fault *fault)
 size_t el_fault_ended_workers(const el_fault *fault, size_t node)
 {
     if (!el_fault_is(fault->kind, EL_AT_WORKER | EL_LETHAL)) return 0;
-    return (size_t)(fault->node == node && !fault->pending) +
+    return (size_t)(fault->node == node && fault->worker && !fault->pending) +
            (size_t)(fault->peer_worker && fault->peer == node);
 }

@@ -32,6 +32,7 @@ typedef enum {
     EL_NAN_DEVICE,
     EL_WRONG_DEVICE,
     EL_WRONG_NEWCOMER,
+    EL_FLAP_NODE,
     EL_ETCD_KILL_LEADER,
     EL_ETCD_PAUSE,
     EL_ETCD_RESTART_EMPTY,
@@ -56,6 +57,7 @@ enum {
     EL_CUTS = 1 << 8,
     EL_AT_STORE = 1 << 9, /* it strikes no node */
     EL_SPOILS = 1 << 10,  /* the job must find that the victim's state or gradients are wrong */
+    EL_SICKENS = 1 << 11, /* it counts toward the victim's quarantine */
 };
 
 typedef struct {
@@ -83,7 +85,7 @@ typedef struct {
     size_t node;        /* the victim, or the newcomer of a join */
     pid_t worker;       /* with EL_AT_WORKER */
     size_t peer;        /* with EL_AT_TWO, or the node of `peer_worker` */
-    pid_t peer_worker;  /* killed to set the fault off, or a poison's second victim; or 0 */
+    pid_t peer_worker;  /* killed to set the fault off, or its other victim; or 0 */
     el_point point;     /* with a `point_prefix` */
     size_t nodes_before, nodes_after;
     size_t first_notice;          /* in the trace */
@@ -97,6 +99,8 @@ const char *el_fault_name(el_fault_kind kind);
 /* Whether the kind has all of these traits. */
 bool el_fault_is(el_fault_kind kind, unsigned traits);
 bool el_fault_strikes_one_node(el_fault_kind kind);
+/* The fewest nodes on which the kind can be seen, in a job with that minimum. */
+size_t el_fault_least_nodes(el_fault_kind kind, int64_t min_nodes);
 /* Whether the kind takes its victim out of the job for good. */
 bool el_fault_removes_node(el_fault_kind kind);
 bool el_fault_has_point(el_fault_kind kind, el_point point);

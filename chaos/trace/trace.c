@@ -99,6 +99,27 @@ static el_status add_checkpoint(el_trace *trace, const json_t *event, el_error *
     return add_notice(trace, EL_NOTICE_CHECKPOINT, event, "", err, "a checkpoint");
 }
 
+static bool find_node(const el_trace *trace, const char *name, size_t *out)
+{
+    for (size_t node = 0; name && node < trace->node_count; node++) {
+        if (el_same(trace->nodes[node].name, name)) {
+            *out = node;
+            return true;
+        }
+    }
+    return false;
+}
+
+static el_status add_quarantine(el_trace *trace, const json_t *event, el_error *err)
+{
+    const char *about = el_json_text(event, "node");
+    size_t node;
+    if (!find_node(trace, about, &node) || trace->nodes[node].quarantined) return EL_OK;
+    trace->nodes[node].quarantined = true;
+    return add_notice(trace, EL_NOTICE_QUARANTINED, event, about, err,
+                      "node %s is quarantined: it %s", about, el_json_text(event, "reason"));
+}
+
 static const char *describe_corruption(const char *kind)
 {
     if (el_same(kind, "not_finite")) return "a gradient is not finite";
@@ -112,6 +133,7 @@ static el_status add_any_notice(el_trace *trace, size_t node, const json_t *even
     if (el_same(name, "generation") || el_same(name, "waiting"))
         return add_generation(trace, event, err);
     if (el_same(name, "checkpoint")) return add_checkpoint(trace, event, err);
+    if (el_same(name, "quarantined")) return add_quarantine(trace, event, err);
     if (el_same(name, "checkpoint_failed"))
         return add_notice(trace, EL_NOTICE_SAVE_FAILED, event, trace->nodes[node].name, err,
                           "a save failed: %s", el_json_text(event, "reason"));
@@ -193,17 +215,6 @@ static el_status add_worker(el_trace *trace, size_t node, const json_t *event, e
     return add_record(trace, EL_RECORD_WORKER_STARTED, node, event, err);
 }
 
-static bool find_node(const el_trace *trace, const char *name, size_t *out)
-{
-    for (size_t node = 0; name && node < trace->node_count; node++) {
-        if (el_same(trace->nodes[node].name, name)) {
-            *out = node;
-            return true;
-        }
-    }
-    return false;
-}
-
 static void note_generation(el_trace *trace, size_t node, const json_t *event)
 {
     el_trace_group seating = {.generation = el_json_integer(event, "generation"),
@@ -258,6 +269,15 @@ bool el_trace_node_has_failed(const el_trace_node *node)
 {
     if (!node->exited || node->wait_status == 0) return false;
     return node->drained ? el_exit_code_of(node->wait_status) != EL_EXIT_LEFT : !node->killed;
+}
+
+bool el_trace_has_leavers(const el_trace *trace)
+{
+    for (size_t i = 0; i < trace->node_count; i++) {
+        const el_trace_node *node = &trace->nodes[i];
+        if (!node->exited && (node->drained || (node->quarantined && !node->killed))) return true;
+    }
+    return false;
 }
 
 size_t el_trace_live_nodes(const el_trace *trace)

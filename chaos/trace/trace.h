@@ -28,6 +28,7 @@ typedef struct {
     pid_t workers[EL_TRACE_WORKER_LIMIT]; /* by local rank: the last that started, or 0 */
     size_t workers_started;
     size_t last_step; /* 1 + the index of that record, or 0 */
+    bool quarantined; /* ever */
     bool exited;
     int wait_status;
     char digest[EL_DIGEST_TEXT_BYTES]; /* of its final weights, or "" */
@@ -58,10 +59,11 @@ typedef enum {
     EL_NOTICE_STRAGGLER,
     EL_NOTICE_CAUGHT_UP,
     EL_NOTICE_CORRUPTION,
+    EL_NOTICE_QUARANTINED,
 } el_notice_kind;
 
-/* Something that the job has noticed. A generation or a checkpoint is there once, however many
- * nodes log it. */
+/* Something that the job has noticed. A generation, a checkpoint or a quarantine is there once,
+ * however many nodes log it. */
 typedef struct {
     el_notice_kind kind;
     double time;
@@ -116,6 +118,8 @@ el_status el_trace_add_sample(el_trace *trace, const el_usage_sample *sample, el
 bool el_trace_node_is_live(const el_trace_node *node);
 /* Whether the node ended badly, and not by our hand. */
 bool el_trace_node_has_failed(const el_trace_node *node);
+/* Whether a node that was told to leave has yet to exit, or one in quarantine to be told. */
+bool el_trace_has_leavers(const el_trace *trace);
 size_t el_trace_live_nodes(const el_trace *trace);
 /* Whether the job's last step had been committed at that time. */
 bool el_trace_ended_by(const el_trace *trace, double time);

@@ -59,6 +59,7 @@ static el_fault_action trigger(const char *action, const char *folder, const cha
     while (blocks && el_exists(path))
         el_sleep_seconds(LOOK_SECONDS);
     if (el_starts_with(action, "kill")) (void)raise(SIGKILL);
+    if (el_starts_with(action, "exit")) _exit(EXIT_FAILURE);
     while (el_starts_with(action, "hang"))
         pause();
     if (el_starts_with(action, "nan")) return EL_GIVE_NAN;

@@ -58,8 +58,9 @@ typedef enum {
     EL_SLOW_DOWN   /* `slow`: a step takes three times as long, and a shard far longer */
 } el_fault_action;
 
-/* Carries out `kill` (SIGKILL), `hang` (this thread sleeps for ever) and `block` (it sleeps until
- * the order is gone) itself. `pass` does nothing, which shields a process from an order for all. */
+/* Carries out `kill` (SIGKILL), `exit` (with code 1), `hang` (this thread sleeps for ever) and
+ * `block` (it sleeps until the order is gone) itself. `pass` does nothing, which shields a process
+ * from an order for all. */
 el_fault_action el_fault_point(el_point point);
 /* Marks that micro-batch for all processes, and kills this one. */
 void el_fault_poison(uint64_t step, uint64_t micro);

@@ -18,7 +18,7 @@ KINDS = CUTS | {
     *("hang-worker", "straggler", "flip-bit", "crash-step", "crash-recovery", "crash-save"),
     *("damage-checkpoint", "disk-full", "etcd-kill-leader", "etcd-pause", "etcd-restart-empty"),
     *("freeze-store", "poison-batch", "nan-device", "wrong-device", "wrong-newcomer"),
-    "no-memory",
+    *("no-memory", "flap-node"),
 }
 # Runs a command with no right to make a network namespace, as root too.
 POWERLESS = ["unshare", "--user", "--map-root-user", "sh", "-c"]
@@ -124,6 +124,13 @@ def test_a_poison_micro_batch_that_kills_both_holders_costs_no_step(tmp_path):
     assert fault["noticed"]
 
 
+def test_a_quarantined_node_is_replaced_and_keeps_its_number(tmp_path):
+    faults = [{"fault": kind, "node": "node-2"} for kind in ("flap-node", "nan-device", "drain")]
+    chaos(tmp_path, "--scenario", scenario(tmp_path, faults), epochs=3)
+    victims = [fault["victim"] for fault in result_in(tmp_path)["faults"]]
+    assert victims == ["node-2", "node-2-2", "node-2-3"]
+
+
 @pytest.mark.slow
 def test_a_hang_that_is_not_noticed_fails_the_run(tmp_path):
     options = ["--faults", "hang-worker", "--every-steps", 5, "--hang-timeout", 1000]
@@ -145,6 +152,7 @@ def test_a_hang_that_is_not_noticed_fails_the_run(tmp_path):
         ([{"fault": "crash-save", "point": "save-writen"}], "did you mean save-written?"),
         ([{"fault": "drain", "node": "node-2"}] * 2, '("node-1", "node-3"), not "node-2"'),
         ([{"fault": "drain"}, {"fault": "cut-link"}], "needs 3 nodes, and the job has 2"),
+        ([{"fault": "drain"}, {"fault": "flap-node"}], "needs 3 nodes, and the job has 2"),
         ([{"fault": "join"}] * 2, "fault 2: the job is full"),
     ],
 )

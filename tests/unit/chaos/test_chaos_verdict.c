@@ -417,6 +417,34 @@ static void no_save_may_fail_for_want_of_memory(void **state)
     assert_fails_only(tale, EL_CHECK_FAULTS_NOTICED, "a save failed: no memory");
 }
 
+static void only_a_second_fault_of_its_own_may_quarantine_a_node(void **state)
+{
+    story *tale = *state;
+    el_fault *first = injection(tale, EL_HANG_WORKER);
+    story_seat(tale);
+    first->end_time = tale->now;
+    injection(tale, EL_HANG_WORKER);
+    story_seat(tale);
+    story_log(tale, 0, "quarantined", "'node': 'node-1', 'reason': 'hung'");
+    story_finish(tale);
+    assert_passes(tale);
+    el_fault *kill = &tale->evidence.run.faults[0];
+    kill->kind = EL_KILL_WORKER;
+    tale->evidence.run.notices[kill->first_notice].changes.items[0].kind = EL_CHANGE_WORKER_KILLED;
+    assert_fails_only(tale, EL_CHECK_FAULTS_NOTICED, "node node-1 is quarantined: it hung");
+}
+
+static void a_flapping_node_must_be_quarantined(void **state)
+{
+    story *tale = *state;
+    injection(tale, EL_FLAP_NODE)->end_time = tale->now + 1;
+    story_seat(tale);
+    story_finish(tale);
+    assert_fails_only(tale, EL_CHECK_FAULTS_NOTICED, "flap-node of node-1 at step 10, was not");
+    story_log(tale, 0, "quarantined", "'node': 'node-1', 'reason': 'crashed'");
+    assert_passes(tale);
+}
+
 /* The group grows in the second half, and with it everything that a node uses. */
 static void take_samples(story *tale, el_measure leaking, int64_t leak)
 {
@@ -502,6 +530,8 @@ int main(void)
         story_test(a_second_victim_of_a_poison_needs_a_save_of_the_step_before),
         story_test(training_must_go_on_while_the_store_is_frozen),
         story_test(no_save_may_fail_for_want_of_memory),
+        story_test(only_a_second_fault_of_its_own_may_quarantine_a_node),
+        story_test(a_flapping_node_must_be_quarantined),
         story_test(a_survivor_that_leaks_fails),
         cmocka_unit_test(many_samples_show_a_small_leak),
     };
