@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "agent/deadlock.h"
 #include "agent/etcd/job_etcd.h"
 #include "agent/heartbeats.h"
 #include "agent/join_wait.h"
@@ -37,6 +38,7 @@ typedef struct {
     el_run_recorder recorder;
     el_join_wait join_wait;
     el_quarantine quarantine;
+    el_deadlock_watch deadlock;
     el_event_log log;
     el_status_feed feed;
 
@@ -199,6 +201,8 @@ static el_status hear(el_agent *agent, size_t local_rank, const el_worker_messag
         EL_TRY(hand_over(agent, err));
         if (el_job_etcd_take_usual_id(&agent->etcd)) agent->node.key.seen_generation = 0;
     }
+    el_deadlock_hear(&agent->deadlock, local_rank, agent->workers.items[local_rank].token, message,
+                     agent->turn.now_ms);
     el_stop_reason stop = {0};
     EL_TRY(el_in_place_hear(&agent->in_place, local_rank, message, agent->etcd.rendezvous,
                             agent->turn.now_ms, &stop, err));
@@ -426,6 +430,22 @@ static el_status serve_job(el_agent *agent, el_error *err)
     return el_quarantine_store(&agent->quarantine, agent->etcd.rendezvous, agent->turn.now_ms, err);
 }
 
+static el_status end_deadlocks(el_agent *agent, el_error *err)
+{
+    const el_view *view = el_rendezvous_view(agent->etcd.rendezvous);
+    if (!view || !keeps_state(agent)) return EL_OK;
+    const el_deadlock_facts facts = {view, el_rendezvous_trouble(agent->etcd.rendezvous),
+                                     agent->heartbeats.verdicts, agent->in_place.step,
+                                     el_lifecycle_is_out_of_time(&agent->lifecycle,
+                                                                 agent->in_place.longest_save_s,
+                                                                 agent->turn.now_ms)};
+    el_token aborts[EL_WORKER_LIMIT];
+    el_status status =
+        el_deadlock_service(&agent->deadlock, &facts, &agent->node, agent->turn, aborts, err);
+    el_workers_abort(&agent->workers, aborts);
+    return status;
+}
+
 static void limit_waiting(el_agent *agent)
 {
     el_error err;
@@ -439,6 +459,7 @@ static void limit_waiting(el_agent *agent)
         .node = &agent->node,
         .rendezvous = agent->etcd.rendezvous,
         .registered = is_in(agent, EL_PHASE_WORKING),
+        .unsaved_step = summary(agent).unsaved_step,
         .quitter = view ? agent->supervisor.ops->quitter(agent->supervisor.self, view) : NULL};
     el_stop_reason stop = {0};
     el_join_wait_service(&agent->join_wait, &facts, &agent->log, agent->turn.now_ms, &stop);
@@ -479,6 +500,7 @@ static void take_turn(el_agent *agent)
     stop_on_failure(agent, serve_workers(agent, &err), &err);
     step_lifecycle(agent, (el_lifecycle_event){.kind = EL_LIFECYCLE_TICK});
     if (!is_in(agent, EL_PHASE_DONE)) stop_on_failure(agent, serve_job(agent, &err), &err);
+    if (!is_in(agent, EL_PHASE_DONE)) stop_on_failure(agent, end_deadlocks(agent, &err), &err);
     limit_waiting(agent);
     stop_on_failure(agent, show_status(agent, &err), &err);
     for (size_t i = 0; i < agent->workers.count; i++)
@@ -510,6 +532,7 @@ static el_status init(el_agent *agent, el_agent_options *options, el_error *err)
                                       .parting_s = options->parting_s};
     el_job_etcd_init(&agent->etcd, options);
     el_local_node_init(&agent->node, options);
+    el_deadlock_init(&agent->deadlock, options);
     el_heartbeats_init(&agent->heartbeats, agent->node.key.instance,
                        (uint64_t)(options->heartbeat_timeout_s * 1000));
     el_work_folder_init(&agent->folder, options);

@@ -8,7 +8,7 @@
  *   work_folder  errands to it, from folder/       monitor/     what those show
  *   run_record   what outlasts all nodes           torchrun/    that launcher's options
  *   event_log    the events file                   ctl/         elastic-ctl
- *   quarantine/  keeping a sick node out */
+ *   quarantine/  keeping a sick node out           deadlock     workers that wait in vain */
 #ifndef EL_AGENT_AGENT_H
 #define EL_AGENT_AGENT_H
 

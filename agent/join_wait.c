@@ -59,16 +59,23 @@ static void go_on_waiting(el_join_wait *wait, const el_join_facts *facts, uint64
     const char *trouble = el_rendezvous_trouble(facts->rendezvous);
     if (wait->since_ms == 0) {
         wait->since_ms = now_ms;
+        wait->overdue = false;
         wait->remark_ms = now_ms + FIRST_REMARK_MS;
     }
     double waited_s = (double)(now_ms - wait->since_ms) / 1000;
+    bool is_up = options->join_timeout_s > 0 && waited_s >= options->join_timeout_s;
+    if (is_up && facts->unsaved_step > 0 && !wait->overdue) {
+        wait->overdue = true;
+        el_log("staying beyond --join-timeout until step %" PRId64 " is saved",
+               facts->unsaved_step);
+    }
     if (facts->quitter && !options->join_timeout_given && waited_s >= ABANDONED_S) {
         stop->cause = EL_STOP_ERROR;
         el_error_set(
             &stop->error, EL_IO,
             "node %s gave up, and none took its place within %d s; --join-timeout waits longer",
             facts->quitter, ABANDONED_S);
-    } else if (options->join_timeout_s > 0 && waited_s >= options->join_timeout_s) {
+    } else if (is_up && facts->unsaved_step == 0) {
         stop->cause = EL_STOP_JOIN_TIMEOUT;
         el_log("leaving after %g s (--join-timeout) without %s%s", options->join_timeout_s,
                trouble ? "etcd at " : "enough nodes", trouble ? trouble : "");

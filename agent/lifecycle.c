@@ -36,6 +36,12 @@ bool el_lifecycle_is_stopping(const el_lifecycle *lifecycle)
     return lifecycle->reason.cause != EL_STOP_NONE;
 }
 
+bool el_lifecycle_is_out_of_time(const el_lifecycle *lifecycle, double save_s, uint64_t now_ms)
+{
+    return lifecycle->phase == EL_PHASE_STOPPING &&
+           now_ms + milliseconds(lifecycle->allowed_s / 5 + 1.5 * save_s) >= lifecycle->deadline_ms;
+}
+
 static void move_to(el_lifecycle *lifecycle, el_agent_phase phase)
 {
     EL_ASSERT(is_legal(lifecycle->phase, phase));

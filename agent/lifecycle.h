@@ -80,5 +80,7 @@ el_lifecycle_actions el_lifecycle_step(el_lifecycle *lifecycle, const el_lifecyc
                                        const el_lifecycle_facts *facts, uint64_t now_ms);
 
 bool el_lifecycle_is_stopping(const el_lifecycle *lifecycle);
+/* Whether the workers are about to be killed, with little more than the time for a save left. */
+bool el_lifecycle_is_out_of_time(const el_lifecycle *lifecycle, double save_s, uint64_t now_ms);
 
 #endif

@@ -99,6 +99,28 @@ static const el_node *subject_of(const el_view *view, const el_verdict *verdict)
     return node && node->created == verdict->created ? node : NULL;
 }
 
+static bool is_shunned(const el_node *node, const el_node *self)
+{
+    for (size_t i = 0; i < EL_SHUN_LIMIT; i++)
+        for (size_t w = 0; self->shunned[i] != 0 && w < node->worker_count; w++)
+            if (node->workers[w].worker == self->shunned[i]) return true;
+    return false;
+}
+
+/* Returns the new count. A node that is silent too comes twice, and is one complaint all the same.
+ */
+static size_t add_shunned(const el_view *view, const el_node *self, el_token *unreachable,
+                          size_t count)
+{
+    el_token any = 0;
+    for (size_t i = 0; i < EL_SHUN_LIMIT; i++)
+        any |= self->shunned[i];
+    for (size_t i = 0; any && i < view->node_count && count < EL_COMPLAINT_LIMIT; i++)
+        if (view->nodes[i].instance != self->instance && is_shunned(&view->nodes[i], self))
+            unreachable[count++] = view->nodes[i].instance;
+    return count;
+}
+
 bool el_membership_update_complaints(const el_membership *m, const el_view *view,
                                      const el_verdict *verdicts, el_node *self)
 {
@@ -110,6 +132,7 @@ bool el_membership_update_complaints(const el_membership *m, const el_view *view
         if (node && (verdicts[i].state == EL_PEER_SILENT || node->survivor))
             unreachable[count++] = node->instance;
     }
+    count = add_shunned(view, self, unreachable, count);
     bool contests = el_blame_is_accused(view, self->instance);
     bool changed = count != self->unreachable_count || contests != self->contests ||
                    m->survivor != self->survivor ||

@@ -57,7 +57,7 @@ json_t *el_node_to_json(const el_node *node)
 {
     return json_pack(
         "{s:I, s:I, s:s, s:i, s:o, s:b, s:I, s:O?, s:I, s:I, s:o, s:s, s:o, s:b, s:b, s:b, "
-        "s:I, s:b, s:b, s:b, s:I, s:o, s:o}",
+        "s:I, s:b, s:b, s:b, s:I, s:o, s:o, s:I}",
         "instance", (json_int_t)node->instance, "version", (json_int_t)node->version, "host",
         node->address.host, "port", node->address.port, "workers",
         el_seats_to_json(node->workers, node->worker_count), "holds_state", node->holds_state,
@@ -68,7 +68,7 @@ json_t *el_node_to_json(const el_node *node)
         "survivor", node->survivor, "stalled", node->stalled, "place", (json_int_t)node->place,
         "provisional", node->provisional, "overrules", node->overrules, "fixed_seats",
         node->fixed_seats, "finished", (json_int_t)node->finished, "notes", notes_to_json(node),
-        "quarantine", claim_to_json(&node->quarantine));
+        "quarantine", claim_to_json(&node->quarantine), "stuck", (json_int_t)node->stuck);
 }
 
 static el_node node_from_json(const char *name, const json_t *value, int64_t created)
@@ -84,6 +84,7 @@ static el_node node_from_json(const char *name, const json_t *value, int64_t cre
                     .settings = json_is_object(settings) ? json_incref(settings) : NULL,
                     .seen_generation = seen < INT64_MAX / 2 ? seen : 0,
                     .broken = el_json_integer(value, "broken"),
+                    .stuck = el_json_integer(value, "stuck"),
                     .news_kind = el_change_kind_in(value, "news_kind"),
                     .contests = el_json_flag(value, "contests"),
                     .stalled = el_json_flag(value, "stalled"),

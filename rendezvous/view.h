@@ -25,7 +25,7 @@
 #define EL_KEY_ORDERS "orders/"
 #define EL_KEY_ANSWER "answer"
 
-enum { EL_COMPLAINT_LIMIT = 16, EL_NOTE_LIMIT = 8 };
+enum { EL_COMPLAINT_LIMIT = 16, EL_SHUN_LIMIT = 4, EL_NOTE_LIMIT = 8 };
 
 /* A node's wish to have no seat, because it keeps failing. Zero is none. */
 typedef struct {
@@ -53,7 +53,11 @@ typedef struct {
     el_change_kind news_kind;
     el_token unreachable[EL_COMPLAINT_LIMIT]; /* the instances that it complains about */
     size_t unreachable_count;
-    bool stalled;  /* none of its workers that hold state is getting on */
+    /* Workers that its own cannot reach, or 0. Not in etcd: their nodes go into `unreachable`. */
+    el_token shunned[EL_SHUN_LIMIT];
+    el_token
+        stuck;    /* the generation in which all its workers wait for peers; `news` says what for */
+    bool stalled; /* none of its workers that hold state is getting on */
     bool contests; /* it has seen a complaint about itself, and so is not frozen */
     bool survivor; /* it has been taken for dead before, so closed connections prove nothing */
     int64_t place; /* nodes are ranked by this first */

@@ -86,6 +86,30 @@ el_hang_verdict el_hangs_judge(const el_hang_rules *rules, el_hang_watch *watch,
     return verdict;
 }
 
+el_hang_verdict el_hangs_judge_start(el_hang_rules *rules, el_hang_watch *watch, uint64_t now_ms)
+{
+    if (watch->started_ms == 0) watch->started_ms = watch->active_ms = now_ms;
+    uint64_t least_ms = EL_MAX(EL_SCRIPT_HANG_LIMIT_MS, (uint64_t)(rules->timeout_s * 1000));
+    el_hang_verdict verdict = {EL_HANG_NONE, now_ms - watch->started_ms,
+                               EL_MAX(least_ms, LENIENCE * rules->long_start_ms)};
+    if (rules->long_start_ms > 0 && now_ms - watch->active_ms > verdict.limit_ms) {
+        verdict.kind = EL_HANG_KILL;
+        rules->long_start_ms = 2 * verdict.limit_ms / LENIENCE;
+    } else if (verdict.idle_ms - watch->remarked_ms >=
+               EL_MIN(EL_MAX(watch->remarked_ms, SHORTEST_DEFAULT_MS), EL_SCRIPT_HANG_LIMIT_MS)) {
+        verdict.kind = EL_HANG_SPARED;
+        watch->remarked_ms = verdict.idle_ms;
+    }
+    return verdict;
+}
+
+void el_hangs_note_ready(el_hang_rules *rules, el_hang_watch *watch, uint64_t now_ms)
+{
+    if (watch->started_ms != 0)
+        rules->long_start_ms = EL_MAX(rules->long_start_ms, now_ms - watch->started_ms + 1);
+    watch->active_ms = now_ms;
+}
+
 bool el_hangs_output_has_stalled(el_output_watch *watch, uint64_t bytes, double timeout_s,
                                  el_turn turn)
 {

@@ -20,14 +20,17 @@ typedef struct {
     int64_t generation; /* of the last step */
     uint64_t step_ms;   /* when that was committed */
     uint64_t long_step_ms;
+    uint64_t long_start_ms; /* the longest that a worker has taken to get ready, or was given */
 } el_hang_rules;
 
 /* Of one worker. */
 typedef struct {
-    uint64_t active_ms;  /* when it last made progress */
-    uint64_t busy_ms;    /* when its own long work began or was last remarked on; 0 outside that */
-    bool spared;         /* it is past the limit, and has been given longer */
-    uint64_t lenient_ms; /* when there was last a reason to spare it */
+    uint64_t active_ms;   /* when it last made progress */
+    uint64_t busy_ms;     /* when its own long work began or was last remarked on; 0 outside that */
+    bool spared;          /* it is past the limit, and has been given longer */
+    uint64_t lenient_ms;  /* when there was last a reason to spare it */
+    uint64_t started_ms;  /* 0 until el_hangs_judge_start has seen it */
+    uint64_t remarked_ms; /* how long it had been starting when that was last remarked on */
 } el_hang_watch;
 
 typedef struct {
@@ -55,6 +58,12 @@ bool el_hangs_may_lose_a_holder(const el_hang_rules *rules, const el_view *view,
                                 const el_node *self);
 el_hang_verdict el_hangs_judge(const el_hang_rules *rules, el_hang_watch *watch, bool holds_state,
                                bool may_lose_a_holder, uint64_t now_ms);
+
+/* For each turn until a worker is ready, after el_hangs_discount_pauses. EL_HANG_SPARED asks for a
+ * remark. To load data may take any time, so there is a limit only once a worker of this node has
+ * shown how long that is; and each that is killed leaves its successor longer. */
+el_hang_verdict el_hangs_judge_start(el_hang_rules *rules, el_hang_watch *watch, uint64_t now_ms);
+void el_hangs_note_ready(el_hang_rules *rules, el_hang_watch *watch, uint64_t now_ms);
 
 /* Of all of a plain program's workers on this node, as often only one rank prints. */
 typedef struct {

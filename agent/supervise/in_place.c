@@ -155,7 +155,7 @@ static el_status hear_ready(el_in_place *in_place, el_follower *follower,
     json_decref(settings);
     if (differences > 0) return EL_INVALID;
     follower->port = ready->port;
-    follower->watch.active_ms = now_ms;
+    el_hangs_note_ready(&in_place->hang_rules, &follower->watch, now_ms);
     in_place->micro_batches = ready->micro_batches;
     return EL_OK;
 }
@@ -168,6 +168,7 @@ static void hear_holding(el_in_place *in_place, el_follower *follower,
     follower->holds_state = true;
     if (holding->generation == in_place->node->generation) in_place->node->regrouping = false;
     in_place->step = holding->step;
+    in_place->saved_step = 0;
 }
 
 static void note_save(el_in_place *in_place, double seconds)
@@ -334,6 +335,10 @@ el_status el_in_place_hear(el_in_place *in_place, size_t local_rank,
         el_event_log_save_failed_elsewhere(in_place->log, message->failed_save_step);
         return EL_OK;
     case EL_WORKER_BROKEN: hear_broken(in_place->node, &message->broken, now_ms); return EL_OK;
+    case EL_WORKER_WAITING: return EL_OK; /* deadlock.h hears it */
+    case EL_WORKER_SAVED:
+        in_place->saved_step = EL_MAX(in_place->saved_step, message->saved_step);
+        return EL_OK;
     case EL_WORKER_CONFIRM:
         follower->confirm = message->confirm;
         follower->confirm_ticket = el_rendezvous_request_read(rendezvous);
@@ -518,6 +523,26 @@ static void kill_if_hung(el_in_place *in_place, size_t local_rank, el_moment now
     }
 }
 
+static void watch_start(el_in_place *in_place, size_t local_rank, el_moment now)
+{
+    el_follower *follower = &in_place->followers[local_rank];
+    if (in_place->workers->items[local_rank].pid <= 0 || follower->port > 0 || follower->done ||
+        *follower->verdict)
+        return;
+    el_hang_verdict verdict =
+        el_hangs_judge_start(&in_place->hang_rules, &follower->watch, now.turn.now_ms);
+    if (verdict.kind == EL_HANG_SPARED)
+        el_log("worker %zu is still starting after %" PRIu64 " s; it joins when it asks for its "
+               "first step",
+               local_rank, verdict.idle_ms / 1000);
+    if (verdict.kind != EL_HANG_KILL) return;
+    char why[sizeof follower->verdict];
+    el_format(why, sizeof why, "was not ready after %" PRIu64 " s (--hang-timeout)",
+              verdict.idle_ms / 1000);
+    condemn(in_place, local_rank, EL_CHANGE_WORKER_HUNG, why, now);
+    signal_worker(in_place, local_rank, SIGKILL);
+}
+
 static void watch_for_hangs(el_in_place *in_place, el_moment now)
 {
     bool all_stalled = in_place->node->key.holds_state;
@@ -527,6 +552,7 @@ static void watch_for_hangs(el_in_place *in_place, el_moment now)
             el_log("worker %d has been busy with work of its own for another %d minutes; the "
                    "group waits",
                    (int)in_place->workers->items[i].pid, EL_SCRIPT_HANG_LIMIT_MS / 60000);
+        watch_start(in_place, i, now);
         if (is_ready(in_place, i) && follower->holds_state)
             all_stalled &=
                 el_hangs_is_stalled(&in_place->hang_rules, &follower->watch, now.turn.now_ms);
@@ -632,14 +658,19 @@ static el_worker_summary summarize(const void *self)
 {
     const el_in_place *in_place = self;
     bool all_done = true;
-    for (size_t i = 0; i < in_place->workers->count; i++)
+    bool unsaved = false;
+    for (size_t i = 0; i < in_place->workers->count; i++) {
         all_done &= in_place->followers[i].done || in_place->workers->items[i].pid == 0;
+        unsaved |= is_ready(in_place, i) && in_place->followers[i].holds_state &&
+                   in_place->step > in_place->saved_step;
+    }
     return (el_worker_summary){.training = in_place->node->key.holds_state,
                                .run_on = is_script(in_place),
                                .all_done = all_done,
                                .last_step = in_place->last_step,
                                .step = in_place->step,
                                .rejoin_ms = rejoin_ms(in_place),
+                               .unsaved_step = unsaved ? in_place->step : 0,
                                .longest_save_s = in_place->longest_save_s,
                                .micro_batches = in_place->micro_batches,
                                .speeds = in_place->speeds};

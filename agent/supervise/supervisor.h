@@ -22,8 +22,9 @@ typedef struct {
     bool all_done;      /* with the job, although they may still run */
     uint64_t gather_ms; /* how long a newcomer waits for another, to share one generation */
     el_last_step last_step;
-    int64_t step;       /* of the state that they hold, or last held */
-    uint64_t rejoin_ms; /* what a worker's loss and its return take of the group's time */
+    int64_t step;         /* of the state that they hold, or last held */
+    uint64_t rejoin_ms;   /* what a worker's loss and its return take of the group's time */
+    int64_t unsaved_step; /* of a state that they hold and have not said is saved; or 0 */
     double longest_save_s;
     int64_t micro_batches; /* of one step, or 0 */
     json_t *speeds;        /* of the ranks, as last reported; or NULL */

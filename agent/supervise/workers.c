@@ -91,6 +91,14 @@ void el_workers_signal(const el_workers *workers, int number)
     }
 }
 
+void el_workers_abort(el_workers *workers, const el_token *generations)
+{
+    for (size_t i = 0; i < workers->count; i++)
+        if (generations[i] != 0 && workers->items[i].pid > 0)
+            el_worker_send(&workers->items[i],
+                           &(el_agent_message){EL_AGENT_ABORT, .aborted = generations[i]});
+}
+
 void el_workers_kill(el_workers *workers)
 {
     el_worker_kill_all(workers->items, workers->count);

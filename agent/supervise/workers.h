@@ -37,6 +37,8 @@ void el_workers_note_run(el_workers *workers, const el_node *self, const el_view
 bool el_workers_running(const el_workers *workers);
 /* Signals their process groups, and wakes any that are stopped. */
 void el_workers_signal(const el_workers *workers, int number);
+/* Has each worker give up the generation at its local rank, unless that is 0. */
+void el_workers_abort(el_workers *workers, const el_token *generations);
 void el_workers_kill(el_workers *workers);
 void el_workers_warn_overdue(double grace_s);
 

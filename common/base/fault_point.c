@@ -65,6 +65,7 @@ static el_fault_action trigger(const char *action, const char *folder, const cha
     if (el_starts_with(action, "nan")) return EL_GIVE_NAN;
     if (el_starts_with(action, "wrong")) return EL_GIVE_WRONG;
     if (el_starts_with(action, "poison")) return EL_POISON;
+    if (el_starts_with(action, "stray")) return EL_STRAY;
     return el_starts_with(action, "flip") ? EL_FLIP_BIT : EL_NO_FAULT;
 }
 

@@ -21,9 +21,9 @@
 #define EL_POISON_FILE "poison"
 
 #define EL_FAULT_POINTS(X)                                                                         \
-    X(STEP_BEGUN, "step-begun")         /* before the first micro-batch; takes `flip` too */       \
-    X(STEP_COMPUTED, "step-computed")   /* after the last; takes `slow` too */                     \
-    X(STEP_SUMMED, "step-summed")       /* between the sum and the vote */                         \
+    X(STEP_BEGUN, "step-begun")       /* before the first micro-batch; takes `flip` and `stray` */ \
+    X(STEP_COMPUTED, "step-computed") /* after the last; takes `slow` too */                       \
+    X(STEP_SUMMED, "step-summed")     /* between the sum and the vote */                           \
     X(VOTE_HALF_TOLD, "vote-half-told") /* one child has a vote's result, and the other not */     \
     X(STEP_VOTED, "step-voted")         /* between the vote and the update */                      \
     X(RECOVERY_CONNECTED, "recovery-connected")                                                    \
@@ -55,6 +55,7 @@ typedef enum {
     EL_GIVE_NAN,   /* `nan`: from now on, each gradient of this process has a NaN */
     EL_GIVE_WRONG, /* `wrong`: or one wrong bit */
     EL_POISON,     /* `poison`: call el_fault_poison */
+    EL_STRAY,      /* `stray`: enter a collective that no other rank does */
     EL_SLOW_DOWN   /* `slow`: a step takes three times as long, and a shard far longer */
 } el_fault_action;
 

@@ -143,6 +143,13 @@ void el_tune_for_bulk(int fd)
     if (el_is_loopback(fd)) (void)setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &bytes, sizeof bytes);
 }
 
+bool el_is_retransmitting(int fd)
+{
+    struct tcp_info info = {0};
+    socklen_t length = sizeof info;
+    return getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &length) == 0 && info.tcpi_retransmits > 1;
+}
+
 bool el_send_some(int fd, const void *bytes, size_t count, size_t *done)
 {
     if (*done == count) return true;

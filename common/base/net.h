@@ -36,6 +36,9 @@ bool el_is_loopback(int fd);
 /* Within one machine, sends through a buffer that stays in the cache, which takes a third less time
  * than the megabytes that the kernel would choose. A real network needs those, and keeps them. */
 void el_tune_for_bulk(int fd);
+/* Whether a packet has been sent again several times and is still not acknowledged. A peer that
+ * merely does not read still acknowledges. */
+bool el_is_retransmitting(int fd);
 
 /* Move what they can of bytes[*done..count) without blocking, and advance *done. They return false
  * if the connection is lost, with errno set; ECONNRESET also stands for an orderly close. */

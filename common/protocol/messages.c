@@ -11,6 +11,8 @@ static const char *const worker_types[] = {
     [EL_WORKER_SPEEDS] = "speeds",
     [EL_WORKER_SAVE_FAILED] = "save_failed",
     [EL_WORKER_BROKEN] = "broken",
+    [EL_WORKER_WAITING] = "waiting",
+    [EL_WORKER_SAVED] = "saved",
     [EL_WORKER_CONFIRM] = "confirm",
     [EL_WORKER_COMPUTING] = "computing",
     [EL_WORKER_FAULTY] = "faulty",
@@ -23,6 +25,7 @@ static const char *const agent_types[] = {
     [EL_AGENT_GENERATION] = "generation",
     [EL_AGENT_LEAVE] = "leave",
     [EL_AGENT_SAVE] = "save",
+    [EL_AGENT_ABORT] = "abort",
     [EL_AGENT_CONFIRMED] = "confirmed",
 };
 
@@ -48,8 +51,17 @@ json_t *el_worker_message_to_json(const el_worker_message *m)
     case EL_WORKER_SAVE_FAILED:
         return json_pack("{s:s, s:I}", "type", type, "step", (json_int_t)m->failed_save_step);
     case EL_WORKER_BROKEN:
-        return json_pack("{s:s, s:I, s:o}", "type", type, "generation",
-                         (json_int_t)m->broken.generation, "why", el_json_string(m->broken.why));
+        return json_pack("{s:s, s:I, s:o, s:I, s:b}", "type", type, "generation",
+                         (json_int_t)m->broken.generation, "why", el_json_string(m->broken.why),
+                         "suspect", (json_int_t)m->broken.suspect, "out_of_step",
+                         m->broken.out_of_step);
+    case EL_WORKER_WAITING:
+        return json_pack("{s:s, s:I, s:o, s:I, s:I}", "type", type, "generation",
+                         (json_int_t)m->waiting.generation, "what", el_json_string(m->waiting.what),
+                         "suspect", (json_int_t)m->waiting.suspect, "silent_ms",
+                         (json_int_t)m->waiting.silent_ms);
+    case EL_WORKER_SAVED:
+        return json_pack("{s:s, s:I}", "type", type, "step", (json_int_t)m->saved_step);
     case EL_WORKER_CONFIRM:
         return json_pack("{s:s, s:I, s:I}", "type", type, "generation",
                          (json_int_t)m->confirm.generation, "question",
@@ -113,8 +125,16 @@ static bool read_worker_fields(const json_t *object, el_worker_message *m)
         return json_is_array(m->speeds.samples_per_second);
     case EL_WORKER_SAVE_FAILED: m->failed_save_step = step; return true;
     case EL_WORKER_BROKEN:
-        m->broken = (el_broken_message){generation, el_json_text(object, "why")};
+        m->broken = (el_broken_message){generation, el_json_text(object, "why"),
+                                        el_json_integer(object, "suspect"),
+                                        el_json_flag(object, "out_of_step")};
         return true;
+    case EL_WORKER_WAITING:
+        m->waiting = (el_waiting_message){generation, el_json_text(object, "what"),
+                                          el_json_integer(object, "suspect"),
+                                          el_json_integer(object, "silent_ms")};
+        return m->waiting.silent_ms >= 0;
+    case EL_WORKER_SAVED: m->saved_step = step; return true;
     case EL_WORKER_CONFIRM:
         m->confirm = (el_confirm_message){generation, el_json_integer(object, "question")};
         return true;
@@ -166,6 +186,8 @@ json_t *el_agent_message_to_json(const el_agent_message *m)
                          (json_int_t)m->leave.step_ms);
     case EL_AGENT_SAVE:
         return json_pack("{s:s, s:I}", "type", type, "step", (json_int_t)m->save_step);
+    case EL_AGENT_ABORT:
+        return json_pack("{s:s, s:I}", "type", type, "generation", (json_int_t)m->aborted);
     case EL_AGENT_CONFIRMED:
         return json_pack("{s:s, s:I, s:b}", "type", type, "question",
                          (json_int_t)m->confirmed.question, "current", m->confirmed.current);
@@ -186,6 +208,7 @@ static bool read_agent_fields(const json_t *object, el_agent_message *m)
             (el_leave_message){el_json_flag(object, "all"), el_json_integer(object, "step_ms")};
         return m->leave.step_ms >= 0;
     case EL_AGENT_SAVE: m->save_step = el_json_integer(object, "step"); return m->save_step >= 0;
+    case EL_AGENT_ABORT: m->aborted = el_json_integer(object, "generation"); return true;
     case EL_AGENT_CONFIRMED:
         m->confirmed = (el_confirmed_message){el_json_integer(object, "question"),
                                               el_json_flag(object, "current")};

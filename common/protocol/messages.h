@@ -25,6 +25,8 @@ typedef enum {
     EL_WORKER_SPEEDS,      /* how fast each rank computes */
     EL_WORKER_SAVE_FAILED, /* another rank could not write its shard */
     EL_WORKER_BROKEN,      /* its group lost a connection */
+    EL_WORKER_WAITING,     /* none of its links moves; repeated twice a second */
+    EL_WORKER_SAVED,       /* it is not training, and its end would lose no step */
     EL_WORKER_CONFIRM,     /* is this still the job's generation? */
     EL_WORKER_COMPUTING,   /* in a suspect task: the text names its micro-batches, or is empty */
     EL_WORKER_FAULTY,      /* its device is; the text completes "it ..." */
@@ -55,7 +57,16 @@ typedef struct {
 typedef struct {
     el_token generation;
     const char *why;
+    el_token suspect; /* a worker that it could not call, or 0 */
+    bool out_of_step; /* a neighbour was in another collective */
 } el_broken_message;
+
+typedef struct {
+    el_token generation;
+    const char *what; /* completes "waiting for ..." */
+    el_token suspect; /* a worker to which its packets may not be getting through, or 0 */
+    int64_t silent_ms;
+} el_waiting_message;
 
 typedef struct {
     el_token generation;
@@ -94,6 +105,8 @@ typedef struct {
         el_speeds_message speeds;
         int64_t failed_save_step;
         el_broken_message broken;
+        el_waiting_message waiting;
+        int64_t saved_step;
         el_confirm_message confirm;
         el_left_message left;
         el_finished_message finished;
@@ -105,6 +118,7 @@ typedef enum {
     EL_AGENT_GENERATION, /* a new one, with or without a seat for this worker */
     EL_AGENT_LEAVE,      /* leave at the next step boundary */
     EL_AGENT_SAVE,       /* a checkpoint of this step or a later one is wanted */
+    EL_AGENT_ABORT,      /* give this generation up, although there is no new one */
     EL_AGENT_CONFIRMED,  /* the answer to EL_WORKER_CONFIRM, from a linearizable read */
 } el_agent_message_type;
 
@@ -132,6 +146,7 @@ typedef struct {
         el_offer_message offer;
         el_leave_message leave;
         int64_t save_step;
+        el_token aborted;
         el_confirmed_message confirmed;
     };
 } el_agent_message;

@@ -7,18 +7,20 @@
 #include "fuzz.h"
 #include "trainer/comm/tree.h"
 
+#define WHAT "a text"
+
 enum { UNTAGGED = 1, BLOCK_BYTES = 8 * 1024, STREAM_BYTES = 64 << 10 };
 
 /* No mutation would guess the tags, so they are put in. */
 static size_t add_tags(uint8_t *stream, const uint8_t *data, size_t size)
 {
     uint64_t words = el_get_u64(data) / 8 + 1;
-    el_put_u64(stream, el_random(1, 2 + EL_TREE_MAX));
+    el_put_u64(stream, el_random_named(el_random(1, 2 + EL_TREE_MAX), WHAT));
     memcpy(stream + 8, data, 8);
     size_t used = 16;
     for (size_t at = 8; at < size && used + 8 + BLOCK_BYTES <= STREAM_BYTES; at += BLOCK_BYTES) {
         size_t block = EL_MIN(size - at, BLOCK_BYTES);
-        el_put_u64(stream + used, el_random(2, 2 * words + EL_TREE_SUM));
+        el_put_u64(stream + used, el_random_named(el_random(2, 2 * words + EL_TREE_SUM), WHAT));
         memcpy(stream + used + 8, data + at, block);
         used += 8 + block;
     }
@@ -39,7 +41,7 @@ bool fuzz_one(const uint8_t *data, size_t size)
     links.connections[EL_LINK_LEFT_CHILD].fd = child[0];
 
     el_error err;
-    el_wait wait = el_wait_begin("a text", -1, 0);
+    el_wait wait = el_wait_begin(WHAT, -1, 0);
     char *text = NULL;
     bool accepted = el_tree_share_text(&links, NULL, &text, &wait, &err) == EL_OK;
     EL_ASSERT(!accepted || strlen(text) < bytes);

@@ -7,6 +7,7 @@
 #include "trainer/core/state/census.h"
 
 REAL(el_census_take);
+REAL(el_group_stand_alone);
 REAL(el_report_checkpoint);
 REAL(el_report_checkpoint_failed);
 REAL(el_report_restored);
@@ -96,6 +97,13 @@ FAKE(el_census, el_census_take, (const el_holding *ranks, size_t world))
         p->may_go_back |= p->generation == self->generation;
     if (census.disputed && !sim.flipped) sim_fail("replicas differ, though no bit was flipped");
     return census;
+}
+
+/* A worker that saves with no group has nobody to compare its replica with. */
+FAKE(el_group, el_group_stand_alone, (el_group * group, const el_generation *alone))
+{
+    oracle.unwitnessed |= !is_sound(sim.self);
+    return real_el_group_stand_alone(group, alone);
 }
 
 static sim_generation *find_generation(el_token token)

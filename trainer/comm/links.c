@@ -64,6 +64,24 @@ el_status el_links_lost(const el_links *links, el_link link, el_error *err)
                          neighbour(links, link));
 }
 
+el_status el_links_out_of_step(el_links *links, el_link link, const el_wait *wait, el_error *err)
+{
+    links->out_of_step = true;
+    return el_fail(err, EL_PEER_LOST,
+                   "rank %zu is out of step with rank %zu: it waits for %s, and got something else",
+                   links->rank, neighbour(links, link), wait->what);
+}
+
+size_t el_links_suspect(const el_links *links)
+{
+    for (el_link link = 0; link < EL_LINK_COUNT; link++) {
+        int fd = links->connections[link].fd;
+        if (fd >= 0 ? el_is_retransmitting(fd) : link <= EL_LINK_PARENT && is_missing(links, link))
+            return neighbour(links, link);
+    }
+    return links->world;
+}
+
 el_status el_links_watch(const el_links *links, el_wait *wait, el_error *err)
 {
     struct pollfd fds[EL_LINK_COUNT + 1];
@@ -97,9 +115,12 @@ static el_status advance_call(setup *s, el_link link, el_error *err)
         errno = EACCES;
     else if (state != EL_HANDSHAKE_LOST)
         return EL_OK;
-    if (errno != ECONNRESET && errno != EPIPE)
+    if (errno != ECONNRESET && errno != EPIPE) {
+        s->links->call_failed = errno != EACCES;
+        s->links->callee = peer;
         return el_fail_errno(err, EL_PEER_LOST, "rank %zu cannot reach rank %zu at %s port %d",
                              s->links->rank, peer, address->host, address->port);
+    }
     el_connection_close(&call->connection);
     s->redial_ms[link] = now_ms + EL_MIN(REDIAL_MS + (now_ms - s->started_ms) / 8, REDIAL_LIMIT_MS);
     return EL_OK;
@@ -153,7 +174,7 @@ static el_status await_activity(const setup *s, int listener, el_wait *wait, el_
     }
     for (size_t i = 0; i < s->pending.count; i++)
         fds[count++] = poll_for(&s->pending.callers[i]);
-    return el_wait_poll(wait, fds, count, limit_ms, err);
+    return el_wait_poll_peers(wait, fds, count, limit_ms, err);
 }
 
 static el_status shake_hands(setup *s, int listener, el_wait *wait, el_error *err)

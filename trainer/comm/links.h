@@ -21,6 +21,10 @@ typedef struct {
     size_t world;
     el_connection connections[EL_LINK_COUNT]; /* closed where there is no such neighbour */
     uint64_t tree_calls;
+    /* Why they have failed, if it was for one of these. */
+    bool out_of_step; /* a neighbour was in another collective */
+    bool call_failed; /* the network or the host refused a call to the rank `callee` */
+    size_t callee;
 } el_links;
 
 /* Links that are all closed. */
@@ -36,5 +40,10 @@ void el_links_close(el_links *links);
 el_status el_links_watch(const el_links *links, el_wait *wait, el_error *err);
 /* Fills `err` from errno, naming the neighbour, and returns EL_PEER_LOST. */
 el_status el_links_lost(const el_links *links, el_link link, el_error *err);
+/* The same for a neighbour whose message belongs to another collective. */
+el_status el_links_out_of_step(el_links *links, el_link link, const el_wait *wait, el_error *err);
+/* A neighbour that has not answered this rank's call, or whose machine is not acknowledging what is
+ * sent to it; `world` if there is none. For links that are open or being connected. */
+size_t el_links_suspect(const el_links *links);
 
 #endif

@@ -183,8 +183,7 @@ static el_status ring_poll(el_comm *comm, el_wait *wait, bool *done, el_error *e
     *done = false;
     if (h->sent == h->send_bytes && h->received == h->receive_bytes) {
         if (memcmp(r->tag, r->previous_tag, sizeof r->tag) != 0)
-            return el_fail(err, EL_PEER_LOST, "rank %zu and the one before are out of step in %s",
-                           r->links->rank, wait->what);
+            return el_links_out_of_step(r->links, EL_LINK_PREVIOUS, wait, err);
         *done = r->hops_begun == r->hop_count;
         if (!*done) *h = plan_hop(r, r->hops_begun++);
         return EL_OK;
@@ -195,7 +194,7 @@ static el_status ring_poll(el_comm *comm, el_wait *wait, bool *done, el_error *e
          .events = POLLOUT},
         {.fd = h->received < h->receive_bytes ? r->links->connections[EL_LINK_PREVIOUS].fd : -1,
          .events = POLLIN}};
-    return el_wait_poll(wait, fds, 2, EL_NEVER, err);
+    return el_wait_poll_peers(wait, fds, 2, EL_NEVER, err);
 }
 
 static void ring_abort(el_comm *comm)

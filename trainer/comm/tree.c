@@ -7,7 +7,8 @@
 #include "common/base/clock.h"
 #include "common/base/fault_point.h"
 
-/* Values travel in blocks, each behind a tag that exposes ranks which disagree about the call. */
+/* Values travel in blocks, each behind a tag that exposes ranks which disagree about the call:
+ * its number, length, operation or purpose. */
 enum { BLOCK_VALUES = 1024, TEXT_LIMIT_BYTES = 64 << 20 };
 
 typedef struct {
@@ -32,7 +33,7 @@ static el_status await_link(const call *c, el_link link, short direction)
             (struct pollfd){.fd = c->links->connections[watched[i]].fd, .events = POLLRDHUP};
     struct pollfd *ring = &fds[1 + others];
     *ring = (struct pollfd){.fd = c->links->connections[EL_LINK_NEXT].fd};
-    EL_TRY(el_wait_poll(c->wait, fds, 2 + others, EL_NEVER, c->err));
+    EL_TRY(el_wait_poll_peers(c->wait, fds, 2 + others, EL_NEVER, c->err));
     errno = ECONNRESET;
     if (ring->revents && !fds[0].revents) return el_links_lost(c->links, EL_LINK_NEXT, c->err);
     for (size_t i = 0; i < others && !fds[0].revents; i++)
@@ -70,9 +71,7 @@ static el_status merge_block(const call *c, el_link link, el_tree_op op, uint64_
     if (c->links->connections[link].fd < 0) return EL_OK;
     uint8_t bytes[8 * BLOCK_VALUES];
     EL_TRY(transfer(c, link, POLLIN, bytes, 8));
-    if (el_get_u64(bytes) != c->tag)
-        return el_fail(c->err, EL_PEER_LOST, "rank %zu and a neighbour are out of step in %s",
-                       c->links->rank, c->wait->what);
+    if (el_get_u64(bytes) != c->tag) return el_links_out_of_step(c->links, link, c->wait, c->err);
     EL_TRY(transfer(c, link, POLLIN, bytes, 8 * count));
     for (size_t i = 0; i < count; i++) {
         uint64_t theirs = el_get_u64(bytes + 8 * i);
@@ -87,7 +86,8 @@ static el_status merge_block(const call *c, el_link link, el_tree_op op, uint64_
 el_status el_tree_reduce(el_links *links, el_tree_op op, uint64_t *values, size_t count,
                          el_wait *wait, el_error *err)
 {
-    call c = {links, el_random(++links->tree_calls, 2 * count + op), wait, err, .rising = true};
+    uint64_t tag = el_random_named(el_random(++links->tree_calls, 2 * count + op), wait->what);
+    call c = {links, tag, wait, err, .rising = true};
     for (size_t at = 0; at < count; at += BLOCK_VALUES) {
         size_t block = EL_MIN(count - at, BLOCK_VALUES);
         EL_TRY(merge_block(&c, EL_LINK_LEFT_CHILD, op, values + at, block));

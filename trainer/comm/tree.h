@@ -1,6 +1,7 @@
 /* Small collectives on host memory over the tree of links, in 2 log2(world) hops. Votes use these
  * whichever communicator carries the gradients. A rank gets a result only if every rank has given
- * its part. After a failure the values are undefined and the links must be closed. */
+ * its part. After a failure the values are undefined and the links must be closed. All ranks
+ * must describe a call by the same `wait->what`. */
 #ifndef EL_COMM_TREE_H
 #define EL_COMM_TREE_H
 

@@ -6,7 +6,7 @@
 #include "common/base/clock.h"
 #include "common/base/log.h"
 
-enum { REMARK_EVERY_MS = 30000, ACTIVE_EVERY_MS = 200 };
+enum { REMARK_EVERY_MS = 30000, ACTIVE_EVERY_MS = 200, SILENCE_EVERY_MS = 500 };
 
 el_wait el_wait_begin(const char *what, int abort_fd, uint64_t timeout_ms)
 {
@@ -39,5 +39,20 @@ el_status el_wait_poll(el_wait *wait, struct pollfd *fds, size_t count, uint64_t
     if (ready < 0 && errno != EINTR) return el_fail_errno(err, EL_IO, "waiting for %s", wait->what);
     if (ready == 1 && fds[count].revents)
         return el_fail(err, EL_PEER_LOST, "the group changed while waiting for %s", wait->what);
+    return EL_OK;
+}
+
+el_status el_wait_poll_peers(el_wait *wait, struct pollfd *fds, size_t count, uint64_t limit_ms,
+                             el_error *err)
+{
+    if (!wait->on_silence) return el_wait_poll(wait, fds, count, limit_ms, err);
+    uint64_t began_ms = el_now_ms();
+    EL_TRY(el_wait_poll(wait, fds, count, EL_MIN(limit_ms, ACTIVE_EVERY_MS), err));
+    uint64_t before_ms = wait->silent_ms;
+    wait->silent_ms += EL_MIN(el_now_ms() - began_ms, SILENCE_EVERY_MS);
+    for (size_t i = 0; i < count; i++)
+        if (fds[i].revents) wait->silent_ms = 0;
+    if (wait->silent_ms / SILENCE_EVERY_MS > before_ms / SILENCE_EVERY_MS)
+        wait->on_silence(wait->user, wait);
     return EL_OK;
 }

@@ -9,7 +9,8 @@
 
 #include "common/base/error.h"
 
-typedef struct {
+typedef struct el_wait el_wait;
+struct el_wait {
     const char *what;         /* completes "waiting for ..." */
     int abort_fd;             /* readable once the generation is over; -1 for none */
     const atomic_bool *hurry; /* unless NULL: set once this rank has been asked to leave */
@@ -17,7 +18,11 @@ typedef struct {
     uint64_t started_ms;
     uint64_t deadline_ms;
     uint64_t remark_ms;
-} el_wait;
+    /* Unless NULL: called twice a second while el_wait_poll_peers finds that no link moves. */
+    void (*on_silence)(void *user, const el_wait *wait);
+    void *user;
+    uint64_t silent_ms; /* for how long, not counting pauses of this process */
+};
 
 /* `timeout_ms` may be EL_NEVER. */
 el_wait el_wait_begin(const char *what, int abort_fd, uint64_t timeout_ms);
@@ -27,5 +32,9 @@ el_wait el_wait_begin(const char *what, int abort_fd, uint64_t timeout_ms);
  * arrived, such as the result of a vote, is still worth reading. */
 el_status el_wait_poll(el_wait *wait, struct pollfd *fds, size_t count, uint64_t limit_ms,
                        el_error *err);
+/* The same for a rank that can do nothing until `fds`, its links, move. If that is true of every
+ * rank, the group is deadlocked. */
+el_status el_wait_poll_peers(el_wait *wait, struct pollfd *fds, size_t count, uint64_t limit_ms,
+                             el_error *err);
 
 #endif

@@ -95,7 +95,9 @@ static el_status survive(elastic_job *job, el_status status, const el_error *err
     if (status != EL_PEER_LOST) return status;
     el_group_close(&job->group);
     /* Usually a member has died and the agents know. If not, they form the same group again. */
-    el_report_broken(&job->reporter, &job->group, err->message);
+    el_report_broken(&job->reporter, &job->group,
+                     job->agent.abandoned ? "its worker waited for the others in vain"
+                                          : err->message);
     return EL_OK;
 }
 
@@ -253,10 +255,12 @@ static el_status join(elastic_job *job, el_generation *generation, size_t rank, 
 {
     const el_generation *last = &job->group.generation;
     /* After a fault, or a generation that we missed, the others may have given the save up. */
+    bool keeps_all = el_generation_keeps(generation, last);
     bool save_goes_on = job->notes.handed_over && generation->number == last->number + 1 &&
-                        el_generation_keeps(generation, last);
+                        keeps_all && !job->lone_save.has_begun;
     bool has_newcomer = !el_generation_keeps(last, generation);
     el_saver_regroup(job->saver, save_goes_on);
+    el_lone_save_note_join(&job->lone_save, !job->notes.handed_over && keeps_all && !has_newcomer);
     if (job->task.phase == EL_TASK_PAUSED && has_lost_a_worker(job, generation))
         el_suspicion_note_loss(&job->suspicion, job->state.run.progress.step);
     job->notes = (el_group_notes){0};
@@ -287,6 +291,7 @@ static el_status join_alone(elastic_job *job, el_error *err)
 static el_status leave_alone(elastic_job *job, el_error *err)
 {
     const el_state *state = &job->state;
+    if (job->lone_save.has_saved) return leave(job, true, err);
     /* With replicas, what this node's store shows may be only some of the shards. */
     if (state->held && !state->dispute.open &&
         (job->settings.checkpoint_replicas > 0 ||
@@ -300,8 +305,10 @@ static el_status find_group(elastic_job *job, el_error *err)
     if (job->agent.fd < 0) return join_alone(job, err);
     uint64_t began_ms = el_now_ms();
     uint64_t looked_ms = began_ms;
-    bool expects_seat = job->state.held;
+    bool expects_seat = job->state.held && !job->agent.abandoned;
+    el_lone_save_schedule(&job->lone_save, !job->notes.handed_over);
     while (!has_ended(job)) {
+        EL_TRY(el_lone_save_service(&job->lone_save, err));
         el_generation generation;
         int64_t rank;
         bool taken;
@@ -489,6 +496,8 @@ static el_status await_nodes(elastic_job *job, el_error *err)
     el_agent_line_idle(&job->agent, IDLE_MS);
     if (el_now_ms() - job->notes.looked_ms >= LOOK_FOR_END_MS) {
         job->notes.looked_ms = el_now_ms();
+        if (el_saver_is_saved(job->saver))
+            el_report_saved(&job->reporter, job->state.run.progress.step);
         EL_TRY(finish_if_saved_complete(job, err));
     }
     return has_ended(job) ? EL_OK : vote_between_tasks(job, err);
@@ -502,7 +511,8 @@ static el_status follow_ballot(elastic_job *job, el_error *err)
                               .replicas = job->state.replicas,
                               .below_minimum = job->group.generation.waiting,
                               .held_for_save = el_saver_holds_group(job->saver, &job->ballot.save),
-                              .save_followed = job->notes.save_followed};
+                              .save_followed = job->notes.save_followed,
+                              .keeps_best = job->settings.keep_best};
     switch (el_step_next(&shared, &job->ballot)) {
     case EL_STEP_CHECK_REPLICAS: return check_replicas(job, err);
     case EL_STEP_REPAIR: return repair(job, err);

@@ -15,8 +15,7 @@
 #define EL_CORE_JOB_H
 
 #include "trainer/core/check/suspicion.h"
-#include "trainer/core/save/restore.h"
-#include "trainer/core/save/saver.h"
+#include "trainer/core/save/lone_save.h"
 #include "trainer/core/signals.h"
 #include "trainer/core/task.h"
 
@@ -59,6 +58,7 @@ struct elastic_job {
     el_task task;
     el_saver *saver;
     el_restorer *restorer;
+    el_lone_save lone_save;
     el_signal_guard guard;
 
     el_ballot ballot; /* the group's last */

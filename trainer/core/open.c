@@ -19,6 +19,12 @@ static el_status open_device(elastic_job *job, const elastic_config *config, el_
     return cuda->open(config->cuda_device, config->cuda_stream, job->agent.host, &job->device, err);
 }
 
+static void report_silence(void *user, const el_wait *wait)
+{
+    elastic_job *job = user;
+    el_report_waiting(&job->reporter, &job->group, wait);
+}
+
 static el_status init_group(elastic_job *job, const elastic_config *config, el_error *err)
 {
     const el_sums *train = &job->task.train_sums;
@@ -30,7 +36,9 @@ static el_status init_group(elastic_job *job, const elastic_config *config, el_e
                                       .parameter_server = config->parameter_server,
                                       .abort_fd = job->agent.abort_fd,
                                       .leaving = &job->agent.leaving,
-                                      .active = &job->agent.active};
+                                      .active = &job->agent.active,
+                                      .on_silence = report_silence,
+                                      .user = job};
     return el_group_init(&job->group, &options, err);
 }
 
@@ -84,6 +92,8 @@ static el_status init(elastic_job *job, const elastic_config *config, el_error *
         el_state_init(&job->state, &job->settings, &config->callbacks, &job->task.train_sums, err));
     EL_TRY(init_group(job, config, err));
     EL_TRY(init_saving(job, config, err));
+    job->lone_save = (el_lone_save){job->saver, job->restorer, &job->state, &job->group,
+                                    .reporter = &job->reporter};
 
     bool alone = job->agent.fd < 0;
     el_workdir_user user = {.work_dir_option = config->option_names.work_dir,

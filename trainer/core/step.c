@@ -16,7 +16,13 @@ el_step_action el_step_next(const el_shared *shared, const el_ballot *ballot)
     /* These are all the reasons for a save. No state is saved unless its replicas are equal. */
     bool may_save = ballot->save.due || ballot->save.owed || shared->held_for_save || waits ||
                     all_leave || complete;
-    if (shared->replicas == EL_REPLICAS_UNCHECKED && may_save) return EL_STEP_CHECK_REPLICAS;
+    /* Each rank has judged by its own caller's scores whether these weights are the best. */
+    bool may_be_held = shared->keeps_best && shared->progress.step > 0 &&
+                       shared->progress.evaluated_step == shared->progress.step;
+    /* The check also carries a wish to finish, which must not leave with its rank. */
+    bool loses_a_voter = ballot->leaving && !ballot->failing;
+    if (shared->replicas == EL_REPLICAS_UNCHECKED && (may_save || may_be_held || loses_a_voter))
+        return EL_STEP_CHECK_REPLICAS;
     if (shared->replicas == EL_REPLICAS_DIFFER) return EL_STEP_REPAIR;
     if (complete) return EL_STEP_FINISH;
     if (all_leave) return EL_STEP_STOP;

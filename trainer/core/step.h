@@ -15,6 +15,7 @@ typedef struct {
     bool below_minimum; /* the generation has too few nodes to train */
     bool held_for_save; /* this state must be saved before the next task, and is not yet */
     bool save_followed; /* the saver has acted on this ballot */
+    bool keeps_best;    /* the weights of the best evaluation are to be saved */
 } el_shared;
 
 typedef enum {

@@ -151,7 +151,10 @@ el_status el_task_begin(el_task *task, const el_state *state, el_group *group,
     task->dealt_whole = is_new && task->dealt;
     task->dealt = true;
     if (task->batch.training) el_fault_gate(step + 1);
-    if (el_fault_point(EL_POINT_STEP_BEGUN) == EL_FLIP_BIT) EL_TRY(el_replica_flip_bit(state, err));
+    el_fault_action fault = el_fault_point(EL_POINT_STEP_BEGUN);
+    if (fault == EL_FLIP_BIT) EL_TRY(el_replica_flip_bit(state, err));
+    if (fault == EL_STRAY)
+        EL_TRY(el_group_reduce(group, EL_TREE_MAX, &(uint64_t){0}, 1, "a stray collective", err));
     task->began_seconds = el_now_seconds();
     task->taken_before = task->assignment.taken;
     task->pause_ms = task->batch.training ? EL_NEVER : el_now_ms() + EVALUATION_ROUND_MS;

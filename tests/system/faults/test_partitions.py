@@ -5,7 +5,7 @@ import time
 
 import pytest
 from harness import Etcd, assert_unbroken, wait_for
-from network import HUB, Network, may_create_namespaces
+from network import HUB, Network, listeners, may_create_namespaces
 
 TIMEOUT_S = 1
 
@@ -20,8 +20,8 @@ def site(toy, tmp_path):
     etcd = Etcd(tmp_path, HUB, network.hub.prefix)
     etcd.start_empty()
 
-    def start(count, nodes="2:8"):
-        options = ["--nodes", nodes, "--etcd", etcd.url, "--heartbeat-timeout", TIMEOUT_S]
+    def start(count, nodes="2:8", more=()):
+        options = ["--nodes", nodes, "--etcd", etcd.url, "--heartbeat-timeout", TIMEOUT_S, *more]
         for _ in range(count):
             host = network.add_host()
             toy.start(*options, prefix=host.prefix).host = host
@@ -124,6 +124,18 @@ def test_a_cut_link_that_only_the_workers_use_is_found(toy, site):
     group = wait_until_settled(nodes, 7)
     assert set(nodes) - set(group) < {nodes[3], nodes[7]}
     mend_and_check(toy, nodes)
+
+
+@pytest.mark.parametrize("verdict", ["drop", "reject with tcp reset"])
+@pytest.mark.slow
+def test_a_node_whose_workers_port_is_blocked_is_left_out(toy, site, verdict):
+    lost, *others = site(3, more=("--hang-timeout", 4))
+    ((_, port),) = listeners(lost.worker_pids[0])
+    lost.host.block_port(port, verdict)
+    assert "check the network" in lost.wait_event("evicted")["reason"]
+    for node in others:
+        node.wait_training(2)
+    mend_and_check(toy, [lost, *others])
 
 
 def test_of_two_halves_one_goes_on(toy, site):

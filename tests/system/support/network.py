@@ -51,6 +51,9 @@ class Host:
             if direction in (name, "both"):
                 self.feed(["nft", "-f", "-"], f"add rule ip cuts {rule} {verdict}")
 
+    def block_port(self, port, verdict="drop"):
+        self.feed(["nft", "-f", "-"], f"add rule ip cuts incoming tcp dport {port} {verdict}")
+
     def mend(self):
         script = """flush ruleset
             add table ip cuts

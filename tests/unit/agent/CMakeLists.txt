@@ -1,3 +1,4 @@
+unit_test(deadlock el_agent)
 unit_test(faults el_agent)
 unit_test(hangs el_agent)
 unit_test(heartbeats el_agent)

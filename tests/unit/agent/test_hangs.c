@@ -154,6 +154,36 @@ static void output_stalls_when_it_stops_growing_but_not_through_a_pause(void **s
     assert_false(el_hangs_output_has_stalled(&watch, 11, 2, (el_turn){17100, 10000}));
 }
 
+/* Returns after how many seconds a worker that never gets ready is killed; 0 if not within a day.
+ */
+static uint64_t watch_start(el_hang_rules *rules, unsigned *remarks)
+{
+    el_hang_watch watch = {0};
+    *remarks = 0;
+    for (uint64_t s = 0; s < 86400; s++) {
+        el_hang_verdict verdict = el_hangs_judge_start(rules, &watch, START_MS + 1000 * s);
+        *remarks += verdict.kind == EL_HANG_SPARED;
+        if (verdict.kind == EL_HANG_KILL) return s;
+    }
+    return 0;
+}
+
+static void a_start_has_a_limit_once_one_has_shown_how_long_it_takes(void **state)
+{
+    (void)state;
+    el_hang_rules rules = GIVEN;
+    unsigned remarks;
+    assert_int_equal(watch_start(&rules, &remarks), 0);
+    assert_in_range(remarks, 86400 / 600, 86400 / 600 + 4);
+
+    el_hangs_note_ready(&rules, &(el_hang_watch){.started_ms = START_MS}, START_MS + 5000);
+    assert_int_equal(watch_start(&rules, &remarks), 601);
+    assert_int_equal(remarks, 4);
+    assert_int_equal(watch_start(&rules, &remarks), 1201);
+    el_hangs_note_ready(&rules, &(el_hang_watch){.started_ms = START_MS}, START_MS + 900000);
+    assert_int_equal(watch_start(&rules, &remarks), 9001);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -165,6 +195,7 @@ int main(void)
         cmocka_unit_test(the_limit_starts_again_after_a_pause_of_the_agent),
         cmocka_unit_test(announced_work_has_no_limit_but_is_remarked_on),
         cmocka_unit_test(a_holder_may_be_lost_only_while_another_is_known_to_get_on),
+        cmocka_unit_test(a_start_has_a_limit_once_one_has_shown_how_long_it_takes),
         cmocka_unit_test(output_stalls_when_it_stops_growing_but_not_through_a_pause),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -66,6 +66,12 @@ static void a_workers_news_arrives_whole(void **unused)
     el_broken_message broken = TO_AGENT(EL_WORKER_BROKEN, .broken = {71, "rank 1\nis lost"}).broken;
     assert_int_equal(broken.generation, 71);
     assert_string_equal(broken.why, "rank 1\nis lost");
+    broken = TO_AGENT(EL_WORKER_BROKEN, .broken = {71, "", 12, true}).broken;
+    assert_true(broken.suspect == 12 && broken.out_of_step);
+    el_waiting_message wait = TO_AGENT(EL_WORKER_WAITING, .waiting = {71, "sums", 12, 500}).waiting;
+    assert_true(wait.generation == 71 && wait.suspect == 12 && wait.silent_ms == 500);
+    assert_string_equal(wait.what, "sums");
+    assert_int_equal(TO_AGENT(EL_WORKER_SAVED, .saved_step = 9).saved_step, 9);
 }
 
 static void a_workers_last_words_arrive_whole(void **unused)
@@ -106,6 +112,7 @@ static void an_agents_messages_arrive_whole(void **unused)
     assert_true(leave.all && leave.step_ms == 12500);
     assert_false(TO_WORKER(EL_AGENT_LEAVE, .leave.all = false).leave.all);
     assert_int_equal(TO_WORKER(EL_AGENT_SAVE, .save_step = 40).save_step, 40);
+    assert_int_equal(TO_WORKER(EL_AGENT_ABORT, .aborted = 71).aborted, 71);
     el_confirmed_message answer = TO_WORKER(EL_AGENT_CONFIRMED, .confirmed = {3, true}).confirmed;
     assert_true(answer.question == 3 && answer.current);
 }

@@ -23,6 +23,8 @@ typedef struct {
     uint64_t at_step;
     elastic_task_kind after;
     bool on_all;
+    bool keeps_all;       /* the best weights and the history */
+    bool odd_rank_leaves; /* from the step at which it deviates */
 } script;
 
 struct worker {
@@ -69,6 +71,8 @@ static void *train(void *argument)
            w->last.kind >= ELASTIC_TRAIN) {
         bool training = w->last.kind == ELASTIC_TRAIN;
         w->offered += training;
+        if (s->odd_rank_leaves && w->rank == ODD_RANK && w->last.step == s->at_step)
+            elastic_leave(w->job);
         for (elastic_micro micro; elastic_take(w->job, &micro);)
             elastic_add(w->job, &micro, 0, &(float){1});
         bool committed;
@@ -76,6 +80,8 @@ static void *train(void *argument)
         if (!committed) continue;
         w->weight += training ? *elastic_result(w->job, 0) : 0;
         w->evaluations += !training;
+        if (!training)
+            w->status = elastic_report(w->job, &(elastic_metric){"score", 1}, 1, &w->err);
         if ((s->on_all || w->rank == ODD_RANK) && w->last.step == s->at_step &&
             w->last.kind == s->after && s->deviate)
             s->deviate(w);
@@ -105,7 +111,9 @@ static void start(worker *w, const script *s, size_t rank)
                                    .train_sum_count = 1,
                                    .test_sums = &sum,
                                    .test_sum_count = 1,
-                                   .save_every_steps = s->save_every_steps};
+                                   .save_every_steps = s->save_every_steps,
+                                   .keep_best = s->keeps_all,
+                                   .keep_history = s->keeps_all};
     assert_int_equal(elastic_open(&config, &w->job, &w->err), ELASTIC_OK);
     assert_int_equal(pthread_create(&w->thread, NULL, train, w), 0);
 }
@@ -198,6 +206,7 @@ static void finish_ends_the_job_there_whichever_ranks_call_it(void **state)
 {
     static const script scripts[] = {
         {.at_step = 2, .after = ELASTIC_TRAIN},
+        {.at_step = 2, .after = ELASTIC_TRAIN, .odd_rank_leaves = true},
         {.at_step = 2, .after = ELASTIC_TRAIN, .save_every_steps = 2},
         {.at_step = 2, .after = ELASTIC_TRAIN, .test_samples = 5},
         {.at_step = STEPS_PER_EPOCH, .after = ELASTIC_TRAIN, .test_samples = 5},
@@ -238,14 +247,42 @@ static void spoil_position(worker *w)
     w->job->state.run.progress.position++;
 }
 
+static void spoil_history(worker *w)
+{
+    w->job->state.run.history.count--;
+}
+
+static void score_higher(worker *w)
+{
+    w->status = elastic_report(w->job, &(elastic_metric){"score", 2}, 1, &w->err);
+}
+
+/* Otherwise it would wait for a save, while the others wait for its sums. */
+static void a_rank_that_alone_finds_its_weights_the_best_is_outvoted(void **state)
+{
+    const script s = {.test_samples = 5,
+                      .keeps_all = true,
+                      .deviate = score_higher,
+                      .at_step = (uint64_t)2 * STEPS_PER_EPOCH,
+                      .after = ELASTIC_EVALUATE};
+    worker workers[WORLD];
+    enter_new_folder(*state);
+    play(workers, &s, (uint64_t)EPOCHS * STEPS_PER_EPOCH);
+    assert_int_equal(workers[0].corruptions, 1);
+}
+
 static void a_rank_whose_own_bookkeeping_changed_is_repaired(void **state)
 {
     static const struct {
         void (*deviate)(worker *w);
         unsigned corruptions;
-    } cases[] = {{spoil_bound, 1}, {spoil_position, 1}, {spoil_trial_bound, 0}};
+    } cases[] = {{spoil_bound, 1}, {spoil_position, 1}, {spoil_history, 1}, {spoil_trial_bound, 0}};
     for (size_t i = 0; i < EL_COUNT(cases); i++) {
-        const script s = {.deviate = cases[i].deviate, .at_step = 1, .after = ELASTIC_TRAIN};
+        const script s = {.deviate = cases[i].deviate,
+                          .at_step = 1,
+                          .after = ELASTIC_TRAIN,
+                          .test_samples = 5,
+                          .keeps_all = true};
         worker workers[WORLD];
         enter_new_folder(*state);
         play(workers, &s, (uint64_t)EPOCHS * STEPS_PER_EPOCH);
@@ -268,6 +305,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         folder_test(finish_ends_the_job_there_whichever_ranks_call_it),
         folder_test(a_rank_whose_own_bookkeeping_changed_is_repaired),
+        folder_test(a_rank_that_alone_finds_its_weights_the_best_is_outvoted),
         cmocka_unit_test(a_save_forgets_only_the_request_that_it_meets),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

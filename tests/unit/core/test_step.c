@@ -9,6 +9,7 @@ static const el_plan plan = {
 
 #define NEW .progress = {0}
 #define MIDWAY .progress = {.step = 1, .position = 2}
+#define EVALUATED .progress = {.step = 2, .epoch = 1, .evaluated_step = 2}
 #define LAST_STEP_NEXT .progress = {.step = 3, .epoch = 1, .position = 2, .evaluated_step = 2}
 #define LAST_EVALUATION_NEXT .progress = {.step = 4, .epoch = 2, .evaluated_step = 2}
 #define COMPLETE .progress = {.step = 4, .epoch = 2, .evaluated_step = 4}
@@ -64,6 +65,13 @@ static const struct {
     {"NCCL is tried again",
      {MIDWAY, FOLLOWED}, {STAY, .retry_nccl = true}, EL_STEP_RETRY_NCCL},
 
+    {"a rank that leaves is heard once more, as it may want to finish",
+     {MIDWAY}, {STAY, .leaving = true}, EL_STEP_CHECK_REPLICAS},
+
+    {"ranks agree on whether the weights are the best before any goes on",
+     {EVALUATED, .keeps_best = true}, {STAY}, EL_STEP_CHECK_REPLICAS},
+    {"which costs nothing after a step",
+     {MIDWAY, .keeps_best = true}, {STAY}, EL_STEP_SAVE_IF_DUE},
     {"no step overwrites the best weights",
      {MIDWAY, FOLLOWED, .held_for_save = true}, {STAY}, EL_STEP_AWAIT_SAVE},
     {"but members come and go meanwhile",
@@ -106,7 +114,8 @@ static void only_replicas_that_were_found_equal_are_saved(void **state)
     for (size_t i = 0; i < 3 * EL_COUNT(places); i++) {
         for (unsigned bits = 0; bits < 1 << 9; bits++) {
             const el_shared shared = {
-                &plan, places[i / 3].progress, (el_replicas)(i % 3), bits & 1, bits & 2, bits & 4};
+                &plan, places[i / 3].progress, (el_replicas)(i % 3), bits & 1, bits & 2, bits & 4,
+                false};
             const el_ballot ballot = {.staying = bits & 8,
                                       .leaving = bits & 16,
                                       .stopping = bits & 32,

@@ -8,12 +8,14 @@ enum { VALUE_LIMIT = 5000 }; /* several of the blocks in which values travel */
 typedef struct {
     el_tree_op op;
     size_t count;
+    const char *what;
     uint64_t values[VALUE_LIMIT];
 } ballot;
 
 static el_status reduce(test_rank *rank, void *ballots)
 {
     ballot *b = (ballot *)ballots + rank->index;
+    rank->wait.what = b->what;
     return el_tree_reduce(&rank->links, b->op, b->values, b->count, &rank->wait, &rank->err);
 }
 
@@ -22,6 +24,7 @@ static void fill(ballot *ballots, el_tree_op op, size_t count)
     for (size_t rank = 0; rank < RANK_LIMIT; rank++) {
         ballots[rank].op = op;
         ballots[rank].count = count;
+        ballots[rank].what = "the votes";
         for (size_t i = 0; i < VALUE_LIMIT; i++)
             ballots[rank].values[i] = el_random(rank, i);
     }
@@ -138,12 +141,13 @@ static void ranks_that_disagree_about_the_call_all_fail(void **unused)
     (void)unused;
     ballot ballots[RANK_LIMIT];
     for (size_t odd = 0; odd < 5; odd++) {
-        for (int mistake = 0; mistake < 3; mistake++) {
+        for (int mistake = 0; mistake < 4; mistake++) {
             test_group *group = group_connect(5);
             fill(ballots, EL_TREE_SUM, 3);
             if (mistake == 0) ballots[odd].op = EL_TREE_MAX;
             if (mistake == 1) ballots[odd].count++;
             if (mistake == 2) group->ranks[odd].links.tree_calls++;
+            if (mistake == 3) ballots[odd].what = "something else of the same length";
             group_start(group, 0, 5, reduce, ballots);
             assert_int_equal(group_count_losses(group, 0, 5, "out of step"), 5);
             group_destroy(group);

@@ -70,6 +70,11 @@ static void receive(el_agent_line *line, const json_t *object)
         el_agent_line_leave(line);
         break;
     case EL_AGENT_SAVE: line->save_step = (uint64_t)message.save_step; break;
+    case EL_AGENT_ABORT:
+        if (message.aborted != line->in_use.token) break;
+        line->abandoned = true;
+        abort_generation(line);
+        break;
     case EL_AGENT_CONFIRMED:
         line->answers = (uint64_t)message.confirmed.question;
         line->confirmed = message.confirmed.current;
@@ -170,11 +175,26 @@ bool el_agent_line_send_last(const el_worker_message *message)
     return fd >= 0 && send_message(fd, message);
 }
 
+/* So that its abort does not cut a lone worker's last save short. */
+static void forget_abandoned(el_agent_line *line)
+{
+    pthread_mutex_lock(&line->lock);
+    if (line->abandoned && !line->superseded) {
+        line->abandoned = false;
+        line->aborted = false;
+        clear_flag(line->abort_fd);
+    }
+    pthread_mutex_unlock(&line->lock);
+}
+
 el_status el_agent_line_take(el_agent_line *line, el_generation *out, int64_t *out_rank,
                              bool *taken, el_error *err)
 {
     *taken = line->superseded;
-    if (!*taken) return EL_OK;
+    if (!*taken) {
+        forget_abandoned(line);
+        return EL_OK;
+    }
     pthread_mutex_lock(&line->lock);
     bool copied = el_generation_copy(out, &line->offered);
     *out_rank = line->offered_rank;
@@ -185,9 +205,18 @@ el_status el_agent_line_take(el_agent_line *line, el_generation *out, int64_t *o
     line->connected = false;
     line->superseded = false;
     line->aborted = false;
+    line->abandoned = false;
     clear_flag(line->abort_fd);
     pthread_mutex_unlock(&line->lock);
     return copied ? EL_OK : el_fail_nomem(err, "taking a generation");
+}
+
+bool el_agent_line_has_seat(el_agent_line *line)
+{
+    pthread_mutex_lock(&line->lock);
+    bool has_seat = line->superseded && line->offered_rank >= 0;
+    pthread_mutex_unlock(&line->lock);
+    return has_seat;
 }
 
 void el_agent_line_mark_connected(el_agent_line *line)

@@ -20,6 +20,7 @@ typedef struct {
 
     atomic_bool superseded; /* a generation is waiting to be taken */
     atomic_bool aborted;
+    atomic_bool abandoned; /* aborted by the agent, which has no new generation to offer */
     atomic_bool leaving;
     _Atomic uint64_t leave_by_ms; /* a step that would end later is given up; 0 until then */
     atomic_bool stopping;         /* so is the whole group, which is to save first */
@@ -59,6 +60,8 @@ bool el_agent_line_send_last(const el_worker_message *message);
  * worker. */
 el_status el_agent_line_take(el_agent_line *line, el_generation *out, int64_t *out_rank,
                              bool *taken, el_error *err);
+/* Whether a generation with a seat for this worker is waiting to be taken. */
+bool el_agent_line_has_seat(el_agent_line *line);
 void el_agent_line_mark_connected(el_agent_line *line);
 
 /* Sleeps until there is news, or for at most `timeout_ms`. */

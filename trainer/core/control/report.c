@@ -75,9 +75,26 @@ void el_report_communicator(el_worker_reporter *reporter, const el_group *group,
                              "reason", obstacle, "build_ms", choice->seconds * 1e3));
 }
 
+static el_token worker_at(const el_group *group, size_t rank)
+{
+    return rank < group->generation.world ? group->generation.seats[rank].worker : 0;
+}
+
 void el_report_broken(el_worker_reporter *reporter, const el_group *group, const char *why)
 {
-    tell(reporter, (el_worker_message){EL_WORKER_BROKEN, .broken = {group->generation.token, why}});
+    const el_links *links = &group->links;
+    const el_broken_message broken = {group->generation.token, why,
+                                      links->call_failed ? worker_at(group, links->callee) : 0,
+                                      links->out_of_step};
+    tell(reporter, (el_worker_message){EL_WORKER_BROKEN, .broken = broken});
+}
+
+void el_report_waiting(el_worker_reporter *reporter, const el_group *group, const el_wait *wait)
+{
+    const el_waiting_message waiting = {group->generation.token, wait->what,
+                                        worker_at(group, el_links_suspect(&group->links)),
+                                        (int64_t)wait->silent_ms};
+    tell(reporter, (el_worker_message){EL_WORKER_WAITING, .waiting = waiting});
 }
 
 void el_report_speeds(el_worker_reporter *reporter, const el_group *group,
@@ -122,6 +139,11 @@ void el_report_holding(el_worker_reporter *reporter, const el_group *group, uint
 {
     tell(reporter, (el_worker_message){EL_WORKER_HOLDING,
                                        .holding = {(int64_t)step, group->generation.token}});
+}
+
+void el_report_saved(el_worker_reporter *reporter, uint64_t step)
+{
+    tell(reporter, (el_worker_message){EL_WORKER_SAVED, .saved_step = (int64_t)step});
 }
 
 void el_report_restored(el_worker_reporter *reporter, const el_group *group, uint64_t step,

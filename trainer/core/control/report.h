@@ -30,6 +30,7 @@ bool el_report_speaks_for_node(const el_worker_reporter *reporter);
 void el_report_communicator(el_worker_reporter *reporter, const el_group *group,
                             const el_comm_choice *choice);
 void el_report_broken(el_worker_reporter *reporter, const el_group *group, const char *why);
+void el_report_waiting(el_worker_reporter *reporter, const el_group *group, const el_wait *wait);
 /* Before el_stragglers_judge: each rank's speed, on micro-batches of so many samples. */
 void el_report_speeds(el_worker_reporter *reporter, const el_group *group,
                       const el_stragglers *stragglers, uint64_t samples);
@@ -39,6 +40,8 @@ void el_report_stragglers(el_worker_reporter *reporter, const el_group *group,
 
 /* The state. */
 void el_report_holding(el_worker_reporter *reporter, const el_group *group, uint64_t step);
+/* While this worker is not training: its agent may end it without losing a step. */
+void el_report_saved(el_worker_reporter *reporter, uint64_t step);
 /* `source` is "peer" or "checkpoint". */
 void el_report_restored(el_worker_reporter *reporter, const el_group *group, uint64_t step,
                         const char *source);

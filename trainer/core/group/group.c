@@ -9,7 +9,7 @@
 
 /* Members connect only when they reach a step boundary. If one is busy for longer than this, the
  * agents form the same group again. Waits inside a group need no deadline: the agents watch every
- * member, and a new generation aborts the wait. */
+ * member, and abort the wait when one is lost or all are waiting. */
 enum { CONNECT_TIMEOUT_MS = 120000 };
 /* After this many failures NCCL rests, at first for that many of its timeouts, and then ever
  * longer. */
@@ -42,6 +42,8 @@ el_wait el_group_wait(const el_group *group, const char *what)
     el_wait wait = el_wait_begin(what, group->options.abort_fd, EL_NEVER);
     wait.hurry = group->options.leaving;
     wait.active = group->options.active;
+    wait.on_silence = group->options.on_silence;
+    wait.user = group->options.user;
     return wait;
 }
 
@@ -126,6 +128,17 @@ void el_group_close(el_group *group)
     el_comm_give_up(group->comm, &group->links);
     group->comm = NULL;
     group->phase = EL_GROUP_CLOSED;
+}
+
+el_group el_group_stand_alone(el_group *group, const el_generation *alone)
+{
+    EL_ASSERT(group->phase == EL_GROUP_CLOSED && alone->world == 1);
+    el_group was = *group;
+    group->options.abort_fd = -1;
+    group->generation = *alone;
+    group->links = el_links_init(0, 1);
+    group->phase = EL_GROUP_OPEN;
+    return was;
 }
 
 bool el_group_is_open(const el_group *group)

@@ -19,9 +19,11 @@ typedef struct {
     size_t most_values;    /* in the sums of any task */
     size_t most_peaks;     /* in any vote */
     bool parameter_server; /* sum at rank 0 */
-    int abort_fd;          /* these three are as in el_wait */
+    int abort_fd;          /* the rest are as in el_wait */
     const atomic_bool *leaving;
     atomic_bool *active;
+    void (*on_silence)(void *user, const el_wait *wait);
+    void *user;
 } el_group_options;
 
 typedef enum {
@@ -71,6 +73,9 @@ el_status el_group_connect(el_group *group, el_generation *generation, size_t ra
 el_status el_group_build_comm(el_group *group, el_comm_choice *out, el_error *err);
 /* Waits for no peer, and tells the neighbours that this rank has given up. From any phase. */
 void el_group_close(el_group *group);
+/* Makes a closed group an open one of this rank alone, which no generation aborts. Borrows
+ * `alone`. Returns the group as it was, to be assigned back. */
+el_group el_group_stand_alone(el_group *group, const el_generation *alone);
 bool el_group_is_open(const el_group *group);
 /* Whether NCCL, which had failed, has rested for long enough. */
 bool el_group_wants_nccl_retry(const el_group *group);

@@ -37,6 +37,8 @@ typedef struct {
     el_checkpoint_name name; /* of the newest with a sound manifest */
     el_manifest manifest;
     bool has_remote_shards;
+    uint64_t min_order; /* for a survey, */
+    size_t unpublished; /* which counts such saves from there on */
 } look;
 
 struct el_restorer {
@@ -55,7 +57,7 @@ struct el_restorer {
     uint64_t end_seen_ms;         /* when some shards of the last one were first found; 0 before */
 };
 
-/* These four run on the store's thread. */
+/* These five run on the store's thread. */
 
 static void try_writing(el_store_call *call)
 {
@@ -87,6 +89,17 @@ static void inspect_newest(el_store_call *call)
     read_manifest(call);
     self->has_remote_shards =
         el_remote_shards(self->store, self->name.text, &self->manifest).count > 0;
+}
+
+static void survey(el_store_call *call)
+{
+    look *self = (look *)call;
+    el_store_listing listing;
+    if (self->store->ops->list(self->store, &listing, &self->error) != EL_OK) return;
+    for (const el_store_entry *e = listing.entries; e < listing.entries + listing.count; e++)
+        self->unpublished += !e->published && e->order >= self->min_order;
+    free(listing.entries);
+    inspect_newest(call);
 }
 
 static void destroy_look(el_store_call *call)
@@ -190,17 +203,38 @@ el_status el_restore_peek(el_restorer *r, bool has_peers, json_t **out_run, el_p
     return status;
 }
 
-uint64_t el_restore_newest_order(el_restorer *r)
+/* Whether the look is done in time. Release it in any case. */
+static bool ask_briefly(el_restorer *r, look *self)
 {
-    look *self = create_look(r, find_newest);
-    if (!self) return 0;
     el_wait wait = lone_wait(r);
     el_error ignored;
     bool done;
     (void)el_store_thread_ask(r->thread, &self->call, &wait, EL_STORE_PATIENCE_MS, &done, &ignored);
-    uint64_t order = done ? self->newest.order : 0;
+    return done;
+}
+
+uint64_t el_restore_newest_order(el_restorer *r)
+{
+    look *self = create_look(r, find_newest);
+    if (!self) return 0;
+    uint64_t order = ask_briefly(r, self) ? self->newest.order : 0;
     el_store_thread_release(r->thread, &self->call);
     return order;
+}
+
+el_store_survey el_restore_survey(el_restorer *r, uint64_t order)
+{
+    el_store_survey found = {0};
+    look *self = create_look(r, survey);
+    if (!self) return found;
+    self->min_order = order;
+    if (ask_briefly(r, self))
+        found = (el_store_survey){self->newest.order >= order &&
+                                      self->manifest.step == self->newest.step &&
+                                      !self->has_remote_shards,
+                                  self->unpublished};
+    el_store_thread_release(r->thread, &self->call);
+    return found;
 }
 
 static el_status adopt(el_restorer *r, const el_loaded *loaded, el_restored *out, el_error *err)

@@ -28,6 +28,15 @@ el_status el_restore_check_writable(el_restorer *restorer, el_error *err);
  * soon. */
 uint64_t el_restore_newest_order(el_restorer *restorer);
 
+/* What the store has of one el_order_of or later ones. */
+typedef struct {
+    bool has_checkpoint; /* with all of its shards */
+    size_t unpublished;  /* saves that are under way, or were given up */
+} el_store_survey;
+
+/* Zero if there is no answer soon. */
+el_store_survey el_restore_survey(el_restorer *restorer, uint64_t order);
+
 typedef struct {
     bool found;   /* rank 0 has taken on a checkpoint */
     bool adopted; /* this rank has; set even if the call then fails */

@@ -3,17 +3,20 @@
 #include "common/base/random.h"
 
 /* `cut_short` stays out. A vote that broke half way leaves it on some ranks only, and the next one
- * takes it to the others. */
+ * takes it to the others. So do scores, numerics and the history's values, which may differ by rank
+ * and lead to no collective; the history's length decides how a checkpoint is cut into shards. */
 static uint64_t checksum_own(const el_state *state)
 {
     const el_progress *at = &state->run.progress;
-    const uint64_t words[] = {
-        at->step,
-        at->epoch,
-        at->position,
-        at->evaluated_step,
-        state->run.skipped,
-        state->settings->keep_best ? el_score_of_record(state->run.best).step : 0};
+    const uint64_t words[] = {at->step,
+                              at->epoch,
+                              at->position,
+                              at->evaluated_step,
+                              state->run.skipped,
+                              state->run.has_begun,
+                              state->run.history.count,
+                              state->settings->keep_best ? el_score_of_record(state->run.best).step
+                                                         : 0};
     uint64_t checksum = el_sums_hash_bounds(state->train_sums, false);
     for (size_t i = 0; i < EL_COUNT(words); i++)
         checksum = el_random(checksum, words[i]);
