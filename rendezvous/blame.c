@@ -55,6 +55,9 @@ static bool goes_before(const court *c, size_t a, size_t b)
 {
     const el_node *nodes = c->view->nodes;
     if (c->first && !c->first[a].barred_by != !c->first[b].barred_by) return !c->first[a].barred_by;
+    bool a_is_out = nodes[a].quarantine.id != 0 && !c->standings[a].member;
+    bool b_is_out = nodes[b].quarantine.id != 0 && !c->standings[b].member;
+    if (a_is_out != b_is_out) return a_is_out;
     if (nodes[a].holds_state != nodes[b].holds_state) return nodes[b].holds_state;
     if (c->tallies[a] != c->tallies[b]) return c->tallies[a] > c->tallies[b];
     if (c->standings[a].member != c->standings[b].member) return c->standings[b].member;

@@ -20,10 +20,10 @@ typedef struct {
 bool el_blame_is_accused(const el_view *view, el_token instance);
 
 /* Bars nodes until no complaint is left among the rest. First go those that have not answered a
- * complaint, which are frozen or gone. Then one by one: a node without state before a holder, one
- * in many complaints before one in few, a newcomer before a member, the younger before the older.
- * That can leave the smaller side of a partition, so the other side is tried too, and the larger
- * that has a holder wins. False if out of memory. */
+ * complaint, which are frozen or gone. Then one by one: a node that quarantine keeps out, one
+ * without state before a holder, one in many complaints before one in few, a newcomer before a
+ * member, the younger before the older. That can leave the smaller side of a partition, so the
+ * other side is tried too, and the larger that has a holder wins. False if out of memory. */
 bool el_blame_assign(const el_view *view, el_standing *standings);
 
 /* Completes "node NAME ...". */

@@ -112,10 +112,20 @@ const el_node *el_view_node(const el_view *view, const char *name)
     return NULL;
 }
 
+static bool is_kept_out(const el_view *view, const el_node *node)
+{
+    if (node->quarantine.id == 0) return false;
+    for (size_t i = 0; i < node->worker_count; i++)
+        if (el_generation_rank(&view->generation, node->workers[i].worker) >= 0) return false;
+    return true;
+}
+
 bool el_view_has_holder(const el_view *view, el_token except)
 {
-    for (size_t i = 0; i < view->node_count; i++)
-        if (view->nodes[i].holds_state && view->nodes[i].instance != except) return true;
+    for (size_t i = 0; i < view->node_count; i++) {
+        const el_node *node = &view->nodes[i];
+        if (node->holds_state && node->instance != except && !is_kept_out(view, node)) return true;
+    }
     return false;
 }
 

@@ -100,7 +100,8 @@ void el_view_delete(el_view *view, const char *key);
 const el_node *el_view_node(const el_view *view, const char *name);
 const el_departure *el_view_departure(const el_view *view, const char *name);
 
-/* Whether any node holds the run's state, other than the agent `except`. */
+/* Whether any node holds the run's state, other than the agent `except` and those that quarantine
+ * keeps out, whose state is old. */
 bool el_view_has_holder(const el_view *view, el_token except);
 
 /* NULL if out of memory. */

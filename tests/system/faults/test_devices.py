@@ -1,6 +1,7 @@
 """Bad data and faulty devices, and telling one from the other."""
 
 import re
+import time
 
 import pytest
 from harness import (
@@ -10,6 +11,7 @@ from harness import (
     local_events,
     on_both_devices,
     run,
+    wait_for,
 )
 
 
@@ -19,13 +21,19 @@ def admit(toy, members, **fault):
     node = toy.start("--nodes", f"{count - 1}:{count}", **fault)
     for each in [*members, node]:
         each.wait_event("generation", world=count)
-    toy.hold_after(members[0].step + 1)
+    # An agent logs a generation before its worker has read it, so one step may not be enough.
+    for patience_s in (1, 2, 4, 8):
+        toy.hold_after(members[0].step + 1)
+        until = time.monotonic() + patience_s
+        wait_for(lambda t=until: node.events("restored") or time.monotonic() > t, "the join")
+        if node.events("restored"):
+            break
     node.wait_event("restored")
     return node
 
 
 def start_with(toy, count, **fault):
-    """Nodes that are held after step 2; the last has joined then, and has the fault."""
+    """Nodes that are held after an early step; the last has joined then, and has the fault."""
     toy.hold_after(1)
     sound = [toy.start("--nodes", f"{count - 1}:{count}") for _ in range(count - 1)]
     sound[0].wait_event("step")
@@ -56,6 +64,8 @@ def test_a_device_that_gives_nans_is_named_and_costs_no_bit(toy, count, device):
     finish(toy, sound)
     assert all(blamed(node) == {("not_finite", faulty.name)} for node in sound)
     assert "a NaN or an infinity" in faulty.wait_event("worker_exited")["reason"]
+    faulty.wait_exit()
+    assert len(faulty.events("quarantined", node=faulty.name, seconds=3600)) == 1
     toy.check_results(epochs=1)
 
 

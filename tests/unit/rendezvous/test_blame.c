@@ -52,6 +52,16 @@ static void a_node_that_hears_nobody_goes_itself(void **state)
     expect(s, "b c d", "node a is cut off from node");
 }
 
+static void nobody_goes_for_the_sake_of_a_node_in_quarantine(void **state)
+{
+    scene *s = *state;
+    begin(s, "a");
+    s->actors[B].self.quarantine.id = 1;
+    scene_hold(s, "b");
+    complain(s, 'c', "b", true);
+    expect(s, "a c", "node c joined");
+}
+
 static void of_one_cut_link_the_younger_end_goes(void **state)
 {
     scene *s = *state;
@@ -114,6 +124,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         scene_test(a_node_that_does_not_answer_goes_whatever_its_rank),
         scene_test(a_node_that_hears_nobody_goes_itself),
+        scene_test(nobody_goes_for_the_sake_of_a_node_in_quarantine),
         scene_test(of_one_cut_link_the_younger_end_goes),
         scene_test(newcomers_do_not_outvote_a_holder),
         scene_test(a_node_is_not_barred_for_one_that_goes_anyway),

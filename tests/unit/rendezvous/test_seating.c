@@ -219,6 +219,7 @@ static void the_last_holder_in_quarantine_stays_until_a_member_has_the_state(voi
     scene_hold(s, "b");
     expect_plan(s, 1, 4, "b c", NULL);
     store_depart(&s->store, "b", &drained);
+    assert_false(el_view_has_holder(&s->store.view, s->actors[C].self.instance));
     store_depart(&s->store, "c", &drained);
     scene_publish(s, "d");
     expect_plan(s, 1, 1, "a", NULL);
