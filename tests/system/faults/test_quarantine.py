@@ -108,7 +108,8 @@ def test_a_node_in_quarantine_stands_in_for_the_minimum_and_as_the_last_holder(t
     options = ("--nodes", "2:3", "--heartbeat-timeout", 1, *LONG)
     first, second, sick = toy.start_group(3, *options)
     for _ in range(2):
-        sick.wait_training(3)
+        for node in (sick, first):
+            node.wait_training(3)
         sick.signal_all(signal.SIGSTOP)
         first.wait_training(2)
         sick.signal_all(signal.SIGCONT)
