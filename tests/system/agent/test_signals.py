@@ -6,7 +6,7 @@ import signal
 import subprocess
 
 import pytest
-from harness import (
+from harness import (, stop_process
     BIN,
     assert_unbroken,
     environment,
@@ -80,6 +80,7 @@ def test_a_worker_that_overruns_the_grace_time_is_killed(toy):
     toy.hold_after(5)
     node = toy.start("--grace", 0.2)
     node.wait_event("step", step=5)
+    stop_process(node.worker_pids[-1])
     node.signal(signal.SIGTERM)
     node.wait_exit(75)
     assert "grace time" in node.output
