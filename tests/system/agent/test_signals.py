@@ -6,7 +6,7 @@ import signal
 import subprocess
 
 import pytest
-from harness import (, stop_process
+from harness import (
     BIN,
     assert_unbroken,
     environment,
@@ -14,6 +14,7 @@ from harness import (, stop_process
     local_events,
     on_both_devices,
     run,
+    stop_process,
     wait_for,
 )
 
