@@ -227,6 +227,21 @@ def test_saves_go_on_through_a_join_and_a_death(disks):
     disks.check("c", last // 50 + 2)
 
 
+def test_a_passing_error_with_the_only_copy_of_a_shard_does_not_refuse_the_restart(disks):
+    disks.train("ab", 1, replicas=1)
+    (shard,) = checkpoints(disks.disk("b"))[-1].glob("*.lmdb")
+    kept = shard.rename(disks.folder / "kept")
+    shard.symlink_to(shard.name)  # which gives an error even to root
+    disks.configure(epochs=2, replicas=1)
+    nodes = disks.launch("ab")
+    nodes[1].wait_output("Too many levels of symbolic links")
+    kept.replace(shard)
+    for node in nodes:
+        node.wait_exit()
+        assert node.events("restored", step=50)
+    disks.check("ab", 2)
+
+
 def test_while_one_disk_fails_no_save_counts_and_the_other_disks_do_not_fill(disks):
     disks.train("abc", 1)
     disks.configure(epochs=1_000_000, replicas=2, every_steps=10, keep=1)
