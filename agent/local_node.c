@@ -119,8 +119,20 @@ void el_local_node_set_stalled(el_local_node *node, bool stalled)
 
 void el_local_node_note_pause(el_local_node *node, el_turn turn)
 {
-    if (turn.gap_ms > (uint64_t)(node->options->heartbeat_timeout_s * 1000))
-        node->pause_ms = turn.gap_ms;
+    if (turn.gap_ms <= (uint64_t)(node->options->heartbeat_timeout_s * 1000)) return;
+    node->pause_ms = turn.gap_ms;
+    node->turns_with_steps.last_ms = turn.now_ms;
+    node->turns_with_steps.count = 0;
+}
+
+/* When all nodes were paused, no generation follows. Steps from before the pause are heard in one
+ * go, and a worker that was left behind can commit only the one that it was in. */
+void el_local_node_note_step(el_local_node *node, uint64_t now_ms)
+{
+    enum { TURNS_THAT_PROVE_A_SEAT = 3 };
+    if (node->pause_ms == 0 || now_ms <= node->turns_with_steps.last_ms) return;
+    node->turns_with_steps.last_ms = now_ms;
+    if (++node->turns_with_steps.count == TURNS_THAT_PROVE_A_SEAT) node->pause_ms = 0;
 }
 
 /* A node that was frozen may wake to find the group gone and back again. */

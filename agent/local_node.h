@@ -20,7 +20,11 @@ typedef struct {
     el_token generation; /* the last that was adopted */
     bool seated;         /* in that generation */
     bool regrouping;     /* seated, but the workers may still be in an earlier one */
-    uint64_t pause_ms;   /* the last that peers may have noticed, until the next generation */
+    uint64_t pause_ms;   /* the last that peers may have noticed, until that is settled */
+    struct {
+        uint64_t last_ms;
+        unsigned count;
+    } turns_with_steps; /* since that pause */
     struct {
         el_token generation; /* in which the workers lost each other */
         uint64_t since_ms;   /* 0 once the other nodes know, or if they need not */
@@ -42,6 +46,8 @@ el_status el_local_node_choose_name(el_local_node *node, el_error *err);
 void el_local_node_set_news(el_local_node *node, el_change_kind kind, const char *news);
 void el_local_node_set_stalled(el_local_node *node, bool stalled);
 void el_local_node_note_pause(el_local_node *node, el_turn turn);
+/* A worker has committed a step. Enough of those show that a pause has not cost the seat. */
+void el_local_node_note_step(el_local_node *node, uint64_t now_ms);
 
 /* Takes the view's generation as the present one. Logs why, if that costs this node its seat. */
 void el_local_node_adopt(el_local_node *node, const el_view *view, el_event_log *log);

@@ -186,6 +186,7 @@ static void hear_event(el_in_place *in_place, json_t *event, uint64_t now_ms)
     const char *kind = el_json_text(event, "event");
     if (el_same(kind, "step")) {
         in_place->step = el_json_integer(event, "step");
+        el_local_node_note_step(in_place->node, now_ms);
         el_hangs_note_step(&in_place->hang_rules, el_json_integer(event, "generation"), now_ms);
     }
     if (el_same(kind, "checkpoint")) note_save(in_place, el_json_real(event, "seconds"));
@@ -302,6 +303,7 @@ static void announce_loss(el_in_place *in_place, el_change_kind kind, const char
     char news[sizeof in_place->node->key.news];
     el_format(news, sizeof news, "lost a worker, which %s", how);
     el_local_node_set_news(in_place->node, kind, news);
+    in_place->node->pause_ms = 0; /* which is not what costs this seat */
     update_key(in_place, el_rendezvous_view(now.rendezvous), now.turn.now_ms);
 }
 

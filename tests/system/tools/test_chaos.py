@@ -131,6 +131,12 @@ def test_a_quarantined_node_is_replaced_and_keeps_its_number(tmp_path):
     assert victims == ["node-2", "node-2-2", "node-2-3"]
 
 
+def test_a_kill_after_a_freeze_of_all_nodes_is_not_put_down_to_the_freeze(tmp_path):
+    path = scenario(tmp_path, [{"fault": "freeze-all"}, {"fault": "kill-worker"}])
+    chaos(tmp_path, "--scenario", path, "--heartbeat-timeout", 1.5, epochs=2)
+    assert "left behind" not in (tmp_path / "work/logs/node-1.log").read_text()
+
+
 @pytest.mark.slow
 def test_a_hang_that_is_not_noticed_fails_the_run(tmp_path):
     options = ["--faults", "hang-worker", "--every-steps", 5, "--hang-timeout", 1000]
