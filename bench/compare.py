@@ -23,7 +23,7 @@ USUAL = {
     name: f"suites.{name}:run"
     for name in (
         *("kill", "join", "churn", "launch", "elastic", "exchange", "overhead"),
-        *("checkpoint", "memory", "jpeg", "training"),
+        *("checkpoint", "memory", "jpeg", "training", "flapping", "checking"),
     )
 }
 # These run only when they are named.

@@ -84,10 +84,11 @@ class _Agents(_Launched):
         super().__init__(folder)
         self._command = [build / "bin/elastic-agent", job, "--nodes", nodes, "--work-dir", folder]
         self._command += ["--device", "cpu", "--threads", 1]
+        self.variables: dict[str, str] = {}  # for the agents that start from now on
         self._cleanup.callback(wait_for, lambda: not processes_naming(folder), "etcd to end")
 
     def _launch(self, name, events, log):
-        return self._run([*self._command, "--node-id", name], log, _environment())
+        return self._run([*self._command, "--node-id", name], log, _environment(**self.variables))
 
 
 class _Torchruns(_Launched):
