@@ -11,7 +11,7 @@ elastic_module(el_agent
           quarantine/faults.c quarantine/quarantine.c
           supervise/attempt.c supervise/command.c supervise/echo.c supervise/hangs.c
           supervise/in_place.c supervise/logs.c supervise/relaunch.c supervise/relaunch_protocol.c
-          supervise/workers.c
+          supervise/relay.c supervise/workers.c
           torchrun/conf.c torchrun/host.c torchrun/meeting.c torchrun/table.c torchrun/workers.c
   PUBLIC el_monitor)
 elastic_program(elastic-agent el_agent)

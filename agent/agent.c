@@ -17,7 +17,9 @@
 #include "agent/supervise/in_place.h"
 #include "agent/supervise/relaunch.h"
 #include "common/base/clock.h"
+#include "common/base/json.h"
 #include "common/base/log.h"
+#include "common/base/text.h"
 #include "common/workdir/fresh.h"
 #include "rendezvous/orders.h"
 #include "rendezvous/seating.h"
@@ -193,6 +195,13 @@ static el_status hand_over(el_agent *agent, el_error *err)
     return EL_OK;
 }
 
+static bool is_routine(const el_worker_message *message)
+{
+    return message->type == EL_WORKER_ACTIVE ||
+           (message->type == EL_WORKER_EVENT &&
+            el_same(el_json_text(message->event, "event"), "step"));
+}
+
 static el_status hear(el_agent *agent, size_t local_rank, const el_worker_message *message,
                       el_error *err)
 {
@@ -201,6 +210,7 @@ static el_status hear(el_agent *agent, size_t local_rank, const el_worker_messag
         EL_TRY(hand_over(agent, err));
         if (el_job_etcd_take_usual_id(&agent->etcd)) agent->node.key.seen_generation = 0;
     }
+    if (!is_routine(message)) el_logs_catch_up(&agent->workers.logs, local_rank, false);
     el_deadlock_hear(&agent->deadlock, local_rank, agent->workers.items[local_rank].token, message,
                      agent->turn.now_ms);
     el_stop_reason stop = {0};
@@ -223,7 +233,7 @@ static void serve_worker(el_agent *agent, size_t local_rank)
         stop_on_failure(agent, hear(agent, local_rank, &message, &err), &err);
     if (!ended) return;
     stop_on_failure(agent, el_worker_check_started(worker, &err), &err);
-    el_logs_end(&agent->workers.logs, local_rank);
+    el_logs_catch_up(&agent->workers.logs, local_rank, true);
     el_worker_stop(worker);
     el_stop_reason stop = {0};
     stop_on_failure(
@@ -233,7 +243,7 @@ static void serve_worker(el_agent *agent, size_t local_rank)
 
 static el_status serve_workers(el_agent *agent, el_error *err)
 {
-    el_logs_service(&agent->workers.logs);
+    el_event_log_losses(&agent->log, el_logs_take_lost(&agent->workers.logs));
     for (size_t i = 0; i < agent->workers.count; i++)
         serve_worker(agent, i);
     return agent->supervisor.ops->tend(agent->supervisor.self, moment(agent), err);
@@ -568,7 +578,7 @@ static void deinit(el_agent *agent)
     el_job_etcd_deinit(&agent->etcd);
     /* Last, as it may wait for the console. */
     double patience_s = agent->lifecycle.interrupts > 0 ? 0 : agent->options->grace_s;
-    el_workers_deinit(&agent->workers, el_now_ms() + (uint64_t)(patience_s * 1000));
+    el_workers_deinit(&agent->workers, (uint64_t)(patience_s * 1000));
 }
 
 static int run(el_agent_options *options, int signals, el_janitor *janitor)

@@ -9,7 +9,7 @@
 
 void el_event_log_init(el_event_log *log)
 {
-    *log = (el_event_log){.events.fd = -1};
+    *log = (el_event_log){0};
 }
 
 el_status el_event_log_open(el_event_log *log, const char *work_dir, const char *node,
@@ -144,6 +144,12 @@ void el_event_log_worker_exited(el_event_log *log, pid_t pid, size_t local_rank,
 {
     write_event(log, json_pack("{s:s, s:i, s:i, s:o}", "event", "worker_exited", "pid", (int)pid,
                                "local_rank", (int)local_rank, "reason", el_json_string(how)));
+}
+
+void el_event_log_losses(el_event_log *log, uint64_t worker_log_lines)
+{
+    el_events_note_losses(&log->events);
+    el_events_output_lost(&log->events, "logs", worker_log_lines);
 }
 
 void el_event_log_spare(el_event_log *log, const el_generation *generation)

@@ -37,6 +37,8 @@ void el_event_log_count_generation(el_event_log *log, const el_generation *gener
 void el_event_log_save_failed_elsewhere(el_event_log *log, int64_t step);
 void el_event_log_worker_started(el_event_log *log, pid_t pid, size_t local_rank);
 void el_event_log_worker_exited(el_event_log *log, pid_t pid, size_t local_rank, const char *how);
+/* Logs what has been lost of any output since the last call. */
+void el_event_log_losses(el_event_log *log, uint64_t worker_log_lines);
 void el_event_log_spare(el_event_log *log, const el_generation *generation);
 /* `why` completes "this node ...". */
 void el_event_log_evicted(el_event_log *log, const char *why, const char *outlook);

@@ -10,6 +10,7 @@
 #include "chaos/report/html.h"
 #include "chaos/report/summary.h"
 #include "common/base/clock.h"
+#include "common/base/console.h"
 #include "common/base/etcd_process.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
@@ -147,6 +148,7 @@ int main(int argc, char **argv)
     el_error err;
     el_chaos_settings settings;
     bool answered;
+    el_console_stay_direct(); /* a process with threads cannot enter a user namespace */
     if (el_chaos_settings_parse(argc, argv, &settings, &answered, &err) != EL_OK)
         return el_report_error(&err);
     if (answered) return EL_EXIT_FINISHED;

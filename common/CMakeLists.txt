@@ -1,5 +1,5 @@
 elastic_module(el_common
-  SOURCES base/async_writer.c
+  SOURCES base/async_writer.c base/console.c base/spool.c
           base/channel.c base/clock.c base/errand.c base/error.c base/etcd_process.c
           base/fault_point.c
           base/files.c base/json.c base/log.c base/machine.c base/module.c base/net.c base/process.c
@@ -7,6 +7,7 @@ elastic_module(el_common
           cli/argv.c cli/completion.c cli/help.c cli/options.c cli/program.c
           protocol/change.c protocol/connection.c protocol/generation.c protocol/handshake.c
           protocol/messages.c protocol/secret.c
+          workdir/event_history.c workdir/event_runs.c
           workdir/events.c workdir/fresh.c workdir/workdir.c workdir/workdir_claim.c
   PUBLIC PkgConfig::JANSSON Threads::Threads m ${CMAKE_DL_LIBS}
   PRIVATE PkgConfig::OPENSSL PkgConfig::SODIUM)

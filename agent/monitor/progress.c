@@ -1,9 +1,13 @@
 #include "agent/monitor/progress.h"
 
+#include <math.h>
+
 #include "common/base/json.h"
 #include "common/base/text.h"
 
 enum { FADING_S = 10, FADING_STEPS = 8 }; /* the speed is over about the longer of these */
+
+static const double MOST_MERGED_SAMPLES = 1e12; /* so that no file can overflow the total */
 
 const double el_pause_bounds_s[EL_PAUSE_BUCKETS] = {0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000};
 const char *const el_cause_names[EL_CAUSES] = {"join", "recovery"};
@@ -59,11 +63,12 @@ static void count_pause(el_job_progress *p, double seconds)
         json_pack("{s:f, s:f}", "paused_since", p->counted_time, "pause_seconds", seconds));
 }
 
-static void count_speed(el_job_progress *p, double seconds, int64_t samples)
+static void count_speed(el_job_progress *p, double seconds, int64_t steps, int64_t samples)
 {
-    double weight = EL_MAX(FADING_S / (FADING_S + seconds), 1 - 1.0 / FADING_STEPS);
+    double weight =
+        EL_MAX(FADING_S / (FADING_S + seconds), pow(1 - 1.0 / FADING_STEPS, (double)steps));
     if (p->recent.stale) weight = 0;
-    p->recent.steps = weight * p->recent.steps + 1;
+    p->recent.steps = weight * p->recent.steps + (double)steps;
     p->recent.samples = weight * p->recent.samples + (double)samples;
     p->recent.seconds = weight * p->recent.seconds + seconds;
     p->recent.stale = false;
@@ -82,29 +87,50 @@ bool el_job_progress_wants_step(const el_job_progress *p, const char *node, int6
     return step > p->step && (p->interrupted || generation >= p->generation);
 }
 
+int64_t el_job_progress_new_steps(const el_job_progress *p, int64_t step, int64_t steps)
+{
+    steps = EL_MIN(steps, step > p->step ? step - EL_MAX(p->step, 0) : step);
+    return EL_MAX(steps, 1);
+}
+
+/* The event may stand for a run of steps, of which another node has told the first few. */
+static int64_t new_samples(const json_t *event, int64_t steps)
+{
+    const json_t *merged = json_object_get(event, "merged");
+    int64_t all = el_json_integer(merged, "steps");
+    if (all < steps || steps == 1) return (uint32_t)el_json_integer(event, "samples");
+    double samples = (double)el_json_integer(merged, "samples") * (double)steps / (double)all;
+    return (int64_t)EL_MIN(EL_MAX(samples + 0.5, 0), MOST_MERGED_SAMPLES);
+}
+
 static bool add_step(el_job_progress *p, const char *node, json_t *event)
 {
     int64_t step = el_json_integer(event, "step");
     int64_t generation = el_json_integer(event, "generation");
     if (step < 1 || step > INT64_MAX / 2 || !el_job_progress_wants_step(p, node, step, generation))
         return false;
-    if (el_same(node, EL_LONE_NODE) && step - 1 != p->step) interrupt(p, EL_RECOVERY);
+    int64_t merged = el_json_integer(json_object_get(event, "merged"), "steps");
+    int64_t steps = el_job_progress_new_steps(p, step, EL_MIN(merged, INT32_MAX));
+    int64_t samples = new_samples(event, steps);
+    if (el_same(node, EL_LONE_NODE) && step - steps != p->step) interrupt(p, EL_RECOVERY);
     if (el_same(node, EL_LONE_NODE)) p->generation = generation;
     double time = el_json_real(event, "time");
     double seconds = time_since_counted(p, time);
     /* A survivor may miss one commit. With more missing, the job went on out of our sight. */
-    bool timed = p->counted_time > 0 && step <= p->highest_step + 2;
+    bool timed = p->counted_time > 0 && step - steps <= p->highest_step + 1;
     if (timed) p->seconds += seconds;
     if (ends_pause(p, generation)) {
         if (timed) count_pause(p, EL_MAX(seconds - p->excused_s, 0));
         p->interrupted = false;
         p->recent.stale = true;
     } else if (timed) {
-        count_speed(p, seconds, el_json_integer(event, "samples"));
+        count_speed(p, seconds, steps, samples);
     }
-    if (timed && step <= p->highest_step) p->lost_seconds += EL_MIN(seconds, usual_step_s(p));
-    p->steps++;
-    p->samples += (uint32_t)el_json_integer(event, "samples");
+    int64_t repeated = EL_MIN(p->highest_step - (step - steps), steps);
+    if (timed && repeated > 0)
+        p->lost_seconds += EL_MIN(seconds, (double)repeated * usual_step_s(p));
+    p->steps += steps;
+    p->samples += samples;
     p->step = step;
     p->highest_step = EL_MAX(p->highest_step, step);
     p->counted_time = time;

@@ -52,6 +52,8 @@ void el_job_progress_deinit(el_job_progress *progress);
 /* Whether that node's event for this step would be news. */
 bool el_job_progress_wants_step(const el_job_progress *progress, const char *node, int64_t step,
                                 int64_t generation);
+/* Of so many steps in a row that end with `step`, those that have not been counted: at least 1. */
+int64_t el_job_progress_new_steps(const el_job_progress *progress, int64_t step, int64_t steps);
 /* Keeps a reference to `event`, which has its "time". Returns whether it was news, and not what
  * another node has said. Without memory, an event is just not counted. */
 bool el_job_progress_add(el_job_progress *progress, const char *node, json_t *event);

@@ -47,19 +47,23 @@ static void halve_curve(el_timeline *t)
     t->stride *= 2;
 }
 
-static void add_loss(el_timeline *t, const json_t *event)
+/* The event stands for so many steps. */
+static void add_loss(el_timeline *t, const json_t *event, int64_t steps)
 {
-    const json_t *value = json_object_get(event, "loss");
+    const json_t *merged = steps > 1 ? json_object_get(event, "merged") : NULL;
+    const json_t *value = json_object_get(merged ? merged : event, merged ? "loss_mean" : "loss");
     int64_t step = el_json_integer(event, "step");
     if (!json_is_number(value)) return;
     while ((step - 1) / t->stride >= EL_CURVE_POINTS)
         halve_curve(t);
     el_curve_point *point = &t->curve[(step - 1) / t->stride];
     /* A restore has undone all from here on. */
-    if (step <= point->last_step)
+    if (step - steps < point->last_step)
         memset(point, 0, (size_t)(t->curve + EL_CURVE_POINTS - point) * sizeof *point);
     double loss = json_number_value(value);
-    merge_point(point, &(el_curve_point){1, step, loss, loss, loss});
+    merge_point(point, &(el_curve_point){steps, step, loss * (double)steps,
+                                         merged ? el_json_real(merged, "loss_min") : loss,
+                                         merged ? el_json_real(merged, "loss_max") : loss});
 }
 
 /* These two release `item`. The first drops the oldest to make room, the second every other one. */
@@ -141,11 +145,12 @@ void el_timeline_add(el_timeline *t, el_job_progress *progress, const char *node
     const char *kind = el_json_text(event, "event");
     double time = el_json_real(event, "time");
     if (is_one_of(kind, last_words)) end_span(t, node, time);
+    int64_t steps_before = progress->steps;
     if (!el_job_progress_add(progress, node, event)) return;
     if (t->first_time == 0) t->first_time = time;
     t->last_time = EL_MAX(t->last_time, time);
     if (el_same(kind, "step")) {
-        add_loss(t, event);
+        add_loss(t, event, progress->steps - steps_before);
         if (el_same(node, EL_LONE_NODE) && !json_object_get(t->joined, node))
             (void)json_object_set_new(t->joined, node, json_real(time));
     } else if (el_same(kind, "evaluation")) {

@@ -1,27 +1,28 @@
-/* Shows a worker's log file on the console as it grows. The file is the only buffer, so a console
- * that is not read holds up neither the worker nor the agent's heartbeats. */
+/* Shows a worker's output on the console line by line, each with the worker's prefix. */
 #ifndef EL_AGENT_ECHO_H
 #define EL_AGENT_ECHO_H
 
-#include <stdbool.h>
-#include <stdint.h>
-#include <sys/types.h>
+#include <limits.h>
+
+#include "common/base/async_writer.h"
+
+/* A pipe keeps PIPE_BUF bytes together, prefix and all. A longer line is shown in pieces. */
+enum { EL_ECHO_PREFIX_BYTES = 256, EL_ECHO_PIECE_BYTES = PIPE_BUF - EL_ECHO_PREFIX_BYTES - 1 };
 
 typedef struct {
-    bool open;
-    int file, console;
-    off_t offset; /* of what has yet to be shown */
-    bool mid_line;
-    bool complete; /* the file will not grow, so its last line needs no end */
-    char prefix[256];
+    int console;
+    char prefix[EL_ECHO_PREFIX_BYTES];
     const char *filters; /* lines that hold one of these texts also go to `duplicates` */
-    int duplicates;
+    el_async_writer *files;
+    el_append_options duplicates;
+
+    bool mid_line;
+    size_t held; /* of a line that has not ended yet */
+    char piece[EL_ECHO_PIECE_BYTES];
 } el_echo;
 
-/* Shows whole lines for as long as the console takes them: a few, and more until that time. */
-void el_echo_service(el_echo *echo, uint64_t until_ms);
-/* Shows the rest, waiting for the console until the deadline, and closes the files. Returns whether
- * all was shown. */
-bool el_echo_close(el_echo *echo, uint64_t deadline_ms);
+void el_echo_add(el_echo *echo, const char *bytes, size_t count);
+/* Shows a last line that has no end. */
+void el_echo_finish(el_echo *echo);
 
 #endif

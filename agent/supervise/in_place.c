@@ -475,7 +475,7 @@ static el_status start_if_due(el_in_place *in_place, size_t local_rank, uint64_t
         return EL_OK;
     in_place->followers[local_rank] = (el_follower){.start_step = in_place->log->highest_step};
     return el_workers_start(in_place->workers, local_rank, in_place->node->key.address.host, NULL,
-                            now_ms, err);
+                            err);
 }
 
 /* The platform's time for a save, or what --grace's default allows for one. */

@@ -269,7 +269,7 @@ static el_status launch(el_relaunch *relaunch, const el_view *view, const el_nod
     el_placing placing = place(relaunch, &view->generation, first);
     for (size_t i = 0; i < relaunch->workers->count; i++)
         EL_TRY(el_workers_start(relaunch->workers, i, relaunch->node->key.address.host, &placing,
-                                now_ms, err));
+                                err));
     return EL_OK;
 }
 

@@ -7,8 +7,6 @@
 #include "common/base/text.h"
 #include "rendezvous/orders.h"
 
-enum { LAST_LINES_MS = 200 };
-
 void el_workers_init(el_workers *workers, const el_agent_options *options, el_event_log *log)
 {
     *workers =
@@ -17,10 +15,10 @@ void el_workers_init(el_workers *workers, const el_agent_options *options, el_ev
         workers->items[i].fd = -1;
 }
 
-void el_workers_deinit(el_workers *workers, uint64_t deadline_ms)
+void el_workers_deinit(el_workers *workers, uint64_t tee_patience_ms)
 {
     el_workers_kill(workers);
-    el_logs_deinit(&workers->logs, deadline_ms);
+    el_logs_deinit(&workers->logs, tee_patience_ms);
 }
 
 static el_status start_process(el_workers *workers, size_t local_rank, el_spawn_options command,
@@ -38,31 +36,31 @@ static el_status start_process(el_workers *workers, size_t local_rank, el_spawn_
 }
 
 static el_status start_script(el_workers *workers, size_t local_rank, const char *host,
-                              const el_placing *placing, uint64_t now_ms, el_error *err)
+                              const el_placing *placing, const el_worker_output *output,
+                              el_error *err)
 {
-    const el_agent_options *options = workers->options;
-    el_log_paths paths;
-    EL_TRY(el_logs_open(
-        &workers->logs, options, local_rank, local_rank + (placing ? placing->first_rank : 0),
-        placing && options->hang_timeout_s > 0, now_ms + LAST_LINES_MS, &paths, err));
     el_command_line line;
-    el_status status =
-        el_command_line_init(&line, options, local_rank, placing, paths.error_file.text, err);
-    for (size_t i = 0; i < EL_STREAMS; i++)
-        if (*paths.streams[i].text) line.spawn.stream_paths[i] = paths.streams[i].text;
+    el_status status = el_command_line_init(&line, workers->options, local_rank, placing,
+                                            output->error_file.text, err);
+    line.spawn.stream_fds = output->stream_fds;
     if (status == EL_OK) status = start_process(workers, local_rank, line.spawn, host, err);
     el_command_line_deinit(&line);
     return status;
 }
 
 el_status el_workers_start(el_workers *workers, size_t local_rank, const char *host,
-                           const el_placing *placing, uint64_t now_ms, el_error *err)
+                           const el_placing *placing, el_error *err)
 {
+    const el_agent_options *options = workers->options;
     el_worker *worker = &workers->items[local_rank];
     EL_ASSERT(local_rank < workers->count && worker->pid == 0);
-    el_spawn_options trainer = {.argv = &workers->options->trainer_argv};
-    EL_TRY(workers->options->script.program.path
-               ? start_script(workers, local_rank, host, placing, now_ms, err)
+    el_worker_output output;
+    EL_TRY(el_logs_open(&workers->logs, options, local_rank,
+                        local_rank + (placing ? placing->first_rank : 0),
+                        placing && options->hang_timeout_s > 0, &output, err));
+    el_spawn_options trainer = {.argv = &options->trainer_argv, .stream_fds = output.stream_fds};
+    EL_TRY(options->script.program.path
+               ? start_script(workers, local_rank, host, placing, &output, err)
                : start_process(workers, local_rank, trainer, host, err));
     el_event_log_worker_started(workers->event_log, worker->pid, local_rank);
     return EL_OK;

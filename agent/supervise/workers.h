@@ -14,7 +14,7 @@ typedef struct {
     el_event_log *event_log;
     size_t count;
     el_worker items[EL_WORKER_LIMIT];
-    el_logs logs; /* of a script's */
+    el_logs logs;
     /* For the next one that starts, as EL_LAUNCH_RUN_STATE and EL_LAUNCH_RUN_START. */
     char run_state[8], run_start[PATH_MAX + 512];
 } el_workers;
@@ -26,12 +26,12 @@ typedef struct {
 } el_worker_exit;
 
 void el_workers_init(el_workers *workers, const el_agent_options *options, el_event_log *log);
-/* Kills any that run. The console has until the deadline to take the rest of their output. */
-void el_workers_deinit(el_workers *workers, uint64_t deadline_ms);
+/* Kills any that run. The patience is el_logs_deinit's. */
+void el_workers_deinit(el_workers *workers, uint64_t tee_patience_ms);
 
 /* `host` is where it is to listen. `placing` is NULL if it follows generations in place. */
 el_status el_workers_start(el_workers *workers, size_t local_rank, const char *host,
-                           const el_placing *placing, uint64_t now_ms, el_error *err);
+                           const el_placing *placing, el_error *err);
 /* Lets those that start from now on know whether they can get the state from a peer. */
 void el_workers_note_run(el_workers *workers, const el_node *self, const el_view *view);
 bool el_workers_running(const el_workers *workers);

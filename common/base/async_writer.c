@@ -2,7 +2,10 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
+#include <stdatomic.h>
 #include <stddef.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -11,109 +14,150 @@
 #include "common/base/clock.h"
 #include "common/base/files.h"
 #include "common/base/log.h"
-#include "common/base/thread.h"
+#include "common/base/text.h"
 
-enum { QUEUE_LIMIT_BYTES = 16 << 20, WARN_EVERY_MS = 600000 };
-
-typedef struct entry entry;
-struct entry {
-    entry *next;
-    el_write_task task;
-    _Alignas(max_align_t) char bytes[];
-};
+enum { WARN_EVERY_MS = 600000, ROTATE_RETRY_MS = 60000 };
 
 struct el_async_writer {
     el_path folder;
     const char *subject;
-    pthread_t thread;
-    bool warned_of_backlog;  /* the caller's */
-    uint64_t quiet_until_ms; /* the thread's */
-
-    pthread_mutex_t lock; /* guards the rest */
-    pthread_cond_t changed;
-    entry *queue, **end;
-    size_t queued_bytes;
-    bool closing, closed;
+    el_spool *spool;
+    atomic_bool warned_of_backlog;
+    uint64_t quiet_until_ms, rotate_from_ms; /* the thread's */
 };
 
-static el_status open_file(const el_path *path, int *out_fd, el_error *err)
+/* The head of lines in the spool. It has no padding, as heads are compared by their bytes. */
+typedef struct {
+    const char *heading;
+    size_t rotate_bytes;
+    el_status (*before_rotating)(const char *path, el_error *err);
+    char name[PATH_MAX];
+} destination;
+
+/* Never the writer's own folder, so that a work folder that has been deleted is not brought back.
+ */
+static void make_parents(el_path path, size_t folder_length)
 {
-    const int flags = O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC;
-    *out_fd = open(path->text, flags, 0666);
-    if (*out_fd < 0 && errno == ENOENT) {
-        /* One level only, so that a work folder that has been deleted is not brought back. */
-        el_path parent;
-        el_path_parent(&parent, path->text);
-        if (mkdir(parent.text, 0777) == 0 || errno == EEXIST)
-            *out_fd = open(path->text, flags, 0666);
+    for (char *slash = path.text + folder_length; (slash = strchr(slash + 1, '/'));) {
+        *slash = '\0';
+        (void)mkdir(path.text, 0777);
+        *slash = '/';
     }
-    return *out_fd >= 0 ? EL_OK : el_fail_errno(err, EL_IO, "cannot write %s", path->text);
 }
 
-/* A network file system may report a failed write only now. */
-static el_status close_file(int fd, bool written, const el_path *path, el_error *err)
-{
-    int cause = errno;
-    if (close(fd) == 0 && written) return EL_OK;
-    if (!written) errno = cause;
-    return el_fail_errno(err, EL_IO, "cannot write %s", path->text);
-}
+typedef struct {
+    size_t file_bytes;
+    uint64_t kept_lines; /* if not all were */
+} append_result;
 
 /* Takes back a part of a line, which would run into the next one. */
-static bool append_whole(int fd, const char *heading, const char *lines)
+static bool append_whole(int fd, const char *heading, const char *text, size_t bytes,
+                         append_result *out)
 {
     struct stat before;
     if (fstat(fd, &before) != 0) return false;
-    if ((before.st_size > 0 || el_write_all(fd, heading, strlen(heading))) &&
-        el_write_all(fd, lines, strlen(lines)))
+    out->file_bytes = (size_t)before.st_size + bytes;
+    if ((before.st_size > 0 || !heading || el_write_all(fd, heading, strlen(heading))) &&
+        el_write_all(fd, text, bytes))
         return true;
     int cause = errno;
     if (ftruncate(fd, before.st_size) == 0 || errno == EINVAL) errno = cause;
     return false;
 }
 
-/* The task's bytes are the file's name and, from `position` on, the lines. */
-static el_status append(const el_write_task *task, const char *folder, el_error *err)
+/* A disk that has no room for all the lines may have some for a few. */
+static void append_what_fits(int fd, const char *heading, const el_spool_item *lines,
+                             append_result *out)
 {
-    const char *name = task->bytes;
-    el_path path;
-    int fd;
-    EL_TRY(el_path_join(&path, folder, name, err));
-    EL_TRY(open_file(&path, &fd, err));
-    return close_file(fd, append_whole(fd, task->user, name + task->position), &path, err);
+    const char *next = lines->body;
+    const char *end = next + lines->body_bytes;
+    for (const char *newline; (newline = memchr(next, '\n', (size_t)(end - next)));) {
+        out->kept_lines += append_whole(fd, heading, next, (size_t)(newline + 1 - next), out);
+        next = newline + 1;
+    }
 }
 
-static void run_task(el_async_writer *self, const el_write_task *task)
+static el_status write_file(const el_path *path, const el_spool_item *lines, append_result *out,
+                            el_error *err)
 {
+    const destination *to = lines->head;
+    const int flags = O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC;
+    int fd = open(path->text, flags, 0666);
+    if (fd < 0 && errno == ENOENT) {
+        make_parents(*path, strlen(path->text) - strlen(to->name) - 1);
+        fd = open(path->text, flags, 0666);
+    }
+    if (fd < 0) return el_fail_errno(err, EL_IO, "cannot write %s", path->text);
+    bool written = append_whole(fd, to->heading, lines->body, lines->body_bytes, out);
+    int cause = errno;
+    if (!written) append_what_fits(fd, to->heading, lines, out);
+    /* A network file system may report a failed write only now. */
+    if (close(fd) == 0 && written) return EL_OK;
+    if (!written) errno = cause;
+    return el_fail_errno(err, EL_IO, "cannot write %s", path->text);
+}
+
+static el_status rotate(const destination *to, const el_path *path, el_error *err)
+{
+    el_path rotated;
+    EL_TRY(el_path_format(&rotated, err, "%s" EL_ROTATED_SUFFIX, path->text));
+    if (to->before_rotating) {
+        (void)unlink(rotated.text); /* on a full disk, this makes room */
+        EL_TRY(to->before_rotating(path->text, err));
+    }
+    if (rename(path->text, rotated.text) == 0) return EL_OK;
+    return el_fail_errno(err, EL_IO, "cannot rename %s", path->text);
+}
+
+static el_status append(el_async_writer *self, const el_spool_item *lines, append_result *out,
+                        el_error *err)
+{
+    const destination *to = lines->head;
+    el_path path;
+    EL_TRY(el_path_join(&path, self->folder.text, to->name, err));
+    EL_TRY(write_file(&path, lines, out, err));
+    if (to->rotate_bytes == 0 || out->file_bytes < to->rotate_bytes ||
+        el_now_ms() < self->rotate_from_ms)
+        return EL_OK;
+    if (rotate(to, &path, err) == EL_OK) {
+        el_spool_item nothing = *lines;
+        nothing.body_bytes = 0;
+        (void)write_file(&path, &nothing, out, err);
+        return EL_OK;
+    }
+    if (self->rotate_from_ms == 0) el_warn("%s; %s keeps growing", err->message, path.text);
+    self->rotate_from_ms = el_now_ms() + ROTATE_RETRY_MS;
+    return EL_OK;
+}
+
+static el_status run_task(const el_async_writer *self, const el_spool_item *item, el_error *err)
+{
+    el_write_task task = *(const el_write_task *)item->head;
+    task.bytes = item->body;
+    return task.run(&task, self->folder.text, err);
+}
+
+static bool write_item(void *user, const el_spool_item *item, uint64_t *out_kept)
+{
+    el_async_writer *self = user;
     el_error err;
-    if (task->run(task, self->folder.text, &err) == EL_OK || el_now_ms() < self->quiet_until_ms)
-        return;
+    append_result result = {0};
+    el_status status = item->kind == EL_SPOOL_TASK ? run_task(self, item, &err)
+                                                   : append(self, item, &result, &err);
+    *out_kept = result.kept_lines;
+    if (status == EL_OK) return true;
+    if (el_now_ms() < self->quiet_until_ms) return false;
     self->quiet_until_ms = el_now_ms() + WARN_EVERY_MS;
     el_warn("%s; training goes on, but %s are being lost", err.message, self->subject);
+    return false;
 }
 
-static void *run(void *argument)
+static void tell_of_loss(void *user, uint64_t lines)
 {
-    el_async_writer *self = argument;
-    pthread_mutex_lock(&self->lock);
-    while (self->queue || !self->closing) {
-        entry *first = self->queue;
-        if (!first) {
-            pthread_cond_wait(&self->changed, &self->lock);
-            continue;
-        }
-        self->queue = first->next;
-        if (!self->queue) self->end = &self->queue;
-        self->queued_bytes -= sizeof *first + first->task.count;
-        pthread_mutex_unlock(&self->lock);
-        run_task(self, &first->task);
-        free(first);
-        pthread_mutex_lock(&self->lock);
-    }
-    self->closed = true;
-    pthread_cond_broadcast(&self->changed);
-    pthread_mutex_unlock(&self->lock);
-    return NULL;
+    el_async_writer *self = user;
+    self->warned_of_backlog = false;
+    el_warn("%s are being written again; %" PRIu64 " line%s could not be", self->subject, lines,
+            el_plural(lines));
 }
 
 el_status el_async_writer_create(const char *folder, const char *subject, el_async_writer **out,
@@ -121,12 +165,11 @@ el_status el_async_writer_create(const char *folder, const char *subject, el_asy
 {
     el_async_writer *self = malloc(sizeof *self);
     if (!self) return el_fail_nomem(err, "starting to write files");
-    *self = (el_async_writer){.subject = subject,
-                              .lock = PTHREAD_MUTEX_INITIALIZER,
-                              .changed = PTHREAD_COND_INITIALIZER,
-                              .end = &self->queue};
+    *self = (el_async_writer){.subject = subject};
     el_status status = el_path_format(&self->folder, err, "%s", folder);
-    if (status == EL_OK) status = el_thread_start(&self->thread, run, self, "write files", err);
+    if (status == EL_OK)
+        status =
+            el_spool_create(&(el_spool_sink){write_item, tell_of_loss, self}, &self->spool, err);
     if (status != EL_OK) {
         free(self);
         return status;
@@ -135,92 +178,43 @@ el_status el_async_writer_create(const char *folder, const char *subject, el_asy
     return EL_OK;
 }
 
-bool el_async_writer_destroy(el_async_writer *writer, uint64_t timeout_ms)
+bool el_async_writer_destroy(el_async_writer *writer, uint64_t patience_ms)
 {
     if (!writer) return true;
-    uint64_t deadline_ms = el_now_ms() + timeout_ms;
-    pthread_mutex_lock(&writer->lock);
-    writer->closing = true;
-    pthread_cond_broadcast(&writer->changed);
-    for (bool in_time = true; in_time && !writer->closed;)
-        in_time = el_cond_wait_until(&writer->changed, &writer->lock, deadline_ms);
-    bool closed = writer->closed;
-    pthread_mutex_unlock(&writer->lock);
-    if (!closed) {
-        /* The thread is stuck in the kernel, and keeps its memory until the process ends. */
-        el_warn("the last %s were not written: %s is too slow", writer->subject,
-                writer->folder.text);
-        pthread_detach(writer->thread);
-        return false;
+    if (el_spool_destroy(writer->spool, patience_ms)) {
+        free(writer);
+        return true;
     }
-    pthread_join(writer->thread, NULL);
-    free(writer);
-    return true;
+    el_warn("the last %s were not written: %s is too slow", writer->subject, writer->folder.text);
+    return false;
 }
 
-static void warn_of_backlog(el_async_writer *self)
+el_spool *el_async_writer_spool(el_async_writer *writer)
 {
-    if (self->warned_of_backlog) return;
-    self->warned_of_backlog = true;
-    el_warn("%s does not keep up; training goes on, but %s are being lost", self->folder.text,
-            self->subject);
+    return writer->spool;
 }
 
-/* Leaves the bytes to be filled in. NULL if out of memory. */
-static entry *create_entry(const el_write_task *task)
+static bool add(el_async_writer *self, const el_spool_item *item)
 {
-    entry *created = malloc(sizeof *created + task->count);
-    if (!created) return NULL;
-    *created = (entry){.task = *task};
-    created->task.bytes = created->bytes;
-    return created;
+    if (el_spool_add(self->spool, item)) return true;
+    if (!atomic_exchange(&self->warned_of_backlog, true))
+        el_warn("%s does not keep up; training goes on, but %s are being lost", self->folder.text,
+                self->subject);
+    return false;
 }
 
-static void enqueue(el_async_writer *self, entry *last)
+void el_async_writer_append(el_async_writer *writer, const el_append_options *file,
+                            const char *lines, size_t bytes)
 {
-    pthread_mutex_lock(&self->lock);
-    *self->end = last;
-    self->end = &last->next;
-    self->queued_bytes += sizeof *last + last->task.count;
-    pthread_cond_broadcast(&self->changed);
-    pthread_mutex_unlock(&self->lock);
-}
-
-static bool is_full(el_async_writer *self)
-{
-    pthread_mutex_lock(&self->lock);
-    bool full = self->queued_bytes > QUEUE_LIMIT_BYTES;
-    pthread_mutex_unlock(&self->lock);
-    return full;
-}
-
-void el_async_writer_append(el_async_writer *writer, const char *name, const char *heading,
-                            const char *lines)
-{
-    size_t name_bytes = strlen(name) + 1;
-    size_t line_bytes = strlen(lines) + 1;
-    el_write_task task = {.run = append,
-                          .user = (void *)heading,
-                          .position = name_bytes,
-                          .count = name_bytes + line_bytes};
-    entry *last = is_full(writer) ? NULL : create_entry(&task);
-    if (!last) {
-        warn_of_backlog(writer);
-        return;
-    }
-    memcpy(last->bytes, name, name_bytes);
-    memcpy(last->bytes + name_bytes, lines, line_bytes);
-    enqueue(writer, last);
+    destination to = {file->heading, file->rotate_bytes, file->before_rotating, ""};
+    el_copy(to.name, sizeof to.name, file->name);
+    (void)add(writer,
+              &(el_spool_item){file->is_rare ? EL_SPOOL_RARE_LINES : EL_SPOOL_LINES, &to, lines,
+                               offsetof(destination, name) + strlen(to.name) + 1, bytes});
 }
 
 bool el_async_writer_submit(el_async_writer *writer, const el_write_task *task)
 {
-    entry *last = create_entry(task);
-    if (!last) {
-        warn_of_backlog(writer);
-        return false;
-    }
-    memcpy(last->bytes, task->bytes, task->count);
-    enqueue(writer, last);
-    return true;
+    return add(writer, &(el_spool_item){EL_SPOOL_TASK, task, task->count > 0 ? task->bytes : "",
+                                        sizeof *task, task->count});
 }

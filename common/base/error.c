@@ -1,12 +1,17 @@
 #include "common/base/error.h"
 
 #include <errno.h>
+#include <poll.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "common/base/text.h"
+
+enum { PANIC_PATIENCE_MS = 1000 };
 
 void el_error_set(el_error *err, el_status status, const char *format, ...)
 {
@@ -44,7 +49,10 @@ void el_error_prefix(el_error *err, const char *format, ...)
 
 void el_panic(const char *file, int line, const char *condition)
 {
-    (void)fprintf(stderr, "%s:%d: internal error: expected %s\n", file, line, condition);
+    /* Neither a full pipe nor one without a reader may keep us from the abort. */
+    (void)signal(SIGPIPE, SIG_IGN);
+    if (poll(&(struct pollfd){.fd = STDERR_FILENO, .events = POLLOUT}, 1, PANIC_PATIENCE_MS) != 0)
+        (void)fprintf(stderr, "%s:%d: internal error: expected %s\n", file, line, condition);
     abort();
 }
 

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "common/base/files.h"
+#include "common/base/console.h"
 #include "common/base/text.h"
 
 static __attribute__((format(printf, 2, 0))) void emit(const char *label, const char *format,
@@ -29,7 +29,7 @@ static __attribute__((format(printf, 2, 0))) void emit(const char *label, const 
         }
     }
     line[used++] = '\n';
-    (void)el_write_all(STDERR_FILENO, line, used);
+    el_console_write_message(line, used);
 }
 
 void el_log(const char *format, ...)

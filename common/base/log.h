@@ -1,5 +1,5 @@
 /* Messages for people, on standard error. Each is one write, so lines from several threads or
- * processes do not mix. */
+ * processes do not mix. They go through console.h, so none holds up its caller for long. */
 #ifndef EL_COMMON_BASE_LOG_H
 #define EL_COMMON_BASE_LOG_H
 

@@ -79,15 +79,16 @@ static void become_child(const el_spawn_options *options, const image *words, pi
         return;
     /* From here on it can be signalled as a group, and may hang. */
     if (options->out_report_fd && !el_write_all(report, &(int){0}, sizeof(int))) return;
+    for (int fd = STDOUT_FILENO; fd <= STDERR_FILENO; fd++) {
+        const char *path = options->output_path;
+        int given = options->stream_fds ? options->stream_fds[fd - STDOUT_FILENO] : 0;
+        if (given > 0 && dup2(given, fd) < 0) return;
+        if (path && !redirect(path, O_WRONLY | O_CREAT | O_APPEND, fd)) return;
+    }
     if (options->passed_fd > 0 &&
         (dup2(options->passed_fd, EL_PASSED_FD) < 0 || fcntl(EL_PASSED_FD, F_SETFD, 0) != 0))
         return;
     if (!options->keeps_input && !redirect("/dev/null", O_RDONLY, STDIN_FILENO)) return;
-    for (int fd = STDOUT_FILENO; fd <= STDERR_FILENO; fd++) {
-        const char *path = options->stream_paths[fd - STDOUT_FILENO];
-        if (!path) path = options->output_path;
-        if (path && !redirect(path, O_WRONLY | O_CREAT | O_APPEND, fd)) return;
-    }
     /* A shell has what it starts in the background ignore the last two. */
     static const int restored[] = {SIGPIPE, SIGINT, SIGQUIT};
     for (size_t i = 0; i < EL_COUNT(restored); i++)

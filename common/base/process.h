@@ -11,16 +11,16 @@ enum { EL_PASSED_FD = 3 };
 
 /* Zero is the default for every field but `argv`. */
 typedef struct {
-    const el_words *argv;        /* the first word is looked for in PATH */
-    char *const *arguments;      /* any number of further words, up to a NULL */
-    const char *program;         /* if set, runs in place of the first word, under that name */
-    const el_words *variables;   /* NAME=VALUE, added to our environment */
-    const char *unset_prefix;    /* variables that start with this are left out */
-    const char *output_path;     /* standard output and error are appended here */
-    const char *stream_paths[2]; /* or each of them here */
-    int passed_fd;               /* becomes EL_PASSED_FD in the child */
-    bool keeps_input;            /* otherwise its standard input is empty */
-    bool outlives_us;            /* otherwise the kernel kills the child when we die */
+    const el_words *argv;      /* the first word is looked for in PATH */
+    char *const *arguments;    /* any number of further words, up to a NULL */
+    const char *program;       /* if set, runs in place of the first word, under that name */
+    const el_words *variables; /* NAME=VALUE, added to our environment */
+    const char *unset_prefix;  /* variables that start with this are left out */
+    const char *output_path;   /* standard output and error are appended here */
+    const int *stream_fds;     /* or each of the two goes here, unless that is 0 */
+    int passed_fd;             /* becomes EL_PASSED_FD in the child */
+    bool keeps_input;          /* otherwise its standard input is empty */
+    bool outlives_us;          /* otherwise the kernel kills the child when we die */
     /* If set, el_spawn waits for no file, not even the program's. It leaves a descriptor here for
      * el_spawn_failure, which the caller must close. */
     int *out_report_fd;

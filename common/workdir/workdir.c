@@ -13,9 +13,11 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "common/base/async_writer.h"
 #include "common/base/clock.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
+#include "common/workdir/event_history.h"
 
 enum { LOCK_WAIT_MS = 20000, TOUCH_EVERY_S = 3600 };
 
@@ -135,7 +137,10 @@ static bool is_file_like(const char *path, const char *ending, const char *openi
 
 static bool is_events_file(const char *path)
 {
-    return is_file_like(path, ".jsonl", "{\"time\": ", 0);
+    const char *opening = "{\"time\": ";
+    return is_file_like(path, ".jsonl", opening, 0) ||
+           is_file_like(path, ".jsonl" EL_ROTATED_SUFFIX, opening, 1) ||
+           is_file_like(path, ".jsonl" EL_HISTORY_SUFFIX, opening, 1);
 }
 
 static bool is_metrics_file(const char *path)
@@ -146,7 +151,8 @@ static bool is_metrics_file(const char *path)
 /* An empty one may be where a shell is sending this very command's output. */
 static bool is_log(const char *path)
 {
-    return is_file_like(path, ".log", EL_LOG_HEADING, 1);
+    return is_file_like(path, ".log", EL_LOG_HEADING, 1) ||
+           is_file_like(path, ".log" EL_ROTATED_SUFFIX, EL_LOG_HEADING, 1);
 }
 
 static bool is_curve(const char *path)

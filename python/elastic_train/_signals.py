@@ -1,5 +1,6 @@
 """The signals that make a process finish its step and leave."""
 
+import _thread
 import contextlib
 import os
 import signal
@@ -9,6 +10,11 @@ from collections.abc import Callable, Iterator
 from ._library import EXIT_LEFT
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1)
+
+
+def _announce_leaving() -> None:
+    with contextlib.suppress(OSError):
+        os.write(2, b"leaving after this step (Ctrl-C again exits at once)\n")
 
 
 @contextlib.contextmanager
@@ -22,7 +28,8 @@ def leave_on_signal(leave: Callable[[], None]) -> Iterator[None]:
             if interrupted:
                 os._exit(EXIT_LEFT)
             interrupted = True
-            os.write(2, b"leaving after this step (Ctrl-C again exits at once)\n")
+            # Standard error may be blocked, and `threading` takes locks, as a handler must not.
+            _thread.start_new_thread(_announce_leaving, ())
         leave()
 
     usual = (signal.SIG_DFL, signal.default_int_handler)

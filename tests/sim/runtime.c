@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "agent/folder/upkeep.h"
+#include "agent/supervise/logs.h"
 #include "common/base/clock.h"
 #include "common/base/json.h"
 #include "common/base/log.h"
@@ -166,6 +167,13 @@ FAKE(int, el_report_error, (const el_error *err))
 
 FAKE(el_status, el_events_open,
      (el_events * events, const char *work_dir, const char *node, el_error *err))
+{
+    return EL_OK;
+}
+
+FAKE(el_status, el_logs_open,
+     (el_logs * logs, const el_agent_options *options, size_t local_rank, size_t rank, bool watched,
+      el_worker_output *out, el_error *err))
 {
     return EL_OK;
 }

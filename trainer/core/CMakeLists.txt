@@ -16,7 +16,8 @@ target_link_libraries(elastic PRIVATE el_core)
 target_include_directories(elastic PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>")
 set_target_properties(elastic PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
                                          PUBLIC_HEADER include/elastic.h)
-target_link_options(elastic PRIVATE LINKER:--exclude-libs,ALL)
+# The console's thread outlives any job, so its code must stay loaded.
+target_link_options(elastic PRIVATE LINKER:--exclude-libs,ALL LINKER:-z,nodelete)
 install(TARGETS elastic EXPORT ElasticTrain INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
 if(ELASTIC_LIBRARY_ONLY)
   install(PROGRAMS $<TARGET_FILE:elastic> DESTINATION elastic_train RENAME libelastic.so

@@ -1,9 +1,11 @@
 #include "trainer/metrics/metrics_writer.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "common/base/async_writer.h"
 #include "common/base/files.h"
+#include "common/base/text.h"
 #include "trainer/metrics/curve.h"
 
 struct el_metrics_writer {
@@ -36,7 +38,10 @@ void el_metrics_writer_destroy(el_metrics_writer *writer, uint64_t timeout_ms)
 void el_metrics_writer_append(el_metrics_writer *writer, const char *name, const char *heading,
                               const char *lines)
 {
-    el_async_writer_append(writer->files, name, heading, lines);
+    /* A table is a result of the run, which only its owner may delete. */
+    const el_append_options file = {
+        name, heading, .rotate_bytes = el_ends_with(name, ".log") ? EL_LOG_ROTATE_BYTES : 0};
+    el_async_writer_append(writer->files, &file, lines, strlen(lines));
 }
 
 /* The task's bytes are the points from number `position` on. */

@@ -7,7 +7,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "common/base/files.h"
+#include "common/base/console.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
 
@@ -26,7 +26,8 @@ static void draw(const char *text)
 {
     char line[LINE_BYTES + 8];
     el_format(line, sizeof line, "\r%s\033[K", text);
-    (void)el_write_all(STDERR_FILENO, line, strlen(line));
+    el_console_write(STDERR_FILENO, line, strlen(line));
+    el_console_settle(); /* or the library's next message could overtake it */
 }
 
 void el_progress_bar_deinit(el_progress_bar *bar)

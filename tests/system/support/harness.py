@@ -1,5 +1,6 @@
 """Runs the built programs as a user would, and reads what they leave behind."""
 
+import contextlib
 import json
 import os
 import signal
@@ -136,20 +137,33 @@ def contents(folder):
 
 
 class EventLog:
-    """Follows an events file from where it ended when this was made."""
+    """Follows an events file from where it ended when this was made, through rotations."""
 
     def __init__(self, path, from_start=False):
         self.path = path
         self.offset = path.stat().st_size if path.exists() and not from_start else 0
         self.seen = []
+        self.opening = b""
+        if self.offset:
+            with path.open("rb") as file:
+                self.opening = file.read(32)
+
+    def _read(self, file):
+        file.seek(self.offset)
+        whole_lines = file.read().split(b"\n")[:-1]
+        self.offset += sum(len(line) + 1 for line in whole_lines)
+        self.seen += map(json.loads, whole_lines)
 
     def __call__(self, kind, **fields):
-        if self.path.exists():
-            with self.path.open("rb") as file:
-                file.seek(self.offset)
-                whole_lines = file.read().split(b"\n")[:-1]
-            self.offset += sum(len(line) + 1 for line in whole_lines)
-            self.seen += map(json.loads, whole_lines)
+        with contextlib.suppress(FileNotFoundError), self.path.open("rb") as file:
+            opening = file.read(32)  # it has a time, which tells one file from the next
+            if not opening.startswith(self.opening):
+                with contextlib.suppress(FileNotFoundError), open(f"{self.path}.1", "rb") as old:
+                    if old.read(32) == self.opening:
+                        self._read(old)
+                self.offset = 0
+            self.opening = opening
+            self._read(file)
         return [e for e in self.seen if e["event"] == kind and fields.items() <= e.items()]
 
 

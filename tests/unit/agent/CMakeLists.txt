@@ -1,4 +1,6 @@
 unit_test(deadlock el_agent)
+unit_test(event_reader el_monitor)
+target_link_options(test_event_reader PRIVATE LINKER:--wrap=pread,--wrap=json_loadb)
 unit_test(faults el_agent)
 unit_test(hangs el_agent)
 unit_test(heartbeats el_agent)

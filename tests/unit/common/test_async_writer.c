@@ -30,6 +30,13 @@ static el_async_writer *open_writer(const char *folder)
     return writer;
 }
 
+static void append(el_async_writer *writer, const char *name, const char *heading,
+                   const char *lines)
+{
+    el_async_writer_append(writer, &(el_append_options){.name = name, .heading = heading}, lines,
+                           strlen(lines));
+}
+
 static el_async_writer *open_stalled(const char *folder, stall *disk)
 {
     assert_int_equal(sem_init(&disk->entered, 0, 0), 0);
@@ -54,9 +61,9 @@ static char *read_back(const char *folder, const char *name, size_t *bytes)
 static void a_failed_write_does_not_stop_later_ones(void **state)
 {
     el_async_writer *writer = open_writer(*state);
-    el_async_writer_append(writer, "logs/a", "head\n", "one\n");
-    el_async_writer_append(writer, "logs/a/no/folder", "", "lost\n");
-    el_async_writer_append(writer, "logs/a", "head\n", "two\n");
+    append(writer, "logs/a", "head\n", "one\n");
+    append(writer, "logs/a/no/folder", "", "lost\n");
+    append(writer, "logs/a", "head\n", "two\n");
     assert_true(el_async_writer_destroy(writer, TIMEOUT_MS));
     size_t bytes;
     char *text = read_back(*state, "logs/a", &bytes);
@@ -71,12 +78,56 @@ static void a_stalled_disk_blocks_no_call_and_holds_a_bounded_backlog(void **sta
     stall disk;
     el_async_writer *writer = open_stalled(*state, &disk);
     for (size_t i = 0; i < 40; i++)
-        el_async_writer_append(writer, "a", "", line);
+        append(writer, "a", "", line);
+    el_async_writer_append(writer, &(el_append_options){.name = "rare", .is_rare = true}, "kept\n",
+                           5);
     assert_int_equal(sem_post(&disk.released), 0);
+    assert_true(el_spool_drain(el_async_writer_spool(writer), TIMEOUT_MS));
+    assert_int_equal(el_spool_take_lost(el_async_writer_spool(writer)), 24 * LINE_BYTES);
     assert_true(el_async_writer_destroy(writer, TIMEOUT_MS));
     size_t bytes;
     free(read_back(*state, "a", &bytes));
     assert_int_equal(bytes, 16 * LINE_BYTES);
+    free(read_back(*state, "rare", &bytes));
+    assert_int_equal(bytes, 5);
+}
+
+static void a_loss_is_told_only_once_that_file_works_again(void **state)
+{
+    el_path obstacle;
+    el_error err;
+    assert_ok(el_path_join(&obstacle, *state, "a", &err));
+    assert_ok(el_make_folder(obstacle.text, &err));
+    el_async_writer *writer = open_writer(*state);
+    el_spool *spool = el_async_writer_spool(writer);
+    append(writer, "a", "", "one\ntwo\n");
+    append(writer, "b", "", "fine\n");
+    assert_true(el_spool_drain(spool, TIMEOUT_MS));
+    assert_int_equal(el_spool_take_lost(spool), 0);
+    assert_ok(el_remove_tree(obstacle.text, &err));
+    append(writer, "a", "", "three\n");
+    assert_true(el_spool_drain(spool, TIMEOUT_MS));
+    assert_int_equal(el_spool_take_lost(spool), 2);
+    assert_true(el_async_writer_destroy(writer, TIMEOUT_MS));
+}
+
+static void a_full_file_takes_the_place_of_the_one_before(void **state)
+{
+    static const char *const lines[] = {"1\n", "2\n", "3\n", "4\n", "5\n"};
+    const el_append_options file = {.name = "a", .heading = "h\n", .rotate_bytes = 5};
+    el_async_writer *writer = open_writer(*state);
+    for (size_t i = 0; i < EL_COUNT(lines); i++) {
+        el_async_writer_append(writer, &file, lines[i], 2);
+        assert_true(el_spool_drain(el_async_writer_spool(writer), TIMEOUT_MS));
+    }
+    assert_true(el_async_writer_destroy(writer, TIMEOUT_MS));
+    size_t bytes;
+    char *live = read_back(*state, "a", &bytes);
+    char *rotated = read_back(*state, "a.1", &bytes);
+    assert_string_equal(live, "h\n5\n");
+    assert_string_equal(rotated, "h\n3\n4\n");
+    free(live);
+    free(rotated);
 }
 
 static void closing_gives_up_on_a_stalled_disk(void **state)
@@ -90,6 +141,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         folder_test(a_failed_write_does_not_stop_later_ones),
         folder_test(a_stalled_disk_blocks_no_call_and_holds_a_bounded_backlog),
+        folder_test(a_loss_is_told_only_once_that_file_works_again),
+        folder_test(a_full_file_takes_the_place_of_the_one_before),
         folder_test(closing_gives_up_on_a_stalled_disk),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -161,9 +161,12 @@ static void fresh_leaves_the_users_own_files(void **folder)
     assert_false(el_exists("earlier"));
 
     assert_ok(el_make_folder("checkpoints/step-1-af", &err));
-    assert_ok(el_replace_file("events/node.jsonl", "{\"time\": 1}", 11, &err));
+    const char *const ours[] = {"events/node.jsonl", "events/node.jsonl.1",
+                                "events/node.jsonl.history"};
+    for (size_t i = 0; i < EL_COUNT(ours); i++)
+        assert_ok(el_replace_file(ours[i], "{\"time\": 1}", 11, &err));
     close(claim(".", &agent, true));
-    assert_int_equal(count_matches("earlier/*/*/*"), 2);
+    assert_int_equal(count_matches("earlier/*/*/*"), 4);
     for (size_t i = 0; i < EL_COUNT(own); i++)
         assert_true(el_exists(own[i]));
 }

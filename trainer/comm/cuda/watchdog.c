@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "common/base/clock.h"
+#include "common/base/console.h"
 #include "common/base/log.h"
 #include "common/base/thread.h"
 
@@ -25,6 +26,7 @@ static void *watch(void *argument)
         if (el_now_ms() >= watchdog->deadline_ms) {
             el_warn("%s has taken more than %g s, so this worker ends", watchdog->what,
                     (double)watchdog->limit_ms / 1000);
+            el_console_drain(EL_CONSOLE_PATIENCE_MS);
             _exit(EL_EXIT_GAVE_UP);
         }
         if (watchdog->deadline_ms == EL_NEVER)

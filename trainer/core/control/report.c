@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "common/base/console.h"
 #include "common/base/json.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
@@ -9,10 +10,8 @@
 void el_worker_reporter_init(el_worker_reporter *reporter, el_agent_line *agent,
                              const char *work_dir)
 {
-    *reporter = (el_worker_reporter){.agent = agent,
-                                     .work_dir = work_dir,
-                                     .lock = PTHREAD_MUTEX_INITIALIZER,
-                                     .events = {.fd = -1}};
+    *reporter = (el_worker_reporter){
+        .agent = agent, .work_dir = work_dir, .lock = PTHREAD_MUTEX_INITIALIZER};
 }
 
 void el_worker_reporter_deinit(el_worker_reporter *reporter)
@@ -330,5 +329,7 @@ int el_report_fatal(const el_error *error)
     /* A restart after a failed last save would train the same steps again, for ever. */
     bool final = code != EL_EXIT_GAVE_UP || error->status == EL_UNSAVED;
     const el_worker_message message = {EL_WORKER_ERROR, .error = {error->message, code, final}};
-    return el_agent_line_send_last(&message) ? code : el_report_error(error);
+    if (!el_agent_line_send_last(&message)) (void)el_report_error(error);
+    el_console_drain(EL_CONSOLE_PATIENCE_MS); /* the caller may end with _exit */
+    return code;
 }
