@@ -96,3 +96,15 @@ def test_a_report_stands_alone_whatever_the_events_hold(tmp_path, finished, brow
     assert hostile in texts(browser, "#events")[0]
     assert len(texts(browser, "#timeline .span")) == 1
     assert_sound(browser)
+
+
+def test_a_quarantine_is_shown_with_its_reason(toy, browser):
+    (first,) = toy.start_group(1, "--nodes", "1:2", *HTTP)
+    toy.start("--nodes", "1:2", name=AWKWARD, TOY_NAN_FROM=1)
+    browser.get(url_of(first))
+    wait_text(browser, "#notices", f"Node {AWKWARD} is quarantined for another")
+    wait_text(browser, "#events", f"node {AWKWARD} is quarantined for 1")
+    wait_text(browser, "#ranks", "quarantined")
+    assert "lost worker 0" in " ".join(texts(browser, "#notices"))
+    assert not texts(browser, "img")
+    assert not browser.get_log("browser")
