@@ -166,6 +166,7 @@ static void hear_holding(el_in_place *in_place, el_follower *follower,
     if (!follower->holds_state && follower->seated_ms != 0)
         in_place->join_ms = now_ms - follower->seated_ms;
     follower->holds_state = true;
+    follower->is_behind = false;
     if (holding->generation == in_place->node->generation) in_place->node->regrouping = false;
     in_place->step = holding->step;
     in_place->saved_step = 0;
@@ -555,7 +556,7 @@ static void watch_for_hangs(el_in_place *in_place, el_moment now)
                    "group waits",
                    (int)in_place->workers->items[i].pid, EL_SCRIPT_HANG_LIMIT_MS / 60000);
         watch_start(in_place, i, now);
-        if (is_ready(in_place, i) && follower->holds_state)
+        if (is_ready(in_place, i) && follower->holds_state && !follower->is_behind)
             all_stalled &=
                 el_hangs_is_stalled(&in_place->hang_rules, &follower->watch, now.turn.now_ms);
     }
@@ -607,6 +608,7 @@ static void adopt(void *self, el_moment now)
         uint64_t *seated_ms = &in_place->followers[i].seated_ms;
         if (*seated_ms == 0) *seated_ms = now.turn.now_ms;
         if (el_generation_rank(generation, offer.worker) < 0) *seated_ms = 0;
+        in_place->followers[i].is_behind |= *seated_ms == 0;
     }
     bool leads =
         generation->world > 0 && generation->seats[0].worker == in_place->workers->items[0].token;

@@ -63,10 +63,11 @@ void sim_ailments_plan(sim_fault focus)
     sim.skip_nonfinite = sim_below(4);
     sim_fault device = draw(focus, FAULT_NAN_DEVICE, FAULT_NONDETERMINISTIC, 4);
     if (device != FAULT_COUNT) plan_device(device, steps * sim.step_us + 200 * MS);
+    sim_flapping_plan(focus, device < FAULT_NONDETERMINISTIC);
     if (draw(focus, FAULT_BAD_DATA, FAULT_BAD_DATA, 8) != FAULT_COUNT) plan_bad_data(steps);
     sim_fault poison = draw(focus, FAULT_POISON_KILLS, FAULT_PROGRAM_CRASHES, 6);
     if (poison != FAULT_COUNT) plan_poison(poison, steps);
-    if (draw(focus, FAULT_LONG_STEP, FAULT_LONG_STEP, 16) != FAULT_COUNT)
+    if (draw(focus, FAULT_LONG_STEP, FAULT_LONG_STEP, 32) != FAULT_COUNT)
         sim.long_step = sim_between(1, steps);
 }
 
@@ -156,7 +157,7 @@ static void take_long(void)
         sim_landed(FAULT_LONG_STEP, self->node->name);
         sim_drain_soon();
     }
-    uint64_t duration_us = sim_one_in(4) ? 6 * SECOND : sim_below(1500 * MS);
+    uint64_t duration_us = sim_one_in(4) ? SIM_GRACE_US + SECOND : sim_below(SIM_GRACE_US / 3);
     sim_calm_from(sim.now_us + duration_us);
     elastic_busy(self->job, true);
     sim_compute(duration_us);
@@ -166,6 +167,7 @@ static void take_long(void)
 bool sim_ailment_stops(const elastic_task *task, const elastic_micro *micro)
 {
     if (task->kind == ELASTIC_TRAIN && task->step == sim.long_step) take_long();
+    sim_tempt_flap();
     if (!is_poison(task, micro)) return false;
     take_poison();
     return true;

@@ -23,7 +23,8 @@ static void *run_agent(void *process)
                                 .nodes = sim.range,
                                 .worker_count = sim.workers_per_node,
                                 .heartbeat_timeout_s = 0.6,
-                                .hang_timeout_s = 2,
+                                .hang_timeout_s = (double)SIM_HANG_TIMEOUT_US / SECOND,
+                                .quarantine = sim.quarantine,
                                 .grace_s = (double)SIM_GRACE_US / SECOND,
                                 .max_restarts = 100,
                                 .has_secret = true};

@@ -51,6 +51,7 @@ static bool has_excuse(const sim_process *worker)
 void sim_check_going(sim_process *worker)
 {
     if (worker->dead || !worker->job) return;
+    if (worker->flapped_us > 0) sim_note_flapped(worker);
     if (!can_act(worker))
         sim_note_killed(worker);
     else if (is_last_holder(worker) && !sim_can_restore(step_of(worker)) && !has_excuse(worker))

@@ -88,9 +88,10 @@ static bool summarise(const sim_totals *t, uint64_t failures, double seconds)
     }
     (void)printf("%" PRIu64 " seeds passed and %" PRIu64 " failed in %.1f s; %" PRIu64
                  " were crowds, and %" PRIu64 " ended at a flip in the only copy\n%" PRIu64
-                 " commits, %" PRIu64 " generations, %" PRIu64 " checkpoints, %.1f hours\n",
+                 " commits, %" PRIu64 " generations, %" PRIu64 " checkpoints, %" PRIu64
+                 " quarantines, %.1f hours\n",
                  t->seeds, failures, seconds, t->crowds, t->excused, t->commits, t->generations,
-                 t->checkpoints, (double)t->simulated_us / SECOND / 3600);
+                 t->checkpoints, t->quarantines, (double)t->simulated_us / SECOND / 3600);
     return complete;
 }
 

@@ -20,7 +20,7 @@ void sim_landed(sim_fault fault, const char *where)
     sim.totals->faults[fault]++;
     sim.held_up |= (fault >= FAULT_HUNG_AT_POINT && fault <= FAULT_BYTES_LATE) ||
                    fault == FAULT_POWER_LOST || fault == FAULT_LASTING_CUT ||
-                   fault == FAULT_POISON_HANGS;
+                   fault == FAULT_POISON_HANGS || fault == FAULT_FLAPPING;
 }
 
 void sim_calm_from(uint64_t at_us)
@@ -126,6 +126,14 @@ static void pause_node(sim_fault fault, sim_node *node, const sim_process *worke
     }
 }
 
+void sim_pause_node(sim_node *node, uint64_t for_us)
+{
+    node->disturbed = sim.held_up = true;
+    sim_calm_from(sim.now_us + for_us);
+    for (sim_process *p = sim.processes; p; p = p->next)
+        if (p->node == node) p->paused_until_us = EL_MAX(p->paused_until_us, sim.now_us + for_us);
+}
+
 static void kill_node(sim_node *node, bool silently)
 {
     uint64_t down_us = draw_duration();
@@ -139,7 +147,8 @@ static void stop_etcd(bool emptied)
 {
     uint64_t until_us = sim.now_us + draw_duration();
     for (size_t i = 0; i < sim.node_count; i++)
-        cut(i, SIM_ETCD, until_us);
+        sim.cut_until_us[i][SIM_ETCD] = EL_MAX(sim.cut_until_us[i][SIM_ETCD], until_us);
+    sim.etcd_was_away = true;
     if (emptied || sim_one_in(2)) sim_gateway_hang_up();
     if (emptied) sim_store_empty();
 }

@@ -161,6 +161,7 @@ void sim_check_connected(sim_process *worker)
                  record->number);
     worker->generation = note_generation(record);
     worker->collectives = 0;
+    sim_check_admitted(worker);
     worker->idle_from_us = worker->job->state.held ? sim.now_us : 0;
 }
 
@@ -178,9 +179,10 @@ static const sim_process *find_holder(uint64_t step, bool also_members)
         if (p == sim.self || !sim_is_holder(p) || p->job->state.run.progress.step < step ||
             p->may_go_back || !p->generation)
             continue;
-        if (p->generation == ours ? also_members
-                                  : !p->struck && !p->node->disturbed && !p->node->agent->struck &&
-                                        p->generation->record.number < ours->record.number)
+        if (p->generation == ours
+                ? also_members
+                : !p->struck && !p->node->disturbed && !sim.etcd_was_away &&
+                      !p->node->agent->struck && p->generation->record.number < ours->record.number)
             return p;
     }
     return NULL;
@@ -267,6 +269,7 @@ void sim_check_commit(sim_process *worker, bool training)
     worker->may_go_back = false;
     worker->step_began_us = 0;
     worker->idle_from_us = sim.now_us;
+    worker->commits++;
     sim.totals->commits++;
 }
 
@@ -275,9 +278,10 @@ static bool has_own_store(const sim_node *node)
     return sim.replicas == 0 && node->disk != sim.disks;
 }
 
-void sim_check_worker_error(const sim_process *worker, const char *message)
+void sim_check_worker_error(sim_process *worker, const char *message)
 {
     sim_tell("fails: %s", message);
+    worker->has_failed = true;
     /* With no majority and no checkpoint, the run begins again with new workers. */
     if (strstr(message, "no replica can be trusted")) return;
     if (worker->struck && strstr(message, "this device computed")) return;

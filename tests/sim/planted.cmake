@@ -111,11 +111,25 @@ plant(nan_repeated_in_place trainer/core/check/inquiry.c "wrongly skipped|and sh
 
 plant(suspect_step_not_saved trainer/core/check/suspicion.c "its last holder"
   "--fault;micro-batch kills"
-  "(nodes == 1 || suspicion->losses >= LOSSES_BEFORE_SAVE)" "false")
+  "losses >= (nodes == 1 ? 1 : LOSSES_BEFORE_SAVE)" "false")
 
 plant(last_holder_killed_at_once agent/supervise/in_place.c "its last holder"
   "--fault;micro-batch hangs"
   "(may_lose && !is_alone)" "true")
+
+# Quarantine.
+
+plant(sick_node_let_in rendezvous/seating.c "is let in"
+  "--fault;node flapping"
+  "view->nodes[i].quarantine.id != 0;" "false;")
+
+plant(outside_kill_counted agent/quarantine/faults.c "a sound node is quarantined"
+  "--fault;worker killed"
+  "number == SIGKILL || " "")
+
+plant(last_holder_kept_out rendezvous/seating.c "no progress|expects something else"
+  quarantined_node_is_the_last_holder.txt
+  "if (!standings[i].kept_out || !is_needed) continue;" "continue;")
 
 # These put back bugs that the simulator found in the product.
 
@@ -158,3 +172,7 @@ plant(doubt_begins_too_late trainer/core/check/checker.c "not declared to be in 
 plant(old_view_trusted agent/supervise/hangs.c "its last holder"
   "--fault;micro-batch hangs"
   "is_current && another_gets_on" "another_gets_on")
+
+plant(leaver_regroups_for_ever trainer/comm/wait.c "its last holder"
+  "--fault;drain in a long step"
+  "leave_by_ms > 0 &&" "false &&")

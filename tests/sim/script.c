@@ -68,6 +68,8 @@ static void read_setting(const char *key, const char *value)
         sim.keep = number_of(value);
     else if (el_same(key, "replicas"))
         sim.replicas = number_of(value);
+    else if (el_same(key, "quarantine"))
+        sim.quarantine = (double)number_of(value);
     else if (el_same(key, "absent"))
         node_of(value)->absent = true;
     else if (el_same(key, "own-store"))
@@ -110,13 +112,6 @@ void sim_script_read(const char *path)
         if (!sim.nodes[i].disk) sim.nodes[i].disk = &sim.disks[sim.replicas > 0 ? i : 0];
 }
 
-static void pause_node(sim_node *node, uint64_t for_ms)
-{
-    node->disturbed = true;
-    for (sim_process *p = sim.processes; p; p = p->next)
-        if (p->node == node) p->paused_until_us = sim.now_us + for_ms * MS;
-}
-
 static void cut_link(sim_node *a, sim_node *b)
 {
     a->disturbed = b->disturbed = true;
@@ -135,7 +130,7 @@ static sim_node *act(char *action)
     if (el_same(verb, "start"))
         sim_node_start(node_of(word), 10 * MS);
     else if (el_same(verb, "pause"))
-        pause_node(node_of(word), number_of(strtok_r(NULL, " ", &words)));
+        sim_pause_node(node_of(word), number_of(strtok_r(NULL, " ", &words)) * MS);
     else if (el_same(verb, "cut"))
         cut_link(node_of(word), node_of(strtok_r(NULL, " ", &words)));
     else if (el_same(verb, "stop"))

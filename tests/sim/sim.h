@@ -9,7 +9,7 @@
  *   oracle.c   what must hold              crowd.c    membership alone, for very many nodes
  *   operator.c elastic-ctl stop and resume script.c   a known race in place of a seed
  *   ailments.c faults of devices and data  verdicts.c what must hold of those
- *   holders.c  the last holder saves
+ *   holders.c  the last holder saves       flapping.c a sick node, and its quarantine
  *
  * The fakes take no context, so the world is a global. Each seed starts it afresh. */
 #ifndef EL_SIM_H
@@ -33,7 +33,8 @@
 #define MS UINT64_C(1000)
 #define SECOND (1000 * MS)
 #define NEVER UINT64_MAX
-#define SIM_GRACE_US (5 * SECOND)
+#define SIM_HANG_TIMEOUT_US (2 * SECOND)
+#define SIM_GRACE_US (10 * SECOND)
 
 enum { SIM_NODE_LIMIT = 64, SIM_ETCD = SIM_NODE_LIMIT, SIM_WORDS = 4, SIM_STEP_LIMIT = 24 };
 enum { SIM_THREAD_LIMIT = 3 };
@@ -85,6 +86,7 @@ enum { SIM_THREAD_LIMIT = 3 };
     X(PROGRAM_FAILS, "program fails")                                                              \
     X(PROGRAM_CRASHES, "program crashes")                                                          \
     X(LONG_STEP, "drain in a long step")                                                           \
+    X(FLAPPING, "node flapping")                                                                   \
     X(GARBAGE, "collective finished with garbage")
 
 #define SIM_FAULT_ENUMERATOR(name, text) FAULT_##name,
@@ -93,7 +95,7 @@ typedef enum { SIM_FAULTS(SIM_FAULT_ENUMERATOR) FAULT_COUNT } sim_fault;
 typedef struct {
     uint64_t seed; /* the one that is running */
     uint64_t seeds, crowds, excused;
-    uint64_t commits, generations, checkpoints, simulated_us;
+    uint64_t commits, generations, checkpoints, quarantines, simulated_us;
     uint64_t faults[FAULT_COUNT];
 } sim_totals;
 
@@ -171,13 +173,25 @@ typedef struct sim_process {
     bool stuck;                 /* within the library, for good */
 
     uint64_t step_began_us; /* when it was first given the task that it is at */
-    bool has_erred, in_doubt;
+    bool has_erred, in_doubt, has_failed;
+    uint64_t commits, flapped_us;
     uint64_t wrong_steps;            /* a bit for each to which it added a wrong value, */
     uint64_t wholly_wrong_steps;     /* and for those that it began on a faulty device */
     uint64_t spoilt_from;            /* the first that was committed with one */
     const sim_generation *warned_in; /* where it first saw the poison kill */
     bool inherits_warning;
 } sim_process;
+
+typedef enum { FLAP_CRASHES, FLAP_HANGS, FLAP_FREEZES, FLAP_KINDS } sim_flap;
+
+typedef struct {
+    const sim_node *node; /* or NULL */
+    sim_flap kind;
+    uint64_t commits;         /* that it takes part in each time */
+    uint64_t flaps;           /* that are yet to come */
+    const sim_process *agent; /* which must have counted the following */
+    uint64_t count, step, out_until_us, forget_us;
+} sim_flapper;
 
 struct sim_node {
     size_t index;
@@ -217,6 +231,7 @@ typedef struct {
     int64_t workers_per_node;
     uint64_t epochs, steps_per_epoch, micro_count, save_every, keep, replicas;
     uint64_t cross_check_every, skip_nonfinite;
+    double quarantine;
     uint64_t step_us, latency_us;
     bool lying_collectives, unequal_copies;
     sim_disk disks[SIM_NODE_LIMIT];
@@ -227,9 +242,10 @@ typedef struct {
     uint64_t window_until_us[FAULT_COUNT];
     el_point armed_point[FAULT_COUNT];
     bool held_up; /* by a fault that may make one rank wait for another */
-    bool flipped, was_stopped, store_troubled, store_failed;
+    bool flipped, etcd_was_away, was_stopped, store_troubled, store_failed;
     sim_device device;
     sim_poison poison;
+    sim_flapper flapper;
     struct {
         uint64_t step, steps, micro;
     } bad_data;
@@ -344,7 +360,7 @@ void sim_check_commit(sim_process *worker, bool training);
 void sim_check_weights(const sim_weights *weights, uint64_t step, const char *what);
 void sim_check_pruned(void);
 void sim_check_left(const sim_process *worker);
-void sim_check_worker_error(const sim_process *worker, const char *message);
+void sim_check_worker_error(sim_process *worker, const char *message);
 /* A worker has died or given up, and so finishes no more collectives in its generation. */
 void sim_note_quit(const sim_process *worker);
 
@@ -353,6 +369,13 @@ void sim_note_quit(const sim_process *worker);
 void sim_check_going(sim_process *worker);
 void sim_check_poisoned(sim_process *worker);
 void sim_note_killed(const sim_process *worker);
+
+/* flapping.c */
+void sim_flapping_plan(sim_fault focus, bool has_faulty_device);
+/* Within a task, the calling worker may crash, hang or freeze. */
+void sim_tempt_flap(void);
+void sim_note_flapped(const sim_process *worker);
+void sim_check_admitted(const sim_process *worker);
 
 /* verdicts.c */
 void sim_check_wrong_commit(const elastic_task *task);
@@ -372,6 +395,7 @@ bool sim_ailment_stops(const elastic_task *task, const elastic_micro *micro);
 /* nemesis.c */
 /* A fault lasts until then. */
 void sim_calm_from(uint64_t at_us);
+void sim_pause_node(sim_node *node, uint64_t for_us);
 /* Drains one node or all. */
 void sim_drain_soon(void);
 const char *sim_fault_name(sim_fault fault);

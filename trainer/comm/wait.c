@@ -18,12 +18,18 @@ el_wait el_wait_begin(const char *what, int abort_fd, uint64_t timeout_ms)
                      .remark_ms = now_ms + REMARK_EVERY_MS};
 }
 
+bool el_wait_is_overdue(const el_wait *wait)
+{
+    uint64_t leave_by_ms = wait->leave_by_ms ? *wait->leave_by_ms : 0;
+    return leave_by_ms > 0 && el_now_ms() >= EL_MAX(leave_by_ms, wait->firm_ms);
+}
+
 el_status el_wait_poll(el_wait *wait, struct pollfd *fds, size_t count, uint64_t limit_ms,
                        el_error *err)
 {
     uint64_t now_ms = el_now_ms();
     uint64_t waited_s = (now_ms - wait->started_ms) / 1000;
-    if (now_ms >= wait->deadline_ms)
+    if (now_ms >= wait->deadline_ms || el_wait_is_overdue(wait))
         return el_fail(err, EL_PEER_LOST, "waited %" PRIu64 " s for %s", waited_s, wait->what);
     if (now_ms >= wait->remark_ms) {
         el_log("still waiting for %s, after %" PRIu64 " s", wait->what, waited_s);

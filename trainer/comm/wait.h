@@ -5,6 +5,7 @@
 
 #include <poll.h>
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "common/base/error.h"
@@ -18,6 +19,9 @@ struct el_wait {
     uint64_t started_ms;
     uint64_t deadline_ms;
     uint64_t remark_ms;
+    /* Unless NULL or 0: a second deadline, which may be set meanwhile, but not before `firm_ms`. */
+    const _Atomic uint64_t *leave_by_ms;
+    uint64_t firm_ms;
     /* Unless NULL: called twice a second while el_wait_poll_peers finds that no link moves. */
     void (*on_silence)(void *user, const el_wait *wait);
     void *user;
@@ -26,6 +30,9 @@ struct el_wait {
 
 /* `timeout_ms` may be EL_NEVER. */
 el_wait el_wait_begin(const char *what, int abort_fd, uint64_t timeout_ms);
+
+/* Whether the second deadline has come. */
+bool el_wait_is_overdue(const el_wait *wait);
 
 /* Sleeps until one of `fds` is ready, or for at most `limit_ms`. The array needs room for one more
  * entry. EL_PEER_LOST after the deadline, or after an abort with nothing ready: what has already

@@ -13,9 +13,8 @@
 #include "trainer/core/step.h"
 
 enum {
-    IDLE_MS = 50,              /* between the votes of a group that is waiting for more nodes */
-    LOOK_FOR_END_MS = 500,     /* between looks at the checkpoints by a worker with no group */
-    LEAVER_PATIENCE_MS = 2000, /* for a generation in which to hand over, before saving alone */
+    IDLE_MS = 50,          /* between the votes of a group that is waiting for more nodes */
+    LOOK_FOR_END_MS = 500, /* between looks at the checkpoints by a worker with no group */
 };
 
 static void enter(elastic_job *job, el_job_phase phase)
@@ -243,8 +242,7 @@ static void review_suspicion(elastic_job *job, bool has_newcomer)
 {
     uint64_t step = job->state.run.progress.step;
     int64_t fatal_step = job->agent.fatal_step;
-    if (fatal_step > 0 && job->suspicion.losses == 0)
-        el_suspicion_inherit(&job->suspicion, (uint64_t)fatal_step, step);
+    if (fatal_step > 0) el_suspicion_inherit(&job->suspicion, (uint64_t)fatal_step, step);
     const el_checker *checker = &job->task.checker;
     if (el_checker_is_due(checker, step + 1) || (has_newcomer && checker->every_steps > 0))
         el_suspicion_note_cross_check(&job->suspicion, step);
@@ -313,14 +311,15 @@ static el_status find_group(elastic_job *job, el_error *err)
         int64_t rank;
         bool taken;
         EL_TRY(el_agent_line_take(&job->agent, &generation, &rank, &taken, err));
-        if (taken && rank >= 0) return join(job, &generation, (size_t)rank, err);
+        bool is_overdue = el_group_is_overdue(&job->group);
+        if (taken && rank >= 0 && !is_overdue) return join(job, &generation, (size_t)rank, err);
         if (taken) {
             el_generation_deinit(&generation);
             expects_seat = false;
         }
         uint64_t now_ms = el_now_ms();
-        if (job->agent.leaving && (!expects_seat || now_ms - began_ms > LEAVER_PATIENCE_MS))
-            return leave_alone(job, err);
+        bool may_come = expects_seat && !is_overdue && now_ms - began_ms <= EL_LEAVER_PATIENCE_MS;
+        if (job->agent.leaving && !may_come) return leave_alone(job, err);
         if (now_ms - looked_ms >= LOOK_FOR_END_MS) {
             looked_ms = now_ms;
             EL_TRY(finish_if_saved_complete(job, err));

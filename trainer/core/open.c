@@ -36,6 +36,7 @@ static el_status init_group(elastic_job *job, const elastic_config *config, el_e
                                       .parameter_server = config->parameter_server,
                                       .abort_fd = job->agent.abort_fd,
                                       .leaving = &job->agent.leaving,
+                                      .leave_by_ms = &job->agent.leave_by_ms,
                                       .active = &job->agent.active,
                                       .on_silence = report_silence,
                                       .user = job};

@@ -228,6 +228,7 @@ static void a_suspect_step_waits_for_a_save_on_the_last_node_or_the_third_time(v
 
     el_suspicion_inherit(&suspicion, 300, 200);
     assert_false(el_suspicion_demands_save(&suspicion, 200, 1));
+    el_suspicion_note_loss(&suspicion, 250);
     assert_true(el_suspicion_demands_save(&suspicion, 300, 5));
 }
 

@@ -12,8 +12,9 @@
 
 /* Zero is none. */
 typedef struct {
-    uint64_t step;   /* the last that was committed when the losses came */
-    uint64_t losses; /* of workers */
+    uint64_t step;      /* the last that was committed when the losses came */
+    uint64_t losses;    /* of workers */
+    uint64_t lost_step; /* a state that went with this worker's predecessor; or 0 */
 } el_suspicion;
 
 void el_suspicion_note_loss(el_suspicion *suspicion, uint64_t step);

@@ -62,6 +62,21 @@ static void count_failure(el_group *group, const el_generation *next)
     fallback->on_trial = false;
 }
 
+static el_wait wait_to_connect(const el_group *group)
+{
+    el_wait wait = el_group_wait(group, "the other ranks to connect");
+    wait.deadline_ms = wait.started_ms + CONNECT_TIMEOUT_MS;
+    wait.leave_by_ms = group->options.leave_by_ms;
+    wait.firm_ms = group->closed_ms + EL_LEAVER_PATIENCE_MS;
+    return wait;
+}
+
+bool el_group_is_overdue(const el_group *group)
+{
+    el_wait wait = wait_to_connect(group);
+    return el_wait_is_overdue(&wait);
+}
+
 el_status el_group_connect(el_group *group, el_generation *generation, size_t rank,
                            const el_secret *secret, el_error *err)
 {
@@ -70,8 +85,7 @@ el_status el_group_connect(el_group *group, el_generation *generation, size_t ra
     el_generation_deinit(&group->generation);
     group->generation = *generation;
     group->comm_has_deadline = group->worn_out = false;
-    el_wait wait = el_group_wait(group, "the other ranks to connect");
-    wait.deadline_ms = wait.started_ms + CONNECT_TIMEOUT_MS;
+    el_wait wait = wait_to_connect(group);
     EL_TRY(el_links_connect(&group->links, &group->generation, rank, group->listener, secret, &wait,
                             err));
     group->phase = EL_GROUP_LINKED;
@@ -128,6 +142,7 @@ void el_group_close(el_group *group)
     el_comm_give_up(group->comm, &group->links);
     group->comm = NULL;
     group->phase = EL_GROUP_CLOSED;
+    group->closed_ms = el_now_ms();
 }
 
 el_group el_group_stand_alone(el_group *group, const el_generation *alone)

@@ -11,6 +11,8 @@
 #include "trainer/core/sum/sums.h"
 
 enum { EL_TRANSIT_BYTES = 4 << 20 };
+/* A rank that is leaving waits this long for a group to hand over to, before it saves alone. */
+enum { EL_LEAVER_PATIENCE_MS = 2000 };
 
 /* What stays the same from one generation to the next. */
 typedef struct {
@@ -21,6 +23,7 @@ typedef struct {
     bool parameter_server; /* sum at rank 0 */
     int abort_fd;          /* the rest are as in el_wait */
     const atomic_bool *leaving;
+    const _Atomic uint64_t *leave_by_ms; /* only for connecting */
     atomic_bool *active;
     void (*on_silence)(void *user, const el_wait *wait);
     void *user;
@@ -53,6 +56,7 @@ typedef struct {
     bool comm_has_deadline;   /* its collectives do, as NCCL's */
     bool worn_out;            /* this rank has joined only to hand over its state; see check_wear */
     el_fallback fallback;
+    uint64_t closed_ms;
 } el_group;
 
 /* Which communicator a group has built. */
@@ -76,6 +80,8 @@ void el_group_close(el_group *group);
 /* Makes a closed group an open one of this rank alone, which no generation aborts. Borrows
  * `alone`. Returns the group as it was, to be assigned back. */
 el_group el_group_stand_alone(el_group *group, const el_generation *alone);
+/* Whether a leaving rank has been without a group for too long to try another. */
+bool el_group_is_overdue(const el_group *group);
 bool el_group_is_open(const el_group *group);
 /* Whether NCCL, which had failed, has rested for long enough. */
 bool el_group_wants_nccl_retry(const el_group *group);
