@@ -172,12 +172,15 @@ static void freeze_store(sim_disk *disk)
     sim.store_troubled = true;
 }
 
-static void take_memory(sim_node *first)
+/* For one node or all, and as often as not for good. */
+static void deprive(sim_fault fault, const sim_node *first)
 {
     uint64_t until_us = sim_one_in(2) ? NEVER : sim.now_us + draw_duration();
     size_t count = sim_one_in(2) ? 1 : sim.node_count;
-    for (size_t i = 0; i < count; i++)
-        sim.nodes[(first->index + i) % sim.node_count].short_until_us = until_us;
+    for (size_t i = 0; i < count; i++) {
+        sim_node *node = &sim.nodes[(first->index + i) % sim.node_count];
+        *(fault == FAULT_NO_MEMORY ? &node->short_until_us : &node->blocked_until_us) = until_us;
+    }
 }
 
 static void kill_all(void)
@@ -211,8 +214,8 @@ static bool inflict(sim_fault fault, sim_node *node)
         trouble_store(fault, node->disk);
         return false;
     }
-    if (fault == FAULT_NO_MEMORY) {
-        take_memory(node);
+    if (fault == FAULT_NO_MEMORY || fault == FAULT_OUTPUT_BLOCKED) {
+        deprive(fault, node);
         return false;
     }
     if (fault == FAULT_ALL_KILLED) {

@@ -99,6 +99,10 @@ plant(no_memory_is_fatal trainer/core/save/saver.c "its last holder|not struck e
   "--fault;no memory for a save"
   "saver->is_live = status == EL_NOMEM;" "saver->is_live = false;")
 
+plant(output_awaited common/base/spool.c "no progress"
+  "--fault;output blocked"
+  "spool->busy_since_ms + SETTLE_MS - spool->settled_ms" "now_ms + 3600000")
+
 # Devices, data and the last holder.
 
 plant(wrong_side_blamed trainer/core/check/inquiry.c "is sound, and is blamed"

@@ -14,6 +14,7 @@
 #include "common/base/json.h"
 #include "common/base/log.h"
 #include "common/base/machine.h"
+#include "common/base/spool.h"
 #include "common/base/text.h"
 #include "common/workdir/workdir.h"
 #include "sim.h"
@@ -148,13 +149,42 @@ void sim_fail(const char *format, ...)
     _exit(1);
 }
 
+static bool write_when_unblocked(void *node, const el_spool_item *item, uint64_t *out_kept)
+{
+    const uint64_t *until_us = &((sim_node *)node)->blocked_until_us;
+    while (sim.now_us < *until_us)
+        sim_block(*until_us);
+    return true;
+}
+
+static void note_recovery(void *node, uint64_t lost_lines)
+{
+}
+
+/* As the console does with a message. Only a node whose output is blocked pays for the thread. */
+static void spool_a_line(void)
+{
+    sim_process *self = sim.self;
+    if (!self || sim.now_us >= self->node->blocked_until_us) return;
+    if (!self->spool) {
+        el_error err;
+        const el_spool_sink sink = {write_when_unblocked, note_recovery, self->node};
+        EL_ASSERT(el_spool_create(&sink, &self->spool, &err) == EL_OK);
+        sim_landed(FAULT_OUTPUT_BLOCKED, self->node->name);
+    }
+    (void)el_spool_add(self->spool, &(el_spool_item){EL_SPOOL_RARE_LINES, "", "\n", 0, 1});
+    el_spool_settle(self->spool);
+}
+
 FAKE(void, el_log, (const char *format, ...))
 {
+    spool_a_line();
     if (sim.tracing) PRINT_ARGUMENTS(format);
 }
 
 FAKE(void, el_warn, (const char *format, ...))
 {
+    spool_a_line();
     if (sim.tracing) PRINT_ARGUMENTS(format);
 }
 
@@ -187,6 +217,7 @@ FAKE(void, el_events_write, (el_events * events, json_t *event))
         sim_trace("%s", text);
     }
     json_decref(event);
+    spool_a_line();
 }
 
 FAKE(void, el_events_finished,

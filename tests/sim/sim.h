@@ -37,7 +37,7 @@
 #define SIM_GRACE_US (10 * SECOND)
 
 enum { SIM_NODE_LIMIT = 64, SIM_ETCD = SIM_NODE_LIMIT, SIM_WORDS = 4, SIM_STEP_LIMIT = 24 };
-enum { SIM_THREAD_LIMIT = 3 };
+enum { SIM_THREAD_LIMIT = 4 };
 
 #define SIM_FAULTS(X)                                                                              \
     X(WORKER_KILLED, "worker killed")                                                              \
@@ -71,6 +71,7 @@ enum { SIM_THREAD_LIMIT = 3 };
     X(STORE_STALLED, "store stalled")                                                              \
     X(STORE_FAILING, "store failing")                                                              \
     X(NO_MEMORY, "no memory for a save")                                                           \
+    X(OUTPUT_BLOCKED, "output blocked")                                                            \
     X(JOB_STOPPED, "job stopped")                                                                  \
     X(ALL_KILLED, "every node killed")                                                             \
     X(BIT_FLIPPED, "bit flipped")                                                                  \
@@ -155,6 +156,7 @@ typedef struct sim_process {
     int signal; /* pending */
     uint64_t started_us, paused_until_us;
     sim_fiber *main, *threads[SIM_THREAD_LIMIT];
+    struct el_spool *spool; /* NULL until its output has been blocked */
 
     unsigned poisoned_ranks; /* an agent's: a bit for each local rank that the poison has killed */
 
@@ -198,7 +200,8 @@ struct sim_node {
     char name[16], host[16];
     sim_process *agent; /* the latest */
     sim_disk *disk;
-    uint64_t short_until_us; /* of memory */
+    uint64_t short_until_us;   /* of memory */
+    uint64_t blocked_until_us; /* its output is */
     bool starting;
     bool absent;    /* until a script starts it */
     bool stopped;   /* until the operator does */
