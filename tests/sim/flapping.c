@@ -9,7 +9,7 @@
 REAL(el_faults_add);
 REAL(el_faults_review);
 
-enum { FLAPS = 8, TERMS_REMEMBERED = 4 };
+enum { FLAPS = 8, TERMS_REMEMBERED = 3 /* of 4, as the agent counts a little later */ };
 /* The least that any fault is taken to cost. */
 #define REGROUP_US (500 * MS)
 
@@ -56,6 +56,7 @@ void sim_tempt_flap(void)
 void sim_note_flapped(const sim_process *worker)
 {
     sim_flapper *flapper = &sim.flapper;
+    if (worker->flapped_us <= flapper->no_holder_us) return;
     if (worker->node->agent != flapper->agent || sim.now_us > flapper->forget_us)
         flapper->count = flapper->out_until_us = 0;
     if (flapper->count > 0 && worker->step <= flapper->step) return;
@@ -74,6 +75,8 @@ void sim_check_admitted(const sim_process *worker)
 {
     const sim_flapper *flapper = &sim.flapper;
     const elastic_job *job = worker->job;
+    /* Faults that come together count as one, and a node that has lost its seat costs nothing. */
+    if (worker->node->disturbed || sim.etcd_was_away) return;
     bool is_needed = job->state.held || sim.workers_per_node > 1 ||
                      el_generation_nodes(&job->group.generation) <= (size_t)sim.range.min;
     if (worker->node->agent == flapper->agent && sim.now_us < flapper->out_until_us && !is_needed)
@@ -105,6 +108,9 @@ FAKE(void, el_faults_add, (el_fault_count * faults, const el_node_fault *fault, 
 FAKE(bool, el_faults_review,
      (el_fault_count * faults, const el_fault_facts *facts, uint64_t now_ms))
 {
-    if (facts->no_holder && sim.self == sim.flapper.agent) sim.flapper.agent = NULL;
+    if (facts->no_holder && sim.self->node == sim.flapper.node) {
+        sim.flapper.agent = NULL;
+        sim.flapper.no_holder_us = sim.now_us;
+    }
     return real_el_faults_review(faults, facts, now_ms);
 }

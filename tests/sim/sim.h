@@ -192,7 +192,7 @@ typedef struct {
     uint64_t commits;         /* that it takes part in each time */
     uint64_t flaps;           /* that are yet to come */
     const sim_process *agent; /* which must have counted the following */
-    uint64_t count, step, out_until_us, forget_us;
+    uint64_t count, step, out_until_us, forget_us, no_holder_us;
 } sim_flapper;
 
 struct sim_node {
