@@ -85,7 +85,7 @@ static void *allocate_for_json(size_t bytes)
 {
     void *memory = json_region + json_used;
     json_used += (bytes + 15) / 16 * 16;
-    EL_ASSERT(json_used <= JSON_REGION_BYTES);
+    if (json_used > JSON_REGION_BYTES) sim_fail("no progress: some process sends without end");
     return memory;
 }
 
