@@ -138,7 +138,7 @@ static double heartbeat_seconds(const campaign *run)
 static bool needs_observation(el_fault_kind kind)
 {
     return kind == EL_FREEZE_ALL || kind == EL_ETCD_PAUSE || kind == EL_FREEZE_STORE ||
-           el_fault_is(kind, EL_CUTS);
+           kind == EL_BLOCK_OUTPUT || el_fault_is(kind, EL_CUTS);
 }
 
 static el_status heal_when_due(campaign *run, el_fault *fault, double now, el_error *err)

@@ -34,6 +34,7 @@ static const char DESCRIPTION[] =
     "  disk-full           a worker's writes fail, until a save has failed\n"
     "  freeze-store        all calls to the checkpoint folder block\n"
     "  no-memory           a worker has no memory for a save's copy of the state\n"
+    "  block-output        a node's console is a full pipe, and its events and logs block\n"
     "  poison-batch        a micro-batch kills the first two workers that take it\n"
     "  nan-device          a worker's gradients have NaNs from now on\n"
     "  wrong-device, wrong-newcomer\n"

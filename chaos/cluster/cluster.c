@@ -49,14 +49,28 @@ static size_t unused_host(const el_cluster *cluster)
     }
 }
 
+static el_status spawn_with_log(const el_cluster *cluster, const char *name,
+                                el_spawn_options options, el_agent_process *agent, el_error *err)
+{
+    el_path log, fifo;
+    EL_TRY(el_chaos_log_path(&log, cluster->settings->work_dir, name, err));
+    EL_TRY(el_path_format(&fifo, err, "%s.pipe", log.text));
+    bool piped = cluster->settings->faults.has[EL_BLOCK_OUTPUT];
+    if (piped) EL_TRY(el_console_pipe_open(&agent->console, fifo.text, log.text, err));
+    options.output_path = piped ? fifo.text : log.text;
+    agent->host = cluster->network ? unused_host(cluster) : 0;
+    EL_TRY(cluster->network
+               ? el_namespaces_spawn(cluster->network, agent->host, &options, &agent->pid, err)
+               : el_spawn(&options, &agent->pid, err));
+    return piped ? el_remove_tree(fifo.text, err) : EL_OK;
+}
+
 static el_status spawn_agent(const el_cluster *cluster, const char *name, bool may_survive,
                              el_agent_process *agent, el_error *err)
 {
     const el_chaos_settings *settings = cluster->settings;
     el_path program;
     EL_TRY(el_sibling_program(&program, "elastic-agent", err));
-    el_path log;
-    EL_TRY(el_chaos_log_path(&log, settings->work_dir, name, err));
     char nodes[48];
     el_format(nodes, sizeof nodes, "%" PRId64 ":%" PRId64, settings->nodes.min,
               settings->nodes.max);
@@ -89,13 +103,9 @@ static el_status spawn_agent(const el_cluster *cluster, const char *name, bool m
     el_path fault_dir;
     EL_TRY(el_path_format(&fault_dir, err, EL_FAULT_DIR_VARIABLE "=%s", cluster->fault_dir.text));
     el_words_add(&variables, fault_dir.text);
-    el_spawn_options options = {.argv = &argv,
-                                .arguments = settings->program.arguments,
-                                .variables = &variables,
-                                .output_path = log.text};
-    if (!cluster->network) return el_spawn(&options, &agent->pid, err);
-    agent->host = unused_host(cluster);
-    return el_namespaces_spawn(cluster->network, agent->host, &options, &agent->pid, err);
+    el_spawn_options options = {
+        .argv = &argv, .arguments = settings->program.arguments, .variables = &variables};
+    return spawn_with_log(cluster, name, options, agent, err);
 }
 
 static el_status start_agent(el_cluster *cluster, el_agent_process agent, bool may_survive,
@@ -111,7 +121,7 @@ static el_status start_agent(el_cluster *cluster, el_agent_process agent, bool m
     EL_TRY(el_trace_add_node(cluster->trace, name, err));
     el_agent_process *added = &agents[cluster->agent_count++];
     *added = agent;
-    added->tail.fd = -1;
+    added->tail.fd = added->console.fd = added->console.log_fd = -1;
     return spawn_agent(cluster, name, may_survive, added, err);
 }
 
@@ -205,6 +215,7 @@ void el_cluster_destroy(el_cluster *cluster)
     for (size_t node = 0; node < cluster->agent_count; node++) {
         if (cluster->agents[node].pid) el_kill_and_reap(cluster->agents[node].pid);
         el_event_tail_deinit(&cluster->agents[node].tail);
+        el_console_pipe_close(&cluster->agents[node].console);
     }
     /* etcd reserves over 100 MB for its log, and none of that is of use afterwards. */
     el_error err;
@@ -218,6 +229,7 @@ void el_cluster_destroy(el_cluster *cluster)
 
 static el_status read_events(el_cluster *cluster, size_t node, el_error *err)
 {
+    el_console_pipe_drain(&cluster->agents[node].console);
     return el_event_tail_read(&cluster->agents[node].tail, cluster->settings->work_dir,
                               cluster->trace, node, err);
 }
@@ -230,6 +242,7 @@ static el_status note_agent_exit(el_cluster *cluster, size_t node, int wait_stat
     cluster->agents[node].pid = 0;
     EL_TRY(read_events(cluster, node, err));
     el_event_tail_deinit(&cluster->agents[node].tail);
+    el_console_pipe_close(&cluster->agents[node].console);
     if (!el_trace_node_has_failed(record)) return EL_OK;
     return el_chaos_fail_for_exit(cluster->settings->work_dir, record->name, wait_status, err);
 }

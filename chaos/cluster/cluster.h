@@ -4,6 +4,7 @@
 #define EL_CHAOS_CLUSTER_CLUSTER_H
 
 #include "chaos/cluster/children.h"
+#include "chaos/cluster/console_pipe.h"
 #include "chaos/cluster/etcd_ensemble.h"
 #include "chaos/cluster/namespaces.h"
 #include "chaos/settings.h"
@@ -14,6 +15,7 @@ typedef struct {
     size_t host;         /* in the network */
     size_t number, life; /* as in "node-3", whose replacements are "node-3-2" and so on */
     el_event_tail tail;
+    el_console_pipe console; /* only if block-output is asked for */
 } el_agent_process;
 
 typedef struct {

@@ -22,7 +22,7 @@ static bool fault_needs_steps(const el_trace *trace, const el_fault *fault)
     if (fault->healed_time > 0) return !el_fault_is_cleared(trace, index);
     el_fault_kind kind = fault->kind;
     return (kind == EL_DRAIN || kind == EL_STRAGGLER || kind == EL_FLIP ||
-            el_fault_is(kind, EL_LASTS | EL_NEEDS_SAVES)) &&
+            kind == EL_BLOCK_OUTPUT || el_fault_is(kind, EL_LASTS | EL_NEEDS_SAVES)) &&
            !el_fault_detection(trace, index);
 }
 

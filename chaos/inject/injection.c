@@ -201,6 +201,9 @@ static el_status inject(el_injection *injection, const el_fault *fault, el_error
         EL_TRY(arm_node(injection, fault->node, EL_POINT_CHECK_FIRST, "wrong", err));
         return send_signal(fault->peer_worker, SIGKILL, err);
     case EL_POISON_BATCH: return poison(injection, fault, err);
+    case EL_BLOCK_OUTPUT:
+        EL_TRY(el_console_pipe_block(&cluster->agents[fault->node].console, err));
+        return arm_node(injection, fault->node, EL_POINT_OUTPUT_WRITING, "block", err);
     case EL_NO_MEMORY:
         return el_order_give(cluster, fault->worker, EL_POINT_COPY_ALLOCATING, "fail", err);
     case EL_FREEZE_STORE:
@@ -226,7 +229,7 @@ static el_status inject(el_injection *injection, const el_fault *fault, el_error
 /* Its order lasts, and it has landed once any process has run into that. */
 static bool lands_when_met(el_fault_kind kind)
 {
-    return kind == EL_FREEZE_STORE || kind == EL_NO_MEMORY;
+    return kind == EL_FREEZE_STORE || kind == EL_NO_MEMORY || kind == EL_BLOCK_OUTPUT;
 }
 
 static bool lands_later(const el_fault *fault)
@@ -453,6 +456,7 @@ el_status el_injection_heal(el_injection *injection, el_error *err)
     el_fault_kind kind = fault->kind;
     fault->healed_time = el_unix_seconds();
     EL_TRY(withdraw_orders(injection, fault, err));
+    if (kind == EL_BLOCK_OUTPUT) cluster->agents[fault->node].console.blocked = false;
     if (kind == EL_FREEZE_NODE) return signal_node(cluster, fault->node, SIGCONT, err);
     if (kind == EL_FREEZE_ALL) return signal_nodes(cluster, SIGCONT, err);
     if (kind == EL_ETCD_PAUSE) return signal_etcd(cluster, SIGCONT, err);

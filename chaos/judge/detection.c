@@ -140,7 +140,8 @@ const char *el_fault_detection(const el_trace *trace, size_t index)
     if (kind == EL_NO_MEMORY) return find_save_without_copy(&w);
     if (kind == EL_FREEZE_STORE) return find_step_or_hold(&w);
     if (kind == EL_DISK_FULL) return find_notice(&w, EL_NOTICE_SAVE_FAILED, victim, 0);
-    if (el_fault_is(kind, EL_AT_ETCD | EL_LASTS)) return find_step_during(&w);
+    if (kind == EL_BLOCK_OUTPUT || el_fault_is(kind, EL_AT_ETCD | EL_LASTS))
+        return find_step_during(&w);
     /* Where nobody is left to be a witness, a new group is all that there is to see. */
     el_change_kind blame = el_fault_class_of(kind)->blame;
     if (blame == EL_CHANGE_NONE || el_fault_left_no_holder(w.fault))
@@ -152,6 +153,8 @@ bool el_fault_is_cleared(const el_trace *trace, size_t index)
 {
     window w = window_of(trace, index);
     const char *victim = trace->nodes[w.fault->node].name;
+    if (w.fault->kind == EL_BLOCK_OUTPUT)
+        return trace->nodes[w.fault->node].last_time > w.fault->healed_time;
     if (w.fault->kind == EL_STRAGGLER) return !el_trace_is_straggling(trace, victim);
     if (el_fault_is(w.fault->kind, EL_LASTS | EL_NEEDS_SAVES))
         return find_notice(&w, EL_NOTICE_CHECKPOINT, NULL, w.fault->healed_time);

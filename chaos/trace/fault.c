@@ -37,6 +37,7 @@ static const el_fault_class CLASSES[EL_FAULT_KINDS] = {
                          NULL},
     [EL_NO_MEMORY] = {"no-memory", EL_AT_WORKER | EL_LASTS | EL_NEEDS_SAVES, 1, EL_CHANGE_NONE,
                       NULL},
+    [EL_BLOCK_OUTPUT] = {"block-output", EL_LASTS, 2, EL_CHANGE_NONE, NULL},
     [EL_POISON_BATCH] = {"poison-batch", CRASH, 2, EL_CHANGE_WORKER_KILLED, NULL},
     [EL_NAN_DEVICE] = {"nan-device", FAULTY | EL_STOPS_STEPS, 2, EL_CHANGE_WORKER_FAILED, NULL},
     [EL_WRONG_DEVICE] = {"wrong-device", FAULTY | EL_STOPS_STEPS, 3, EL_CHANGE_WORKER_FAILED, NULL},

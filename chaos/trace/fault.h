@@ -28,6 +28,7 @@ typedef enum {
     EL_DISK_FULL,
     EL_FREEZE_STORE,
     EL_NO_MEMORY,
+    EL_BLOCK_OUTPUT,
     EL_POISON_BATCH,
     EL_NAN_DEVICE,
     EL_WRONG_DEVICE,

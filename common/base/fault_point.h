@@ -41,6 +41,7 @@
     X(STORE_LISTING, "store-listing")   /* before the checkpoints are listed */                    \
     X(COPY_ALLOCATING, "copy-allocating") /* a save needs memory for its copy; takes `fail` too */ \
     X(HEADER_ALLOCATING, "header-allocating") /* a state is about to be sent; takes `fail` too */  \
+    X(OUTPUT_WRITING, "output-writing")       /* before each write of events, logs or messages */  \
     X(DATA_LISTING, "data-listing") /* an image folder's classes are known, no files yet */
 
 #define EL_POINT_ENUMERATOR(name, text) EL_POINT_##name,

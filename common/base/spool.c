@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "common/base/clock.h"
+#include "common/base/fault_point.h"
 #include "common/base/thread.h"
 
 enum {
@@ -77,6 +78,7 @@ static uint64_t write_entry(el_spool *self, entry *e)
 {
     el_spool_item item = item_of(e);
     uint64_t kept = 0;
+    (void)el_fault_point(EL_POINT_OUTPUT_WRITING);
     bool failed = !self->sink.write(self->sink.user, &item, &kept) && e->kind != EL_SPOOL_TASK;
     uint64_t lost = failed ? count_lines(&item) - kept : 0;
     if (failed || (self->failed && has_head(self->failed, &item))) {

@@ -18,7 +18,7 @@ KINDS = CUTS | {
     *("hang-worker", "straggler", "flip-bit", "crash-step", "crash-recovery", "crash-save"),
     *("damage-checkpoint", "disk-full", "etcd-kill-leader", "etcd-pause", "etcd-restart-empty"),
     *("freeze-store", "poison-batch", "nan-device", "wrong-device", "wrong-newcomer"),
-    *("no-memory", "flap-node"),
+    *("no-memory", "block-output", "flap-node"),
 }
 # Runs a command with no right to make a network namespace, as root too.
 POWERLESS = ["unshare", "--user", "--map-root-user", "sh", "-c"]
