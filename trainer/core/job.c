@@ -48,6 +48,8 @@ static void cut_short(elastic_job *job)
 
 static bool must_save_after(const elastic_job *job, uint64_t step)
 {
+    /* A fault would cut this save short, and it may be the only one to roll back to. */
+    if (job->settings.roll_back && step == 1) return true;
     return el_suspicion_demands_save(&job->suspicion, step,
                                      el_generation_nodes(&job->group.generation));
 }

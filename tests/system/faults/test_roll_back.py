@@ -52,38 +52,39 @@ def test_with_no_other_checkpoint_it_goes_back_to_the_first_step(toy):
 
 
 def test_a_run_in_doubt_says_so_and_can_be_rolled_back_at_a_restart(toy):
-    toy.configure(**JOB, every_steps=7, keep=0)
-    *sound, faulty = start_three(toy, 25)
+    toy.finish_alone(1)
+    toy.configure(**JOB | {"epochs": 2}, every_steps=7, keep=0)
+    *sound, faulty = start_three(toy, 75)
     toy.release()
     for node in sound:
         node.wait_exit()
     faulty.kill()
-    assert exported(toy.work) != exported(toy.reference(1))
+    assert exported(toy.work) != exported(toy.reference(2))
     assert "finished,in-doubt" in run("elastic-ckpt", "list", toy.work).stdout
-    assert "in doubt    from step 21" in run("elastic-ckpt", "inspect", toy.work).stdout
+    assert "in doubt    from step 71" in run("elastic-ckpt", "inspect", toy.work).stdout
 
-    # The second run saves step 22 as it fails, and the third must prefer that to step 50.
-    tainted = [path for path in checkpoints(toy.work) if int(path.name.split("-")[1]) > 20]
-    toy.configure(**JOB | {"epochs": 2}, roll_back=True, keep=1, poison_at=23, poison="error")
+    # The second run saves step 72 as it fails, and the third must prefer that to step 100.
+    tainted = [path for path in checkpoints(toy.work) if int(path.name.split("-")[1]) > 70]
+    toy.configure(**JOB | {"epochs": 3}, roll_back=True, keep=1, poison_at=73, poison="error")
     command = (toy.programs / "elastic-train", toy.job, "--work-dir", toy.work)
     assert "going back to the checkpoint of step" in run(*command, expect=1).stderr
-    toy.configure(**JOB | {"epochs": 2}, keep=1)
-    assert "resuming after step 22 " in run(*command).stderr
-    assert exported(toy.work) == exported(toy.reference(2))
+    toy.configure(**JOB | {"epochs": 3}, keep=1)
+    assert "resuming after step 72 " in run(*command).stderr
+    assert exported(toy.work) == exported(toy.reference(3))
     assert all(path.exists() for path in tainted)
     listed = run("elastic-ckpt", "list", toy.work)
-    assert f"{len(tainted)} checkpoints that a rollback has set aside" in listed.stderr
+    assert f"not listed: {len(tainted)} checkpoint" in listed.stderr
 
 
 def test_with_nothing_to_go_back_to_it_says_so_and_goes_on(toy):
     toy.configure(**JOB, roll_back=True)
-    *sound, _ = start_three(toy, 25)
-    toy.hold_after(15)
+    toy.hold_after(5)
+    toy.start("--nodes", "1:3", TOY_WRONG_FROM=1).wait_event("step", step=5)  # alone, unchecked
+    sound = [toy.start("--nodes", "1:3") for _ in range(2)]
     for node in sound:
-        node.wait_event("checkpoint", step=1)
-    checkpoints(toy.work)[0].rename(toy.folder / "gone")
+        node.wait_event("generation", world=3)
     toy.release()
     for node in sound:
         node.wait_exit()
-        assert "no usable checkpoint from before step 21" in node.output
-    assert run_of(toy)["in_doubt_from"] == 21
+        assert "no usable checkpoint from before step 1 " in node.output
+    assert run_of(toy)["in_doubt_from"] == 1
