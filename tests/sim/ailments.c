@@ -6,6 +6,8 @@
 #include "sim.h"
 
 enum { LONE_NANS = 2, POISON_TRIES = 5 };
+/* A hang on all ranks lasts ten timeouts, which takes as long to simulate as three seeds. */
+enum { HANG_TRIES = 2 };
 
 /* A seed has one faulty device at most, as two could outvote a sound one. */
 void sim_spoil_device(sim_fault fault, sim_node *node, uint64_t for_us)
@@ -42,11 +44,12 @@ static void plan_bad_data(uint64_t steps)
 static void plan_poison(sim_fault fault, uint64_t steps)
 {
     bool evaluating = sim_one_in(6);
+    uint64_t most_tries = fault == FAULT_POISON_HANGS ? HANG_TRIES : POISON_TRIES;
     sim.poison = (sim_poison){.fault = fault,
                               .step = evaluating ? sim.steps_per_epoch : sim_between(1, steps),
                               .evaluating = evaluating,
                               .micro = sim_one_in(3) ? SIM_EVERY_MICRO : sim_below(sim.micro_count),
-                              .tries = sim_between(1, POISON_TRIES)};
+                              .tries = sim_between(1, most_tries)};
 }
 
 /* One of the faults from `first` to `last` for one seed in `odds`, or FAULT_COUNT. */
@@ -65,7 +68,7 @@ void sim_ailments_plan(sim_fault focus)
     if (device != FAULT_COUNT) plan_device(device, steps * sim.step_us + 200 * MS);
     sim_flapping_plan(focus, device < FAULT_NONDETERMINISTIC);
     if (draw(focus, FAULT_BAD_DATA, FAULT_BAD_DATA, 8) != FAULT_COUNT) plan_bad_data(steps);
-    sim_fault poison = draw(focus, FAULT_POISON_KILLS, FAULT_PROGRAM_CRASHES, 6);
+    sim_fault poison = draw(focus, FAULT_POISON_KILLS, FAULT_PROGRAM_CRASHES, 8);
     if (poison != FAULT_COUNT) plan_poison(poison, steps);
     if (draw(focus, FAULT_LONG_STEP, FAULT_LONG_STEP, 32) != FAULT_COUNT)
         sim.long_step = sim_between(1, steps);

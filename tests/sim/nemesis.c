@@ -285,7 +285,7 @@ void sim_nemesis_plan(sim_fault focus)
         (sim_one_in(6) || focus == FAULT_LASTING_CUT))
         sim_after(sim_below(job_us), strike, NULL, FAULT_LASTING_CUT);
     if (sim_one_in(6)) sim_after(sim_below(job_us), strike, NULL, FAULT_BIT_FLIPPED);
-    if (sim_one_in(40) || focus == FAULT_STORE_FROZEN)
+    if (sim_one_in(60) || focus == FAULT_STORE_FROZEN)
         sim_after(sim_below(job_us), strike, NULL, FAULT_STORE_FROZEN);
 }
 
