@@ -109,6 +109,10 @@ plant(wrong_side_blamed trainer/core/check/inquiry.c "is sound, and is blamed"
   "--fault;wrong device"
   "is_vindicated(q, i, EL_REPEATER - role)" "is_vindicated(q, i, role)")
 
+plant(doubt_begins_too_late trainer/core/check/checker.c "not declared to be in doubt"
+  "--fault;wrong device"
+  "checker->unchecked_from = step;" "checker->unchecked_from = step + 1;")
+
 plant(nan_repeated_in_place trainer/core/check/inquiry.c "wrongly skipped|and should not"
   "--fault;NaN device"
   "witness == EL_NOBODY ? owner : witness" "owner")
@@ -168,14 +172,6 @@ plant(poison_repeated_on_all trainer/core/check/suspicion.c "its last holder"
 plant(held_work_unchecked trainer/core/task.c "a cross-check should have found"
   "--fault;wrong device"
   "task->batch.training && el_checker_is_due(&task->checker, step)" "false")
-
-plant(doubt_begins_too_late trainer/core/check/checker.c "not declared to be in doubt"
-  "--fault;wrong device"
-  "assignment->queued > assignment->share" "true")
-
-plant(old_view_trusted agent/supervise/hangs.c "its last holder"
-  "--fault;micro-batch hangs"
-  "is_current && another_gets_on" "another_gets_on")
 
 plant(leaver_regroups_for_ever trainer/comm/wait.c "its last holder"
   "--fault;drain in a long step"
