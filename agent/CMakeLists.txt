@@ -10,7 +10,9 @@ elastic_module(el_agent
           process/init.c process/janitor.c process/sweep.c process/watchdog.c process/worker.c
           quarantine/faults.c quarantine/quarantine.c
           supervise/attempt.c supervise/command.c supervise/echo.c supervise/hangs.c
-          supervise/in_place.c supervise/logs.c supervise/relaunch.c supervise/relaunch_protocol.c
+          supervise/in_place.c supervise/in_place_deadlines.c supervise/in_place_messages.c
+          supervise/in_place_seats.c
+          supervise/logs.c supervise/relaunch.c supervise/relaunch_protocol.c
           supervise/relay.c supervise/workers.c
           torchrun/conf.c torchrun/host.c torchrun/meeting.c torchrun/table.c torchrun/workers.c
   PUBLIC el_monitor)

@@ -42,8 +42,8 @@ function(plant name file finding options)
 endfunction()
 
 plant(commit_without_vote trainer/core/job.c "a commit differs" ""
-  "EL_TRY(vote(job, ballot, task->sums->count, err));"
-  "(void)vote(job, ballot, task->sums->count, err);")
+  "EL_TRY(el_job_vote(job, ballot, task->sums->count, err));"
+  "(void)el_job_vote(job, ballot, task->sums->count, err);")
 
 plant(commit_without_replica_check trainer/core/step.c "a commit differs" ""
   "!el_comparison_is_equal(ballot->checksum)" "false")
@@ -77,7 +77,7 @@ plant(other_copy_described trainer/core/save/writing.c "published with a wrong r
 plant(counted_before_the_commit trainer/core/save/machine.c "reported as saved, but is not" ""
   "if (ballot->saved_version == m->save.version) {" "if (true) {")
 
-plant(stop_skips_the_last_save trainer/core/job.c "a stop loses step"
+plant(stop_skips_the_last_save trainer/core/ending.c "a stop loses step"
   "--fault;job stopped"
   "    EL_TRY(save_last(job, job->ballot.failing"
   "    if (!job->ballot.stopping) EL_TRY(save_last(job, job->ballot.failing")
@@ -121,7 +121,7 @@ plant(suspect_step_not_saved trainer/core/check/suspicion.c "its last holder"
   "--fault;micro-batch kills"
   "losses >= (nodes == 1 ? 1 : LOSSES_BEFORE_SAVE)" "false")
 
-plant(last_holder_killed_at_once agent/supervise/in_place.c "its last holder"
+plant(last_holder_killed_at_once agent/supervise/in_place_deadlines.c "its last holder"
   "--fault;micro-batch hangs"
   "(may_lose && !is_alone)" "true")
 

@@ -8,7 +8,7 @@ foreach(part sum group control check state start save)
 endforeach()
 
 elastic_module(el_core
-  SOURCES config.c job.c open.c signals.c step.c task.c
+  SOURCES config.c ending.c job.c joining.c open.c signals.c step.c task.c voting.c
   PUBLIC el_core_check el_core_start el_core_save)
 
 add_library(elastic SHARED api.c)

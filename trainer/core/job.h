@@ -1,5 +1,6 @@
-/* An elastic_job: all the parts, and the loop that drives them. Only api.c, open.c and job.c see
- * it. Each part includes only those before it in this list:
+/* An elastic_job: all the parts, and the loop that drives them. Only the loop's own files see it:
+ * voting.c, ending.c, joining.c, job.c, open.c and api.c, of which each calls only earlier ones.
+ * Each part includes only those before it in this list:
  *
  *   sum/      exact arithmetic, and which rank computes what
  *   group/    connect, exchange, vote, close

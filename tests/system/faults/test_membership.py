@@ -441,7 +441,9 @@ def test_training_goes_on_if_the_private_etcd_cannot_start_again(toy, tmp_path):
 @pytest.mark.threads
 def test_saves_go_on_after_a_node_was_away_in_the_middle_of_one(toy):
     toy.configure(epochs=1_000_000, every_steps=1)
-    frozen, other = toy.start_group(2, "--nodes", "1:2", "--heartbeat-timeout", 1)
+    frozen, other = toy.start_group(
+        2, "--nodes", "1:2", "--heartbeat-timeout", 1, "--quarantine", 0
+    )
     for _ in range(3):
         frozen.signal_all(signal.SIGSTOP)
         other.wait_training(1)

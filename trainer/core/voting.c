@@ -1,0 +1,76 @@
+#include "trainer/core/voting.h"
+
+#include "common/base/clock.h"
+
+bool el_job_wants_to_finish(const elastic_job *job)
+{
+    return job->state.run.progress.cut_short ||
+           (job->finish_version > 0 && el_state_version(&job->state) >= job->finish_version);
+}
+
+void el_job_cut_short(elastic_job *job)
+{
+    if (job->state.run.progress.cut_short) return;
+    job->state.run.progress.cut_short = true;
+    if (job->task.phase == EL_TASK_PAUSED) el_task_end(&job->task);
+}
+
+bool el_job_must_save_after(const elastic_job *job, uint64_t step)
+{
+    /* A fault would cut this save short, and it may be the only one to roll back to. */
+    if (job->settings.roll_back && step == 1) return true;
+    return el_suspicion_demands_save(&job->suspicion, step,
+                                     el_generation_nodes(&job->group.generation));
+}
+
+static uint64_t last_trusted_step(const elastic_job *job)
+{
+    const el_run *run = &job->state.run;
+    uint64_t from = el_doubt_earlier(job->task.checker.unchecked_from, run->doubt.convicted_from);
+    return el_doubt_earlier(from, run->progress.step + 1) - 1;
+}
+
+el_status el_job_vote(elastic_job *job, el_ballot ballot, size_t peak_count, el_error *err)
+{
+    job->notes.voted_to_leave = job->agent.leaving || job->group.worn_out;
+    job->notes.save_followed = false;
+    ballot.leaving = job->notes.voted_to_leave;
+    ballot.staying = !job->notes.voted_to_leave;
+    ballot.failing = job->failing;
+    ballot.save.suspect = el_job_must_save_after(job, job->state.run.progress.step);
+    ballot.save.not_trusted = ~last_trusted_step(job);
+    ballot.stopping = job->agent.stopping;
+    ballot.superseded = job->agent.superseded;
+    ballot.finishing = el_job_wants_to_finish(job);
+    ballot.retry_nccl = el_group_wants_nccl_retry(&job->group);
+    ballot.time_us = job->settings.keep_history ? (uint64_t)(el_unix_seconds() * 1e6) : 0;
+    el_saver_vote(job->saver, &ballot.save);
+    job->ballot = ballot;
+    return el_group_vote(&job->group, &job->ballot, job->task.peaks, peak_count, err);
+}
+
+el_status el_job_vote_between_tasks(elastic_job *job, el_error *err)
+{
+    /* A group that takes no steps has no commit at which to notice that a save was asked for. */
+    bool due = job->group.generation.waiting && el_saver_is_requested(job->saver);
+    EL_TRY(el_job_vote(job, (el_ballot){.save.due = due}, 0, err));
+    if (job->ballot.finishing) el_job_cut_short(job);
+    return EL_OK;
+}
+
+el_status el_job_survive(elastic_job *job, el_status status, const el_error *err)
+{
+    if (status != EL_PEER_LOST) return status;
+    el_group_close(&job->group);
+    /* Usually a member has died and the agents know. If not, they form the same group again. */
+    el_report_broken(&job->reporter, &job->group,
+                     job->agent.abandoned ? "its worker waited for the others in vain"
+                                          : err->message);
+    return EL_OK;
+}
+
+el_status el_job_await_save(elastic_job *job, const char *what, el_error *err)
+{
+    EL_TRY(el_saver_await(job->saver, what, err));
+    return el_job_vote_between_tasks(job, err);
+}
