@@ -25,8 +25,8 @@ static struct {
     _Atomic pid_t pid;    /* a forked child has none of the threads, and writes directly */
     console_stream output, error;
 } console = {.lock = PTHREAD_MUTEX_INITIALIZER,
-             .output = {STDOUT_FILENO, "standard output"},
-             .error = {STDERR_FILENO, "standard error"}};
+             .output = {STDOUT_FILENO, "standard output", NULL},
+             .error = {STDERR_FILENO, "standard error", NULL}};
 
 static console_stream *stream_of(int fd)
 {

@@ -142,9 +142,10 @@ el_status el_spool_create(const el_spool_sink *sink, el_spool **out, el_error *e
 /* So that a sink that has fallen behind catches up in few, large writes. */
 static bool join_last(el_spool *self, const el_spool_item *item)
 {
-    entry *last = self->queue ? *self->last : NULL;
-    if (!last || item->kind == EL_SPOOL_TASK || last->kind == EL_SPOOL_TASK ||
-        !has_head(last, item) || last->body_bytes + item->body_bytes > JOINED_BYTES)
+    if (!self->queue) return false;
+    entry *last = *self->last;
+    if (item->kind == EL_SPOOL_TASK || last->kind == EL_SPOOL_TASK || !has_head(last, item) ||
+        last->body_bytes + item->body_bytes > JOINED_BYTES)
         return false;
     size_t size = size_of(last);
     last = realloc(last, size + item->body_bytes);
