@@ -47,7 +47,8 @@ void sim_tempt_flap(void)
         return;
     }
     self->struck = true;
-    self->flapped_us = sim.now_us;
+    /* A node that is seated within its term may lose that seat before its fault is noticed. */
+    if (sim.now_us > self->node->term_until_us) self->flapped_us = sim.now_us;
     if (flapper->kind == FLAP_HANGS) sim_compute(3600 * SECOND);
     sim_rescue_and_die(SIGABRT);
 }
@@ -101,7 +102,8 @@ FAKE(void, el_faults_add, (el_fault_count * faults, const el_node_fault *fault, 
     sim_tell("asks to stay out: it %s", fault->what);
     sim.totals->quarantines++;
     node->may_fail |= term->is_last;
-    if (term->wrong != 0) sim_calm_from(sim.now_us + (term->until_ms - now_ms) * MS);
+    node->term_until_us = sim.now_us + (term->until_ms - now_ms) * MS;
+    if (term->wrong != 0) sim_calm_from(node->term_until_us);
 }
 
 /* A fault that takes every holder is not the node's. */

@@ -236,6 +236,7 @@ void sim_check_left(const sim_process *worker)
     uint64_t step = job->state.run.progress.step;
     if (worker->node->agent->struck || (sim.finished && sim.replicas > 0 && !job->state.held))
         return;
+    if (worker->node->may_fail) return; /* an agent that gives up dismisses its workers */
     if (!job->agent.stopping) sim_fail("a worker left unasked");
     if (sim_is_holder(worker) && step > 0 && !sim_can_restore(step))
         sim_fail("a stop loses step %" PRIu64, step);

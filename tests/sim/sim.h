@@ -202,6 +202,7 @@ struct sim_node {
     sim_disk *disk;
     uint64_t short_until_us;   /* of memory */
     uint64_t blocked_until_us; /* its output is */
+    uint64_t term_until_us;    /* of its last quarantine */
     bool starting;
     bool absent;    /* until a script starts it */
     bool stopped;   /* until the operator does */
