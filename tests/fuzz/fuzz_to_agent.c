@@ -29,7 +29,8 @@ static void hear_all(parts *p, el_rendezvous *rendezvous)
 
 bool fuzz_one(const uint8_t *data, size_t size)
 {
-    static const el_agent_options options = {.job_path = "job.json", .worker_count = 1};
+    static const el_agent_options options = {
+        .job_path = "job.json", .worker_count = 1, .nodes = {1, 2}};
     static const char empty_view[] = "{\"header\":{\"revision\":\"1\"}}";
     el_error err;
     el_rendezvous *rendezvous = scripted_rendezvous();

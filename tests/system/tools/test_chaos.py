@@ -210,7 +210,7 @@ def test_the_private_network_dies_with_the_tool(tmp_path):
     words = command(tmp_path, "--scenario", SCENARIOS / "bad-switch.json", epochs=40)
     with subprocess.Popen(words, env=environment(), stdout=subprocess.DEVNULL) as tool:
         try:
-            wait_for((tmp_path / "work/checkpoints").exists, "the first save")
+            wait_for(lambda: any(tmp_path.glob("work/checkpoints/step-*")), "the first save")
             spaces = {Path(f"/proc/{pid}/ns/net").readlink() for pid in processes_naming(tmp_path)}
         finally:
             tool.kill()
