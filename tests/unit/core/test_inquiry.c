@@ -13,6 +13,7 @@ enum {
     ERRATIC = 'e', /* differently every time */
     ONCE = 'o',    /* the first time only */
     UNLIKE = 'u',  /* sound, with other numerics */
+    STALE = 's',   /* wrong, but like any other that is */
     NANS = 'n',
 };
 
@@ -52,6 +53,7 @@ static el_finding compute(group *g, size_t rank, size_t micro, uint64_t round)
     char device = g->devices[rank];
     uint64_t error = device == WRONG || (device == ONCE && round == 0) ? rank + 1 : 0;
     if (device == ERRATIC) error = el_random(rank, g->computed[rank]++);
+    if (device == STALE) error = UINT32_MAX;
     if (device == UNLIKE) error = UINT64_MAX;
     return el_finding_of(el_random(error, micro), is_finite(g, rank, micro));
 }
@@ -138,11 +140,31 @@ static void one_faulty_device_is_always_found_and_no_sound_one_blamed(void **sta
         char fault = "weon"[seed % 4];
         devices[el_random(seed, 1) % world] = fault;
         group g = {.has_bad_data = false};
-        form(&g, devices, 1 + el_random(seed, 2) % 4, EL_CHECKED);
+        size_t ranks_per_node = 1 + el_random(seed, 2) % 4;
+        /* A node's only worker against one other node is the next test's. */
+        if (world == ranks_per_node + 1) ranks_per_node = 1;
+        form(&g, devices, ranks_per_node, EL_CHECKED);
         assert_int_equal(fault == NANS ? trace_nan(&g) : cross_check(&g, seed), EL_VERDICT_FAULTY);
         assert_blames_the_unsound(&g);
         el_inquiry_deinit(&g.inquiry);
     }
+}
+
+static void a_node_does_not_outvote_another_with_its_own_ranks(void **state)
+{
+    (void)state;
+    const char *mixes[] = {"ss..", "..ss", "ss.", "..s"};
+    for (size_t i = 0; i < EL_COUNT(mixes); i++) {
+        group g = {0};
+        form(&g, mixes[i], 2, EL_CHECKED);
+        assert_int_equal(cross_check(&g, i), EL_VERDICT_UNSETTLED);
+        el_inquiry_deinit(&g.inquiry);
+    }
+    group g = {0};
+    form(&g, "..ss..", 2, EL_CHECKED);
+    assert_int_equal(cross_check(&g, 0), EL_VERDICT_FAULTY);
+    assert_blames_the_unsound(&g);
+    el_inquiry_deinit(&g.inquiry);
 }
 
 static void bad_data_is_the_same_micro_batch_at_any_world_size(void **state)
@@ -237,6 +259,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_mix_of_devices_gets_its_verdict),
         cmocka_unit_test(one_faulty_device_is_always_found_and_no_sound_one_blamed),
+        cmocka_unit_test(a_node_does_not_outvote_another_with_its_own_ranks),
         cmocka_unit_test(bad_data_is_the_same_micro_batch_at_any_world_size),
         cmocka_unit_test(devices_with_nans_go_even_if_they_are_the_most_or_the_data_is_bad_too),
         cmocka_unit_test(a_fault_that_follows_the_rank_is_the_programs),

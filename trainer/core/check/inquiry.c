@@ -50,7 +50,8 @@ static bool share_a_node(const el_inquiry *q, size_t a, size_t b)
 }
 
 /* The like rank best placed to check `a` and `b`, which may be one rank; or EL_NOBODY. Above all it
- * is not itself in question, and next it is on another node. `turn` picks among equals. */
+ * is not itself in question, and next it is on another node, or else on `b`'s. `turn` picks among
+ * equals. */
 static size_t find_witness(const el_inquiry *q, size_t a, size_t b, uint64_t turn)
 {
     size_t world = q->generation->world;
@@ -59,9 +60,9 @@ static size_t find_witness(const el_inquiry *q, size_t a, size_t b, uint64_t tur
     for (size_t i = 0; i < world; i++) {
         size_t rank = (a + 1 + turn + i) % world;
         if (rank == a || rank == b || !are_like(q, a, rank)) continue;
-        int worth = 4 * !q->records[rank].involved +
-                    2 * (!share_a_node(q, a, rank) && !share_a_node(q, b, rank)) +
-                    (q->members[rank].standing == EL_CHECKED);
+        int distance = share_a_node(q, a, rank) ? 0 : share_a_node(q, b, rank) ? 1 : 2;
+        bool is_clear = !q->records[rank].involved || q->records[rank].passed;
+        int worth = 6 * is_clear + 2 * distance + (q->members[rank].standing == EL_CHECKED);
         if (worth > best_worth) best = rank;
         best_worth = EL_MAX(best_worth, worth);
     }
@@ -195,13 +196,31 @@ static bool is_steady(const el_inquiry *q, size_t check, size_t role)
     return q->results[check].findings[role] == q->checks[check].first[role];
 }
 
+static bool has_sound_node(const el_inquiry *q, size_t accused)
+{
+    for (size_t rank = 0; rank < q->generation->world; rank++)
+        if (q->records[rank].passed && share_a_node(q, accused, rank)) return true;
+    return false;
+}
+
+/* A fault can be a whole node's, as a bad copy of the data is. So a third rank that sides with its
+ * own node against another shows nothing, unless the two nodes have agreed elsewhere. */
+static bool is_impartial(const el_inquiry *q, const size_t ranks[EL_ROLES], size_t role)
+{
+    size_t accused = ranks[EL_REPEATER - role];
+    return !share_a_node(q, ranks[EL_THIRD], ranks[role]) ||
+           share_a_node(q, accused, ranks[role]) || has_sound_node(q, accused);
+}
+
 /* Whether this side of a difference is shown to be right, and thereby the other wrong. */
 static bool is_vindicated(const el_inquiry *q, size_t check, size_t role)
 {
     const el_finding *findings = q->results[check].findings;
     if (!is_steady(q, check, role)) return false;
-    if (q->checks[check].ranks[EL_THIRD] != EL_NOBODY) return findings[EL_THIRD] == findings[role];
-    return !is_steady(q, check, EL_REPEATER - role);
+    const size_t *ranks = q->checks[check].ranks;
+    bool other_wavers = !is_steady(q, check, EL_REPEATER - role);
+    if (ranks[EL_THIRD] == EL_NOBODY) return other_wavers;
+    return findings[EL_THIRD] == findings[role] && (other_wavers || is_impartial(q, ranks, role));
 }
 
 static bool has_any_passed(const el_inquiry *q)
