@@ -134,8 +134,8 @@ MUTANTS = {
         COMMUNICATOR, "(void)el_cuda_wait(", "(void)ncclCommAbort(self->handle); "
         "(void)el_cuda_wait(", "nccl-handle", "group"),
     "a sum is applied without the vote": Mutant(
-        "trainer/core/job.c", "EL_TRY(vote(job, ballot, task->sums->count, err));",
-        "(void)vote(job, ballot, task->sums->count, err);", WRONG, "group"),
+        "trainer/core/job.c", "EL_TRY(el_job_vote(job, ballot, task->sums->count, err));",
+        "(void)el_job_vote(job, ballot, task->sums->count, err);", WRONG, "group"),
 }
 # fmt: on
 
