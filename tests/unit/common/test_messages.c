@@ -63,7 +63,8 @@ static void a_workers_news_arrives_whole(void **unused)
     assert_true(holding.step == 7 && holding.generation == 3);
     el_confirm_message confirm = TO_AGENT(EL_WORKER_CONFIRM, .confirm = {71, 2}).confirm;
     assert_true(confirm.generation == 71 && confirm.question == 2);
-    el_broken_message broken = TO_AGENT(EL_WORKER_BROKEN, .broken = {71, "rank 1\nis lost"}).broken;
+    el_broken_message broken =
+        TO_AGENT(EL_WORKER_BROKEN, .broken = {.generation = 71, .why = "rank 1\nis lost"}).broken;
     assert_int_equal(broken.generation, 71);
     assert_string_equal(broken.why, "rank 1\nis lost");
     broken = TO_AGENT(EL_WORKER_BROKEN, .broken = {71, "", 12, true}).broken;
