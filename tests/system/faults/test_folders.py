@@ -27,8 +27,10 @@ def shell(*words):
 
 
 @pytest.fixture
-def disk(tmp_path):
+def disk(tmp_path, monkeypatch):
     """`disk(folder)` mounts a file system there. Within `with` on its result, every write hangs."""
+    # At exit the leak check must stop every thread, and cannot stop one that hangs in the kernel.
+    monkeypatch.setenv("ASAN_OPTIONS", os.environ.get("ASAN_OPTIONS", "") + ":detect_leaks=0")
     mounted = []
 
     def mount(folder):
