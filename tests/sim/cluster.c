@@ -62,10 +62,21 @@ void sim_node_start(sim_node *node, uint64_t delay_us)
     sim_after(delay_us, boot, node, 0);
 }
 
+static bool holds_a_state(const sim_node *node)
+{
+    for (const sim_process *p = sim.processes; p; p = p->next)
+        if (p->node == node && !p->dead && p->job && p->job->state.held &&
+            !el_state_is_complete(&p->job->state))
+            return true;
+    return false;
+}
+
 /* One that comes after the others have gone learns of the end only from its own store. */
 static bool is_running(const sim_node *node)
 {
     if (sim.succeeded && !node->disk->has_end) return false;
+    /* A part of an end is no reason to give a state up, as the job may have gone back from it. */
+    if (sim.succeeded && sim.replicas > 0 && sim.etcd_was_away && holds_a_state(node)) return false;
     return node->starting || node->stopped || (node->agent && !node->agent->dead);
 }
 

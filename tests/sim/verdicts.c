@@ -39,7 +39,8 @@ FAKE(void, el_report_unsettled,
      (el_worker_reporter * reporter, const el_group *group, const size_t ranks[2], uint64_t step,
       uint64_t in_doubt_from))
 {
-    if (group->links.world > 2) sim_fail("a third rank settles nothing");
+    size_t nodes = el_generation_nodes(&group->generation);
+    if (group->links.world > 2 && nodes != 2) sim_fail("an impartial third rank settles nothing");
     sim_process *pair[] = {find_member(group, ranks[0]), find_member(group, ranks[1])};
     if (!pair[0]->has_erred && !pair[1]->has_erred) sim_fail("two sound workers differ");
     for (size_t i = 0; i < EL_COUNT(pair); i++) {

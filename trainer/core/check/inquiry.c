@@ -50,17 +50,19 @@ static bool share_a_node(const el_inquiry *q, size_t a, size_t b)
 }
 
 /* The like rank best placed to check `a` and `b`, which may be one rank; or EL_NOBODY. Above all it
- * is not itself in question, and next it is on another node, or else on `b`'s. `turn` picks among
- * equals. */
+ * is not itself in question, and next it is on another node, or else on the newer one's. `turn`
+ * picks among equals. */
 static size_t find_witness(const el_inquiry *q, size_t a, size_t b, uint64_t turn)
 {
     size_t world = q->generation->world;
+    size_t older = q->members[a].standing < q->members[b].standing ? b : a;
+    size_t newer = older == a ? b : a;
     size_t best = EL_NOBODY;
     int best_worth = -1;
     for (size_t i = 0; i < world; i++) {
         size_t rank = (a + 1 + turn + i) % world;
         if (rank == a || rank == b || !are_like(q, a, rank)) continue;
-        int distance = share_a_node(q, a, rank) ? 0 : share_a_node(q, b, rank) ? 1 : 2;
+        int distance = share_a_node(q, older, rank) ? 0 : share_a_node(q, newer, rank) ? 1 : 2;
         bool is_clear = !q->records[rank].involved || q->records[rank].passed;
         int worth = 6 * is_clear + 2 * distance + (q->members[rank].standing == EL_CHECKED);
         if (worth > best_worth) best = rank;
