@@ -213,10 +213,25 @@ static bool was_replaced(const el_trace *trace, const char *name)
     return false;
 }
 
+/* A cut that falls within a vote can leave the victim alone with the newest state. */
+static bool is_alone_ahead(const window *w)
+{
+    int64_t ours = 0, theirs = 0;
+    for (size_t i = 0; i < w->trace->record_count; i++) {
+        const el_trace_record *record = &w->trace->records[i];
+        if (record->kind != EL_RECORD_STEP || record->generation != w->fault->generation) continue;
+        int64_t *newest = record->node == w->fault->node ? &ours : &theirs;
+        *newest = EL_MAX(*newest, record->step);
+    }
+    return ours > theirs;
+}
+
 static bool is_wrong(const window *w, const el_notice *notice, const el_change *change)
 {
     const el_fault *fault = w->fault;
     bool unseats = el_fault_class_of(fault->kind)->blame != EL_CHANGE_NONE;
+    bool changes_sides = change->kind == EL_CHANGE_JOINED || change->kind == EL_CHANGE_CUT_OFF;
+    if (changes_sides && el_fault_is(fault->kind, EL_CUTS) && is_alone_ahead(w)) return false;
     if (change->kind == EL_CHANGE_JOINED)
         return unseats && el_fault_is(fault->kind, EL_LASTS) && is_victim(w, change->node) &&
                (fault->healed_time == 0 || notice->time < fault->healed_time);

@@ -275,6 +275,20 @@ static void a_node_may_return_only_after_its_cut_is_mended(void **state)
     assert_fails_only(tale, EL_CHECK_FAULTS_NOTICED, "the job said: node node-1 joined");
 }
 
+static void a_cut_node_may_keep_its_seat_if_it_alone_has_the_newest_step(void **state)
+{
+    story *tale = *state;
+    story_train_to(tale, 10);
+    story_log_step(tale, 1, tale->step + 1);
+    size_t index = story_inject(tale, EL_CUT_PEERS, 1);
+    story_seat(tale);
+    seat_because(tale, "node-0", EL_CHANGE_CUT_OFF);
+    el_trace *trace = &tale->evidence.run;
+    assert_null(el_fault_false_blame(trace, index));
+    trace->faults[index].node = 2;
+    assert_non_null(el_fault_false_blame(trace, index));
+}
+
 static void a_flip_excuses_going_back_only_without_a_majority(void **state)
 {
     story *tale = disturbed(state, EL_KILL_NODE);
@@ -518,6 +532,7 @@ int main(void)
         story_test(a_fault_that_never_lands_fails),
         story_test(blaming_a_bystander_too_fails),
         story_test(a_node_may_return_only_after_its_cut_is_mended),
+        story_test(a_cut_node_may_keep_its_seat_if_it_alone_has_the_newest_step),
         story_test(a_flip_excuses_going_back_only_without_a_majority),
         story_test(a_scenario_must_be_played_to_its_end),
         story_test(a_kind_that_was_owed_and_never_came_fails),
