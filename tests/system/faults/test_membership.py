@@ -339,9 +339,9 @@ def test_a_storm_of_faults_that_overlap_with_recoveries_and_saves(toy, seed):
 
 def test_a_node_with_two_workers_logs_each_step_once_even_if_it_reads_them_late(toy):
     toy.configure(epochs=2)
-    toy.hold_after(0)
+    toy.hold_after(1)
     node = toy.start("--nproc-per-node", 2)
-    node.wait_event("generation", world=2)
+    node.wait_event("step", step=1)  # a generation is logged before the workers are told of it
     node.signal(signal.SIGSTOP)
     toy.release()
     wait_for(lambda: checkpoints(toy.work), "the workers to finish")
