@@ -1,6 +1,7 @@
 /* Runs seeds in batches, each in a process of its own. A simulated process that is killed frees
  * nothing, and a real crash must still name its seed. */
 #include <inttypes.h>
+#include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -141,6 +142,7 @@ int main(int argc, char **argv)
         return EL_EXIT_BAD_INPUT;
     }
     if (answered) return 0;
+    (void)mallopt(M_TOP_PAD, 64 << 20); /* or a tenth of the time goes into resizing the heap */
     sim_runtime_init();
     sim_totals *totals =
         mmap(NULL, sizeof *totals, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);

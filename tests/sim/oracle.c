@@ -193,7 +193,9 @@ FAKE(void, el_saver_note_restored, (el_saver * saver))
     real_el_saver_note_restored(saver);
     uint64_t step = sim.self->job->state.run.progress.step;
     sim_tell("restores step %" PRIu64, step);
+    /* One outside the group may have read the same checkpoint a moment ago. */
     const sim_process *holder = find_holder(step, true);
+    if (holder && holder->generation != sim.self->generation) holder = find_holder(step + 1, true);
     if (holder && !sim.self->may_go_back)
         sim_fail("a checkpoint of step %" PRIu64 " is read while worker %d on %s holds the state",
                  step, holder->pid, holder->node->name);
@@ -292,7 +294,8 @@ void sim_check_worker_error(sim_process *worker, const char *message)
         return;
     }
     if (sim.store_failed &&
-        (strstr(message, SIM_STORE_ERROR) || strstr(message, "could not be saved")))
+        (strstr(message, SIM_STORE_ERROR) || strstr(message, "could not be saved") ||
+         strstr(message, "cannot be read")))
         return;
     /* With replicas, a copy that cannot be read counts as missing, after a warning. */
     if (sim.replicas > 0 && worker->generation && worker->generation->store_failed &&

@@ -297,11 +297,12 @@ el_status el_load(const el_load_request *request, el_loaded *out, el_error *err)
                     .reads = reads,
                     .out = out};
         EL_TRY(search_stores(&s, err));
+        out->store_failed |= s.gave_up;
         if (!s.gave_up || request->is_only_store) return EL_OK;
         /* The other stores may make up for that one. Each round has fewer readers than the last. */
         reads = s.reads;
         el_loaded_deinit(out);
-        *out = (el_loaded){.known_order = out->known_order};
+        *out = (el_loaded){.known_order = out->known_order, .store_failed = true};
     }
 }
 

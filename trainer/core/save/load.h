@@ -30,6 +30,7 @@ typedef struct {
     bool found;
     bool passed_over;     /* some checkpoint could not be completed */
     bool unreadable;      /* and some copy gave an error that may pass */
+    bool store_failed;    /* some store was given up, and may have what was not found */
     uint64_t known_order; /* the request's, or a later one that was listed; set even on failure */
     el_checkpoint_name name;
     el_manifest manifest; /* of the one found, or else the newest that more nodes may complete */

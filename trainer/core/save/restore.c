@@ -391,13 +391,27 @@ static el_load_request ask_as_group(el_restorer *r, uint64_t min_order)
         .has_fallback = min_order > 0};
 }
 
-/* A copy that cannot be read counts as missing, which a passing error should not decide. */
-static el_status load_with_retries(el_restorer *r, const el_load_request *request, int tries,
-                                   el_loaded *out, el_error *err)
+/* Whether a failing store keeps the group from a checkpoint that it may not train without. */
+static bool misses_saved_step(const el_restorer *r, const el_load_request *request,
+                              const el_loaded *loaded)
 {
-    for (;;) {
+    const el_generation *generation = &r->group->generation;
+    return loaded->store_failed && !loaded->found && !generation->waiting &&
+           (uint64_t)generation->saved_step >= request->min_order;
+}
+
+/* A copy that cannot be read counts as missing, which a passing error should not decide. */
+static el_status load_with_retries(el_restorer *r, const el_load_request *request,
+                                   bool would_start_over, el_loaded *out, el_error *err)
+{
+    for (int tries = 1;; tries++) {
         EL_TRY(el_load(request, out, err));
-        if (!out->unreadable || --tries == 0) return EL_OK;
+        bool is_missed = misses_saved_step(r, request, out);
+        if (is_missed && tries == READ_TRIES)
+            return el_fail(err, EL_IO, "this job has saved step %" PRId64 ", but %s cannot be read",
+                           r->group->generation.saved_step, r->store.location.text);
+        if (tries == READ_TRIES || !(is_missed || (would_start_over && out->unreadable)))
+            return EL_OK;
         EL_TRY(await_nodes(r, READ_RETRY_MS, err));
         el_loaded_deinit(out);
     }
@@ -414,8 +428,7 @@ el_status el_restore_for_group(el_restorer *r, uint64_t min_order, el_restored *
     el_loaded loaded;
     /* Nodes with empty disks may have agreed on step 0 before the first with shards came. */
     bool would_start_over = min_order == 0 || (min_order == 1 && replicas > 0);
-    el_status status =
-        load_with_retries(r, &request, would_start_over ? READ_TRIES : 1, &loaded, err);
+    el_status status = load_with_retries(r, &request, would_start_over, &loaded, err);
     r->known_order = loaded.known_order;
     if (status == EL_OK && loaded.found)
         status = adopt_for_group(r, &loaded, out, err);
