@@ -3,7 +3,7 @@ add_subdirectory(monitor)
 elastic_module(el_agent
   SOURCES agent.c deadlock.c
           event_log.c heartbeats.c join_wait.c lifecycle.c local_node.c node_settings.c
-          options.c run_record.c status_feed.c stop_reason.c work_folder.c
+          options.c run_record.c status_feed.c stop_reason.c stop_report.c work_folder.c
           etcd/endpoint_file.c etcd/etcd_daemon.c etcd/hosted_etcd.c etcd/job_etcd.c
           etcd/private_etcd.c
           folder/claim.c folder/upkeep.c

@@ -1,9 +1,7 @@
 #include "agent/agent.h"
 
-#include <inttypes.h>
 #include <signal.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "agent/deadlock.h"
 #include "agent/etcd/job_etcd.h"
@@ -14,6 +12,7 @@
 #include "agent/quarantine/quarantine.h"
 #include "agent/run_record.h"
 #include "agent/status_feed.h"
+#include "agent/stop_report.h"
 #include "agent/supervise/in_place.h"
 #include "agent/supervise/relaunch.h"
 #include "common/base/clock.h"
@@ -76,59 +75,26 @@ static bool others_are_saving(const el_agent *agent, const el_view *view)
            el_view_has_holder(view, agent->node.key.instance);
 }
 
-static void announce_reason(el_agent *agent, const el_stop_reason *reason)
+static el_stop_report stop_report(el_agent *agent)
 {
-    switch (reason->cause) {
-    case EL_STOP_SIGNAL:
-        el_log("SIG%s: %s%s", sigabbrev_np(reason->signal_number), agent->supervisor.ops->on_signal,
-               reason->signal_number == SIGINT ? " (Ctrl-C again exits at once)" : "");
-        break;
-    case EL_STOP_DRAINED: el_log("elastic-ctl is draining this node"); break;
-    case EL_STOP_JOB_STOPPED: el_log("elastic-ctl is stopping the job"); break;
-    case EL_STOP_ERROR:
-    case EL_STOP_JOB_FAILED: el_event_log_error(&agent->log, &reason->error); break;
-    case EL_STOP_FINISHED:
-        el_event_log_finished(&agent->log, agent->options->work_dir.text,
-                              keeps_state(agent) ? &reason->ending : NULL, reason->already);
-        break;
-    case EL_STOP_NONE:
-    case EL_STOP_JOIN_TIMEOUT: /* whoever finds these two has more to say of them */
-    case EL_STOP_FINISHED_BADLY: break;
-    }
-}
-
-static void report_leaving(el_agent *agent, const el_stop_reason *reason)
-{
-    el_last_step last = reason->last_step;
-    if (reason->cause == EL_STOP_JOB_STOPPED) {
-        el_event_log_stopped(&agent->log, last.step, last.saved);
-        return;
-    }
-    const el_view *view = el_rendezvous_view(agent->etcd.rendezvous);
-    const el_node *own = el_membership_own_key(view, &agent->node.key);
-    size_t others = el_seating_ready_nodes(view);
-    others -= others > 0 && own && own->worker_count > 0;
-    /* A group that saved as it left has all left, whatever its keys still say. */
-    bool goes_on = others > 0 && !(last.saved && last.with_group);
-    el_event_log_left(&agent->log, keeps_state(agent) ? agent->options->work_dir.text : NULL,
-                      last.step, last.saved, goes_on);
-    if (goes_on && (int64_t)others < agent->options->nodes.min)
-        el_log("the nodes that remain are too few to train; they %s and wait for more",
-               keeps_state(agent) ? "save" : "stop");
+    return (el_stop_report){&agent->lifecycle.reason, &agent->node, agent->supervisor.ops,
+                            &agent->log};
 }
 
 static void perform(el_agent *agent, el_lifecycle_action action)
 {
     const el_stop_reason *reason = &agent->lifecycle.reason;
     switch (action) {
-    case EL_DO_ANNOUNCE_REASON: announce_reason(agent, reason); break;
+    case EL_DO_ANNOUNCE_REASON: el_stop_report_reason(stop_report(agent)); break;
     case EL_DO_REMEMBER_STOP: el_work_folder_remember_stop(&agent->folder); break;
     case EL_DO_DISMISS_WORKERS:
         agent->supervisor.ops->dismiss(agent->supervisor.self, reason, agent->turn.now_ms);
         break;
     case EL_DO_WARN_OVERDUE: el_workers_warn_overdue(agent->lifecycle.allowed_s); break;
     case EL_DO_KILL_WORKERS: el_workers_kill(&agent->workers); break;
-    case EL_DO_REPORT_LEAVING: report_leaving(agent, reason); break;
+    case EL_DO_REPORT_LEAVING:
+        el_stop_report_leaving(stop_report(agent), el_rendezvous_view(agent->etcd.rendezvous));
+        break;
     case EL_DO_ANNOUNCE_ABORT: el_log("interrupted again; exiting at once"); break;
     }
 }
@@ -518,20 +484,6 @@ static void take_turn(el_agent *agent)
     if (!is_in(agent, EL_PHASE_DONE)) stop_on_failure(agent, wait_for_news(agent, &err), &err);
 }
 
-static int conclude(const el_agent *agent)
-{
-    const el_agent_options *options = agent->options;
-    const el_stop_reason *reason = &agent->lifecycle.reason;
-    if (reason->cause == EL_STOP_JOB_STOPPED) {
-        if (reason->last_step.saved)
-            el_log("step %" PRId64 " is saved in %s", reason->last_step.step,
-                   options->work_dir.text);
-        el_log("job %s was stopped with elastic-ctl. To go on, %sstart the agents again.",
-               options->job_id, options->etcd ? "run `elastic-ctl resume` and " : "");
-    }
-    return el_stop_exit_code(reason);
-}
-
 /* deinit must follow even if this fails. */
 static el_status init(el_agent *agent, el_agent_options *options, el_error *err)
 {
@@ -594,7 +546,8 @@ static int run(el_agent_options *options, int signals, el_janitor *janitor)
     el_status status = init(agent, options, &err);
     while (status == EL_OK && !is_in(agent, EL_PHASE_DONE))
         take_turn(agent);
-    int exit_code = status == EL_OK ? conclude(agent) : el_report_error(&err);
+    int exit_code =
+        status == EL_OK ? el_stop_report_exit(stop_report(agent)) : el_report_error(&err);
     deinit(agent);
     free(agent);
     return exit_code;
