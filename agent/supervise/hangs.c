@@ -64,14 +64,19 @@ bool el_hangs_may_lose_a_holder(const el_hang_rules *rules, const el_view *view,
     return is_current && another_gets_on;
 }
 
+/* With no holder it may be taking on a checkpoint, and holds up nobody who could train. */
+bool el_hangs_may_lose_a_joiner(const el_view *view)
+{
+    return view && el_view_has_holder(view, 0);
+}
+
 el_hang_verdict el_hangs_judge(const el_hang_rules *rules, el_hang_watch *watch, bool holds_state,
-                               bool may_lose_a_holder, uint64_t now_ms)
+                               bool may_lose, uint64_t now_ms)
 {
     el_hang_verdict verdict = {EL_HANG_NONE, now_ms - watch->active_ms, el_hangs_limit_ms(rules)};
     watch->spared &= verdict.idle_ms > verdict.limit_ms;
     if (verdict.idle_ms <= verdict.limit_ms) return verdict;
-    /* One without a state may be reading a checkpoint, which it cannot report on. */
-    bool lenient = !holds_state || !may_lose_a_holder;
+    bool lenient = !may_lose;
     if (lenient) watch->lenient_ms = now_ms;
     /* A stall that ends does not end for all ranks in the same instant. */
     if (!lenient && watch->spared && now_ms - watch->lenient_ms <= verdict.limit_ms) return verdict;

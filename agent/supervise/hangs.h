@@ -46,7 +46,7 @@ void el_hangs_note_step(el_hang_rules *rules, int64_t generation, uint64_t now_m
 /* How long a worker may be inactive. */
 uint64_t el_hangs_limit_ms(const el_hang_rules *rules);
 
-/* The next four are for each turn, in this order. */
+/* The next five are for each turn, in this order. */
 
 /* Leaves out the agent's own pauses, and work that the worker has announced. Returns whether that
  * work has lasted for another EL_SCRIPT_HANG_LIMIT_MS. */
@@ -56,8 +56,11 @@ bool el_hangs_is_stalled(const el_hang_rules *rules, const el_hang_watch *watch,
 /* Whether killing one of this node's holders would cost no step. `view` is NULL if etcd is away. */
 bool el_hangs_may_lose_a_holder(const el_hang_rules *rules, const el_view *view,
                                 const el_node *self);
+/* Whether a worker without the state keeps others that have it from training. */
+bool el_hangs_may_lose_a_joiner(const el_view *view);
+/* `may_lose` is the answer of whichever of those two fits the worker. */
 el_hang_verdict el_hangs_judge(const el_hang_rules *rules, el_hang_watch *watch, bool holds_state,
-                               bool may_lose_a_holder, uint64_t now_ms);
+                               bool may_lose, uint64_t now_ms);
 
 /* For each turn until a worker is ready, after el_hangs_discount_pauses. EL_HANG_SPARED asks for a
  * remark. To load data may take any time, so there is a limit only once a worker of this node has

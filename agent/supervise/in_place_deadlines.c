@@ -40,7 +40,9 @@ static void kill_if_hung(el_in_place *in_place, size_t local_rank, el_moment now
     el_follower *follower = &in_place->followers[local_rank];
     const el_view *view =
         el_rendezvous_trouble(now.rendezvous) ? NULL : el_rendezvous_view(now.rendezvous);
-    bool may_lose = el_hangs_may_lose_a_holder(&in_place->hang_rules, view, &in_place->node->key);
+    bool may_lose = follower->holds_state ? el_hangs_may_lose_a_holder(&in_place->hang_rules, view,
+                                                                       &in_place->node->key)
+                                          : el_hangs_may_lose_a_joiner(view);
     el_hang_verdict verdict = el_hangs_judge(&in_place->hang_rules, &follower->watch,
                                              follower->holds_state, may_lose, now.turn.now_ms);
     switch (verdict.kind) {

@@ -84,9 +84,21 @@ static void the_last_holder_and_a_worker_without_state_get_ten_times_as_long(voi
     idler last = start_idling(true, false);
     assert_int_equal(idle(&last, 60000, TICK_MS), 10 * LIMIT_MS + TICK_MS);
     assert_int_equal(last.warnings, 1);
-    idler empty = start_idling(false, true);
+    idler empty = start_idling(false, false);
     assert_int_equal(idle(&empty, 60000, TICK_MS), 10 * LIMIT_MS + TICK_MS);
     assert_int_equal(empty.warnings, 0);
+}
+
+static void a_joiner_that_holds_up_a_holder_is_killed_at_the_limit(void **state)
+{
+    (void)state;
+    el_node peer = {.instance = 2};
+    const el_view view = {.nodes = &peer, .node_count = 1};
+    assert_false(el_hangs_may_lose_a_joiner(&view));
+    assert_false(el_hangs_may_lose_a_joiner(NULL));
+    peer.holds_state = true;
+    idler w = start_idling(false, el_hangs_may_lose_a_joiner(&view));
+    assert_int_equal(idle(&w, 60000, TICK_MS), LIMIT_MS + TICK_MS);
 }
 
 static void after_a_stall_of_all_the_slowest_to_recover_gets_one_more_limit(void **state)
@@ -191,6 +203,7 @@ int main(void)
         cmocka_unit_test(a_script_gets_as_long_as_under_ddp),
         cmocka_unit_test(a_holder_that_can_be_spared_is_killed_at_the_limit),
         cmocka_unit_test(the_last_holder_and_a_worker_without_state_get_ten_times_as_long),
+        cmocka_unit_test(a_joiner_that_holds_up_a_holder_is_killed_at_the_limit),
         cmocka_unit_test(after_a_stall_of_all_the_slowest_to_recover_gets_one_more_limit),
         cmocka_unit_test(the_limit_starts_again_after_a_pause_of_the_agent),
         cmocka_unit_test(announced_work_has_no_limit_but_is_remarked_on),
