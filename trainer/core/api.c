@@ -33,6 +33,11 @@ static void take_control(elastic_job *job)
             (void)pause();
 }
 
+static void yield_control(elastic_job *job)
+{
+    if (el_loop_is_state_whole(job)) job->control = EL_WITH_CALLER;
+}
+
 void elastic_close(elastic_job *job)
 {
     if (!job) return;
@@ -81,7 +86,7 @@ elastic_status elastic_next(elastic_job *job, elastic_task *out, elastic_error *
     take_control(job);
     el_status status = next(job, &error);
     if (status == EL_OK) *out = describe_task(job);
-    if (job->task.phase == EL_TASK_RUNNING) job->control = EL_WITH_CALLER;
+    yield_control(job);
     return el_error_to_public(status, &error, err);
 }
 
@@ -138,6 +143,7 @@ elastic_status elastic_commit(elastic_job *job, bool *committed, elastic_error *
                            ? el_loop_commit(job, &error)
                            : el_fail(&error, EL_INVALID, "elastic_commit has no task to commit");
     *committed = status == EL_OK && job->task.phase == EL_TASK_COMMITTED;
+    yield_control(job);
     return el_error_to_public(status, &error, err);
 }
 

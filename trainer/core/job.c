@@ -322,16 +322,24 @@ void el_loop_note_take(elastic_job *job, const elastic_micro *micro)
         el_injected_take(&task->injected, &task->assignment, step + 1, micro->index);
 }
 
+bool el_loop_is_state_whole(const elastic_job *job)
+{
+    return job->task.phase == EL_TASK_RUNNING ||
+           (job->phase == EL_JOB_READY && job->task.phase == EL_TASK_PAUSED);
+}
+
 /* It goes to the task's vote, where the others are heading. That shows whether any of them stays.
  */
 void el_loop_abandon(elastic_job *job)
 {
-    if (job->task.phase != EL_TASK_RUNNING || job->settings.evaluate_only) return;
+    if (!el_loop_is_state_whole(job) || job->settings.evaluate_only) return;
     tell_pending(job);
     job->failing = true;
     el_agent_line_leave(&job->agent);
     el_error err;
-    el_status status = el_job_survive(job, try_to_commit(job, &err), &err);
+    el_status status = advance(job, &err);
+    if (status == EL_OK && job->task.phase == EL_TASK_RUNNING)
+        status = el_job_survive(job, try_to_commit(job, &err), &err);
     if (status == EL_OK) status = advance(job, &err);
     tell_of_rescue(job, status, &err);
 }

@@ -29,8 +29,8 @@ typedef enum {
 
 /* Who may act on the job next. A crash can come on any thread, at any time. */
 typedef enum {
-    EL_WITH_LIBRARY, /* or with a caller that has no task, and may be changing the state */
-    EL_WITH_CALLER,  /* which is computing a task, so the state is whole */
+    EL_WITH_LIBRARY, /* or with a caller that may be changing the state */
+    EL_WITH_CALLER,  /* which has nothing to apply, so the state is whole */
     EL_WITH_RESCUER,
 } el_job_control;
 
@@ -74,7 +74,9 @@ el_status el_loop_next(elastic_job *job, el_error *err);
 el_status el_loop_commit(elastic_job *job, el_error *err);
 /* Tells the agent which micro-batches this rank is at, if the task is suspect. Thread-safe. */
 void el_loop_note_take(elastic_job *job, const elastic_micro *micro);
-/* If a task is running, gives it up and leaves the group; the last to leave saves first. */
+/* Between two calls: the caller is computing a task, or one that was not committed comes again. */
+bool el_loop_is_state_whole(const elastic_job *job);
+/* If so, gives the task up and leaves the group; the last to leave saves first. */
 void el_loop_abandon(elastic_job *job);
 
 #endif

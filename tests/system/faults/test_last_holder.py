@@ -33,6 +33,17 @@ def test_a_failure_on_all_ranks_at_once_loses_no_step(toy, count, poison):
     assert_sound(toy)
 
 
+@pytest.mark.parametrize("effect", ["error", "abort"])
+@pytest.mark.parametrize("count", [1, 3])
+def test_so_does_one_after_a_commit_that_returned_false(toy, count, effect):
+    toy.configure(epochs=1, after_retry=effect)  # the gradients of step 7 are far out of bounds
+    nodes = [toy.start("--nodes", count, "--max-restarts", 0) for _ in range(count)]
+    for node in nodes:
+        node.wait_exit(1)
+    assert saved_step(toy) == 6
+    assert_sound(toy)
+
+
 @pytest.mark.parametrize(("poison", "code"), [("error", 1), ("abort", -signal.SIGABRT)])
 def test_so_does_one_without_an_agent(toy, poison, code):
     toy.configure(epochs=1, poison_at=20, poison=poison)

@@ -307,9 +307,9 @@ ELASTIC_API bool elastic_has_cuda(elastic_error *err);
  * process is ready. Release the job with elastic_close. */
 ELASTIC_API elastic_status elastic_open(const elastic_config *config, elastic_job **out,
                                         elastic_error *err);
-/* Accepts NULL. Between an elastic_next that gave a task and its commit, this is how to fail: it
- * gives the task up, and first saves the state unless another rank stays to hold it. So close the
- * job before you release the state. */
+/* Accepts NULL. Until a task has been committed or skipped, this is how to fail: it gives the task
+ * up, and first saves the state unless another rank stays to hold it. So close the job before you
+ * release the state. */
 ELASTIC_API void elastic_close(elastic_job *job);
 
 /* The loop */

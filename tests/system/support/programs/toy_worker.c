@@ -8,7 +8,9 @@
  * its start for 0; one with TOY_STRAY_AT updates its state wrongly at that step. One with
  * TOY_BUSY is busy after a step while that file exists, and says so once. With
  * ELASTIC_MODULE_PATH its sums are on a GPU, while its state stays on the host. For bad data and
- * faulty devices, see `spoil` and `meet_poison`.
+ * faulty devices, see `spoil` and `meet_poison`. TOY_JOIN is what a worker suffers as it takes on a
+ * state, and the job's `after_retry` what it suffers after a later step than the first was not
+ * committed.
  */
 #include <math.h>
 #include <signal.h>
@@ -54,11 +56,20 @@ static elastic_status describe(void *user, elastic_state *out, elastic_error *er
     return ELASTIC_OK;
 }
 
+static void suffer(const char *effect)
+{
+    if (el_same(effect, "kill")) (void)raise(SIGKILL);
+    if (el_same(effect, "abort")) abort();
+    while (el_same(effect, "hang"))
+        (void)pause();
+}
+
 static elastic_status adopt(void *user, const elastic_state *state, bool weights_only,
                             elastic_error *err)
 {
     (void)err;
     toy *t = user;
+    if (getenv("TOY_JOIN")) suffer(getenv("TOY_JOIN"));
     const elastic_tensor *from = state->tensors;
     toy_read(&t->memory, t->weights, from[0].data, from[0].memory, sizeof t->weights);
     t->has_late = state->tensor_count > 1;
@@ -127,11 +138,7 @@ static bool meet_poison(const toy *t, const elastic_task *task, const elastic_mi
     if (task->kind != ELASTIC_TRAIN || !is_due ||
         (micro->index != 3 && !el_json_flag(t->job, "all_poisoned")))
         return false;
-    const char *effect = el_json_text(t->job, "poison");
-    if (el_same(effect, "kill")) (void)raise(SIGKILL);
-    if (el_same(effect, "abort")) abort();
-    while (el_same(effect, "hang"))
-        (void)pause();
+    suffer(el_json_text(t->job, "poison"));
     return true;
 }
 
@@ -231,6 +238,12 @@ static elastic_status train(toy *t, elastic_job *job, elastic_task *task, elasti
         status = elastic_commit(job, &committed, err);
         if (status == ELASTIC_OK && committed) status = apply(t, job, task, err);
         if (status != ELASTIC_OK) break;
+        const char *effect = el_json_text(t->job, "after_retry");
+        if (!committed && task->step > 1 && *effect) {
+            suffer(effect);
+            *err = (elastic_error){ELASTIC_IO, "the toy has no result to log"};
+            return err->status;
+        }
         work_alone(job);
     }
     return status;
