@@ -198,6 +198,7 @@ static void serve_worker(el_agent *agent, size_t local_rank)
     for (json_t *line; (line = el_worker_receive(worker, &message)); json_decref(line))
         stop_on_failure(agent, hear(agent, local_rank, &message, &err), &err);
     if (!ended) return;
+    exit.out_of_memory = el_worker_ran_out_of_memory(worker, exit.wait_status);
     stop_on_failure(agent, el_worker_check_started(worker, &err), &err);
     el_logs_catch_up(&agent->workers.logs, local_rank, true);
     el_worker_stop(worker);

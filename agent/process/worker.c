@@ -33,7 +33,7 @@ el_status el_worker_start(el_worker *worker, const el_spawn_options *command, co
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
         return el_fail_errno(err, EL_IO, "cannot make a socket for a worker");
-    *worker = (el_worker){.fd = ends[0], .token = token};
+    *worker = (el_worker){.fd = ends[0], .token = token, .oom_kills = el_procfs_oom_kills()};
     el_spawn_options options = *command;
     options.variables = &variables;
     options.passed_fd = ends[1];
@@ -113,6 +113,11 @@ bool el_worker_reap(el_worker *worker, uint64_t now_ms, int *wait_status)
         return false;
     worker->pid = 0;
     return true;
+}
+
+bool el_worker_ran_out_of_memory(const el_worker *worker, int wait_status)
+{
+    return el_signal_of(wait_status) == SIGKILL && el_procfs_oom_kills() > worker->oom_kills;
 }
 
 el_status el_worker_check_started(const el_worker *worker, el_error *err)

@@ -19,6 +19,7 @@ typedef struct {
     char program[256];
     uint64_t look_ms;     /* when to look next whether it is dead but stuck */
     unsigned dying_looks; /* that have found it so */
+    uint64_t oom_kills;   /* the machine's, when it started */
 } el_worker;
 
 el_status el_worker_start(el_worker *worker, const el_spawn_options *command, const char *host,
@@ -34,6 +35,9 @@ json_t *el_worker_receive(el_worker *worker, el_worker_message *out);
 /* Whether the process has ended, or is dead but stuck in the kernel. Its last messages can then
  * still be received. */
 bool el_worker_reap(el_worker *worker, uint64_t now_ms, int *wait_status);
+/* After that: whether the kernel seems to have killed it for lack of memory. Only root can read
+ * whom it chose, so this is any SIGKILL after it has chosen someone. */
+bool el_worker_ran_out_of_memory(const el_worker *worker, int wait_status);
 /* After that: fails if its program could not even be started. */
 el_status el_worker_check_started(const el_worker *worker, el_error *err);
 /* The first half of el_worker_stop, for several workers that share one moment. */

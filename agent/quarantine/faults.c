@@ -1,8 +1,8 @@
 #include "agent/quarantine/faults.h"
 
 #include <signal.h>
-#include <sys/wait.h>
 
+#include "common/base/process.h"
 #include "common/base/text.h"
 
 enum {
@@ -103,10 +103,9 @@ uint64_t el_faults_withheld(const el_fault_count *faults, size_t worker_count)
     return all & ((all & ~faults->term.sick) != 0 ? faults->term.sick : faults->term.wrong);
 }
 
-/* A shell around the program turns the signal into an exit code. */
 bool el_faults_is_outside_kill(int wait_status)
 {
-    int number = WIFSIGNALED(wait_status) ? WTERMSIG(wait_status) : WEXITSTATUS(wait_status) - 128;
+    int number = el_signal_of(wait_status);
     return number == SIGKILL || number == SIGTERM || number == SIGINT || number == SIGHUP ||
            number == SIGQUIT || number == SIGUSR1;
 }

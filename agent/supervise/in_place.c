@@ -118,7 +118,8 @@ static el_status bury_unasked(el_in_place *in_place, const el_worker_exit *exit,
     el_change_kind kind =
         WIFSIGNALED(exit->wait_status) ? EL_CHANGE_WORKER_KILLED : EL_CHANGE_WORKER_FAILED;
     const el_follower *follower = &in_place->followers[exit->local_rank];
-    if (!*follower->verdict && !el_faults_is_outside_kill(exit->wait_status))
+    if (!*follower->verdict &&
+        (exit->out_of_memory || !el_faults_is_outside_kill(exit->wait_status)))
         el_in_place_count_fault(in_place, exit->local_rank, (el_node_fault){.what = how}, now);
     el_in_place_announce_loss(in_place, *follower->verdict ? follower->verdict_kind : kind, how,
                               now);
@@ -135,6 +136,7 @@ static el_status bury(void *self, const el_worker_exit *exit, el_moment now, el_
     el_restarts *restarts = &in_place->restarts[exit->local_rank];
     char how[sizeof follower->verdict + EL_COMPUTING_BYTES];
     el_describe_exit(how, sizeof how, exit->wait_status);
+    if (exit->out_of_memory) el_append(how, sizeof how, ", probably for lack of memory");
     if (*follower->verdict) el_copy(how, sizeof how, follower->verdict);
     if (*follower->computing)
         el_append(how, sizeof how, " while computing %s", follower->computing);

@@ -23,6 +23,7 @@ typedef struct {
     size_t local_rank;
     pid_t pid;
     int wait_status;
+    bool out_of_memory;
 } el_worker_exit;
 
 void el_workers_init(el_workers *workers, const el_agent_options *options, el_event_log *log);

@@ -249,6 +249,12 @@ int el_exit_code_of(int wait_status)
     return WIFEXITED(wait_status) ? WEXITSTATUS(wait_status) : -1;
 }
 
+int el_signal_of(int wait_status)
+{
+    return WIFSIGNALED(wait_status) ? WTERMSIG(wait_status)
+                                    : EL_MAX(WEXITSTATUS(wait_status) - 128, 0);
+}
+
 void el_describe_exit(char *out, size_t size, int wait_status)
 {
     if (WIFEXITED(wait_status))

@@ -53,6 +53,8 @@ void el_end_child(pid_t pid, uint64_t kill_ms, uint64_t deadline_ms);
 
 /* The exit code, or -1 if a signal ended the process. */
 int el_exit_code_of(int wait_status);
+/* The signal that ended it, also where a shell around it has made that an exit code; or 0. */
+int el_signal_of(int wait_status);
 /* "exited with code 1", or "was killed by signal 9 (Killed)". */
 void el_describe_exit(char *out, size_t size, int wait_status);
 

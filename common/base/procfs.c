@@ -117,6 +117,18 @@ bool el_procfs_has_variable(pid_t pid, const char *entry)
     return found;
 }
 
+uint64_t el_procfs_oom_kills(void)
+{
+    static const char name[] = "oom_kill ";
+    FILE *file = fopen("/proc/vmstat", "re");
+    if (!file) return 0;
+    uint64_t kills = 0;
+    for (char line[128]; fgets(line, sizeof line, file);)
+        if (el_starts_with(line, name)) kills = strtoull(line + strlen(name), NULL, 10);
+    (void)fclose(file);
+    return kills;
+}
+
 void el_procfs_walk(bool (*visit)(const el_process_info *process, void *user), void *user)
 {
     DIR *folder = opendir("/proc");

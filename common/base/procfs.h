@@ -22,6 +22,9 @@ bool el_procfs_is_dying(pid_t pid);
 int el_procfs_wait_status(pid_t pid);
 /* Whether `entry`, which is NAME=VALUE, was in the environment that the process started with. */
 bool el_procfs_has_variable(pid_t pid, const char *entry);
+/* How many processes the kernel has killed for lack of memory since the boot, in any cgroup; 0 if
+ * it does not say. */
+uint64_t el_procfs_oom_kills(void);
 /* Calls `visit` for each process, until it returns false. */
 void el_procfs_walk(bool (*visit)(const el_process_info *process, void *user), void *user);
 

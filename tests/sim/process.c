@@ -99,6 +99,11 @@ FAKE(bool, el_procfs_is_dying, (pid_t pid))
     return false;
 }
 
+FAKE(uint64_t, el_procfs_oom_kills, (void))
+{
+    return 0;
+}
+
 /* The agent's own files are all faked, and never hang. */
 FAKE(bool, el_errand_run, (el_errand * *errand, el_errand_call call, uint64_t patience_ms))
 {

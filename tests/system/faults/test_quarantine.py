@@ -86,6 +86,49 @@ def test_kills_from_outside_do_not_count(toy):
     assert not sound.events("quarantined")
 
 
+def test_those_of_the_out_of_memory_killer_do(toy):
+    counters = toy.folder / "vmstat"
+    counters.write_text("pgfault 9\noom_kill 3\n")
+    mount = 'mount --bind "$0" /proc/vmstat && exec "$@"'
+    prefix = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, counters]
+    (sound,) = toy.start_group(1, "--nodes", "1:2", *LONG)
+    sick = toy.start("--nodes", "1:2", *LONG, prefix=prefix)
+    sick.wait_training(2)
+    crash_and_return(sick, 2, number=signal.SIGKILL)
+    assert "memory" not in sick.output
+    counters.write_text("pgfault 9\noom_kill 4\n")
+    crash_and_return(sick, 2, number=signal.SIGKILL)
+    counters.write_text("pgfault 9\noom_kill 5\n")
+    crash(sick, signal.SIGKILL)
+    assert "lack of memory" in sound.wait_event("quarantined", node=sick.name)["reason"]
+    sound.wait_training(1)
+
+
+@pytest.mark.parametrize(("effect", "reason"), [("abort", "signal 6"), ("hang", "for 2 s")])
+def test_failed_joins_count(toy, effect, reason):
+    options = ("--nodes", "1:2", "--hang-timeout", 2, *LONG)
+    (sound,) = toy.start_group(1, *options)
+    sick = toy.start(*options, TOY_JOIN=effect)
+    assert reason in sound.wait_event("quarantined", node=sick.name)["reason"]
+    sound.wait_training(1)
+    assert sick.step == 0
+    assert_unbroken(sound)
+
+
+@pytest.mark.parametrize("how", ["signal", "drain", "stop"])
+def test_a_node_in_quarantine_leaves_when_it_is_told_to(toy, how):
+    sound, sick = toy.start_group(2, "--nodes", "1:2", *LONG)
+    crash_and_return(sick, 2)
+    crash(sick)
+    sound.wait_event("quarantined", node=sick.name)
+    if how == "signal":
+        sick.signal(signal.SIGTERM)
+    else:
+        ctl(toy, *([how, sick.name] if how == "drain" else [how]))
+    sick.wait_exit(3 if how == "stop" else 75)
+    assert_unbroken(sound)
+
+
 @pytest.mark.slow
 def test_a_node_comes_back_after_each_term_and_in_the_end_gives_up(toy):
     sound, sick = toy.start_group(2, "--nodes", "1:2", "--quarantine", 1.5)
