@@ -130,13 +130,17 @@ class Untouched:
     def __init__(self, sums: Sums, schedulers: Mapping[str, Any]) -> None:
         self._sums, self._schedulers = sums, schedulers
         self._tasks_begun, self._marks = sums.tasks_begun, self._mark()
+        self._totals = sums.totals()
 
     def _mark(self) -> object:
         return self._sums.versions(), _positions(self._schedulers)
 
     def rewind(self) -> None:
-        """A script may move the weights within a micro-batch and put them back, as SAM does."""
-        if self._mark() != self._marks:
+        """A script may move the weights within a micro-batch and put them back, as SAM does, or an
+        evaluation of their moving average."""
+        totals = zip(self._totals, self._sums.totals(), strict=True)
+        is_same = all(torch.equal(then.nan_to_num(), now.nan_to_num()) for then, now in totals)
+        if self._mark() != self._marks or not is_same:
             raise RuntimeError("the script has changed the weights or the schedule within the step")
         if self._sums.tasks_begun != self._tasks_begun:
             self._sums.restore_buffers()

@@ -21,7 +21,7 @@ from ._model import Parameters, name_parameters, unwrap, unwrap_accelerated
 from ._recipe import Recipe
 from ._replica import Replica
 from ._session import Request, Session, choose_memory
-from ._signals import leave_on_signal
+from ._signals import discard_dead_output, leave_on_signal
 from ._step import Step
 from ._sums import Sums
 
@@ -362,6 +362,7 @@ class Job:
         """An update may draw random numbers too, and must get the same on every rank."""
         _numerics.seed(*occasion, self._fields["seed"], device=self._device)
         self._may_update = True
+        discard_dead_output()
 
     def _check_update(self, *_: object) -> None:
         if not self._may_update:

@@ -75,6 +75,10 @@ class Sums:
         """Of the parameters; each rises with any change that autograd can see."""
         return [parameter._version for parameter in self._all.values()]
 
+    def totals(self) -> list[torch.Tensor]:
+        """Of the trained parameters. They show a change through `.data`, which no version does."""
+        return [p.detach().sum(dtype=p.dtype) for p in self._trained.values()]
+
     def _copy_scratch(self) -> Scratch:
         return Scratch(self._model, self._scratch)
 

@@ -58,10 +58,84 @@ def test_so_does_a_crash():
     assert_resumes_at(3)
 
 
-def test_weights_that_the_step_has_moved_are_not_saved():
+def test_so_does_one_in_an_evaluation():
+    model, done = with_batch_norm(), []
+
+    def evaluate(batch):
+        return {"loss": {}["a bug"] if done else squared_error(model, batch)}
+
+    with pytest.raises(KeyError):
+        train(job_of(model, test_dataset=points(), evaluate=evaluate), after=done.append)
+    model = with_batch_norm()
+    job = job_of(
+        model, test_dataset=points(), evaluate=lambda batch: {"loss": squared_error(model, batch)}
+    )
+    assert train(job)[0] == 4
+    assert_same_bits(model.state_dict(), undisturbed())
+
+
+def test_and_one_after_a_commit_that_returned_false():
+    model = with_batch_norm()
+    job = job_of(model)
+
+    def log_every_attempt():
+        for step in job:
+            for batch in step:
+                loss = squared_error(model, batch)
+                (loss * (1e20 if step.number == 3 else 1)).backward()  # which needs new bounds
+                step.record(loss=loss)
+            if step.commit():
+                job.parts[1].step()
+            if step.number > 1:
+                print(step.metrics["loss"])
+
+    with pytest.raises(KeyError):
+        log_every_attempt()
+    assert_resumes_at(3)
+
+
+@pytest.mark.parametrize("connect", [os.pipe, os.openpty])
+@pytest.mark.parametrize("is_committed", [False, True])
+def test_a_signal_that_also_ends_the_reader_of_its_output_loses_no_step(connect, is_committed):
+    reader, writer = connect()
+    done = []
+
+    def hang_up_once():
+        if len(done) == 2:
+            os.close(reader)
+            signal.raise_signal(signal.SIGHUP)
+            done.append(None)
+
+    def loss_of(model, batch):
+        if not is_committed:
+            hang_up_once()
+        return squared_error(model, batch)
+
+    def log(step):
+        if is_committed:
+            hang_up_once()
+        os.write(1, b"a line")
+        done.append(step)
+
+    usual, handler = os.dup(1), signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    os.dup2(writer, 1)
+    try:
+        with pytest.raises(SystemExit) as left:
+            train(job_of(with_batch_norm()), loss_of, log)
+    finally:
+        os.dup2(usual, 1)
+        os.close(usual)
+        os.close(writer)
+        signal.signal(signal.SIGHUP, handler)
+    assert left.value.code == 75
+    assert_resumes_at(done[-1].number + 1)
+
+
+@pytest.mark.parametrize("alias", ["detach", "data"])
+def test_weights_that_the_step_has_moved_are_not_saved(alias):
     def perturb_and_fail(model):
-        with torch.no_grad():
-            model[0].weight += 1
+        weight = model[0].weight
+        (weight.data if alias == "data" else weight.detach())[2] += 0.001
         raise KeyError
 
     with pytest.raises(KeyError):
