@@ -411,11 +411,14 @@ static el_status end_deadlocks(el_agent *agent, el_error *err)
 {
     const el_view *view = el_rendezvous_view(agent->etcd.rendezvous);
     if (!view || !keeps_state(agent)) return EL_OK;
-    const el_deadlock_facts facts = {view, el_rendezvous_trouble(agent->etcd.rendezvous),
-                                     agent->heartbeats.verdicts, agent->in_place.step,
+    const el_deadlock_facts facts = {view,
+                                     el_rendezvous_trouble(agent->etcd.rendezvous),
+                                     agent->heartbeats.verdicts,
+                                     agent->in_place.step,
                                      el_lifecycle_is_out_of_time(&agent->lifecycle,
                                                                  agent->in_place.longest_save_s,
-                                                                 agent->turn.now_ms)};
+                                                                 agent->turn.now_ms),
+                                     el_in_place_out_of_time(&agent->in_place, agent->turn.now_ms)};
     el_token aborts[EL_WORKER_LIMIT];
     el_status status =
         el_deadlock_service(&agent->deadlock, &facts, &agent->node, agent->turn, aborts, err);

@@ -21,7 +21,8 @@ void el_deadlock_init(el_deadlock_watch *watch, const el_agent_options *options)
     uint64_t hang_ms = (uint64_t)(options->hang_timeout_s * 1000);
     uint64_t limit_ms = hang_ms > 0 ? EL_MIN(hang_ms, LIMIT_MS) : LIMIT_MS;
     *watch = (el_deadlock_watch){
-        .limit_ms = EL_MAX(limit_ms, (uint64_t)(options->heartbeat_timeout_s * 4000))};
+        .limit_ms = EL_MAX(limit_ms, (uint64_t)(options->heartbeat_timeout_s * 4000)),
+        .hurried_ms = EL_MIN(FRESH_MS, (uint64_t)(options->grace_s * 100))};
 }
 
 /* Nothing shows when the link works again but another try, and each stops the whole group. */
@@ -221,9 +222,10 @@ el_status el_deadlock_service(el_deadlock_watch *watch, const el_deadlock_facts 
     const el_node *lost = lost_member(watch, facts, now_ms);
     for (size_t i = 0; i < EL_WORKER_LIMIT; i++) {
         el_worker_wait *wait = &watch->waits[i];
+        bool out_of_time = facts->out_of_time || (facts->hung_out_of_time >> i & 1);
         bool ends = (is_due && has_waited(wait, watch->limit_ms / 2, now_ms)) ||
                     (lost && has_waited(wait, SILENCE_LIMIT_MS, now_ms)) ||
-                    (facts->out_of_time && has_waited(wait, FRESH_MS, now_ms));
+                    (out_of_time && has_waited(wait, watch->hurried_ms, now_ms));
         aborts[i] = ends ? wait->generation : 0;
         if (!ends) continue;
         wait->heard_ms = 0;

@@ -7,7 +7,7 @@
  *   rebuilt, and after several times with no step in between, the node gives up.
  * - The workers cannot reach each other although the agents can. The node then complains of the
  *   other as if it had missed heartbeats, and blame.h leaves one of them out, for ever longer.
- * - A member is silent while etcd is away, or the node is about to be killed. The workers are
+ * - A member is silent while etcd is away, or a worker is about to be killed. The workers are
  *   released from their wait, so that they can save. */
 #ifndef EL_AGENT_DEADLOCK_H
 #define EL_AGENT_DEADLOCK_H
@@ -31,6 +31,7 @@ typedef struct {
 
 typedef struct {
     uint64_t limit_ms;
+    uint64_t hurried_ms;                   /* the limit for a worker that is out of time */
     el_worker_wait waits[EL_WORKER_LIMIT]; /* by local rank */
     uint64_t all_wait_ms;                  /* since when the keys have said that all do; or 0 */
     uint64_t silence_ms;                   /* since when a member has been silent; or 0 */
@@ -54,6 +55,7 @@ typedef struct {
     const el_verdict *verdicts; /* EL_WATCH_LIMIT of them */
     int64_t step;               /* of the workers' state */
     bool out_of_time;           /* the node is stopping, and has only the time for a save left */
+    uint64_t hung_out_of_time;  /* a bit for each local rank that is as near to being killed */
 } el_deadlock_facts;
 
 void el_deadlock_init(el_deadlock_watch *watch, const el_agent_options *options);

@@ -36,10 +36,21 @@ bool el_lifecycle_is_stopping(const el_lifecycle *lifecycle)
     return lifecycle->reason.cause != EL_STOP_NONE;
 }
 
+/* One save may be under way when the last begins. */
+double el_grace_s(double option_s, bool is_given, double longest_save_s)
+{
+    return option_s + (is_given ? 0 : floor(2 * longest_save_s));
+}
+
+uint64_t el_grace_reserve_ms(double grace_s, double save_s)
+{
+    return milliseconds(grace_s / 5 + 1.5 * save_s);
+}
+
 bool el_lifecycle_is_out_of_time(const el_lifecycle *lifecycle, double save_s, uint64_t now_ms)
 {
     return lifecycle->phase == EL_PHASE_STOPPING &&
-           now_ms + milliseconds(lifecycle->allowed_s / 5 + 1.5 * save_s) >= lifecycle->deadline_ms;
+           now_ms + el_grace_reserve_ms(lifecycle->allowed_s, save_s) >= lifecycle->deadline_ms;
 }
 
 static void move_to(el_lifecycle *lifecycle, el_agent_phase phase)
@@ -50,10 +61,9 @@ static void move_to(el_lifecycle *lifecycle, el_agent_phase phase)
     lifecycle->phase = phase;
 }
 
-/* One save may be under way when the last begins. */
 static double grace_s(const el_lifecycle *lifecycle, const el_lifecycle_facts *facts)
 {
-    return lifecycle->grace_s + (lifecycle->grace_given ? 0 : floor(2 * facts->longest_save_s));
+    return el_grace_s(lifecycle->grace_s, lifecycle->grace_given, facts->longest_save_s);
 }
 
 static void begin_stopping(el_lifecycle *lifecycle, const el_lifecycle_facts *facts,

@@ -83,4 +83,9 @@ bool el_lifecycle_is_stopping(const el_lifecycle *lifecycle);
 /* Whether the workers are about to be killed, with little more than the time for a save left. */
 bool el_lifecycle_is_out_of_time(const el_lifecycle *lifecycle, double save_s, uint64_t now_ms);
 
+/* The platform's time for a save, or what --grace's default allows for one. */
+double el_grace_s(double option_s, bool is_given, double longest_save_s);
+/* The end of that time, which is not spent on waiting for other ranks. */
+uint64_t el_grace_reserve_ms(double grace_s, double save_s);
+
 #endif

@@ -57,7 +57,7 @@ json_t *el_node_to_json(const el_node *node)
 {
     return json_pack(
         "{s:I, s:I, s:s, s:i, s:o, s:b, s:I, s:O?, s:I, s:I, s:o, s:s, s:o, s:b, s:b, s:b, "
-        "s:I, s:b, s:b, s:b, s:I, s:o, s:o, s:I}",
+        "s:I, s:b, s:b, s:b, s:I, s:o, s:o, s:I, s:o}",
         "instance", (json_int_t)node->instance, "version", (json_int_t)node->version, "host",
         node->address.host, "port", node->address.port, "workers",
         el_seats_to_json(node->workers, node->worker_count), "holds_state", node->holds_state,
@@ -68,7 +68,8 @@ json_t *el_node_to_json(const el_node *node)
         "survivor", node->survivor, "stalled", node->stalled, "place", (json_int_t)node->place,
         "provisional", node->provisional, "overrules", node->overrules, "fixed_seats",
         node->fixed_seats, "finished", (json_int_t)node->finished, "notes", notes_to_json(node),
-        "quarantine", claim_to_json(&node->quarantine), "stuck", (json_int_t)node->stuck);
+        "quarantine", claim_to_json(&node->quarantine), "stuck", (json_int_t)node->stuck,
+        "fatal_steps", el_fatal_steps_to_json(&node->fatal_steps));
 }
 
 static el_node node_from_json(const char *name, const json_t *value, int64_t created)
@@ -95,6 +96,7 @@ static el_node node_from_json(const char *name, const json_t *value, int64_t cre
                     .fixed_seats = el_json_flag(value, "fixed_seats"),
                     .finished = el_json_integer(value, "finished")};
     node.quarantine = claim_from_json(json_object_get(value, "quarantine"));
+    node.fatal_steps = el_fatal_steps_from_json(json_object_get(value, "fatal_steps"));
     node.unreachable_count = integers_from_json(json_object_get(value, "unreachable"),
                                                 node.unreachable, EL_COMPLAINT_LIMIT);
     (void)integers_from_json(json_object_get(value, "notes"), node.notes, EL_NOTE_LIMIT);

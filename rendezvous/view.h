@@ -12,6 +12,7 @@
 #ifndef EL_RENDEZVOUS_VIEW_H
 #define EL_RENDEZVOUS_VIEW_H
 
+#include "common/protocol/fatal_steps.h"
 #include "rendezvous/departure.h"
 
 #define EL_KEY_NODES "nodes/"
@@ -62,6 +63,7 @@ typedef struct {
     bool survivor; /* it has been taken for dead before, so closed connections prove nothing */
     int64_t place; /* nodes are ranked by this first */
     el_quarantine_claim quarantine;
+    el_fatal_steps fatal_steps; /* its own workers', and those that it has seen in other keys */
 
     bool provisional; /* its settings are a guess, which is dropped once any node overrules */
     bool overrules;

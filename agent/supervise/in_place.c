@@ -121,9 +121,9 @@ static el_status bury_unasked(el_in_place *in_place, const el_worker_exit *exit,
     if (!*follower->verdict &&
         (exit->out_of_memory || !el_faults_is_outside_kill(exit->wait_status)))
         el_in_place_count_fault(in_place, exit->local_rank, (el_node_fault){.what = how}, now);
+    el_in_place_note_fatal_step(in_place, exit->local_rank);
     el_in_place_announce_loss(in_place, *follower->verdict ? follower->verdict_kind : kind, how,
                               now);
-    if (follower->holds_state) in_place->restarts[exit->local_rank].fatal_step = in_place->step;
     if (is_script(in_place)) EL_TRY(explain_script_exit(in_place, exit, err));
     return count_failure(in_place, exit->local_rank, how, err);
 }
@@ -177,7 +177,7 @@ static el_status tend(void *self, el_moment now, el_error *err)
         if (now.working) EL_TRY(start_if_due(in_place, i, now.turn.now_ms, err));
     }
     el_in_place_watch_for_hangs(in_place, now);
-    el_in_place_enforce_deadlines(in_place, now.turn.now_ms);
+    el_in_place_enforce_deadlines(in_place, now);
     return EL_OK;
 }
 
@@ -187,10 +187,10 @@ static void adopt(void *self, el_moment now)
     const el_view *view = el_rendezvous_view(now.rendezvous);
     const el_generation *generation = &view->generation;
     el_offer_message offer = {.generation = *generation, .secret = in_place->node->secret};
+    offer.fatal_steps = in_place->node->key.fatal_steps;
     offer.generation.saved_step = el_run_record_of(view).saved_step;
     for (size_t i = 0; i < in_place->workers->count; i++) {
         offer.worker = in_place->workers->items[i].token;
-        offer.fatal_step = in_place->restarts[i].fatal_step;
         if (!el_in_place_is_ready(in_place, i)) continue;
         tell(in_place, i, (el_agent_message){EL_AGENT_GENERATION, .offer = offer});
         uint64_t *seated_ms = &in_place->followers[i].seated_ms;
@@ -219,6 +219,9 @@ static el_status follow(void *self, el_moment now, el_stop_reason *stop, el_erro
         in_place->followers[i].save_id = order.save_id;
         tell(in_place, i, (el_agent_message){EL_AGENT_SAVE, .save_step = order.save_step});
     }
+    /* These reach etcd with the key's next change, so a loss does not make every node write. */
+    for (size_t i = 0; i < view->node_count; i++)
+        el_fatal_steps_merge(&in_place->node->key.fatal_steps, &view->nodes[i].fatal_steps);
     el_in_place_update_key(in_place, view, now.turn.now_ms);
     return EL_OK;
 }

@@ -23,6 +23,7 @@ typedef struct {
     char verdict[128];
     el_change_kind verdict_kind;
     uint64_t kill_ms; /* when it has had long enough to save, after EL_GIVE_UP_SIGNAL; or 0 */
+    bool gives_up;    /* it has been sent that signal, for whatever reason */
     char computing[EL_COMPUTING_BYTES];
     char last_error[EL_MESSAGE_BYTES];
     el_confirm_message confirm; /* its open question, if that is not 0 */
@@ -33,7 +34,6 @@ typedef struct {
 typedef struct {
     int64_t failures; /* in a row, with no new step in between */
     uint64_t due_ms;
-    int64_t fatal_step; /* as in el_offer_message */
 } el_restarts;
 
 typedef struct {
@@ -71,6 +71,9 @@ void el_in_place_deinit(el_in_place *in_place);
 bool el_in_place_claim(el_in_place *in_place);
 /* Takes a script's workers, running or not, once that has turned out. */
 void el_in_place_take_over(el_in_place *in_place);
+
+/* A bit for each hung worker that has only the time for a save left. */
+uint64_t el_in_place_out_of_time(const el_in_place *in_place, uint64_t now_ms);
 
 /* Outside the table, as only these workers speak. `rendezvous` is that of the moment. */
 el_status el_in_place_hear(el_in_place *in_place, size_t local_rank,

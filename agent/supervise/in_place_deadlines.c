@@ -3,36 +3,75 @@
 #include <inttypes.h>
 #include <signal.h>
 
+#include "agent/lifecycle.h"
 #include "agent/supervise/in_place_seats.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
 
-uint64_t el_in_place_grace_ms(const el_in_place *in_place)
+static double grace_s(const el_in_place *in_place)
 {
     const el_agent_options *options = in_place->options;
-    return (uint64_t)(1000 * (options->grace_s +
-                              (options->grace_given ? 0 : 2 * in_place->longest_save_s)));
+    return el_grace_s(options->grace_s, options->grace_given, in_place->longest_save_s);
 }
 
-/* What may be the last copy of the state gets the chance to save itself. */
+uint64_t el_in_place_grace_ms(const el_in_place *in_place)
+{
+    return (uint64_t)(1000 * grace_s(in_place));
+}
+
+uint64_t el_in_place_out_of_time(const el_in_place *in_place, uint64_t now_ms)
+{
+    uint64_t reserve_ms = el_grace_reserve_ms(grace_s(in_place), in_place->longest_save_s);
+    uint64_t workers = 0;
+    for (size_t i = 0; i < in_place->workers->count; i++) {
+        uint64_t kill_ms = in_place->followers[i].kill_ms;
+        if (kill_ms != 0 && now_ms + reserve_ms >= kill_ms) workers |= (uint64_t)1 << i;
+    }
+    return workers;
+}
+
+static void tell_to_give_up(el_in_place *in_place, size_t local_rank)
+{
+    in_place->followers[local_rank].gives_up = true;
+    el_in_place_signal(in_place, local_rank, EL_GIVE_UP_SIGNAL);
+}
+
+static void kill_as_hung(el_in_place *in_place, size_t local_rank, const char *why, el_moment now)
+{
+    el_in_place_signal(in_place, local_rank, SIGKILL);
+    el_in_place_condemn(in_place, local_rank, EL_CHANGE_WORKER_HUNG, why, now);
+}
+
+/* Until this node's workers have joined the other members, those may hold an older state. */
+static bool shares_state_with_members(const el_local_node *node, const el_view *view)
+{
+    return node->seated && !node->regrouping && view->generation.token == node->generation &&
+           view->generation.world > 1;
+}
+
+/* What may be the last copy of the state gets the chance to pass that on or to save it. It keeps
+ * its seat meanwhile, or the others would go back to an older state. */
 static void end_hung(el_in_place *in_place, size_t local_rank, bool may_lose, uint64_t limit_ms,
                      el_moment now)
 {
     el_follower *follower = &in_place->followers[local_rank];
-    bool is_alone = may_lose && el_rendezvous_view(now.rendezvous)->generation.world == 1;
-    if (!follower->holds_state || (may_lose && !is_alone)) {
-        el_in_place_signal(in_place, local_rank, SIGKILL);
-    } else {
-        el_in_place_signal(in_place, local_rank, EL_GIVE_UP_SIGNAL);
-        el_in_place_signal(in_place, local_rank, SIGCONT);
-        follower->kill_ms = now.turn.now_ms + el_in_place_grace_ms(in_place);
-    }
     char why[sizeof follower->verdict];
     el_format(why, sizeof why, "made no progress for %g s (--hang-timeout)",
               (double)limit_ms / 1000);
     el_in_place_count_fault(in_place, local_rank, (el_node_fault){.lost_ms = limit_ms, .what = why},
                             now);
-    el_in_place_condemn(in_place, local_rank, EL_CHANGE_WORKER_HUNG, why, now);
+    el_in_place_note_fatal_step(in_place, local_rank);
+    bool is_spare_copy =
+        may_lose && shares_state_with_members(in_place->node, el_rendezvous_view(now.rendezvous));
+    if (!follower->holds_state || is_spare_copy) {
+        kill_as_hung(in_place, local_rank, why, now);
+        return;
+    }
+    tell_to_give_up(in_place, local_rank);
+    el_in_place_signal(in_place, local_rank, SIGCONT);
+    el_copy(follower->verdict, sizeof follower->verdict, why);
+    follower->verdict_kind = EL_CHANGE_WORKER_HUNG;
+    follower->kill_ms = now.turn.now_ms + el_in_place_grace_ms(in_place);
 }
 
 static void kill_if_hung(el_in_place *in_place, size_t local_rank, el_moment now)
@@ -72,8 +111,7 @@ static void watch_start(el_in_place *in_place, size_t local_rank, el_moment now)
     char why[sizeof follower->verdict];
     el_format(why, sizeof why, "was not ready after %" PRIu64 " s (--hang-timeout)",
               verdict.idle_ms / 1000);
-    el_in_place_condemn(in_place, local_rank, EL_CHANGE_WORKER_HUNG, why, now);
-    el_in_place_signal(in_place, local_rank, SIGKILL);
+    kill_as_hung(in_place, local_rank, why, now);
 }
 
 void el_in_place_watch_for_hangs(el_in_place *in_place, el_moment now)
@@ -86,7 +124,9 @@ void el_in_place_watch_for_hangs(el_in_place *in_place, el_moment now)
                    "group waits",
                    (int)in_place->workers->items[i].pid, EL_SCRIPT_HANG_LIMIT_MS / 60000);
         watch_start(in_place, i, now);
-        if (el_in_place_is_ready(in_place, i) && follower->holds_state && !follower->is_behind)
+        /* One that gives up stirs again, but is about to go, and nobody may count on its copy. */
+        if (el_in_place_is_ready(in_place, i) && follower->holds_state && !follower->is_behind &&
+            !follower->gives_up)
             all_stalled &=
                 el_hangs_is_stalled(&in_place->hang_rules, &follower->watch, now.turn.now_ms);
     }
@@ -95,16 +135,17 @@ void el_in_place_watch_for_hangs(el_in_place *in_place, el_moment now)
         if (el_in_place_is_watched(in_place, i)) kill_if_hung(in_place, i, now);
 }
 
-void el_in_place_enforce_deadlines(el_in_place *in_place, uint64_t now_ms)
+void el_in_place_enforce_deadlines(el_in_place *in_place, el_moment now)
 {
-    bool give_up = in_place->give_up_ms != 0 && now_ms >= in_place->give_up_ms;
+    bool give_up = in_place->give_up_ms != 0 && now.turn.now_ms >= in_place->give_up_ms;
     if (give_up) in_place->give_up_ms = 0;
     for (size_t i = 0; i < in_place->workers->count; i++) {
-        el_follower *follower = &in_place->followers[i];
-        if (give_up && el_in_place_is_ready(in_place, i))
-            el_in_place_signal(in_place, i, EL_GIVE_UP_SIGNAL);
-        if (follower->kill_ms == 0 || now_ms < follower->kill_ms) continue;
-        follower->kill_ms = 0;
-        el_in_place_signal(in_place, i, SIGKILL);
+        const el_follower *follower = &in_place->followers[i];
+        if (give_up && el_in_place_is_ready(in_place, i) && !follower->gives_up)
+            tell_to_give_up(in_place, i);
+        if (follower->kill_ms == 0 || now.turn.now_ms < follower->kill_ms) continue;
+        char why[sizeof follower->verdict];
+        el_copy(why, sizeof why, follower->verdict);
+        kill_as_hung(in_place, i, why, now);
     }
 }

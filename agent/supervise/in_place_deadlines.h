@@ -4,9 +4,9 @@
 
 #include "agent/supervise/in_place.h"
 
-/* The platform's time for a save, or what --grace's default allows for one. */
+/* el_grace_s, by the saves of these workers. */
 uint64_t el_in_place_grace_ms(const el_in_place *in_place);
 void el_in_place_watch_for_hangs(el_in_place *in_place, el_moment now);
-void el_in_place_enforce_deadlines(el_in_place *in_place, uint64_t now_ms);
+void el_in_place_enforce_deadlines(el_in_place *in_place, el_moment now);
 
 #endif

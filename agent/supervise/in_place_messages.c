@@ -107,8 +107,19 @@ static void announce_farewell(el_local_node *node, el_farewell farewell)
     el_local_node_set_news(node, el_farewell_change(&farewell), farewell.text);
 }
 
-static void hear_left(el_in_place *in_place, el_follower *follower, const el_left_message *left,
-                      el_stop_reason *stop)
+static void hear_failing(el_in_place *in_place, size_t local_rank, el_moment now)
+{
+    el_follower *follower = &in_place->followers[local_rank];
+    el_in_place_note_fatal_step(in_place, local_rank);
+    follower->failing = true;
+    if (*follower->verdict)
+        el_in_place_announce_loss(in_place, follower->verdict_kind, follower->verdict, now);
+    else
+        el_in_place_announce_loss(in_place, EL_CHANGE_WORKER_FAILED, "failed within a step", now);
+}
+
+static void hear_left(el_in_place *in_place, size_t local_rank, const el_left_message *left,
+                      el_moment now, el_stop_reason *stop)
 {
     el_last_step *last = &in_place->last_step;
     if (!left->failed || *in_place->farewell.text) {
@@ -116,12 +127,10 @@ static void hear_left(el_in_place *in_place, el_follower *follower, const el_lef
         if (left->last) *last = (el_last_step){last->step, true, in_place->node->seated};
     }
     if (left->failed) {
-        follower->failing = true;
-        el_local_node_set_news(in_place->node, EL_CHANGE_WORKER_FAILED,
-                               "lost a worker, which failed within a step");
+        hear_failing(in_place, local_rank, now);
         return;
     }
-    follower->done = true;
+    in_place->followers[local_rank].done = true;
     if (left->stopped) stop->cause = EL_STOP_JOB_STOPPED;
     el_farewell farewell = in_place->farewell;
     if (!*farewell.text)
@@ -166,6 +175,7 @@ el_status el_in_place_hear(el_in_place *in_place, size_t local_rank,
                            uint64_t now_ms, el_stop_reason *stop, el_error *err)
 {
     el_follower *follower = &in_place->followers[local_rank];
+    el_moment now = {.turn.now_ms = now_ms, .rendezvous = rendezvous};
     switch (message->type) {
     case EL_WORKER_EVENT: hear_event(in_place, message->event, now_ms); return EL_OK;
     case EL_WORKER_ACTIVE: follower->watch.active_ms = now_ms; return EL_OK;
@@ -186,20 +196,18 @@ el_status el_in_place_hear(el_in_place *in_place, size_t local_rank,
     case EL_WORKER_COMPUTING:
         el_copy(follower->computing, sizeof follower->computing, message->text);
         return EL_OK;
-    case EL_WORKER_FAULTY: {
-        el_moment now = {.turn.now_ms = now_ms, .rendezvous = rendezvous};
+    case EL_WORKER_FAULTY:
         el_in_place_count_fault(in_place, local_rank,
                                 (el_node_fault){EL_FAULT_WRONG, .what = message->text}, now);
         el_in_place_condemn(in_place, local_rank, EL_CHANGE_WORKER_FAILED, message->text, now);
         el_in_place_signal(in_place, local_rank, SIGKILL);
         return EL_OK;
-    }
     /* The rest may change the node's key. */
     case EL_WORKER_READY:
         EL_TRY(hear_ready(in_place, follower, &message->ready, now_ms, err));
         break;
     case EL_WORKER_HOLDING: hear_holding(in_place, follower, &message->holding, now_ms); break;
-    case EL_WORKER_LEFT: hear_left(in_place, follower, &message->left, stop); break;
+    case EL_WORKER_LEFT: hear_left(in_place, local_rank, &message->left, now, stop); break;
     case EL_WORKER_FINISHED: hear_finished(in_place, follower, &message->finished, stop); break;
     case EL_WORKER_ERROR: hear_error(in_place, follower, &message->error, stop); break;
     }

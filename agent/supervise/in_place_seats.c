@@ -8,16 +8,22 @@
 
 enum { GATHER_MS = 10000 };
 
-bool el_in_place_is_watched(const el_in_place *in_place, size_t local_rank)
+static bool is_at_work(const el_in_place *in_place, size_t local_rank)
 {
     const el_follower *follower = &in_place->followers[local_rank];
-    return in_place->workers->items[local_rank].pid > 0 && follower->port > 0 && !follower->done &&
-           !*follower->verdict;
+    return in_place->workers->items[local_rank].pid > 0 && follower->port > 0 && !follower->done;
+}
+
+bool el_in_place_is_watched(const el_in_place *in_place, size_t local_rank)
+{
+    return is_at_work(in_place, local_rank) && !*in_place->followers[local_rank].verdict;
 }
 
 bool el_in_place_is_ready(const el_in_place *in_place, size_t local_rank)
 {
-    return el_in_place_is_watched(in_place, local_rank) && !in_place->followers[local_rank].failing;
+    const el_follower *follower = &in_place->followers[local_rank];
+    return is_at_work(in_place, local_rank) && !follower->failing &&
+           (!*follower->verdict || follower->kill_ms != 0);
 }
 
 /* A node's first workers enter together, since each new generation costs the whole group a new
@@ -89,6 +95,15 @@ void el_in_place_count_fault(el_in_place *in_place, size_t local_rank, el_node_f
     el_faults_add(&node->faults, &fault, now.turn.now_ms);
 }
 
+void el_in_place_note_fatal_step(el_in_place *in_place, size_t local_rank)
+{
+    const el_follower *follower = &in_place->followers[local_rank];
+    if (!follower->holds_state || follower->is_behind || follower->failing || *follower->verdict)
+        return;
+    el_node *key = &in_place->node->key;
+    key->version += el_fatal_steps_add(&key->fatal_steps, in_place->step);
+}
+
 void el_in_place_announce_loss(el_in_place *in_place, el_change_kind kind, const char *how,
                                el_moment now)
 {
@@ -105,6 +120,7 @@ void el_in_place_condemn(el_in_place *in_place, size_t local_rank, el_change_kin
     el_follower *follower = &in_place->followers[local_rank];
     el_copy(follower->verdict, sizeof follower->verdict, why);
     follower->verdict_kind = kind;
+    follower->kill_ms = 0;
     el_in_place_announce_loss(in_place, kind, why, now);
 }
 

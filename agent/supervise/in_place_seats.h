@@ -5,7 +5,7 @@
 #include "agent/supervise/in_place.h"
 
 bool el_in_place_is_watched(const el_in_place *in_place, size_t local_rank);
-/* Whether it can be given a seat. */
+/* Whether it can be given a seat. A hung one can, while it passes its state on. */
 bool el_in_place_is_ready(const el_in_place *in_place, size_t local_rank);
 /* Brings the node's key up to date with the workers. */
 void el_in_place_update_key(el_in_place *in_place, const el_view *view, uint64_t now_ms);
@@ -15,6 +15,9 @@ uint64_t el_in_place_rejoin_ms(const el_in_place *in_place);
  * is that for a worker with the state, the time only the stall, and the text completes "it ...". */
 void el_in_place_count_fault(el_in_place *in_place, size_t local_rank, el_node_fault fault,
                              el_moment now);
+/* For a worker that is being lost. Does nothing once it has a verdict, or has said that it fails.
+ */
+void el_in_place_note_fatal_step(el_in_place *in_place, size_t local_rank);
 /* Gives up the seat of a worker that is no longer ready. `how` completes "it ...". */
 void el_in_place_announce_loss(el_in_place *in_place, el_change_kind kind, const char *how,
                                el_moment now);

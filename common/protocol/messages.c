@@ -171,9 +171,10 @@ static json_t *offer_to_json(const char *type, const el_offer_message *offer)
 {
     char secret[EL_KEY_TEXT_BYTES];
     el_secret_encode(&offer->secret, secret);
-    return json_pack("{s:s, s:s, s:I, s:I, s:o}", "type", type, "secret", secret, "fatal_step",
-                     (json_int_t)offer->fatal_step, "worker", (json_int_t)offer->worker,
-                     "generation", el_generation_to_json(&offer->generation));
+    return json_pack("{s:s, s:s, s:o, s:I, s:o}", "type", type, "secret", secret, "fatal_steps",
+                     el_fatal_steps_to_json(&offer->fatal_steps), "worker",
+                     (json_int_t)offer->worker, "generation",
+                     el_generation_to_json(&offer->generation));
 }
 
 json_t *el_agent_message_to_json(const el_agent_message *m)
@@ -200,7 +201,7 @@ static bool read_agent_fields(const json_t *object, el_agent_message *m)
     switch (m->type) {
     case EL_AGENT_GENERATION:
         m->offer.worker = el_json_integer(object, "worker");
-        m->offer.fatal_step = el_json_integer(object, "fatal_step");
+        m->offer.fatal_steps = el_fatal_steps_from_json(json_object_get(object, "fatal_steps"));
         return el_secret_decode(&m->offer.secret, el_json_text(object, "secret")) &&
                el_generation_from_json(json_object_get(object, "generation"), &m->offer.generation);
     case EL_AGENT_LEAVE:

@@ -8,6 +8,7 @@
 
 #include <signal.h>
 
+#include "common/protocol/fatal_steps.h"
 #include "common/protocol/generation.h"
 #include "common/protocol/secret.h"
 
@@ -126,7 +127,7 @@ typedef struct {
     el_generation generation;
     el_token worker; /* the receiver's own name in the seats */
     el_secret secret;
-    int64_t fatal_step; /* of the state with which the receiver's predecessor ended, or 0 */
+    el_fatal_steps fatal_steps;
 } el_offer_message;
 
 typedef struct {

@@ -60,7 +60,8 @@ void sim_check_going(sim_process *worker)
     worker->job = NULL;
 }
 
-/* Nothing protects a step's first try. After it, the witnesses and the successor know. */
+/* Nothing protects a step's first try. After it, the witnesses and the node's later workers know.
+ */
 void sim_check_poisoned(sim_process *worker)
 {
     bool was_warned =
@@ -68,7 +69,7 @@ void sim_check_poisoned(sim_process *worker)
     for (sim_process *p = sim.processes; p; p = p->next)
         if (!p->dead && p->job && p->generation == worker->generation && !p->warned_in)
             p->warned_in = p->generation;
-    worker->node->agent->poisoned_ranks |= 1U << worker->local_rank;
+    worker->node->agent->saw_poison = true;
     if (was_warned) sim_check_going(worker);
 }
 

@@ -253,10 +253,20 @@ static void strike(void *subject, uint64_t fault)
         sim_landed((sim_fault)fault, node->name);
 }
 
+void sim_empty_etcd(void)
+{
+    stop_etcd(true);
+}
+
+void sim_drain(sim_node *node)
+{
+    if (node->agent && !node->agent->dead) (void)inflict(FAULT_NODE_DRAINED, node);
+}
+
 static void drain_all(void *subject, uint64_t detail)
 {
     for (sim_node *node = sim.nodes; node < sim.nodes + sim.node_count; node++)
-        if (node->agent && !node->agent->dead) (void)inflict(FAULT_NODE_DRAINED, node);
+        sim_drain(node);
 }
 
 void sim_drain_soon(void)

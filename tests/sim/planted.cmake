@@ -123,7 +123,7 @@ plant(suspect_step_not_saved trainer/core/check/suspicion.c "its last holder"
 
 plant(last_holder_killed_at_once agent/supervise/in_place_deadlines.c "its last holder"
   "--fault;micro-batch hangs"
-  "(may_lose && !is_alone)" "true")
+  "|| is_spare_copy" "|| true")
 
 # Quarantine.
 

@@ -75,7 +75,7 @@ FAKE(el_status, el_spawn, (const el_spawn_options *options, pid_t *out, el_error
             variable_in(options, EL_LOCAL_RANK_VARIABLE));
     worker->local_rank = strtoull(worker->local_rank_text, NULL, 10);
     worker->token = strtoll(variable_in(options, EL_WORKER_MARK_VARIABLE), NULL, 10);
-    worker->inherits_warning = sim.self->poisoned_ranks >> worker->local_rank & 1;
+    worker->inherits_warning = sim.self->saw_poison;
     *out = worker->pid;
     return EL_OK;
 }

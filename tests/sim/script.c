@@ -16,6 +16,7 @@ typedef struct {
     char node[16], point[32];
     uint64_t step;
     char *actions; /* NULL once it has fired */
+    bool follows;  /* it waits until the rule before it has */
 } rule;
 
 static struct {
@@ -41,15 +42,15 @@ static sim_node *node_of(const char *word)
     return &sim.nodes[number_of(word + 1)];
 }
 
-/* when NODE POINT STEP: ACTION, ... */
-static void read_rule(char *rest)
+/* when|then NODE POINT STEP: ACTION, ... */
+static void read_rule(char *rest, bool follows)
 {
     const char *node = strtok_r(NULL, " ", &rest);
     const char *point = strtok_r(NULL, " ", &rest);
     uint64_t step = number_of(strtok_r(NULL, ":", &rest));
     if (script.rule_count == RULE_LIMIT) sim_fail("the script has too many rules");
     rule *added = &script.rules[script.rule_count++];
-    *added = (rule){.step = step, .actions = rest};
+    *added = (rule){.step = step, .actions = rest, .follows = follows && added > script.rules};
     el_copy(added->node, sizeof added->node, node_of(node) ? node : "");
     el_copy(added->point, sizeof added->point, point);
 }
@@ -60,6 +61,8 @@ static void read_setting(const char *key, const char *value)
         sim.range.min = sim.range.max = (int64_t)(sim.node_count = number_of(value));
     else if (el_same(key, "min-nodes"))
         sim.range.min = (int64_t)number_of(value);
+    else if (el_same(key, "max-nodes"))
+        sim.range.max = (int64_t)number_of(value);
     else if (el_same(key, "steps"))
         sim.steps_per_epoch = number_of(value);
     else if (el_same(key, "save-every"))
@@ -100,8 +103,8 @@ void sim_script_read(const char *path)
          line = strtok_r(NULL, "\n", &lines)) {
         const char *key = strtok_r(line, " ", &words);
         if (!key || *key == '#') continue;
-        if (el_same(key, "when"))
-            read_rule(words);
+        if (el_same(key, "when") || el_same(key, "then"))
+            read_rule(words, el_same(key, "then"));
         else
             read_setting(key, strtok_r(NULL, " ", &words));
     }
@@ -118,21 +121,35 @@ static void cut_link(sim_node *a, sim_node *b)
     sim.cut_for_good[a->index][b->index] = sim.cut_for_good[b->index][a->index] = true;
 }
 
-/* Returns a node to kill, which must come last if it is the caller's own. */
-static sim_node *act(char *action)
+static sim_process *worker_on(const sim_node *node)
+{
+    for (sim_process *p = sim.processes; p; p = p->next)
+        if (p->node == node && !p->is_agent && !p->dead) return p;
+    sim_fail("%s has no worker", node->name);
+}
+
+/* Returns a process to kill, which must come last if the caller dies with it. */
+static sim_process *act(char *action)
 {
     char *words;
     const char *verb = strtok_r(action, " ", &words);
     const char *word = strtok_r(NULL, " ", &words);
     sim_disk *disk = sim.self->node->disk;
     if (!verb) sim_fail("the script has an empty action");
-    if (el_same(verb, "kill")) return node_of(word);
+    if (el_same(verb, "kill")) return node_of(word)->agent;
+    if (el_same(verb, "kill-worker")) return worker_on(node_of(word));
     if (el_same(verb, "start"))
         sim_node_start(node_of(word), 10 * MS);
     else if (el_same(verb, "pause"))
         sim_pause_node(node_of(word), number_of(strtok_r(NULL, " ", &words)) * MS);
+    else if (el_same(verb, "hang"))
+        worker_on(node_of(word))->will_hang = true;
+    else if (el_same(verb, "drain"))
+        sim_drain(node_of(word));
     else if (el_same(verb, "cut"))
         cut_link(node_of(word), node_of(strtok_r(NULL, " ", &words)));
+    else if (el_same(verb, "empty-etcd"))
+        sim_empty_etcd();
     else if (el_same(verb, "stop"))
         (void)sim_operator_stop();
     else if (el_same(verb, "hold"))
@@ -152,11 +169,11 @@ static void fire(char *actions)
     char *rest;
     for (char *action = strtok_r(actions, ",", &rest); action;
          action = strtok_r(NULL, ",", &rest)) {
-        sim_node *victim = act(action);
-        if (victim == sim.self->node)
-            own = victim->agent;
+        sim_process *victim = act(action);
+        if (victim && victim->node == sim.self->node)
+            own = victim;
         else if (victim)
-            sim_process_end(victim->agent, SIGKILL);
+            sim_process_end(victim, SIGKILL);
     }
     if (own) sim_process_end(own, SIGKILL);
 }
@@ -166,7 +183,8 @@ void sim_script_pass(const char *point)
     const sim_process *self = sim.self;
     for (rule *r = script.rules; r < script.rules + script.rule_count; r++) {
         if (!r->actions || !el_same(r->point, point) || !el_same(r->node, self->node->name) ||
-            !self->job || self->job->state.run.progress.step < r->step)
+            !self->job || self->job->state.run.progress.step < r->step ||
+            (r->follows && r[-1].actions))
             continue;
         char *actions = r->actions;
         r->actions = NULL;

@@ -158,7 +158,7 @@ typedef struct sim_process {
     sim_fiber *main, *threads[SIM_THREAD_LIMIT];
     struct el_spool *spool; /* NULL until its output has been blocked */
 
-    unsigned poisoned_ranks; /* an agent's: a bit for each local rank that the poison has killed */
+    bool saw_poison; /* an agent: that has killed one of its workers */
 
     /* A worker's. */
     char agent_fd[16], local_rank_text[16];
@@ -182,6 +182,7 @@ typedef struct sim_process {
     uint64_t spoilt_from;            /* the first that was committed with one */
     const sim_generation *warned_in; /* where it first saw the poison kill */
     bool inherits_warning;
+    bool will_hang; /* in its next micro-batch */
 } sim_process;
 
 typedef enum { FLAP_CRASHES, FLAP_HANGS, FLAP_FREEZES, FLAP_KINDS } sim_flap;
@@ -401,6 +402,8 @@ bool sim_ailment_stops(const elastic_task *task, const elastic_micro *micro);
 void sim_calm_from(uint64_t at_us);
 void sim_pause_node(sim_node *node, uint64_t for_us);
 /* Drains one node or all. */
+void sim_empty_etcd(void);
+void sim_drain(sim_node *node);
 void sim_drain_soon(void);
 const char *sim_fault_name(sim_fault fault);
 void sim_nemesis_plan(sim_fault focus);

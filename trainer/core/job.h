@@ -36,6 +36,7 @@ typedef enum {
 
 /* What the loop remembers about the current group, or else the last one. */
 typedef struct {
+    bool has_voted;
     bool voted_to_leave; /* this rank did, in the last vote */
     bool save_followed;  /* the saver has acted on the last vote */
     bool handed_over;    /* it closed at a boundary, with every rank agreeing to */

@@ -55,8 +55,7 @@ static bool has_lost_a_worker(const elastic_job *job, const el_generation *next)
 static void review_suspicion(elastic_job *job, bool has_newcomer)
 {
     uint64_t step = job->state.run.progress.step;
-    int64_t fatal_step = job->agent.fatal_step;
-    if (fatal_step > 0) el_suspicion_inherit(&job->suspicion, (uint64_t)fatal_step, step);
+    el_suspicion_inherit(&job->suspicion, &job->agent.fatal_steps, step);
     const el_checker *checker = &job->task.checker;
     if (el_checker_is_due(checker, step + 1) || (has_newcomer && checker->every_steps > 0))
         el_suspicion_note_cross_check(&job->suspicion, step);
@@ -73,7 +72,9 @@ static el_status join(elastic_job *job, el_generation *generation, size_t rank, 
     bool has_newcomer = !el_generation_keeps(last, generation);
     el_saver_regroup(job->saver, save_goes_on);
     el_lone_save_note_join(&job->lone_save, !job->notes.handed_over && keeps_all && !has_newcomer);
-    if (job->task.phase == EL_TASK_PAUSED && has_lost_a_worker(job, generation))
+    /* Once this rank has voted, another may be computing a task that it has yet to begin. */
+    bool was_at_work = job->task.phase == EL_TASK_PAUSED || job->notes.has_voted;
+    if (was_at_work && has_lost_a_worker(job, generation))
         el_suspicion_note_loss(&job->suspicion, job->state.run.progress.step);
     job->notes = (el_group_notes){0};
     job->state.replicas = EL_REPLICAS_UNCHECKED;
@@ -123,7 +124,7 @@ el_status el_job_find_group(elastic_job *job, el_error *err)
         int64_t rank;
         bool taken;
         EL_TRY(el_agent_line_take(&job->agent, &generation, &rank, &taken, err));
-        bool is_overdue = el_group_is_overdue(&job->group);
+        bool is_overdue = job->agent.alone || el_group_is_overdue(&job->group);
         if (taken && rank >= 0 && !is_overdue) return join(job, &generation, (size_t)rank, err);
         if (taken) {
             el_generation_deinit(&generation);

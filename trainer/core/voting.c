@@ -32,6 +32,7 @@ static uint64_t last_trusted_step(const elastic_job *job)
 
 el_status el_job_vote(elastic_job *job, el_ballot ballot, size_t peak_count, el_error *err)
 {
+    job->notes.has_voted = true;
     job->notes.voted_to_leave = job->agent.leaving || job->group.worn_out;
     job->notes.save_followed = false;
     ballot.leaving = job->notes.voted_to_leave;

@@ -33,7 +33,7 @@ static void set_up(pair *p)
                          .generation = {.token = 71, .seats = p->seats, .world = 2}},
                 .facts = {.view = &p->view, .verdicts = p->verdicts},
                 .now_ms = 1000000};
-    el_deadlock_init(&p->watch, &(el_agent_options){.heartbeat_timeout_s = 3});
+    el_deadlock_init(&p->watch, &(el_agent_options){.heartbeat_timeout_s = 3, .grace_s = 25});
 }
 
 /* Returns whether the worker is told to give its generation up. */
@@ -155,6 +155,11 @@ static void a_silent_member_or_a_deadline_ends_the_wait(void **state)
     assert_in_range(wait_for_peer(&p), 5000, 5500);
     p.view.generation.world = 1;
     assert_int_equal(wait_for_peer(&p), 0);
+    p.facts.hung_out_of_time = 2;
+    assert_int_equal(wait_for_peer(&p), 0);
+    p.facts.hung_out_of_time = 1;
+    assert_in_range(wait_for_peer(&p), 1, 1500);
+    p.facts.hung_out_of_time = 0;
     p.facts.out_of_time = true;
     assert_in_range(wait_for_peer(&p), 1, 1500);
 }

@@ -100,12 +100,12 @@ static void an_agents_messages_arrive_whole(void **unused)
                        {"b", 12, {.host = "::1", .port = 2}}};
     el_offer_message sent = {.generation = {.number = 4, .token = 71, .seats = seats, .world = 2},
                              .worker = 12,
-                             .fatal_step = 299,
+                             .fatal_steps = {{299, 7}},
                              .secret = {{1, 2, [EL_KEY_BYTES - 1] = 255}}};
     el_offer_message got = TO_WORKER(EL_AGENT_GENERATION, .offer = sent).offer;
     assert_true(got.generation.number == 4 && got.generation.token == 71);
     assert_int_equal(el_generation_rank(&got.generation, got.worker), 1);
-    assert_int_equal(got.fatal_step, 299);
+    assert_memory_equal(&got.fatal_steps, &sent.fatal_steps, sizeof sent.fatal_steps);
     assert_true(el_secret_equal(&got.secret, &sent.secret));
     el_generation_deinit(&got.generation);
 

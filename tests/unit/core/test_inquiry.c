@@ -248,16 +248,33 @@ static void a_suspect_step_waits_for_a_save_on_the_last_node_or_the_third_time(v
     el_suspicion_note_cross_check(&suspicion, 10);
     assert_true(el_suspicion_demands_save(&suspicion, 10, 5));
 
-    el_suspicion_inherit(&suspicion, 300, 200);
+    el_suspicion_inherit(&suspicion, &(el_fatal_steps){{300, 220, 100}}, 200);
     assert_false(el_suspicion_demands_save(&suspicion, 200, 1));
     el_suspicion_note_loss(&suspicion, 250);
     assert_true(el_suspicion_demands_save(&suspicion, 300, 5));
+    assert_true(el_suspicion_demands_save(&suspicion, 220, 5));
+    assert_false(el_suspicion_covers(&suspicion, 100));
+}
+
+static void earlier_losses_do_not_push_out_a_fatal_step(void **state)
+{
+    (void)state;
+    el_fatal_steps fatal = {0};
+    assert_false(el_fatal_steps_add(&fatal, 0));
+    assert_true(el_fatal_steps_add(&fatal, 300));
+    assert_false(el_fatal_steps_add(&fatal, 300));
+    for (int64_t step = 1; step < 10; step++)
+        assert_true(el_fatal_steps_add(&fatal, step));
+    el_fatal_steps_merge(&fatal, &(el_fatal_steps){{300, 200, 2}});
+    const el_fatal_steps expected = {{300, 200, 9, 8}};
+    assert_memory_equal(&fatal, &expected, sizeof fatal);
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_mix_of_devices_gets_its_verdict),
+        cmocka_unit_test(earlier_losses_do_not_push_out_a_fatal_step),
         cmocka_unit_test(one_faulty_device_is_always_found_and_no_sound_one_blamed),
         cmocka_unit_test(a_node_does_not_outvote_another_with_its_own_ranks),
         cmocka_unit_test(bad_data_is_the_same_micro_batch_at_any_world_size),

@@ -4,7 +4,7 @@ enum { LOSSES_BEFORE_SAVE = 2 };
 
 static bool was_lost(const el_suspicion *suspicion, uint64_t step)
 {
-    return step > 0 && suspicion->lost_step == step;
+    return el_fatal_steps_has(&suspicion->lost, (int64_t)step);
 }
 
 static uint64_t losses_after(const el_suspicion *suspicion, uint64_t step)
@@ -28,10 +28,11 @@ void el_suspicion_note_cross_check(el_suspicion *suspicion, uint64_t step)
     if (losses_after(suspicion, step) == 1) suspicion->losses = LOSSES_BEFORE_SAVE;
 }
 
-void el_suspicion_inherit(el_suspicion *suspicion, uint64_t fatal_step, uint64_t step)
+void el_suspicion_inherit(el_suspicion *suspicion, const el_fatal_steps *fatal, uint64_t step)
 {
-    if (fatal_step > step) suspicion->lost_step = fatal_step;
-    if (fatal_step == step && !el_suspicion_covers(suspicion, step))
+    for (size_t i = 0; i < EL_FATAL_STEP_LIMIT && fatal->steps[i] > (int64_t)step; i++)
+        (void)el_fatal_steps_add(&suspicion->lost, fatal->steps[i]);
+    if (el_fatal_steps_has(fatal, (int64_t)step) && !el_suspicion_covers(suspicion, step))
         el_suspicion_note_loss(suspicion, step);
 }
 

@@ -44,15 +44,19 @@ static void abort_generation(el_agent_line *line)
 }
 
 /* Takes over the offer's generation. */
-static void receive_offer(el_agent_line *line, const el_offer_message *offer)
+static void receive_offer(el_agent_line *line, el_offer_message *offer)
 {
+    if (line->alone) {
+        el_generation_deinit(&offer->generation);
+        return;
+    }
     if (!line->connected || !el_generation_keeps(&offer->generation, &line->in_use))
         abort_generation(line);
     el_generation_deinit(&line->offered);
     line->offered = offer->generation;
     line->offered_rank = el_generation_rank(&offer->generation, offer->worker);
     line->offered_secret = offer->secret;
-    line->fatal_step = offer->fatal_step;
+    line->offered_fatal_steps = offer->fatal_steps;
     line->superseded = true;
     raise_flag(line->wake_fd);
 }
@@ -73,6 +77,7 @@ static void receive(el_agent_line *line, const json_t *object)
     case EL_AGENT_ABORT:
         if (message.aborted != line->in_use.token) break;
         line->abandoned = true;
+        line->alone = line->leaving;
         abort_generation(line);
         break;
     case EL_AGENT_CONFIRMED:
@@ -199,6 +204,7 @@ el_status el_agent_line_take(el_agent_line *line, el_generation *out, int64_t *o
     bool copied = el_generation_copy(out, &line->offered);
     *out_rank = line->offered_rank;
     line->secret = line->offered_secret;
+    line->fatal_steps = line->offered_fatal_steps;
     el_generation_deinit(&line->in_use);
     line->in_use = line->offered;
     line->offered = (el_generation){0};

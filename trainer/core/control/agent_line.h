@@ -22,13 +22,14 @@ typedef struct {
     atomic_bool aborted;
     atomic_bool abandoned; /* aborted by the agent, which has no new generation to offer */
     atomic_bool leaving;
+    atomic_bool alone; /* abandoned while leaving: it is to save by itself, and join no more */
     _Atomic uint64_t leave_by_ms; /* a step that would end later is given up; 0 until then */
     atomic_bool stopping;         /* so is the whole group, which is to save first */
     _Atomic uint64_t save_step;   /* a checkpoint of this step or a later one is wanted */
     atomic_bool active; /* raised by any progress; the agent replaces a worker that makes none */
     atomic_bool active_is_watched; /* by a crash's timer, which then lowers it */
     el_secret secret;              /* of the generation that was last taken */
-    _Atomic int64_t fatal_step;    /* as in el_offer_message */
+    el_fatal_steps fatal_steps;    /* likewise */
 
     pthread_t thread;
     bool listening;
@@ -42,6 +43,7 @@ typedef struct {
     el_generation offered;
     int64_t offered_rank;
     el_secret offered_secret;
+    el_fatal_steps offered_fatal_steps;
     uint64_t questions, answers;
     bool confirmed;
 } el_agent_line;
