@@ -39,15 +39,16 @@ void el_catalog_drop(el_catalog *catalog, const char *name)
     catalog->count = kept;
 }
 
-int64_t el_catalog_evaluated_step(const el_store *store, const char *name)
+int64_t el_catalog_tie_break(const el_store *store, const char *name)
 {
     el_manifest manifest;
     el_error ignored;
     el_status status = el_manifest_get(store, name, &manifest, &ignored);
-    if (status != EL_OK) return status == EL_INVALID ? INT64_MAX : INT64_MIN;
-    int64_t step = el_json_integer(manifest.run, "evaluated_step");
+    if (status != EL_OK) return status == EL_INVALID ? EL_TIE_BREAKS - 1 : 0;
+    bool evaluated = el_json_integer(manifest.run, "evaluated_step") >= (int64_t)manifest.step;
+    bool cut_short = el_json_flag(manifest.run, "cut_short");
     el_manifest_deinit(&manifest);
-    return step;
+    return 1 + 2 * evaluated + cut_short;
 }
 
 static int compare_newest_first(const void *left, const void *right)
@@ -113,7 +114,7 @@ el_status el_catalog_from_listing(const el_store *store, const el_store_listing 
     for (size_t i = 0; i < count; i++) {
         bool tied = (i > 0 && entries[i - 1].step == entries[i].step) ||
                     (i + 1 < count && entries[i + 1].step == entries[i].step);
-        if (tied) entries[i].tie_break = el_catalog_evaluated_step(store, entries[i].name.text);
+        if (tied) entries[i].tie_break = el_catalog_tie_break(store, entries[i].name.text);
     }
     qsort(entries, count, sizeof *entries, compare_newest_first);
     *out = (el_catalog){.entries = entries, .count = count};

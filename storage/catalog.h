@@ -8,6 +8,7 @@
 
 /* Each further listing means that a whole checkpoint was saved and pruned while a reader read. */
 enum { EL_LISTING_LIMIT = 100 };
+enum { EL_TIE_BREAKS = 6 };
 
 typedef struct {
     el_checkpoint_name name;
@@ -27,9 +28,8 @@ typedef struct {
 /* The store of a run. */
 el_status el_work_dir_store(const char *work_dir, el_store *out, el_error *err);
 
-/* Goes by names, and reads no manifest except to order two checkpoints of one step: the one that
- * has been evaluated is the newer. After a rollback it reads the newest, to see what is set aside.
- */
+/* Goes by names, and reads no manifest except to order two checkpoints of one step. After a
+ * rollback it reads the newest, to see what is set aside. */
 el_status el_catalog_list(const el_store *store, el_catalog *out, el_error *err);
 /* The same from a listing that is at hand. */
 el_status el_catalog_from_listing(const el_store *store, const el_store_listing *listing,
@@ -46,9 +46,10 @@ el_catalog_entry el_catalog_newest(const el_store *store);
 /* EL_DAMAGED unless the manifest has the step by which its checkpoint is listed. */
 el_status el_catalog_check_name(const el_store *store, const el_catalog_entry *entry,
                                 const el_manifest *manifest, el_error *err);
-/* The last step that the checkpoint's run had evaluated. INT64_MAX for one from a later release, so
- * that no load passes over it, and INT64_MIN for one that cannot be read. */
-int64_t el_catalog_evaluated_step(const el_store *store, const char *name);
+/* Below EL_TIE_BREAKS. Of one step, a checkpoint is newer if it has been evaluated, and then if the
+ * program has ended the job there. One from a later release is the newest, so that no load passes
+ * over it, and one that cannot be read the oldest. */
+int64_t el_catalog_tie_break(const el_store *store, const char *name);
 /* The newest checkpoint whose manifest is sound, silently passing over others and reading no shard.
  * *out stays empty if there is none. EL_INVALID if a later release wrote it. */
 el_status el_catalog_peek(const el_store *store, el_manifest *out, el_checkpoint_name *out_name,

@@ -46,9 +46,9 @@ static void drop_all_but_bests(source *from)
     catalog->count = kept;
 }
 
-static int64_t evaluated_step(const source *from, const el_catalog_entry *entry)
+static int64_t tie_break(const source *from, const el_catalog_entry *entry)
 {
-    return el_catalog_evaluated_step(&from->store, entry->name.text);
+    return el_catalog_tie_break(&from->store, entry->name.text);
 }
 
 /* Takes the newest checkpoint off every source's list; false if there is none left. */
@@ -58,9 +58,8 @@ static bool take_newest(gathering *g, el_catalog_entry *out)
     for (const source *from = g->sources; from < g->sources + g->count; from++) {
         const el_catalog_entry *entry = from->catalog.entries;
         if (from->catalog.count == 0) continue;
-        if (best &&
-            (entry->order != out->order ? entry->order < out->order
-                                        : evaluated_step(from, entry) <= evaluated_step(best, out)))
+        if (best && (entry->order != out->order ? entry->order < out->order
+                                                : tie_break(from, entry) <= tie_break(best, out)))
             continue;
         best = from;
         *out = *entry;

@@ -1,12 +1,13 @@
 """Faults at the end of a job, and joiners at awkward moments."""
 
 import json
+import signal
 import socket
 import threading
 from base64 import b64encode
 
 import pytest
-from harness import assert_unbroken, wait_for
+from harness import assert_unbroken, run, wait_for
 
 
 @pytest.mark.parametrize("moment", ["last step", "evaluation", "save-writing", "save-written"])
@@ -30,6 +31,26 @@ def test_the_job_finishes_once_whenever_a_node_dies(toy, moment, rank):
         assert len(node.events("finished")) == len(node.events("evaluation")) == 1
         assert_unbroken(node)
     toy.check_results(epochs=1)
+
+
+def test_a_finish_that_is_heard_only_after_its_step_is_saved_is_saved_too(toy):
+    toy.configure(epochs=2, keep=1)
+    delay = toy.folder / "delay"
+    delay.touch()
+    options = ("--nodes", 2, "--heartbeat-timeout", 1)
+    other, finisher = toy.start(*options), toy.start(*options, TOY_FINISH=delay)
+    finisher.wait_output("the toy has finished")
+    finisher.signal(signal.SIGSTOP)
+    other.wait_event("checkpoint", step=50)  # as it waits for a second node
+    finisher.signal(signal.SIGCONT)
+    delay.unlink()
+    for node in (other, finisher):
+        node.wait_exit()
+        assert node.events("finished", step=50)
+    (saved,) = toy.work.glob("checkpoints/step-*")
+    assert json.loads((saved / "manifest.json").read_text())["run"]["finished"]
+    run(toy.programs / "elastic-train", toy.job, "--work-dir", toy.work)
+    assert list(toy.work.glob("checkpoints/step-*")) == [saved]
 
 
 def test_a_node_joins_while_a_save_is_under_way(toy):

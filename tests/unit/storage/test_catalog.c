@@ -103,7 +103,7 @@ static void only_our_names_are_listed_and_the_newest_first(void **folder)
     assert_listed(*folder, "100000000 99999999 0 ");
 }
 
-static void of_one_step_the_evaluated_is_the_newer(void **folder)
+static void of_one_step_the_evaluated_is_newer_and_then_the_finished(void **folder)
 {
     el_error err;
     el_snapshot state = make_state(9, 100);
@@ -116,6 +116,12 @@ static void of_one_step_the_evaluated_is_the_newer(void **folder)
     assert_ok(peek(*folder, &run, &path, &err));
     assert_string_equal(path.text, evaluated.text);
     assert_true(json_equal(run, state.run));
+    json_decref(run);
+
+    json_object_set_new(state.run, "cut_short", json_true());
+    el_path finished = save_state(*folder, &state, 4, 1);
+    assert_ok(peek(*folder, &run, &path, &err));
+    assert_string_equal(path.text, finished.text);
     json_decref(run);
     el_snapshot_deinit(&state);
 }
@@ -299,7 +305,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         folder_test(an_unused_work_folder_has_nothing),
         folder_test(only_our_names_are_listed_and_the_newest_first),
-        folder_test(of_one_step_the_evaluated_is_the_newer),
+        folder_test(of_one_step_the_evaluated_is_newer_and_then_the_finished),
         folder_test(a_damaged_checkpoint_gets_a_note_and_loses_it_once_mended),
         folder_test(a_run_does_not_start_afresh_over_damaged_checkpoints),
         folder_test(a_checkpoint_under_the_name_of_another_step_is_passed_over),

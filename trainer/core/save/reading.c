@@ -112,10 +112,9 @@ void el_reading_propose(el_store_call *reading)
         return;
     if (self->catalog.count == 0) return;
     const el_catalog_entry *newest = self->catalog.entries;
-    bool evaluated =
-        !self->is_only_store &&
-        el_catalog_evaluated_step(self->store, newest->name.text) >= (int64_t)newest->step;
-    self->proposal = 1 + 2 * newest->order + evaluated;
+    int64_t tie_break =
+        self->is_only_store ? 0 : el_catalog_tie_break(self->store, newest->name.text);
+    self->proposal = 1 + EL_TIE_BREAKS * newest->order + (uint64_t)tie_break;
 }
 
 void el_reading_open(el_store_call *reading)

@@ -65,6 +65,12 @@ static el_save_machine look(el_saver *saver)
     return machine;
 }
 
+/* The vote to finish early changes no weight, but the manifest has to say so. */
+static uint64_t version_to_save(const el_saver *saver)
+{
+    return 2 * el_state_version(saver->state) + saver->state->run.progress.cut_short;
+}
+
 static void report_saved(const el_saver *saver)
 {
     const el_writing *writing = &saver->writing;
@@ -400,7 +406,7 @@ static el_save_boundary describe_boundary(const el_saver *saver, const el_save_v
 {
     return (el_save_boundary){.ballot = *ballot,
                               .step = saver->state->run.progress.step,
-                              .version = el_state_version(saver->state),
+                              .version = version_to_save(saver),
                               .hold_ms = hold_ms(saver, ballot)};
 }
 
@@ -471,7 +477,7 @@ bool el_saver_is_due(el_saver *saver, const el_progress *after)
 
 bool el_saver_is_saved(el_saver *saver)
 {
-    return look(saver).saved_version >= el_state_version(saver->state);
+    return look(saver).saved_version >= version_to_save(saver);
 }
 
 bool el_saver_holds_group(el_saver *saver, const el_save_vote *ballot)
@@ -494,6 +500,5 @@ void el_saver_postpone(el_saver *saver)
 
 void el_saver_note_restored(el_saver *saver)
 {
-    (void)step(saver,
-               (el_save_event){EL_SAVE_ON_RESTORED, .version = el_state_version(saver->state)});
+    (void)step(saver, (el_save_event){EL_SAVE_ON_RESTORED, .version = version_to_save(saver)});
 }

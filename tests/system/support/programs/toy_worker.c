@@ -6,7 +6,8 @@
  * `open_job`. TOY_GATE names a file that holds the last step allowed, which lets a test keep the
  * job from ending before it is done with it. A worker with TOY_CRASH_AT fails at that step, or at
  * its start for 0; one with TOY_STRAY_AT updates its state wrongly at that step. One with
- * TOY_BUSY is busy after a step while that file exists, and says so once. With
+ * TOY_BUSY is busy after a step while that file exists, and says so once. One with TOY_FINISH ends
+ * the job at its first evaluation, and then waits while that file exists. With
  * ELASTIC_MODULE_PATH its sums are on a GPU, while its state stays on the host. For bad data and
  * faulty devices, see `spoil` and `meet_poison`. TOY_JOIN is what a worker suffers as it takes on a
  * state, and the job's `after_retry` what it suffers after a later step than the first was not
@@ -219,6 +220,16 @@ static void work_alone(elastic_job *job)
     elastic_busy(job, false);
 }
 
+static void finish_early(elastic_job *job)
+{
+    const char *file = getenv("TOY_FINISH");
+    if (!file) return;
+    elastic_finish(job);
+    (void)fputs("the toy has finished\n", stderr);
+    while (el_exists(file))
+        el_sleep_seconds(0.01);
+}
+
 static elastic_status train(toy *t, elastic_job *job, elastic_task *task, elastic_error *err)
 {
     elastic_status status;
@@ -244,6 +255,7 @@ static elastic_status train(toy *t, elastic_job *job, elastic_task *task, elasti
             *err = (elastic_error){ELASTIC_IO, "the toy has no result to log"};
             return err->status;
         }
+        if (committed && task->kind == ELASTIC_EVALUATE) finish_early(job);
         work_alone(job);
     }
     return status;
