@@ -107,8 +107,9 @@ el_status el_catalog_from_listing(const el_store *store, const el_store_listing 
     for (size_t i = 0; i < listing->count; i++) {
         const el_store_entry *from = &listing->entries[i];
         if (from->published)
-            entries[count++] = (el_catalog_entry){from->name, el_order_step(from->order),
-                                                  from->damaged, .order = from->order};
+            entries[count++] =
+                (el_catalog_entry){from->name, el_order_step(from->order), from->damaged,
+                                   .order = from->order, .doubted = from->doubted};
     }
     qsort(entries, count, sizeof *entries, compare_newest_first);
     for (size_t i = 0; i < count; i++) {

@@ -16,6 +16,7 @@ typedef struct {
     bool damaged;      /* an earlier load found it so, and left a note in it */
     int64_t tie_break; /* orders checkpoints of one step */
     uint64_t order;    /* as in el_order_of */
+    bool doubted;      /* it has a note, as in doubt_note.h */
 } el_catalog_entry;
 
 /* Zero is an empty one. */

@@ -19,15 +19,17 @@ static el_status remove_older(const el_store *store, const el_catalog *catalog, 
 {
     size_t keep = rules.keep;
     const el_catalog_entry *best = rules.spare_best ? el_catalog_best(store, catalog, first) : NULL;
-    uint64_t trusted = 0; /* its step */
+    uint64_t trusted[EL_COUNT(rules.trusted_steps)] = {0}; /* their steps */
     size_t kept = 0;
     for (size_t i = first; i < catalog->count; i++) {
         const el_catalog_entry *entry = &catalog->entries[i];
         /* Of several saves of the best step, this store cannot tell which one counted. */
         bool spared = best && entry->step == best->step && entry->tie_break == best->tie_break;
-        if (trusted == 0 && !entry->damaged && entry->step <= rules.trusted_step)
-            trusted = entry->step;
-        spared |= trusted > 0 && entry->step == trusted;
+        for (size_t t = 0; t < EL_COUNT(trusted); t++) {
+            if (trusted[t] == 0 && !entry->damaged && entry->step <= rules.trusted_steps[t])
+                trusted[t] = entry->step;
+            spared |= trusted[t] > 0 && entry->step == trusted[t];
+        }
         if (kept < keep)
             kept += !entry->damaged;
         else if (!spared)

@@ -8,7 +8,7 @@ typedef struct {
     size_t keep; /* the newest undamaged ones; 0 for all */
     /* However old they are, these stay too: */
     bool spare_best;
-    uint64_t trusted_step; /* the newest one that is not beyond it */
+    uint64_t trusted_steps[3]; /* for each but 0, the newest one that is not beyond it */
 } el_prune_rules;
 
 /* Given a checkpoint that has just been published, removes the older ones that the rules do not

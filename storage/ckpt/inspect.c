@@ -6,6 +6,7 @@
 #include "common/base/text.h"
 #include "storage/catalog_source.h"
 #include "storage/ckpt/display.h"
+#include "storage/doubt_note.h"
 #include "storage/local_shards.h"
 #include "storage/source/own.h"
 #include "storage/store/folder.h"
@@ -69,9 +70,13 @@ static void print_summary(const el_manifest *manifest, const char *path, const e
 }
 
 /* A part has no `digest`. */
-static el_status print_all(const el_manifest *manifest, const char *path, const el_digest *digest,
+static el_status print_all(el_manifest *manifest, const char *path, const el_digest *digest,
                            bool as_json, el_error *err)
 {
+    el_store store = el_store_in_folder(path);
+    uint64_t in_doubt_from;
+    EL_TRY(el_doubt_note_get(&store, "", &in_doubt_from, err));
+    EL_TRY(el_doubt_note_apply(manifest, in_doubt_from, err));
     if (as_json) return print_json(manifest, path, digest, err);
     print_summary(manifest, path, digest);
     el_print_tensors(&manifest->layout);
@@ -123,7 +128,7 @@ el_status el_ckpt_inspect(const char *source, const el_source_options *options, 
     el_store newest = el_store_in_folder(path.text);
     if (el_has_remote_shards(&newest, "")) return inspect_local_shards(path.text, as_json, err);
     EL_TRY(el_catalog_open_source(source, &checkpoint, &path, err));
-    const el_manifest *manifest = &checkpoint.manifest;
+    el_manifest *manifest = &checkpoint.manifest;
     el_digest digest;
     el_status status =
         el_layout_digest(&manifest->layout, el_bytes_in_memory(checkpoint.bytes), &digest, err);

@@ -63,6 +63,7 @@ static void print_row(const el_store *store, const el_catalog_entry *entry, bool
     if (status == EL_OK) {
         fill_row(&row, &manifest, el_remote_shards(store, name, &manifest).count);
         el_manifest_deinit(&manifest);
+        row.in_doubt |= el_store_has(store, name, EL_DOUBT_NOTE_FILE);
         if (entry && entry->damaged) row.note = "damaged";
     } else if (el_store_lacks(store, name, NULL)) {
         return;

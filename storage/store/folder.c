@@ -247,8 +247,11 @@ static el_status add_if_ours(const el_store *store, const char *name, el_store_l
      * and failing to open it is what tells a reader to list again. */
     struct stat info;
     if (!el_is_folder(path.text) && lstat(path.text, &info) == 0) return EL_OK;
-    EL_TRY(el_path_join(&path, path.text, EL_DAMAGE_NOTE_FILE, err));
-    entry.damaged = el_exists(path.text);
+    el_path note;
+    EL_TRY(el_path_join(&note, path.text, EL_DAMAGE_NOTE_FILE, err));
+    entry.damaged = el_exists(note.text);
+    EL_TRY(el_path_join(&note, path.text, EL_DOUBT_NOTE_FILE, err));
+    entry.doubted = el_exists(note.text);
     return el_store_listing_add(listing, &entry, err);
 }
 

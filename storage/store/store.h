@@ -16,6 +16,8 @@
 #define EL_MANIFEST_FILE "manifest.json"
 /* Left in a checkpoint that failed to load; it holds the reason. */
 #define EL_DAMAGE_NOTE_FILE "damaged.txt"
+/* See doubt_note.h. */
+#define EL_DOUBT_NOTE_FILE "in-doubt.txt"
 /* Begins the name of an object at the top that is there for a moment only. A store removes those
  * that a kill has left behind. */
 #define EL_MARK_PREFIX ".mark-"
@@ -59,6 +61,7 @@ typedef struct {
     uint64_t order;
     bool published;
     bool damaged; /* it has EL_DAMAGE_NOTE_FILE */
+    bool doubted; /* it has EL_DOUBT_NOTE_FILE */
 } el_store_entry;
 
 /* Zero is an empty one. Free `entries`. */

@@ -226,7 +226,7 @@ static el_status list(const el_store *store, el_store_listing *out, el_error *er
     for (const sim_checkpoint *c = ((sim_disk *)store->context)->checkpoints; c; c = c->next)
         if (!c->removed && *c->name.text)
             EL_TRY(el_store_listing_add(
-                out, &(el_store_entry){c->name, c->step, c->published, false}, err));
+                out, &(el_store_entry){c->name, c->step, c->published, false, false}, err));
     return EL_OK;
 }
 

@@ -109,9 +109,13 @@ plant(wrong_side_blamed trainer/core/check/inquiry.c "is sound, and is blamed"
   "--fault;wrong device"
   "is_vindicated(q, i, EL_REPEATER - role)" "is_vindicated(q, i, role)")
 
-plant(doubt_begins_too_late trainer/core/check/checker.c "not declared to be in doubt"
+plant(doubt_begins_too_late trainer/core/check/unchecked.c "not declared to be in doubt"
   "--fault;wrong device"
-  "checker->unchecked_from = step;" "checker->unchecked_from = step + 1;")
+  "*from = step;" "*from = step + 1;")
+
+plant(doubt_ends_with_its_worker trainer/core/check/unchecked.c "not declared to be in doubt"
+  "--fault;wrong device"
+  "seated.count < capacity" "false")
 
 plant(nan_repeated_in_place trainer/core/check/inquiry.c "wrongly skipped|and should not"
   "--fault;NaN device"

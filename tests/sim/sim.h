@@ -133,6 +133,7 @@ typedef struct {
     uint64_t local_rank;
     uint64_t from_us, until_us;
     unsigned lone_nans;
+    uint64_t spoilt_steps; /* a bit for each that was last committed with a wrong value */
 } sim_device;
 
 #define SIM_EVERY_MICRO UINT64_MAX
@@ -179,7 +180,6 @@ typedef struct sim_process {
     uint64_t commits, flapped_us;
     uint64_t wrong_steps;            /* a bit for each to which it added a wrong value, */
     uint64_t wholly_wrong_steps;     /* and for those that it began on a faulty device */
-    uint64_t spoilt_from;            /* the first that was committed with one */
     const sim_generation *warned_in; /* where it first saw the poison kill */
     bool inherits_warning;
     bool will_hang; /* in its next micro-batch */

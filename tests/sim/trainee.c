@@ -116,7 +116,10 @@ static void apply(sim_process *self, const elastic_task *task)
     if (training) sim_check_skip(task->step, false);
     if (training || !sim_has_bad_data(task->step + 1))
         sim_check_weights(&after, task->step + !training, "a commit");
-    if (elastic_result(self->job, 0)[SIM_WORDS] != 0) sim_check_wrong_commit(task);
+    if (elastic_result(self->job, 0)[SIM_WORDS] != 0)
+        sim_check_wrong_commit(task);
+    else if (training)
+        sim.device.spoilt_steps &= ~(UINT64_C(1) << task->step);
     if (training) self->weights = after;
     sim_check_commit(self, training);
     if (training && task->rank == 0 && !self->generation->has_trained)

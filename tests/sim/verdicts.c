@@ -15,11 +15,16 @@ static sim_process *find_member(const el_group *group, size_t rank)
     return p;
 }
 
-static void check_doubt(const sim_process *worker, uint64_t in_doubt_from)
+/* Whichever worker it was that the device had then. */
+static void check_doubt(const sim_process *worker, uint64_t step, uint64_t in_doubt_from)
 {
-    if (worker->spoilt_from > 0 && (in_doubt_from == 0 || in_doubt_from > worker->spoilt_from))
-        sim_fail("worker %d has spoilt step %" PRIu64 ", which is not declared to be in doubt",
-                 worker->pid, worker->spoilt_from);
+    const sim_device *device = &sim.device;
+    if (device->node != worker->node || device->local_rank != worker->local_rank) return;
+    for (uint64_t sound = 1; sound < (in_doubt_from > 0 ? in_doubt_from : step); sound++)
+        if (device->spoilt_steps >> sound & 1)
+            sim_fail("the device of worker %d has spoilt step %" PRIu64
+                     ", which is not declared to be in doubt",
+                     worker->pid, sound);
 }
 
 FAKE(void, el_report_device_fault,
@@ -28,7 +33,7 @@ FAKE(void, el_report_device_fault,
     sim_process *blamed = find_member(group, fault->rank);
     if (!blamed->has_erred)
         sim_fail("worker %d on %s is sound, and is blamed", blamed->pid, blamed->node->name);
-    if (!fault->is_nan) check_doubt(blamed, fault->in_doubt_from);
+    if (!fault->is_nan) check_doubt(blamed, fault->step, fault->in_doubt_from);
     blamed->struck |= fault->put_out;
     if (blamed == sim.self)
         sim_tell("is %s in step %" PRIu64, fault->put_out ? "put out" : "named", fault->step);
@@ -44,7 +49,7 @@ FAKE(void, el_report_unsettled,
     sim_process *pair[] = {find_member(group, ranks[0]), find_member(group, ranks[1])};
     if (!pair[0]->has_erred && !pair[1]->has_erred) sim_fail("two sound workers differ");
     for (size_t i = 0; i < EL_COUNT(pair); i++) {
-        check_doubt(pair[i], in_doubt_from);
+        check_doubt(pair[i], step, in_doubt_from);
         pair[i]->in_doubt = true;
     }
     real_el_report_unsettled(reporter, group, ranks, step, in_doubt_from);
@@ -75,7 +80,7 @@ void sim_check_wrong_commit(const elastic_task *task)
         if (must_have_been_seen(member, task))
             sim_fail("step %" PRIu64 " commits a wrong value that a cross-check should have found",
                      task->step);
-        if (member->spoilt_from == 0) member->spoilt_from = task->step;
+        sim.device.spoilt_steps |= UINT64_C(1) << task->step;
         return;
     }
     sim_fail("a commit differs from the reference at step %" PRIu64 ", by no member's fault",

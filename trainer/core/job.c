@@ -301,7 +301,11 @@ el_status el_loop_commit(elastic_job *job, el_error *err)
     EL_TRY(el_task_check_adds(&job->task, err));
     if (el_suspicion_covers(&job->suspicion, job->state.run.progress.step))
         el_report_computing(&job->reporter, "");
+    uint64_t convicted_from = job->state.run.doubt.convicted_from;
     el_status status = el_job_survive(job, try_to_commit(job, err), err);
+    /* At once, as there may never be a next group. */
+    if (job->settings.roll_back && job->state.run.doubt.convicted_from != convicted_from)
+        el_restore_note_doubt(job->restorer);
     if (status == EL_DIVERGED) status = el_job_save_and_fail(job, err);
     return note_failure(job, status);
 }

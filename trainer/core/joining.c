@@ -8,7 +8,9 @@
 
 static el_status roll_back(elastic_job *job, el_heal *healing, el_error *err)
 {
-    /* Only a checkpoint of the new state tells a restart that the later ones are set aside. */
+    /* Only a checkpoint of the new state tells a restart that the later ones are set aside. Until
+     * then their notes do, which the last group may have been unable to leave. */
+    el_restore_note_doubt(job->restorer);
     el_saver_postpone(job->saver);
     el_restored restored;
     EL_TRY(el_restore_before_doubt(job->restorer, &restored, err));

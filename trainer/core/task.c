@@ -96,8 +96,10 @@ static void choose_batch(el_task *task, const el_state *state)
 }
 
 /* In a new generation, learns which micro-batches the survivors still hold. */
-static el_status gather_held(el_task *task, el_group *group, uint64_t step, el_error *err)
+static el_status gather_held(el_task *task, el_run *run, el_group *group, uint64_t local_rank,
+                             el_error *err)
 {
+    uint64_t step = run->progress.step + 1;
     el_assignment *assignment = &task->assignment;
     /* What is held is not dealt again, and so could not be checked. */
     bool unchecked = task->batch.training && el_checker_is_due(&task->checker, step);
@@ -105,7 +107,7 @@ static el_status gather_held(el_task *task, el_group *group, uint64_t step, el_e
     if (el_sums_forget_trial(task->sums) || el_checker_has_doubts(&task->checker) || unchecked)
         start_empty(task);
     task->transients = 0;
-    EL_TRY(el_checker_regroup(&task->checker, group, err));
+    EL_TRY(el_checker_regroup(&task->checker, group, local_rank, &run->unchecked, err));
     el_assignment_list_held(assignment);
     EL_TRY(el_group_reduce(group, EL_TREE_SUM, assignment->holders, assignment->micro_count,
                            "the other ranks to list their micro-batches", err));
@@ -133,7 +135,7 @@ static void deal(el_task *task, const el_group *group, uint64_t step)
         el_checker_plan(&task->checker, &task->assignment, group->links.rank, step);
 }
 
-el_status el_task_begin(el_task *task, const el_state *state, el_group *group,
+el_status el_task_begin(el_task *task, el_state *state, el_group *group,
                         el_worker_reporter *reporter, el_error *err)
 {
     EL_ASSERT(el_group_is_open(group) && state->replicas != EL_REPLICAS_DIFFER);
@@ -143,7 +145,8 @@ el_status el_task_begin(el_task *task, const el_state *state, el_group *group,
     if (is_new) choose_batch(task, state);
     if (el_stragglers_due(&task->stragglers))
         EL_TRY(find_stragglers(task, group, reporter, step, err));
-    if (!task->dealt) EL_TRY(gather_held(task, group, step + 1, err));
+    if (!task->dealt)
+        EL_TRY(gather_held(task, &state->run, group, reporter->agent->local_rank, err));
     if (is_new || !task->dealt) {
         deal(task, group, step + 1);
         if (task->batch.training) el_injected_begin_step(&task->injected, &task->checker, step + 1);
@@ -275,6 +278,7 @@ static el_status commit(el_task *task, el_state *state, const el_group *group, u
 {
     uint64_t step = state->run.progress.step + 1;
     if (!el_sums_judge(task->sums, task->peaks)) {
+        if (task->batch.training) el_checker_discard_round(&task->checker, group->links.rank);
         begin_again(task, group, step);
         return EL_OK;
     }
@@ -284,7 +288,7 @@ static el_status commit(el_task *task, el_state *state, const el_group *group, u
         bool is_usual = task->dealt_whole && assignment->queued == assignment->share;
         el_stragglers_record(&task->stragglers, group->links.rank, task->busy_us,
                              is_usual ? assignment->share : 0);
-        el_checker_note_commit(&task->checker, assignment, group->links.rank, step);
+        el_unchecked_note_commit(&state->run.unchecked, &task->checker.inquiry, step);
     }
     el_state_commit(state, &task->batch, unix_us);
     enter(task, EL_TASK_COMMITTED);

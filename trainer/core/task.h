@@ -45,7 +45,7 @@ void el_task_deinit(el_task *task);
 el_status el_task_regroup(el_task *task, size_t world, el_error *err);
 
 /* To running: goes on with the paused task, or begins the next one. Every rank calls it. */
-el_status el_task_begin(el_task *task, const el_state *state, el_group *group,
+el_status el_task_begin(el_task *task, el_state *state, el_group *group,
                         el_worker_reporter *reporter, el_error *err);
 
 /* As elastic_take and elastic_add, and as thread-safe. Unless `leave_by_ms` is 0, nothing is taken

@@ -4,8 +4,11 @@
 
 bool el_job_wants_to_finish(const elastic_job *job)
 {
+    /* A wish from before a rollback is void; the caller comes to that step again. */
+    uint64_t least_version = 2 * el_order_of(el_state_rollbacks(&job->state), 0);
     return job->state.run.progress.cut_short ||
-           (job->finish_version > 0 && el_state_version(&job->state) >= job->finish_version);
+           (job->finish_version > least_version &&
+            el_state_version(&job->state) >= job->finish_version);
 }
 
 void el_job_cut_short(elastic_job *job)
@@ -23,13 +26,6 @@ bool el_job_must_save_after(const elastic_job *job, uint64_t step)
                                      el_generation_nodes(&job->group.generation));
 }
 
-static uint64_t last_trusted_step(const elastic_job *job)
-{
-    const el_run *run = &job->state.run;
-    uint64_t from = el_doubt_earlier(job->task.checker.unchecked_from, run->doubt.convicted_from);
-    return el_doubt_earlier(from, run->progress.step + 1) - 1;
-}
-
 el_status el_job_vote(elastic_job *job, el_ballot ballot, size_t peak_count, el_error *err)
 {
     job->notes.has_voted = true;
@@ -39,7 +35,6 @@ el_status el_job_vote(elastic_job *job, el_ballot ballot, size_t peak_count, el_
     ballot.staying = !job->notes.voted_to_leave;
     ballot.failing = job->failing;
     ballot.save.suspect = el_job_must_save_after(job, job->state.run.progress.step);
-    ballot.save.not_trusted = ~last_trusted_step(job);
     ballot.stopping = job->agent.stopping;
     ballot.superseded = job->agent.superseded;
     ballot.finishing = el_job_wants_to_finish(job);

@@ -134,6 +134,15 @@ def test_a_device_that_goes_wrong_is_found_at_the_next_check(toy):
         assert "IN DOUBT FROM STEP 21" in node.output
 
 
+def test_a_first_check_vouches_for_a_step_that_is_computed_again_with_new_bounds(toy):
+    toy.configure(epochs=1, poison_at=7, poison="error")
+    train_alone(toy, "work", expect=1)  # saves step 6, and the gradients of step 7 are far larger
+    toy.configure(epochs=1, cross_check_every=10)
+    nodes = [toy.start("--nodes", 3), toy.start("--nodes", 3)]
+    toy.start("--nodes", 3, TOY_WRONG_FROM=8)
+    assert nodes[0].wait_event("corruption")["in_doubt_from"] == 8
+
+
 def test_of_two_nodes_the_one_that_cannot_repeat_itself_is_wrong(toy):
     toy.configure(epochs=1, cross_check_every=10)
     sound, faulty = start_with(toy, 2, TOY_ERRATIC_FROM=10)

@@ -1,29 +1,74 @@
 """Going back to a checkpoint from before the steps of a device that was wrong."""
 
 import json
+import time
 
 import pytest
-from harness import checkpoints, exported, run
+from harness import checkpoints, exported, processes_naming, run, wait_for
 
 JOB = {"epochs": 1, "cross_check_every": 10}
+# Steps 1 and 50 are sure to be saved, as training waits for both. The checks are in 30 and 60.
+TWO_SAVES = {"epochs": 2, "cross_check_every": 30, "keep_best": True, "keep": 1, "roll_back": True}
 
 
-def start_three(toy, wrong_from):
+def start_three(toy, wrong_from, options=("--nodes", "2:3")):
     toy.hold_after(0)
-    options = ("--nodes", "2:3")
-    nodes = [toy.start(*options), toy.start(*options)]
-    nodes.append(toy.start(*options, TOY_WRONG_FROM=wrong_from))
+    nodes = [toy.start(*options, name=name) for name in ("a", "b")]
+    nodes.append(toy.start(*options, name="faulty", TOY_WRONG_FROM=wrong_from))
     for node in nodes:
         node.wait_event("generation", world=3)
     return nodes
+
+
+def train_until(toy, nodes, step):
+    toy.hold_after(step)
+    for node in nodes:
+        node.wait_event("step", step=step)
+
+
+def stop_before_the_verdict(toy, replicas=0):
+    """Returns the sound nodes by rank, and the faulty one. Step 50 is saved, and spoilt."""
+    toy.configure(**TWO_SAVES, replicas=replicas)
+    *sound, faulty = start_three(toy, 35)
+    train_until(toy, [*sound, faulty], 59)
+    members = faulty.events("generation")[-1]["members"]
+    return sorted(sound, key=lambda node: members.index(node.name)), faulty
+
+
+def release_until_struck(toy, orders):
+    toy.release()
+    wait_for(lambda: not any(order.exists() for order in orders), "the fault point")
+
+
+def wait_for_a_new_worker(nodes):
+    """Of the last node, in a generation of all."""
+    nodes[-1].wait_until(lambda: len(nodes[-1].worker_pids) > 1, "a new worker")
+    left = nodes[-1].events("worker_exited")[0]["time"]
+    for node in nodes:
+        node.wait_until(
+            lambda n=node: any(e["time"] > left for e in n.events("generation", world=len(nodes))),
+            "a generation with the new worker",
+        )
+
+
+def release_once_blamed(toy, node, step, times=1):
+    """An agent logs a generation before its worker has read it, so the job goes on slowly."""
+    began = time.monotonic()
+
+    def has_blamed():
+        toy.hold_after(step + int(5 * (time.monotonic() - began)))
+        return len(node.events("corruption")) >= times
+
+    node.wait_until(has_blamed, "a verdict")
+    toy.release()
 
 
 def run_of(toy):
     return json.loads(run("elastic-ckpt", "inspect", "--json", toy.work).stdout)["run"]
 
 
-def assert_has_the_references_bits(toy):
-    assert exported(toy.work) == exported(toy.reference(1))
+def assert_has_the_references_bits(toy, epochs=1):
+    assert exported(toy.work) == exported(toy.reference(epochs))
     assert run_of(toy)["in_doubt_from"] == 0
 
 
@@ -49,6 +94,108 @@ def test_with_no_other_checkpoint_it_goes_back_to_the_first_step(toy):
         node.wait_exit()
         assert node.events("restored", source="checkpoint", step=1)
     assert_has_the_references_bits(toy)
+
+
+@pytest.mark.parametrize(
+    ("rank", "moment"),
+    [
+        (0, "recovery-connected"),  # it has the verdict, and has read nothing
+        (0, "recovery-copying"),  # it alone has gone back
+        (1, "recovery-copying"),
+        (0, "save-publishing"),  # both have, and no checkpoint says so
+    ],
+)
+def test_a_survivor_is_killed_while_the_group_goes_back(toy, rank, moment):
+    sound, _ = stop_before_the_verdict(toy)
+    release_until_struck(toy, [sound[rank].arm(f"{moment} kill")])
+    for node in sound:
+        node.wait_exit()
+    assert [len(node.worker_pids) for node in sound] == [2 - rank, 1 + rank]
+    assert_has_the_references_bits(toy, 2)
+
+
+@pytest.mark.parametrize("moment", ["recovery-compared", "recovery-copying"])
+def test_a_node_joins_while_the_group_goes_back(toy, moment):
+    sound, _ = stop_before_the_verdict(toy)
+    order = sound[0].arm(f"{moment} block")
+    toy.release()
+    wait_for((toy.folder / "struck").exists, moment)
+    joiner = toy.start("--nodes", "2:3")
+    for node in (*sound, joiner):
+        node.wait_until(
+            lambda n=node: any(joiner.name in e["members"] for e in n.events("generation")),
+            "a generation with the joiner",
+        )
+    order.unlink()
+    for node in (*sound, joiner):
+        node.wait_exit()
+        assert len(node.worker_pids) == 1
+    assert run_of(toy)["rollbacks"] == [1]
+    assert_has_the_references_bits(toy, 2)
+
+
+@pytest.mark.parametrize(
+    ("moment", "replicas"), [("recovery-connected", 0), ("save-writing", 0), ("save-writing", 2)]
+)
+def test_a_restart_goes_back_if_every_node_is_lost_before_the_next_save(toy, moment, replicas):
+    sound, faulty = stop_before_the_verdict(toy, replicas)
+    release_until_struck(toy, [node.arm(f"{moment} hang") for node in sound])
+    faulty.wait_event("worker_exited")
+    for node in toy.nodes:
+        node.kill()
+    wait_for(lambda: not processes_naming(toy.work), "the workers and etcd to end")
+    assert "in-doubt" in run("elastic-ckpt", "list", toy.work).stdout
+    assert "in doubt    from step 31" in run("elastic-ckpt", "inspect", toy.work).stdout
+    for node in [toy.start("--nodes", 2) for _ in range(2)]:
+        node.wait_exit()
+    assert_has_the_references_bits(toy, 2)
+
+
+def test_a_faulty_node_that_comes_back_is_found_again_and_costs_no_bit(toy):
+    toy.configure(**TWO_SAVES)
+    nodes = start_three(toy, 35, ("--nodes", "2:3", "--quarantine", 0))
+    toy.hold_after(60)
+    wait_for_a_new_worker(nodes)
+    release_once_blamed(toy, nodes[0], 60, times=2)
+    for node in nodes[:2]:
+        node.wait_exit()
+        assert "STAYS IN DOUBT" not in node.output
+    assert_has_the_references_bits(toy, 2)
+
+
+@pytest.mark.parametrize("lost", ["its worker", "every node"])
+def test_a_device_answers_for_the_steps_of_its_earlier_worker(toy, lost):
+    toy.configure(**TWO_SAVES)
+    nodes = start_three(toy, 35)
+    train_until(toy, nodes, 55)
+    if lost == "its worker":
+        nodes[-1].kill_worker()
+        wait_for_a_new_worker(nodes)
+    else:
+        for node in nodes:
+            node.kill()
+        wait_for(lambda: not processes_naming(toy.work), "the workers and etcd to end")
+        nodes = start_three(toy, 35)
+    release_once_blamed(toy, nodes[0], 55 if lost == "its worker" else 50)
+    for node in nodes[:2]:
+        node.wait_exit()
+        assert node.events("corruption")[0]["in_doubt_from"] == 31
+    assert_has_the_references_bits(toy, 2)
+
+
+def test_the_checkpoint_for_a_device_that_has_left_outlasts_the_others_checks(toy):
+    toy.configure(**JOB | {"epochs": 2}, roll_back=True, every_steps=4, keep=1)
+    *sound, faulty = start_three(toy, 15)
+    train_until(toy, [*sound, faulty], 18)
+    faulty.kill()
+    train_until(toy, sound, 75)
+    again = toy.start("--nodes", "2:3", name=faulty.name, TOY_WRONG_FROM=15)
+    again.wait_event("generation", world=3)
+    release_once_blamed(toy, sound[0], 75)
+    for node in sound:
+        node.wait_exit()
+        assert node.events("corruption")[0]["in_doubt_from"] == 11
+    assert_has_the_references_bits(toy, 2)
 
 
 def test_a_run_in_doubt_says_so_and_can_be_rolled_back_at_a_restart(toy):

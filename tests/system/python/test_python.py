@@ -26,6 +26,7 @@ pytestmark = [needs_pytorch, pytest.mark.slow]
 EXAMPLES = ROOT / "examples/pytorch"
 HUGGING_FACE = "tests/python/test_hugging_face.py"
 AWKWARD = SCRIPTS / "awkward.py"
+MISCOUNTING = SCRIPTS / "miscounting.py"
 
 
 def python(*words, cwd=None):
@@ -110,6 +111,37 @@ def test_an_awkward_model_keeps_its_bits_through_faults_and_ctrl_c(tmp_path):
     evaluations = len(local_events(work)("evaluation"))
     run("elastic-agent", "--evaluate", AWKWARD, last_step, cwd=tmp_path, **WITH_PYTORCH)
     assert len(local_events(work)("evaluation")) == evaluations + 1
+
+
+def test_a_rollback_takes_back_the_model_optimizer_scheduler_and_data_order(tmp_path):
+    cluster = Scripted(tmp_path, MISCOUNTING, **WITH_PYTORCH)
+    try:
+        cluster.hold_after(0)
+        options = ("--nodes", "2:3", "--in-place")
+        sound = [cluster.start(*options) for _ in range(2)]
+        faulty = cluster.start(*options, WRONG_FROM=13)
+        for node in cluster.nodes:
+            node.wait_event("generation", world=3)
+        cluster.release()
+        for node in sound:
+            node.wait_exit()
+    finally:
+        cluster.close()
+
+    python(MISCOUNTING, cwd=tmp_path)
+    reference = tmp_path / "runs/miscounting"
+    expected = [(e["step"], e["loss"], e["lr"]) for e in local_events(reference)("step")]
+    for node in sound:
+        assert len(node.worker_pids) == 1
+        assert node.events("corruption", node=faulty.name, step=20, in_doubt_from=11)
+        (restored,) = node.events("restored", source="checkpoint")
+        steps = [(e["step"], e["loss"], e["lr"]) for e in node.events("step")]
+        again = expected[restored["step"] :]
+        assert steps[-len(again) :] == again
+        spoilt = steps[-len(again) - 1]
+        assert spoilt[0] == 19
+        assert spoilt not in expected
+    assert exported(cluster.work) == exported(reference)
 
 
 @pytest.mark.parametrize(

@@ -36,7 +36,7 @@ static void form(group *g, const char *devices, size_t ranks_per_node, el_check_
     assert_ok(el_inquiry_regroup(&g->inquiry, &g->generation, MICROS, &err));
     for (size_t rank = 0; rank < world; rank++) {
         el_format(g->seats[rank].node, EL_NAME_BYTES, "%zu of %zu", rank / ranks_per_node, world);
-        g->inquiry.members[rank] = (el_member){devices[rank] == UNLIKE, standing};
+        g->inquiry.members[rank] = (el_member){devices[rank] == UNLIKE, standing, 0};
         g->computed[rank] = 0;
     }
     for (size_t micro = 0; micro < MICROS; micro++)

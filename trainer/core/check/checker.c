@@ -8,7 +8,8 @@ el_status el_checker_init(el_checker *checker, const el_device *device, size_t m
                           uint64_t every_steps, const char *numerics, el_error *err)
 {
     *checker =
-        (el_checker){.every_steps = every_steps, .self = {el_random_named(0, numerics), EL_COLD}};
+        (el_checker){.every_steps = every_steps,
+                     .self = {.numerics = el_random_named(0, numerics), .standing = EL_COLD}};
     return el_probe_init(&checker->probe, device, max_micro_count, err);
 }
 
@@ -29,11 +30,14 @@ bool el_checker_has_doubts(const el_checker *checker)
     return checker->inquiry.stage == EL_INQUIRY_TIE_BREAK;
 }
 
-el_status el_checker_regroup(el_checker *checker, el_group *group, el_error *err)
+el_status el_checker_regroup(el_checker *checker, el_group *group, uint64_t local_rank,
+                             el_unchecked *unchecked, el_error *err)
 {
     static const char what[] = "the other ranks to say what they compute with";
     el_inquiry *inquiry = &checker->inquiry;
     checker->told_unsettled = false;
+    checker->self.local_rank = local_rank;
+    checker->unchecked = unchecked;
     EL_TRY(el_inquiry_regroup(inquiry, &group->generation, checker->probe.count, err));
     inquiry->members[group->links.rank] = checker->self;
     EL_TRY(el_group_reduce(group, EL_TREE_MAX, (uint64_t *)inquiry->members,
@@ -46,7 +50,7 @@ el_status el_checker_regroup(el_checker *checker, el_group *group, el_error *err
      * second faulty device would pass for a program that is not deterministic. */
     uint64_t *first = &inquiry->members[0].standing;
     if (inquiry->faulty_first != 0) *first = EL_MIN(*first, (uint64_t)EL_WARM);
-    return EL_OK;
+    return el_unchecked_seat(unchecked, inquiry, err);
 }
 
 static void take_parts(el_checker *checker, el_assignment *assignment, size_t rank)
@@ -70,8 +74,6 @@ void el_checker_plan(el_checker *checker, el_assignment *assignment, size_t rank
 {
     uint64_t every = checker->every_steps;
     if (every == 0) return;
-    /* The run has gone back to before all that this rank had a share in. */
-    if (checker->unchecked_from >= step) checker->unchecked_from = 0;
     el_inquiry_cross_check(&checker->inquiry, assignment->owners, assignment->micro_count,
                            step % every == 0, step / every);
     take_parts(checker, assignment, rank);
@@ -106,7 +108,6 @@ el_status el_checker_compare(el_checker *checker, el_group *group, el_error *err
         for (size_t role = 0; role < EL_ROLES; role++) {
             if (check->ranks[role] != group->links.rank) continue;
             inquiry->results[i].findings[role] = el_probe_finding(&checker->probe, check->micro);
-            inquiry->results[i].unchecked_from[role] = checker->unchecked_from;
         }
     }
     return el_group_reduce(group, EL_TREE_MAX, (uint64_t *)inquiry->results,
@@ -119,7 +120,7 @@ static void report_faulty(const el_inquiry *inquiry, const el_group *group,
 {
     for (fault.rank = 0; fault.rank < group->links.world; fault.rank++) {
         if (!inquiry->records[fault.rank].faulty) continue;
-        fault.in_doubt_from = inquiry->records[fault.rank].unchecked_from;
+        fault.in_doubt_from = inquiry->records[fault.rank].in_doubt_from;
         el_report_device_fault(reporter, group, &fault);
     }
 }
@@ -131,9 +132,9 @@ uint64_t el_checker_in_doubt_from(const el_checker *checker, el_inquiry_verdict 
     bool is_unsettled = verdict == EL_VERDICT_UNSETTLED;
     uint64_t from = step;
     for (size_t rank = 0; rank < inquiry->generation->world; rank++)
-        if (inquiry->records[rank].unchecked_from > 0 &&
+        if (inquiry->records[rank].in_doubt_from > 0 &&
             (is_unsettled || inquiry->records[rank].faulty))
-            from = EL_MIN(from, inquiry->records[rank].unchecked_from);
+            from = EL_MIN(from, inquiry->records[rank].in_doubt_from);
     /* A step is not committed with a share of a rank that is put out. */
     return is_unsettled || from < step ? from : 0;
 }
@@ -154,12 +155,18 @@ static void update_self(el_checker *checker, const el_record *record, el_inquiry
     if (verdict == EL_VERDICT_OPEN) return;
     if (verdict == EL_VERDICT_WARMING_UP)
         checker->self.standing = EL_MAX(checker->self.standing, EL_WARM);
-    if (record->involved) {
+    if (record->involved)
         checker->self.standing = EL_WARM;
-    } else if (record->passed) {
+    else if (record->passed)
         checker->self.standing = EL_CHECKED;
-        checker->unchecked_from = 0;
-    }
+}
+
+static void note_unchecked_steps(el_checker *checker)
+{
+    el_record *records = checker->inquiry.records;
+    for (size_t rank = 0; rank < checker->inquiry.generation->world; rank++)
+        if (records[rank].involved)
+            records[rank].in_doubt_from = checker->unchecked->devices[rank].from;
 }
 
 el_inquiry_verdict el_checker_judge(el_checker *checker, el_assignment *assignment,
@@ -170,7 +177,10 @@ el_inquiry_verdict el_checker_judge(el_checker *checker, el_assignment *assignme
     if (inquiry->stage == EL_INQUIRY_NONE) return EL_VERDICT_PASSED;
     bool of_nan = inquiry->stage == EL_INQUIRY_NOT_FINITE;
     el_inquiry_verdict verdict = el_inquiry_judge(inquiry);
-    if (!of_nan) update_self(checker, &inquiry->records[group->links.rank], verdict);
+    if (!of_nan) {
+        update_self(checker, &inquiry->records[group->links.rank], verdict);
+        note_unchecked_steps(checker);
+    }
     switch (verdict) {
     case EL_VERDICT_OPEN:
         el_assignment_deal_nothing(assignment);
@@ -191,11 +201,9 @@ el_inquiry_verdict el_checker_judge(el_checker *checker, el_assignment *assignme
     return verdict;
 }
 
-void el_checker_note_commit(el_checker *checker, const el_assignment *assignment, size_t rank,
-                            uint64_t step)
+void el_checker_discard_round(el_checker *checker, size_t rank)
 {
-    el_record *record = &checker->inquiry.records[rank];
-    /* Only a repeat comes after the whole share, and so vouches for that. */
-    bool has_passed = record->passed && !record->involved && assignment->queued > assignment->share;
-    if (!has_passed && checker->unchecked_from == 0) checker->unchecked_from = step;
+    el_inquiry_discard_round(&checker->inquiry);
+    const el_record *record = &checker->inquiry.records[rank];
+    if (record->passed) checker->self.standing = EL_WARM;
 }

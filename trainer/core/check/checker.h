@@ -4,12 +4,13 @@
 #define EL_CORE_CHECK_CHECKER_H
 
 #include "trainer/core/check/probe.h"
+#include "trainer/core/check/unchecked.h"
 #include "trainer/core/control/report.h"
 
 typedef struct {
     uint64_t every_steps; /* between cross-checks; 0 for none, not even of newcomers */
     el_member self;
-    uint64_t unchecked_from; /* as in el_repeat_result */
+    el_unchecked *unchecked; /* the state's */
     el_inquiry inquiry;
     el_probe probe;
     bool told_unsettled; /* in this group */
@@ -24,8 +25,9 @@ void el_checker_deinit(el_checker *checker);
 bool el_checker_is_due(const el_checker *checker, uint64_t step);
 /* Whether ranks are known to have differed, so that what this one has added may be wrong. */
 bool el_checker_has_doubts(const el_checker *checker);
-/* Drops any inquiry, and learns who is in the group. */
-el_status el_checker_regroup(el_checker *checker, el_group *group, el_error *err);
+/* Drops any inquiry, and learns who is in the group. Borrows `unchecked`. */
+el_status el_checker_regroup(el_checker *checker, el_group *group, uint64_t local_rank,
+                             el_unchecked *unchecked, el_error *err);
 
 /* After a deal of `step`: adds the cross-checks that are due to this rank's work. */
 void el_checker_plan(el_checker *checker, el_assignment *assignment, size_t rank, uint64_t step);
@@ -42,8 +44,7 @@ el_inquiry_verdict el_checker_judge(el_checker *checker, el_assignment *assignme
 /* After a verdict of FAULTY or UNSETTLED in `step`: the first step that it puts in doubt, or 0. */
 uint64_t el_checker_in_doubt_from(const el_checker *checker, el_inquiry_verdict verdict,
                                   uint64_t step);
-/* This rank has had a share in `step`, which is committed. */
-void el_checker_note_commit(el_checker *checker, const el_assignment *assignment, size_t rank,
-                            uint64_t step);
+/* The round is computed again for other bounds. A check vouches only for its own round. */
+void el_checker_discard_round(el_checker *checker, size_t rank);
 
 #endif

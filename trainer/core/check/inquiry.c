@@ -89,6 +89,7 @@ static void begin(el_inquiry *q)
 static void add_check(el_inquiry *q, size_t micro, size_t owner, size_t repeater)
 {
     q->checks[q->count++] = (el_repeat){.micro = micro, .ranks = {owner, repeater, EL_NOBODY}};
+    q->records[repeater].repeats = true;
 }
 
 void el_inquiry_cross_check(el_inquiry *q, const uint64_t *owners, size_t micro_count,
@@ -276,7 +277,6 @@ static el_inquiry_verdict judge_tie_break(el_inquiry *q)
         for (size_t role = EL_OWNER; role <= EL_REPEATER; role++) {
             el_record *record = &q->records[q->checks[i].ranks[role]];
             record->faulty |= is_vindicated(q, i, EL_REPEATER - role);
-            record->unchecked_from = q->results[i].unchecked_from[role];
         }
     }
     if (by_program || follows_the_rank(q)) return EL_VERDICT_NONDETERMINISTIC;
@@ -313,4 +313,11 @@ el_inquiry_verdict el_inquiry_judge(el_inquiry *q)
     else
         update_standings(q, verdict);
     return verdict;
+}
+
+void el_inquiry_discard_round(el_inquiry *q)
+{
+    for (size_t rank = 0; rank < q->generation->world; rank++)
+        if (q->records[rank].passed && !q->records[rank].involved)
+            q->members[rank].standing = EL_WARM;
 }

@@ -25,6 +25,7 @@ typedef enum {
 typedef struct {
     uint64_t numerics; /* a hash */
     uint64_t standing;
+    uint64_t local_rank;
 } el_member;
 
 /* Of one computation of a micro-batch. Zero if there was none. */
@@ -43,15 +44,15 @@ typedef struct {
 /* What the ranks of a check found in this round. Each fills in its own, for a max-reduction. */
 typedef struct {
     el_finding findings[EL_ROLES];
-    uint64_t unchecked_from[EL_ROLES]; /* the first step it has had since it last passed; or 0 */
 } el_repeat_result;
 
 /* What an inquiry has shown about one rank. */
 typedef struct {
     bool involved; /* it had a NaN, or was on either side of a difference */
     bool passed;   /* a cross-check */
+    bool repeats;  /* a micro-batch, after its own share */
     bool faulty;
-    uint64_t unchecked_from;
+    uint64_t in_doubt_from; /* if it has differed: its first unchecked step; left to the caller */
 } el_record;
 
 typedef enum {
@@ -108,5 +109,7 @@ typedef enum {
 /* Once a round is whole and its results are in. Unless the verdict is open, the stage is then NONE,
  * and the checks and records stay until the next inquiry. */
 el_inquiry_verdict el_inquiry_judge(el_inquiry *q);
+/* The round that was judged is not committed after all, so whoever has passed is checked again. */
+void el_inquiry_discard_round(el_inquiry *q);
 
 #endif

@@ -21,7 +21,6 @@
     X(save.failed)                                                                                 \
     X(save.suspect)                                                                                \
     X(save.hold_overdue)                                                                           \
-    X(save.not_trusted)                                                                            \
     X(save.saved_version)
 
 #define ONE(field) 1,

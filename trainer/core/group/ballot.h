@@ -29,7 +29,6 @@ typedef struct {
     bool hold_overdue;      /* has waited at this boundary for a save for long enough */
     uint64_t waiting;       /* for a roll call: the number of that save's shards */
     uint64_t saved_version; /* the newest state that it knows to be in a checkpoint */
-    uint64_t not_trusted;   /* the complement of the last step that it has no reason to doubt */
 } el_save_vote;
 
 typedef struct {
@@ -47,7 +46,7 @@ typedef struct {
     el_save_vote save;
 } el_ballot;
 
-enum { EL_BALLOT_WORDS = 21 };
+enum { EL_BALLOT_WORDS = 20 };
 
 void el_ballot_encode(const el_ballot *ballot, uint64_t words[EL_BALLOT_WORDS]);
 el_ballot el_ballot_decode(const uint64_t words[EL_BALLOT_WORDS]);

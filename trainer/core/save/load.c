@@ -6,6 +6,7 @@
 #include "common/base/clock.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
+#include "storage/doubt_note.h"
 #include "trainer/core/save/reading.h"
 
 /* For a group that has a state, and knows of a newer checkpoint. */
@@ -117,11 +118,13 @@ static el_status choose(search *s, bool *any, el_error *err)
 /* Leaves `whole` empty if no store has a sound manifest. */
 static el_status share_manifest(search *s, el_load_attempt *a, el_error *err)
 {
-    enum { HOLDER = 1, REFUSER, COUNT };
+    enum { HOLDER = 1, REFUSER, NOT_DOUBTED, COUNT };
     EL_TRY(ask(s, el_reading_open, err));
     uint64_t self = s->links->rank + 1;
     uint64_t ranks[COUNT] = {[HOLDER] = !s->gave_up && a->local.manifest.shard_count > 0 ? self : 0,
                              [REFUSER] = !s->gave_up && a->refusal.status != EL_OK ? self : 0};
+    /* The maximum of the negatives gives the earliest step, and 0 stays 0. */
+    if (!s->gave_up) ranks[NOT_DOUBTED] = -a->in_doubt_from;
     EL_TRY(agree(s, ranks, COUNT, err));
     if (s->gave_up) return EL_OK;
     if (ranks[REFUSER]) return refuse(s, ranks[REFUSER] == self ? &a->refusal : NULL, err);
@@ -135,7 +138,8 @@ static el_status share_manifest(search *s, el_load_attempt *a, el_error *err)
     EL_TRY(status);
     status = el_manifest_decode(text, &a->whole, err);
     free(text);
-    return status;
+    EL_TRY(status);
+    return el_doubt_note_apply(&a->whole, -ranks[NOT_DOUBTED], err);
 }
 
 /* The highest bid reads the shard. Bids differ by shard, to spread the work, and end in the rank.

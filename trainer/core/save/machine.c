@@ -77,7 +77,6 @@ static void begin(el_save_machine *m, const el_save_boundary *at, uint64_t now_m
     enter(m, EL_SAVE_WRITING);
     m->save.duty = el_shard_duty_of(at->generation, at->rank, m->options.replicas);
     m->save.spares_older = at->need == EL_SAVE_RESCUE;
-    m->save.trusted_step = m->options.roll_back ? ~at->ballot.not_trusted : 0;
     out->write = true;
     /* Nothing is pruned while saves fail, so their shards would fill the stores that still work. */
     out->remove_last = m->save.outcome != EL_SAVE_SOUND && m->save.duty.publishes;

@@ -130,8 +130,7 @@ typedef struct {
         uint64_t number; /* within its group, from 1 */
         el_shard_duty duty;
         bool spares_older;
-        uint64_t trusted_step; /* to which a rollback may need to go; or 0 */
-        uint64_t slow_ms;      /* how long it may take before the next warning */
+        uint64_t slow_ms; /* how long it may take before the next warning */
         enum { EL_SAVE_SOUND, EL_SAVE_FAILED_UNTOLD, EL_SAVE_FAILED } outcome;
     } save;
 
@@ -148,8 +147,7 @@ bool el_save_is_due(const el_save_machine *machine, const el_plan *plan, const e
 bool el_save_holds_group(const el_save_machine *machine, const el_save_boundary *at);
 bool el_save_awaits_roll_call(const el_save_machine *machine);
 
-/* This rank's vote, with `due`, `suspect` and `not_trusted` left unset. A failure is in one vote
- * only. */
+/* This rank's vote, with `due` and `suspect` left unset. A failure is in one vote only. */
 el_save_vote el_save_machine_vote(el_save_machine *machine, uint64_t now_ms);
 el_save_actions el_save_machine_step(el_save_machine *machine, const el_save_event *event,
                                      uint64_t now_ms);

@@ -5,6 +5,7 @@
 
 #include "common/base/log.h"
 #include "common/base/machine.h"
+#include "storage/doubt_note.h"
 
 void el_load_attempt_deinit(el_load_attempt *attempt)
 {
@@ -127,6 +128,9 @@ void el_reading_open(el_store_call *reading)
     el_status status = el_local_shards_open(local, self->store, &attempt->name, &why);
     if (status == EL_OK && local->manifest.shard_count > 0)
         status = el_catalog_check_name(self->store, &entry, &local->manifest, &why);
+    const el_catalog_entry *listed = el_catalog_find(&self->catalog, attempt->name.text);
+    if (status == EL_OK && listed && listed->doubted)
+        status = el_doubt_note_get(self->store, attempt->name.text, &attempt->in_doubt_from, &why);
     if (status == EL_OK) return;
     el_manifest_deinit(&local->manifest);
     note_trouble(self, &why);

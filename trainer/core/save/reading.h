@@ -20,12 +20,13 @@ typedef struct {
     el_checkpoint_name name;
     uint64_t order;
     el_local_shards local;
-    el_manifest whole;     /* the group's; empty if no store has a sound one */
-    el_copy_state *copies; /* this store's, by shard */
-    uint8_t *bytes;        /* the whole state, once a shard has been read */
-    el_error refusal;      /* EL_INVALID if the manifest or a copy is another release's */
-    el_error damage;       /* the last that was found */
-    char verdict[256];     /* why the group passes over it */
+    uint64_t in_doubt_from; /* by this store's note; or 0 */
+    el_manifest whole;      /* the group's; empty if no store has a sound one */
+    el_copy_state *copies;  /* this store's, by shard */
+    uint8_t *bytes;         /* the whole state, once a shard has been read */
+    el_error refusal;       /* EL_INVALID if the manifest or a copy is another release's */
+    el_error damage;        /* the last that was found */
+    char verdict[256];      /* why the group passes over it */
 } el_load_attempt;
 
 typedef struct {

@@ -50,6 +50,9 @@ typedef struct {
  * replicas that holds for 1 too, and the state of step 0 is then given up. */
 el_status el_restore_for_group(el_restorer *restorer, uint64_t min_order, el_restored *out,
                                el_error *err);
+/* Marks the checkpoints from the state's `convicted_from` on, so that a restart from one of them
+ * knows. Needs no open group. It waits only briefly, and a failure is a warning. */
+void el_restore_note_doubt(el_restorer *restorer);
 /* Every rank of a group that holds one state calls this. Rank 0 takes on the newest checkpoint from
  * before the state's `convicted_from`, as one more rollback. If there is none, that is cleared. */
 el_status el_restore_before_doubt(el_restorer *restorer, el_restored *out, el_error *err);

@@ -37,6 +37,7 @@ struct el_saver {
     el_writing writing;
     el_checkpoint_name last_name;
     el_token generation;
+    el_prune_rules rules;
     el_copy_aside copy;
     el_loan loan;
     bool is_live; /* it has no copy */
@@ -119,12 +120,8 @@ static void prune(el_saver *saver, bool report)
     if (report) report_saved(saver);
     bool allowed = may_remove(saver);
     (void)set_borrowing(saver, false);
-    el_save_machine machine = look(saver);
-    const el_prune_rules rules = {.keep = machine.save.spares_older ? 0 : machine.options.keep,
-                                  .spare_best = machine.options.keep_best,
-                                  .trusted_step = machine.save.trusted_step};
     el_error err;
-    if (allowed && el_prune(&saver->store, saver->writing.name.text, rules, &err) != EL_OK)
+    if (allowed && el_prune(&saver->store, saver->writing.name.text, saver->rules, &err) != EL_OK)
         el_warn("old checkpoints were not removed: %s", err.message);
 }
 
@@ -253,12 +250,24 @@ el_status el_saver_check_limits(el_saver *saver, el_error *err)
     return status == EL_NOMEM && calls > 0 ? EL_OK : status;
 }
 
+static el_prune_rules choose_rules(const el_saver *saver, const el_save_machine *machine)
+{
+    const el_run *run = &saver->state->run;
+    el_prune_rules rules = {.keep = machine->save.spares_older ? 0 : machine->options.keep,
+                            .spare_best = machine->options.keep_best};
+    if (machine->options.roll_back && machine->save.duty.publishes)
+        el_unchecked_trusted_steps(&run->unchecked, &saver->group->generation, run->progress.step,
+                                   rules.trusted_steps, EL_COUNT(rules.trusted_steps));
+    return rules;
+}
+
 static el_status describe_save(el_saver *saver, elastic_state *view, el_error *err)
 {
     el_save_machine machine = look(saver);
     el_writing *writing = &saver->writing;
     saver->began_seconds = el_now_seconds();
     saver->generation = saver->group->generation.token;
+    saver->rules = choose_rules(saver, &machine);
     saver->last_name = writing->name;
     saver->cancelled = false;
     el_writing_deinit(writing);
@@ -441,7 +450,6 @@ void el_saver_vote(el_saver *saver, el_save_vote *vote)
     pthread_mutex_unlock(&saver->lock);
     vote->due = given.due;
     vote->suspect = given.suspect;
-    vote->not_trusted = given.not_trusted;
     if (vote->failed)
         el_report_checkpoint_failed(saver->reporter, saver->writing.manifest.step,
                                     saver->failure.message);

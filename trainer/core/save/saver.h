@@ -33,7 +33,7 @@ bool el_saver_is_saved(el_saver *saver);
  * next task is suspect. */
 bool el_saver_holds_group(el_saver *saver, const el_save_vote *ballot);
 
-/* Fills in all but `due`, `suspect` and `not_trusted`. */
+/* Fills in all but `due` and `suspect`. */
 void el_saver_vote(el_saver *saver, el_save_vote *vote);
 /* Every rank calls this once for a ballot. *stay says that the save which the group needs is not
  * over. EL_UNSAVED if a final one has failed, or is overdue. */

@@ -28,6 +28,7 @@ void el_state_deinit(el_state *state)
     json_decref(state->run.evaluation);
     json_decref(state->run.best);
     json_decref(state->run.rollbacks);
+    el_unchecked_deinit(&state->run.unchecked);
     el_history_deinit(&state->run.history);
     *state = (el_state){0};
 }
@@ -212,7 +213,7 @@ json_t *el_state_run_to_json(const el_state *state)
     const el_progress *at = &run->progress;
     json_t *object = json_pack(
         "{s:I, s:I, s:I, s:I, s:b, s:O?, s:O?, s:O, s:o, s:o, s:I, s:b, s:o, s:b, s:i, s:s, s:O*, "
-        "s:b, s:I, s:I, s:I, s:O*}",
+        "s:b, s:I, s:I, s:I, s:O*, s:o}",
         "step", (json_int_t)at->step, "epoch", (json_int_t)at->epoch, "position",
         (json_int_t)at->position, "evaluated_step", (json_int_t)at->evaluated_step, "finished",
         el_state_is_complete(state), "evaluation", run->evaluation, "best", run->best, "settings",
@@ -223,7 +224,7 @@ json_t *el_state_run_to_json(const el_state *state)
         settings->on_gpu ? "cuda" : "cpu", "class_names", settings->class_names, "has_begun",
         run->has_begun, "skipped", (json_int_t)run->skipped, "in_doubt_from",
         (json_int_t)run->doubt.from, "convicted_from", (json_int_t)run->doubt.convicted_from,
-        "rollbacks", run->rollbacks);
+        "rollbacks", run->rollbacks, "unchecked", el_unchecked_to_json(&run->unchecked));
     json_t *copy = json_deep_copy(object);
     json_decref(object);
     return copy;
@@ -406,7 +407,10 @@ el_status el_state_adopt(el_state *state, const el_layout *layout, const uint8_t
     if (status == EL_OK) take_run(state, run, &progress, changes);
     json_decref(changes);
     EL_TRY(status);
-    if (take_history(state, layout, bytes, err) == EL_OK) return EL_OK;
+    if (take_history(state, layout, bytes, err) == EL_OK &&
+        el_unchecked_read(&state->run.unchecked, json_object_get(run, "unchecked"), progress.step,
+                          err) == EL_OK)
+        return EL_OK;
     /* With a shorter history than its peers', this rank would cut their checkpoints differently. */
     state->held = false;
     return err->status;

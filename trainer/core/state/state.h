@@ -5,6 +5,7 @@
 #define EL_CORE_STATE_STATE_H
 
 #include "storage/layout.h"
+#include "trainer/core/check/unchecked.h"
 #include "trainer/core/state/doubt.h"
 #include "trainer/core/state/history.h"
 #include "trainer/core/state/settings.h"
@@ -22,6 +23,7 @@ typedef struct {
     uint64_t skipped; /* steps in a row, up to this one, whose gradient was not finite */
     bool has_begun;   /* the state is not merely new, or a starting point */
     el_doubt doubt;
+    el_unchecked unchecked;
     json_t *rollbacks; /* the steps to which the run has gone back, in turn; or NULL */
     el_history history;
 } el_run;
