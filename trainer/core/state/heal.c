@@ -42,7 +42,8 @@ static uint64_t step_of(uint64_t held)
 static void open_dispute(el_heal *heal, uint64_t step)
 {
     el_report_corruption(heal->reporter, heal->group, -1, step);
-    heal->state->dispute = (el_dispute){.open = true, .in_a_row = ++heal->disputes, .step = step};
+    heal->disputes += !heal->any_dispute; /* one whose repair was cut short is not a new one */
+    heal->state->dispute = (el_dispute){.open = true, .in_a_row = heal->disputes, .step = step};
     heal->any_dispute = true;
 }
 
