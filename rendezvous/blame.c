@@ -19,7 +19,7 @@ typedef struct {
     const el_standing *first; /* on appeal, the first verdict; else NULL */
 } court;
 
-static bool accuses(const el_node *node, el_token instance)
+bool el_blame_accuses(const el_node *node, el_token instance)
 {
     for (size_t i = 0; i < node->unreachable_count; i++)
         if (node->unreachable[i] == instance) return true;
@@ -29,8 +29,22 @@ static bool accuses(const el_node *node, el_token instance)
 bool el_blame_is_accused(const el_view *view, el_token instance)
 {
     for (size_t i = 0; i < view->node_count; i++)
-        if (accuses(&view->nodes[i], instance)) return true;
+        if (el_blame_accuses(&view->nodes[i], instance)) return true;
     return false;
+}
+
+int64_t el_blame_latest_complaint(const el_view *view, el_token instance)
+{
+    int64_t latest = 0;
+    for (size_t i = 0; i < view->node_count; i++)
+        if (el_blame_accuses(&view->nodes[i], instance))
+            latest = EL_MAX(latest, view->nodes[i].complaint);
+    return latest;
+}
+
+static bool has_answered(const el_node *accused, const el_node *accuser)
+{
+    return accused->contests >= accuser->complaint;
 }
 
 static void collect(court *c, size_t accuser, size_t limit)
@@ -38,10 +52,11 @@ static void collect(court *c, size_t accuser, size_t limit)
     const el_node *nodes = c->view->nodes;
     for (size_t accused = 0; accused < c->view->node_count && c->count < limit; accused++) {
         if (accused == accuser || !c->standings[accused].ready ||
-            !accuses(&nodes[accuser], nodes[accused].instance))
+            !el_blame_accuses(&nodes[accuser], nodes[accused].instance))
             continue;
-        bool mutual = accuses(&nodes[accused], nodes[accuser].instance);
-        if (!nodes[accused].contests && !mutual) c->standings[accused].barred_by = &nodes[accuser];
+        bool mutual = el_blame_accuses(&nodes[accused], nodes[accuser].instance);
+        if (!has_answered(&nodes[accused], &nodes[accuser]) && !mutual)
+            c->standings[accused].barred_by = &nodes[accuser];
         if (!mutual || accuser < accused) c->complaints[c->count++] = (complaint){accuser, accused};
     }
 }
@@ -97,7 +112,7 @@ static void pardon(court *c, size_t node)
         if (!c->standings[other].barred_by) cause = &c->view->nodes[other];
     }
     const el_node *self = &c->view->nodes[node];
-    bool answers = self->contests || !el_blame_is_accused(c->view, self->instance);
+    bool answers = self->contests >= el_blame_latest_complaint(c->view, self->instance);
     if (cause || answers) c->standings[node].barred_by = cause;
 }
 
@@ -154,7 +169,8 @@ bool el_blame_assign(const el_view *view, el_standing *standings)
 el_change_kind el_blame_explain(const el_node *node, const el_node *barred_by, char *out,
                                 size_t size)
 {
-    bool is_alive = node->contests || accuses(node, barred_by->instance);
+    bool is_alive = (node->contests > 0 && has_answered(node, barred_by)) ||
+                    el_blame_accuses(node, barred_by->instance);
     if (is_alive)
         el_format(out, size, "is cut off from node %s: check the network between %s and %s",
                   barred_by->name, node->address.host, barred_by->address.host);

@@ -17,9 +17,12 @@ typedef struct {
     bool kept_out;            /* by quarantine; seating.c decides that afterwards */
 } el_standing;
 
+bool el_blame_accuses(const el_node *node, el_token instance);
 bool el_blame_is_accused(const el_view *view, el_token instance);
+/* The highest `complaint` of the nodes that accuse it, or 0. */
+int64_t el_blame_latest_complaint(const el_view *view, el_token instance);
 
-/* Bars nodes until no complaint is left among the rest. First go those that have not answered a
+/* Bars nodes until no complaint is left among the rest. First go those that have not answered each
  * complaint, which are frozen or gone. Then one by one: a node that quarantine keeps out, one
  * without state before a holder, one in many complaints before one in few, a newcomer before a
  * member, the younger before the older. That can leave the smaller side of a partition, so the

@@ -121,6 +121,13 @@ static size_t add_shunned(const el_view *view, const el_node *self, el_token *un
     return count;
 }
 
+/* A node that freezes may leave its answer to an earlier complaint in its key. */
+static void number_complaint(const el_view *view, el_node *self, el_token instance)
+{
+    if (el_blame_accuses(self, instance)) return;
+    self->complaint = EL_MAX(self->complaint, find_instance(view, instance)->contests) + 1;
+}
+
 bool el_membership_update_complaints(const el_membership *m, const el_view *view,
                                      const el_verdict *verdicts, el_node *self)
 {
@@ -133,7 +140,9 @@ bool el_membership_update_complaints(const el_membership *m, const el_view *view
             unreachable[count++] = node->instance;
     }
     count = add_shunned(view, self, unreachable, count);
-    bool contests = el_blame_is_accused(view, self->instance);
+    for (size_t i = 0; i < count; i++)
+        number_complaint(view, self, unreachable[i]);
+    int64_t contests = el_blame_latest_complaint(view, self->instance);
     bool changed = count != self->unreachable_count || contests != self->contests ||
                    m->survivor != self->survivor ||
                    memcmp(unreachable, self->unreachable, count * sizeof *unreachable) != 0;

@@ -56,7 +56,7 @@ static el_quarantine_claim claim_from_json(const json_t *value)
 json_t *el_node_to_json(const el_node *node)
 {
     return json_pack(
-        "{s:I, s:I, s:s, s:i, s:o, s:b, s:I, s:O?, s:I, s:I, s:o, s:s, s:o, s:b, s:b, s:b, "
+        "{s:I, s:I, s:s, s:i, s:o, s:b, s:I, s:O?, s:I, s:I, s:o, s:s, s:o, s:I, s:I, s:b, s:b, "
         "s:I, s:b, s:b, s:b, s:I, s:o, s:o, s:I, s:o}",
         "instance", (json_int_t)node->instance, "version", (json_int_t)node->version, "host",
         node->address.host, "port", node->address.port, "workers",
@@ -64,18 +64,25 @@ json_t *el_node_to_json(const el_node *node)
         "idle_step", (json_int_t)node->idle_step, "settings", node->settings, "seen_generation",
         (json_int_t)node->seen_generation, "broken", (json_int_t)node->broken, "news",
         el_json_string(node->news), "news_kind", el_change_name(node->news_kind), "unreachable",
-        integers_to_json(node->unreachable, node->unreachable_count), "contests", node->contests,
-        "survivor", node->survivor, "stalled", node->stalled, "place", (json_int_t)node->place,
-        "provisional", node->provisional, "overrules", node->overrules, "fixed_seats",
-        node->fixed_seats, "finished", (json_int_t)node->finished, "notes", notes_to_json(node),
-        "quarantine", claim_to_json(&node->quarantine), "stuck", (json_int_t)node->stuck,
-        "fatal_steps", el_fatal_steps_to_json(&node->fatal_steps));
+        integers_to_json(node->unreachable, node->unreachable_count), "complaint",
+        (json_int_t)node->complaint, "contests", (json_int_t)node->contests, "survivor",
+        node->survivor, "stalled", node->stalled, "place", (json_int_t)node->place, "provisional",
+        node->provisional, "overrules", node->overrules, "fixed_seats", node->fixed_seats,
+        "finished", (json_int_t)node->finished, "notes", notes_to_json(node), "quarantine",
+        claim_to_json(&node->quarantine), "stuck", (json_int_t)node->stuck, "fatal_steps",
+        el_fatal_steps_to_json(&node->fatal_steps));
+}
+
+/* One that a reader may raise without overflow. */
+static int64_t read_counter(const json_t *value, const char *key)
+{
+    int64_t counter = el_json_integer(value, key);
+    return counter < INT64_MAX / 2 ? counter : 0;
 }
 
 static el_node node_from_json(const char *name, const json_t *value, int64_t created)
 {
     json_t *settings = json_object_get(value, "settings");
-    int64_t seen = el_json_integer(value, "seen_generation");
     el_node node = {.created = created,
                     .instance = el_json_integer(value, "instance"),
                     .version = el_json_integer(value, "version"),
@@ -83,11 +90,12 @@ static el_node node_from_json(const char *name, const json_t *value, int64_t cre
                     .holds_state = el_json_flag(value, "holds_state"),
                     .idle_step = el_json_integer(value, "idle_step"),
                     .settings = json_is_object(settings) ? json_incref(settings) : NULL,
-                    .seen_generation = seen < INT64_MAX / 2 ? seen : 0,
+                    .seen_generation = read_counter(value, "seen_generation"),
                     .broken = el_json_integer(value, "broken"),
                     .stuck = el_json_integer(value, "stuck"),
                     .news_kind = el_change_kind_in(value, "news_kind"),
-                    .contests = el_json_flag(value, "contests"),
+                    .complaint = read_counter(value, "complaint"),
+                    .contests = read_counter(value, "contests"),
                     .stalled = el_json_flag(value, "stalled"),
                     .survivor = el_json_flag(value, "survivor"),
                     .place = el_json_integer(value, "place"),

@@ -54,12 +54,15 @@ typedef struct {
     el_change_kind news_kind;
     el_token unreachable[EL_COMPLAINT_LIMIT]; /* the instances that it complains about */
     size_t unreachable_count;
+    int64_t complaint; /* a number that rises whenever `unreachable` gets a new entry */
+    /* The highest such number of the nodes that complain about it, or 0. It was not frozen when
+     * it saw those complaints, which says nothing of later ones. */
+    int64_t contests;
     /* Workers that its own cannot reach, or 0. Not in etcd: their nodes go into `unreachable`. */
     el_token shunned[EL_SHUN_LIMIT];
     el_token
         stuck;    /* the generation in which all its workers wait for peers; `news` says what for */
     bool stalled; /* none of its workers that hold state is getting on */
-    bool contests; /* it has seen a complaint about itself, and so is not frozen */
     bool survivor; /* it has been taken for dead before, so closed connections prove nothing */
     int64_t place; /* nodes are ranked by this first */
     el_quarantine_claim quarantine;

@@ -42,9 +42,10 @@ static bool has_excuse(const sim_process *worker)
 {
     const elastic_job *job = worker->job;
     if (sim.store_troubled || sim.flipped) return true;
-    /* One that leaves knows better, unless a vote has told it that another stays. */
-    bool counts_on_others =
-        !job->agent.leaving || (job->notes.voted_to_leave && job->ballot.staying);
+    /* One that leaves knows better, unless a vote has told it that another stays, or it hangs and
+     * its agent decides. */
+    bool counts_on_others = !job->agent.leaving || worker->flapped_us > 0 ||
+                            (job->notes.voted_to_leave && job->ballot.staying);
     return worker->generation->bereaved && counts_on_others;
 }
 

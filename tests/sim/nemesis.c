@@ -309,6 +309,12 @@ static bool is_due(sim_fault fault, el_point point)
     return true;
 }
 
+void sim_flip(sim_process *worker, uint64_t bit)
+{
+    sim.flipped = true;
+    worker->weights.words[bit / 64] ^= UINT64_C(1) << bit % 64;
+}
+
 /* There is one flip in a seed, as more could leave the sound replicas without a majority. */
 void sim_tempt_flip(void)
 {
@@ -316,9 +322,7 @@ void sim_tempt_flip(void)
     if (sim.flipped || self->job->group.links.world == 1 ||
         !sim_strikes(FAULT_BIT_FLIPPED, self->node->index))
         return;
-    sim.flipped = true;
-    uint64_t bit = sim_below(8 * sizeof self->weights);
-    self->weights.words[bit / 64] ^= UINT64_C(1) << bit % 64;
+    sim_flip(self, sim_below(8 * sizeof self->weights));
     /* A repair is short, so chance alone would seldom put a fault into one. */
     sim_fault next = (sim_fault)sim_between(FAULT_KILLED_AT_POINT, FAULT_RESET_AT_POINT);
     if (sim_one_in(3)) return;

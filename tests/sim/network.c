@@ -121,21 +121,33 @@ void sim_network_hand_over(int fd, sim_process *process)
     find(fd)->waiter = NULL;
 }
 
+static bool is_connection_of(const endpoint *e, const sim_process *process)
+{
+    return e->owner == process && e->kind == STREAM && e->peer && !e->closed;
+}
+
+static void reset(endpoint *e)
+{
+    e->error = e->peer->error = ECONNRESET;
+    e->owner->node->disturbed |= e->owner->is_agent;
+    e->peer->owner->node->disturbed |= e->owner->is_agent;
+    sim_fiber_wake(e->waiter);
+    sim_fiber_wake(e->peer->waiter);
+}
+
+void sim_network_reset_all(const sim_process *process)
+{
+    for (size_t i = 0; i < net.count; i++)
+        if (is_connection_of(net.all[i], process)) reset(net.all[i]);
+}
+
 bool sim_network_reset_one(const sim_process *process)
 {
     endpoint *chosen = NULL;
-    for (size_t i = 0, seen = 0; i < net.count; i++) {
-        endpoint *e = net.all[i];
-        if (e->owner == process && e->kind == STREAM && e->peer && !e->closed && sim_one_in(++seen))
-            chosen = e;
-    }
-    if (!chosen) return false;
-    chosen->error = chosen->peer->error = ECONNRESET;
-    chosen->owner->node->disturbed |= process->is_agent;
-    chosen->peer->owner->node->disturbed |= process->is_agent;
-    sim_fiber_wake(chosen->waiter);
-    sim_fiber_wake(chosen->peer->waiter);
-    return true;
+    for (size_t i = 0, seen = 0; i < net.count; i++)
+        if (is_connection_of(net.all[i], process) && sim_one_in(++seen)) chosen = net.all[i];
+    if (chosen) reset(chosen);
+    return chosen != NULL;
 }
 
 void sim_network_reset(void)

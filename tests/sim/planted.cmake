@@ -63,7 +63,7 @@ plant(swap_without_compare rendezvous/transaction.c "follows generation" ""
   "require(t, is_generation(prefix, facts->view)) &&" "")
 
 plant(any_complaint_believed rendezvous/blame.c "no progress|not settle" ""
-  "!nodes[accused].contests && !mutual" "true"
+  "!has_answered(&nodes[accused], &nodes[accuser]) && !mutual" "true"
   "pardon(c, i);" ";")
 
 # Saving and restoring.
@@ -180,3 +180,7 @@ plant(held_work_unchecked trainer/core/task.c "a cross-check should have found"
 plant(leaver_regroups_for_ever trainer/comm/wait.c "its last holder"
   "--fault;drain in a long step"
   "leave_by_ms > 0 &&" "false &&")
+
+plant(one_dispute_counted_thrice trainer/core/state/heal.c "have parted 3 times"
+  repair_cut_short_twice.txt
+  "+= !heal->any_dispute;" "+= 1;")

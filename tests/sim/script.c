@@ -148,6 +148,10 @@ static sim_process *act(char *action)
         sim_drain(node_of(word));
     else if (el_same(verb, "cut"))
         cut_link(node_of(word), node_of(strtok_r(NULL, " ", &words)));
+    else if (el_same(verb, "flip"))
+        sim_flip(worker_on(node_of(word)), 0);
+    else if (el_same(verb, "reset"))
+        sim_network_reset_all(worker_on(node_of(word)));
     else if (el_same(verb, "empty-etcd"))
         sim_empty_etcd();
     else if (el_same(verb, "stop"))

@@ -312,6 +312,7 @@ void sim_network_hand_over(int fd, sim_process *process);
 void sim_network_close_all(const sim_process *process);
 /* False if the process has no connection to another worker or agent. */
 bool sim_network_reset_one(const sim_process *process);
+void sim_network_reset_all(const sim_process *process);
 void sim_network_reset(void);
 
 /* store.c */
@@ -408,6 +409,7 @@ void sim_drain_soon(void);
 const char *sim_fault_name(sim_fault fault);
 void sim_nemesis_plan(sim_fault focus);
 void sim_landed(sim_fault fault, const char *where);
+void sim_flip(sim_process *worker, uint64_t bit);
 /* May flip a bit of the calling worker's weights. */
 void sim_tempt_flip(void);
 /* Whether a fault that strikes single messages does so now; if so it has landed. */

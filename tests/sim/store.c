@@ -118,7 +118,7 @@ static void inspect(const json_t *request)
               json_array_size(json_object_get(value, "workers")),
               json_array_size(json_object_get(value, "unreachable")),
               el_json_flag(value, "holds_state") ? ", holds state" : "",
-              el_json_flag(value, "contests") ? ", contests" : "",
+              el_json_integer(value, "contests") > 0 ? ", contests" : "",
               el_json_integer(value, "idle_step"));
     } else {
         TRACE("etcd puts %s", name);

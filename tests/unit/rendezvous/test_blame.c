@@ -16,6 +16,7 @@ static void begin(scene *s, const char *names)
 static void complain(scene *s, char accuser, const char *accused, bool contested)
 {
     el_node *node = &s->actors[accuser - 'a'].self;
+    node->complaint = 1;
     for (; *accused; accused++) {
         el_node *other = &s->actors[*accused - 'a'].self;
         node->unreachable[node->unreachable_count++] = other->instance;
@@ -40,6 +41,23 @@ static void a_node_that_does_not_answer_goes_whatever_its_rank(void **state)
     begin(s, "ab");
     complain(s, 'b', "a", false);
     assert_true(el_seating_bars_a_member(&s->store.view));
+    expect(s, "b", "node a was silent");
+}
+
+static void an_answer_to_an_earlier_complaint_is_none(void **state)
+{
+    scene *s = *state;
+    begin(s, "ab");
+    complain(s, 'b', "a", true);
+    expect(s, "a", "node b is cut off");
+    actor *b = &s->actors[B];
+    const el_node *frozen = el_view_node(&s->store.view, "a");
+    (void)el_membership_update_complaints(&b->membership, &s->store.view, b->verdicts, &b->self);
+    assert_int_equal(b->self.unreachable_count, 0);
+    b->verdicts[0] = (el_verdict){
+        .instance = frozen->instance, .created = frozen->created, .state = EL_PEER_SILENT};
+    (void)el_membership_update_complaints(&b->membership, &s->store.view, b->verdicts, &b->self);
+    store_publish(&s->store, &b->self);
     expect(s, "b", "node a was silent");
 }
 
@@ -123,6 +141,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         scene_test(a_node_that_does_not_answer_goes_whatever_its_rank),
+        scene_test(an_answer_to_an_earlier_complaint_is_none),
         scene_test(a_node_that_hears_nobody_goes_itself),
         scene_test(nobody_goes_for_the_sake_of_a_node_in_quarantine),
         scene_test(of_one_cut_link_the_younger_end_goes),
