@@ -146,6 +146,11 @@ class Untouched:
             self._sums.restore_buffers()
 
 
+def refuse_to_rewind() -> None:
+    """A script that is refused for the way it trains is to leave no checkpoint of that."""
+    raise RuntimeError("the script drops gradients")
+
+
 class Update:
     """What a script does with a committed gradient."""
 

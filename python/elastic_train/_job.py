@@ -330,6 +330,7 @@ class Job:
                 "would not know; set requires_grad from step.number at the top of every step"
             )
         if self._update.was_dropped():
+            session.rewind = _guards.refuse_to_rewind
             self._dropped.note(step.number, step.total)
         session.release_results(self._parts.values())
         if not self._has_trained:

@@ -74,6 +74,34 @@ def test_so_does_one_in_an_evaluation():
     assert_same_bits(model.state_dict(), undisturbed())
 
 
+@pytest.mark.parametrize(("has_changed", "resumed"), [(False, 4), (True, 1)])
+def test_one_after_an_evaluation_does_unless_the_state_has_changed(has_changed, resumed):
+    def job_with(after_evaluation):
+        model, counts = with_batch_norm(), {"evaluations": 0}
+        job = job_of(
+            model,
+            test_dataset=points(),
+            evaluate=lambda batch: {"loss": squared_error(model, batch)},
+            after_evaluation=lambda _: after_evaluation(counts),
+            extra={"counts": counts},
+        )
+        return job, counts
+
+    def count(counts):
+        counts["evaluations"] += 1
+
+    def fail(counts):
+        counts["evaluations"] += has_changed
+        raise KeyError
+
+    with pytest.raises(KeyError):
+        train(job_with(fail)[0])
+    job, counts = job_with(count)
+    assert train(job)[0] == resumed
+    assert counts == {"evaluations": 2}
+    assert_same_bits(job.parts[0].state_dict(), undisturbed())
+
+
 def test_and_one_after_a_commit_that_returned_false():
     model = with_batch_norm()
     job = job_of(model)

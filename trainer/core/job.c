@@ -336,6 +336,11 @@ bool el_loop_is_state_whole(const elastic_job *job)
  */
 void el_loop_abandon(elastic_job *job)
 {
+    el_task *task = &job->task;
+    if (job->phase == EL_JOB_READY && task->phase == EL_TASK_COMMITTED) {
+        if (el_undo_commit(&task->undo, &job->state, task->sums)) pass_state_on(job);
+        return;
+    }
     if (!el_loop_is_state_whole(job) || job->settings.evaluate_only) return;
     tell_pending(job);
     job->failing = true;

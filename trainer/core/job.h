@@ -77,7 +77,8 @@ el_status el_loop_commit(elastic_job *job, el_error *err);
 void el_loop_note_take(elastic_job *job, const elastic_micro *micro);
 /* Between two calls: the caller is computing a task, or one that was not committed comes again. */
 bool el_loop_is_state_whole(const elastic_job *job);
-/* If so, gives the task up and leaves the group; the last to leave saves first. */
+/* If so, gives the task up and leaves the group; the last to leave saves first. So it does
+ * after a commit, if that can be undone. */
 void el_loop_abandon(elastic_job *job);
 
 #endif

@@ -257,7 +257,12 @@ el_status el_task_exchange(el_task *task, const el_state *state, el_group *group
 {
     EL_ASSERT(task->phase == EL_TASK_PAUSED);
     uint64_t checksum;
-    EL_TRY(el_replica_checksum(state, group->links.world, &checksum, err));
+    /* A lone rank needs one only to undo the commit, which is not worth a pass in every step. */
+    bool ends_evaluation = !task->batch.training && !state->settings->evaluate_only &&
+                           el_assignment_all_taken(&task->assignment);
+    EL_TRY(ends_evaluation ? el_replica_hash(state, &checksum, err)
+                           : el_replica_checksum(state, group->links.world, &checksum, err));
+    task->undo = el_undo_note(state, checksum);
     /* A rank with another bound adds at another scale, and all would get the same wrong sum. */
     ballot->checksum = el_comparison_of(checksum + el_sums_hash_bounds(task->sums, true));
     ballot->unfinished |= !el_assignment_all_taken(&task->assignment);

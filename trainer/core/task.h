@@ -4,7 +4,7 @@
 #define EL_CORE_TASK_H
 
 #include "trainer/core/check/injected.h"
-#include "trainer/core/state/state.h"
+#include "trainer/core/state/undo.h"
 
 typedef enum {
     EL_TASK_NONE,
@@ -35,6 +35,7 @@ typedef struct {
     uint64_t pause_ms; /* an evaluation stops for a vote at this time */
     uint64_t *peaks;   /* one for each sum: this rank's, and after the vote the group's */
     json_t *metrics;   /* from elastic_report */
+    el_undo undo;
 } el_task;
 
 /* el_task_deinit must follow even if this fails, and accepts a zeroed task. */

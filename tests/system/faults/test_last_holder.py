@@ -5,7 +5,7 @@ import re
 import signal
 
 import pytest
-from harness import checkpoints, run
+from harness import assert_unbroken, checkpoints, run
 
 NAMED = re.compile(r"while computing micro-batch 3 \(samples(?: \d+,?){4}\) of step \d+")
 
@@ -42,6 +42,36 @@ def test_so_does_one_after_a_commit_that_returned_false(toy, count, effect):
         node.wait_exit(1)
     assert saved_step(toy) == 6
     assert_sound(toy)
+
+
+@pytest.mark.parametrize(
+    ("moments", "saved"),
+    [("BEFORE BEFORE BEFORE", 20), ("AFTER BEFORE AFTER", 20), ("AFTER AFTER", None)],
+)
+def test_a_commit_is_taken_back_only_where_nothing_was_applied(toy, moments, saved):
+    toy.configure(epochs=1)
+    options = ("--nodes", len(moments.split()), "--max-restarts", 0)
+    nodes = [toy.start(*options, **{f"TOY_FAIL_{moment}": 21}) for moment in moments.split()]
+    for node in nodes:
+        node.wait_exit(1)
+    if saved is None:
+        assert not checkpoints(toy.work)
+        return
+    assert saved_step(toy) == saved
+    assert_sound(toy)
+
+
+def test_taking_a_commit_back_costs_the_other_ranks_no_step(toy):
+    toy.hold_after(10)
+    options = ("--nodes", "1:2", "--max-restarts", 0)
+    sound, failing = toy.start(*options), toy.start(*options, TOY_FAIL_BEFORE=300)
+    for node in (sound, failing):
+        node.wait_event("generation", world=2)
+    toy.release()
+    failing.wait_exit(1)
+    sound.wait_training(1)
+    assert_unbroken(sound)
+    toy.check_against_reference()
 
 
 @pytest.mark.parametrize(("poison", "code"), [("error", 1), ("abort", -signal.SIGABRT)])

@@ -308,8 +308,9 @@ ELASTIC_API bool elastic_has_cuda(elastic_error *err);
 ELASTIC_API elastic_status elastic_open(const elastic_config *config, elastic_job **out,
                                         elastic_error *err);
 /* Accepts NULL. Until a task has been committed or skipped, this is how to fail: it gives the task
- * up, and first saves the state unless another rank stays to hold it. So close the job before you
- * release the state. */
+ * up, and first saves the state unless another rank stays to hold it. It does so after a commit
+ * too, if a checksum shows that you have changed nothing yet; a lone rank has one only for an
+ * evaluation. So close the job before you release the state. */
 ELASTIC_API void elastic_close(elastic_job *job);
 
 /* The loop */

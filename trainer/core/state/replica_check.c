@@ -23,10 +23,9 @@ static uint64_t checksum_own(const el_state *state)
     return checksum;
 }
 
-el_status el_replica_checksum(const el_state *state, size_t world, uint64_t *out, el_error *err)
+el_status el_replica_hash(const el_state *state, uint64_t *out, el_error *err)
 {
     *out = 0;
-    if (world == 1) return EL_OK;
     const el_device *device = state->device;
     elastic_state view;
     EL_TRY(el_state_view(state, &view, err));
@@ -43,6 +42,12 @@ el_status el_replica_checksum(const el_state *state, size_t world, uint64_t *out
     EL_TRY(device->copy(device, &on_device, state->checksum, sizeof on_device, err));
     *out += on_device + checksum_own(state);
     return EL_OK;
+}
+
+el_status el_replica_checksum(const el_state *state, size_t world, uint64_t *out, el_error *err)
+{
+    *out = 0;
+    return world == 1 ? EL_OK : el_replica_hash(state, out, err);
 }
 
 el_status el_replica_check(el_state *state, el_group *group, bool *finishing, el_error *err)

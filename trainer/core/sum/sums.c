@@ -232,9 +232,17 @@ bool el_sums_judge(el_sums *sums, const uint64_t *peaks)
         fits &= needed <= sum->trial_bound && needed >= sum->trial_bound - SLACK_BITS;
         sum->trial_bound = needed + HEADROOM_BITS;
     }
-    for (size_t i = 0; fits && i < sums->count; i++)
+    for (size_t i = 0; fits && i < sums->count; i++) {
+        sums->items[i].prior_bound = sums->items[i].bound;
         sums->items[i].bound = sums->items[i].trial_bound;
+    }
     return fits;
+}
+
+void el_sums_undo_commit(el_sums *sums)
+{
+    for (el_sum *sum = sums->items; sum < sums->items + sums->count; sum++)
+        sum->bound = sum->trial_bound = sum->prior_bound;
 }
 
 static el_status fill_with_nan(const el_device *device, float *results, size_t count, el_error *err)

@@ -20,6 +20,7 @@ typedef struct {
     bool is_mean;
     bool is_metric;  /* only recorded, so it may be NaN */
     int bound;       /* as committed */
+    int prior_bound; /* before that commit */
     int trial_bound; /* for this attempt; differs only after an attempt that did not fit */
     pthread_mutex_t lock;
 } el_sum;
@@ -74,6 +75,8 @@ bool el_sums_diverged_here(const el_sums *sums);
 /* Given the peaks over all micro-batches, says whether the results stand. If so the bounds are
  * committed; if not, clear and add everything again, and it will fit. */
 bool el_sums_judge(el_sums *sums, const uint64_t *peaks);
+/* Goes back to the bounds from before those were. */
+void el_sums_undo_commit(el_sums *sums);
 /* The sum of a metric with a NaN or an infinity is garbage. This puts NaN in its results. */
 el_status el_sums_mark_not_finite(el_sums *sums, const uint64_t *peaks, el_error *err);
 /* Goes back to the committed bounds, and says whether that changed any. */

@@ -195,6 +195,18 @@ static elastic_status apply(toy *t, elastic_job *job, const elastic_task *task, 
     return elastic_report(job, metrics, 2, err);
 }
 
+/* At TOY_FAIL_BEFORE or TOY_FAIL_AFTER that step's update. */
+static elastic_status apply_or_fail(toy *t, elastic_job *job, const elastic_task *task,
+                                    elastic_error *err)
+{
+    if (!has_reached(task, "TOY_FAIL_BEFORE")) {
+        elastic_status status = apply(t, job, task, err);
+        if (status != ELASTIC_OK || !has_reached(task, "TOY_FAIL_AFTER")) return status;
+    }
+    *err = (elastic_error){ELASTIC_IO, "the toy cannot write its log"};
+    return err->status;
+}
+
 static void pace(uint64_t step)
 {
     const char *gate = getenv("TOY_GATE");
@@ -247,7 +259,7 @@ static elastic_status train(toy *t, elastic_job *job, elastic_task *task, elasti
         }
         bool committed;
         status = elastic_commit(job, &committed, err);
-        if (status == ELASTIC_OK && committed) status = apply(t, job, task, err);
+        if (status == ELASTIC_OK && committed) status = apply_or_fail(t, job, task, err);
         if (status != ELASTIC_OK) break;
         const char *effect = el_json_text(t->job, "after_retry");
         if (!committed && task->step > 1 && *effect) {
