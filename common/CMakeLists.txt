@@ -8,6 +8,7 @@ elastic_module(el_common
           protocol/change.c protocol/connection.c protocol/fatal_steps.c protocol/generation.c
           protocol/handshake.c protocol/messages.c protocol/secret.c
           workdir/event_history.c workdir/event_runs.c
-          workdir/events.c workdir/fresh.c workdir/workdir.c workdir/workdir_claim.c
+          workdir/events.c workdir/fresh.c workdir/lone_claim.c workdir/workdir.c
+          workdir/workdir_claim.c
   PUBLIC PkgConfig::JANSSON Threads::Threads m ${CMAKE_DL_LIBS}
   PRIVATE PkgConfig::OPENSSL PkgConfig::SODIUM)

@@ -50,7 +50,7 @@ el_status el_workdir_claim(const char *work_dir, const el_workdir_user *user, bo
 el_status el_workdir_read_owner(const char *work_dir, el_workdir_owner *out, el_error *err);
 /* For one who holds a claim. */
 el_status el_workdir_write_owner(const char *work_dir, const el_workdir_user *user, el_error *err);
-/* For an agent that holds one, to call every second. Answers a knock, and puts back the lock, which
+/* The same, to call every second. Answers a knock, and puts back the lock, which
  * replaces *fd, and the owner's name. *out is whoever the folder names now. */
 el_status el_workdir_keep_claim(const char *work_dir, const el_workdir_user *user, int *fd,
                                 el_workdir_owner *out, el_error *err);

@@ -166,7 +166,7 @@ el_status el_workdir_keep_claim(const char *work_dir, const el_workdir_user *use
         el_warn("%s was deleted while in use, and has been made again", path.text);
     }
     bool is_named = load_owner(work_dir, out);
-    if (is_named && (out->run != user->run || out->lock == SEVERAL_LOCKS ||
+    if (is_named && (!user->job_id || out->run != user->run || out->lock == SEVERAL_LOCKS ||
                      out->lock == identify_lock(work_dir)))
         return EL_OK;
     EL_TRY(write_owner(work_dir, user, out->lock, err));

@@ -292,6 +292,7 @@ static el_status note_failure(elastic_job *job, el_status status)
 el_status el_loop_next(elastic_job *job, el_error *err)
 {
     EL_ASSERT(job->phase != EL_JOB_FAILED && job->task.phase != EL_TASK_RUNNING);
+    el_lone_claim_keep(&job->claim);
     return note_failure(job, advance(job, err));
 }
 

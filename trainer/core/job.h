@@ -15,6 +15,7 @@
 #ifndef EL_CORE_JOB_H
 #define EL_CORE_JOB_H
 
+#include "common/workdir/lone_claim.h"
 #include "trainer/core/check/suspicion.h"
 #include "trainer/core/save/lone_save.h"
 #include "trainer/core/signals.h"
@@ -49,7 +50,7 @@ struct elastic_job {
     bool failing; /* the caller has given up within a task */
     elastic_task_kind ending;
     el_path work_dir;
-    int workdir_claim; /* only without an agent */
+    el_lone_claim claim; /* only without an agent */
     const el_device *device;
 
     el_agent_line agent;

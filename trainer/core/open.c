@@ -4,7 +4,6 @@
 
 #include "common/base/module.h"
 #include "common/base/text.h"
-#include "common/workdir/workdir.h"
 #include "storage/catalog.h"
 #include "trainer/core/config.h"
 #include "trainer/core/job.h"
@@ -81,7 +80,6 @@ static el_status choose_start(elastic_job *job, const elastic_config *config, el
 
 static el_status init(elastic_job *job, const elastic_config *config, el_error *err)
 {
-    job->workdir_claim = -1;
     job->device = &el_host_device;
     el_worker_reporter_init(&job->reporter, &job->agent, job->work_dir.text);
     EL_TRY(el_agent_line_init(&job->agent, err));
@@ -100,7 +98,7 @@ static el_status init(elastic_job *job, const elastic_config *config, el_error *
     el_workdir_user user = {.work_dir_option = config->option_names.work_dir,
                             .fresh_option = config->option_names.fresh};
     if (alone && !config->evaluate_only)
-        EL_TRY(el_workdir_claim(config->work_dir, &user, config->fresh, &job->workdir_claim, err));
+        EL_TRY(el_lone_claim_take(&job->claim, config->work_dir, &user, config->fresh, err));
     EL_TRY(choose_start(job, config, err));
     if (!alone) return EL_OK;
     el_status status = el_worker_reporter_open_file(&job->reporter, err);
@@ -133,7 +131,7 @@ void el_close_job(elastic_job *job)
     el_restorer_destroy(job->restorer);
     el_agent_line_deinit(&job->agent);
     el_worker_reporter_deinit(&job->reporter);
-    el_close(&job->workdir_claim);
+    el_lone_claim_release(&job->claim);
     el_group_deinit(&job->group);
     el_state_deinit(&job->state);
     el_task_deinit(&job->task);

@@ -153,6 +153,18 @@ def test_a_program_that_cannot_be_started_is_not_tried_again(plain, tmp_path):
 
 
 @pytest.mark.threads
+def test_a_program_with_no_agent_puts_its_purged_lock_back(toy):
+    toy.configure(**SLOW)
+    command = [TOY_BIN / "elastic-train", toy.job, "--work-dir", toy.work]
+    alone = toy.run(command, "local")
+    alone.wait_event("step")
+    (toy.work / ".locks").rename(toy.folder / "purged")
+    alone.wait_until((toy.work / ".locks/owner.json").exists, "its lock to be back")
+    assert "is in use by elastic-train" in run(*command, expect=2).stderr
+    alone.wait_training(1)
+    toy.check_against_reference()
+
+
 def test_purged_locks_are_put_back(toy):
     toy.configure(**SLOW)
     (first,) = toy.start_group(1, "--nodes", "1:2", "--fresh")
