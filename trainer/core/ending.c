@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "common/base/text.h"
+#include "trainer/core/save/stand_in.h"
 #include "trainer/core/voting.h"
 
 void el_job_enter(elastic_job *job, el_job_phase phase)
@@ -55,15 +56,52 @@ el_status el_job_finish_if_saved(elastic_job *job, el_error *err)
     return restored.found ? finish(job, err) : EL_OK;
 }
 
-/* Returns once the current state is in a checkpoint, or with EL_UNSAVED. */
-static el_status save_last(elastic_job *job, el_save_need need, el_error *err)
+/* With replicas, a node's store is the only place for its copies. */
+static bool may_stand_in(const elastic_job *job)
+{
+    return job->settings.checkpoint_replicas == 0 &&
+           el_generation_nodes(&job->group.generation) > 1;
+}
+
+static el_status save_together(elastic_job *job, el_save_need need, el_stand_in *stand_in,
+                               el_error *err)
 {
     for (;;) {
         bool stay;
         EL_TRY(el_saver_follow(job->saver, &job->ballot.save, need, &stay, err));
         if (!stay) return EL_OK;
+        el_stand_in_outcome outcome = EL_STAND_IN_NONE;
+        if (may_stand_in(job)) EL_TRY(el_stand_in_service(stand_in, false, &outcome, err));
+        if (outcome == EL_STAND_IN_SAVED) return EL_OK;
         EL_TRY(el_job_await_save(job, "the last checkpoint to be written", err));
     }
+}
+
+/* If nobody can, `err` still says why the group could not. */
+static el_status save_by_stand_in(el_stand_in *stand_in, el_error *err)
+{
+    el_stand_in_outcome outcome = EL_STAND_IN_WRITING;
+    el_error why;
+    while (outcome == EL_STAND_IN_WRITING) {
+        if (el_stand_in_service(stand_in, true, &outcome, &why) == EL_OK) continue;
+        *err = why;
+        return why.status;
+    }
+    return outcome == EL_STAND_IN_SAVED ? EL_OK : EL_UNSAVED;
+}
+
+/* Returns once the current state is in a checkpoint, or with EL_UNSAVED. */
+static el_status save_last(elastic_job *job, el_save_need need, el_error *err)
+{
+    el_stand_in stand_in;
+    el_stand_in_init(&stand_in, job->saver, &job->group, &job->reporter);
+    el_status status = save_together(job, need, &stand_in, err);
+    if (status == EL_UNSAVED && !job->ballot.save.hold_overdue && may_stand_in(job))
+        status = save_by_stand_in(&stand_in, err);
+    /* The others must not wait while a save that hangs is left behind. */
+    if (status == EL_PEER_LOST) el_group_close(&job->group);
+    el_stand_in_deinit(&stand_in);
+    return status;
 }
 
 el_status el_job_save_and_finish(elastic_job *job, el_error *err)

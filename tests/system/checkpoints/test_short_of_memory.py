@@ -1,5 +1,6 @@
 """Saves that have no memory for a copy, and last saves that fail or hang."""
 
+import resource
 import shutil
 
 import pytest
@@ -69,11 +70,48 @@ def test_a_last_save_outlasts_a_passing_error(toy):
     toy.check_results(epochs=1)
 
 
+def by_rank(nodes):
+    members = nodes[0].events("generation")[-1]["members"]
+    return sorted(nodes, key=lambda node: members.index(node.name))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("ranks", "stage"), [([0], "save-publishing"), ([1], "save-writing"), ([0, 2], "store-called")]
+)
+def test_a_healthy_node_makes_the_last_save_if_others_mounts_hang(toy, ranks, stage):
+    toy.configure(epochs=1, every_steps=20 if stage == "store-called" else 0)
+    nodes = by_rank(start_held(toy, 3, ELASTIC_LAST_SAVE_SECONDS=10))
+    for rank in ranks:
+        nodes[rank].arm(f"{stage} block")
+    toy.release()
+    for node in nodes:
+        node.wait_exit()
+        assert_unbroken(node)
+    assert steps_on_disk(toy.work) == [50]
+    toy.check_results(epochs=1)
+
+
+@pytest.mark.slow
+def test_a_healthy_node_makes_the_last_save_if_another_cannot_write(toy):
+    toy.configure(epochs=1)
+    healthy, sick = by_rank(start_held(toy, 2))
+    resource.prlimit(sick.worker_pids[-1], resource.RLIMIT_FSIZE, (0, 0))
+    toy.release()
+    for node in (healthy, sick):
+        node.wait_exit()
+        assert_unbroken(node)
+    assert sick.events("checkpoint_failed", step=50)
+    assert "so this one saves all of it" in healthy.output
+    toy.check_results(epochs=1)
+
+
 @pytest.mark.slow
 def test_a_last_save_that_hangs_is_no_success(toy):
     toy.configure(epochs=1)
     nodes = start_held(toy, 2, ELASTIC_LAST_SAVE_SECONDS=1)
-    nodes[1].arm("save-writing hang")
+    for node in nodes:
+        node.arm("save-writing hang")
     toy.release()
     for node in nodes:
         node.wait_exit(1)

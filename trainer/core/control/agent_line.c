@@ -278,7 +278,9 @@ void el_agent_line_settle_save(el_agent_line *line, uint64_t step)
 bool el_agent_line_confirm(el_agent_line *line, el_token generation)
 {
     if (line->fd < 0) return true;
+    pthread_mutex_lock(&line->lock);
     uint64_t question = ++line->questions;
+    pthread_mutex_unlock(&line->lock);
     const el_confirm_message confirm = {generation, (int64_t)question};
     el_agent_line_send(line, &(el_worker_message){EL_WORKER_CONFIRM, .confirm = confirm});
     uint64_t deadline_ms = el_now_ms() + CONFIRM_TIMEOUT_MS;

@@ -24,7 +24,7 @@ static bool is_in(const el_save_machine *m, unsigned phases)
     return phases & 1U << m->phase;
 }
 
-static bool is_working(const el_save_machine *m)
+bool el_save_is_working(const el_save_machine *m)
 {
     return is_in(m, PHASE(WRITING) | PHASE(PUBLISHING) | PHASE(PRUNING) | PHASE(CANCELLING));
 }
@@ -63,7 +63,7 @@ el_save_vote el_save_machine_vote(el_save_machine *m, uint64_t now_ms)
     if (failed) m->save.outcome = EL_SAVE_FAILED;
     return (el_save_vote){
         .owed = m->owed,
-        .working = is_working(m),
+        .working = el_save_is_working(m),
         .waiting = el_save_awaits_roll_call(m) ? m->save.duty.shards : 0,
         .failed = failed,
         .saved_version = m->saved_version,
@@ -112,13 +112,13 @@ static void give_up(el_save_machine *m, bool retake, el_save_actions *out)
     bool committing = m->save.duty.stores == 1 && is_in(m, PHASE(PUBLISHING) | PHASE(PUBLISHED));
     if (committing || is_in(m, PHASE(IDLE) | PHASE(PRUNING) | PHASE(CANCELLING))) return;
     m->owed |= retake;
-    out->cancel = is_working(m);
+    out->cancel = el_save_is_working(m);
     enter(m, out->cancel ? EL_SAVE_CANCELLING : EL_SAVE_IDLE);
 }
 
 static void on_store_done(el_save_machine *m, el_save_actions *out)
 {
-    EL_ASSERT(is_working(m));
+    EL_ASSERT(el_save_is_working(m));
     if (m->phase == EL_SAVE_WRITING) {
         enter(m, EL_SAVE_WRITTEN);
         if (m->save.duty.shards == 1) commit(m, out);
@@ -132,7 +132,7 @@ static void on_store_done(el_save_machine *m, el_save_actions *out)
 
 static void on_store_failed(el_save_machine *m)
 {
-    EL_ASSERT(is_working(m));
+    EL_ASSERT(el_save_is_working(m));
     /* If another rank's failure came first, this node must still say what is wrong here. */
     if (is_in(m, PHASE(WRITING) | PHASE(PUBLISHING)) ||
         (m->phase == EL_SAVE_CANCELLING && m->save.outcome == EL_SAVE_FAILED))
@@ -192,7 +192,7 @@ static void hear_news(el_save_machine *m, const el_save_vote *ballot, el_save_ac
 static void carry_on(el_save_machine *m, const el_save_vote *ballot, uint64_t now_ms,
                      el_save_actions *out)
 {
-    if (ballot->due && is_working(m) && now_ms - m->timer_ms >= m->save.slow_ms) {
+    if (ballot->due && el_save_is_working(m) && now_ms - m->timer_ms >= m->save.slow_ms) {
         m->save.slow_ms = 2 * (now_ms - m->timer_ms);
         out->warn_slow = true;
     }

@@ -76,7 +76,7 @@ typedef struct {
         EL_SAVE_ON_HANDOVER,     /* a new group, to which every member came from one boundary */
         EL_SAVE_ON_REGROUP,      /* any other new group: a writer may be gone */
         EL_SAVE_ON_POSTPONED,    /* a save was due at a boundary that the group did not follow */
-        EL_SAVE_ON_RESTORED,     /* `version` was read from a checkpoint */
+        EL_SAVE_ON_RESTORED, /* `version` was read from a checkpoint, or put in one by another */
     } kind;
     el_save_boundary boundary;
     uint64_t version;
@@ -145,6 +145,8 @@ bool el_save_is_due(const el_save_machine *machine, const el_plan *plan, const e
                     uint64_t requested_step, uint64_t now_ms);
 /* Whether the group must stay at this boundary because of `hold_ms`. */
 bool el_save_holds_group(const el_save_machine *machine, const el_save_boundary *at);
+/* Whether it is in a call to the store. */
+bool el_save_is_working(const el_save_machine *machine);
 bool el_save_awaits_roll_call(const el_save_machine *machine);
 
 /* This rank's vote, with `due` and `suspect` left unset. A failure is in one vote only. */

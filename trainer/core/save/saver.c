@@ -188,6 +188,12 @@ el_status el_saver_create(const el_save_options *options, const el_store *store,
     return EL_OK;
 }
 
+el_status el_saver_create_like(el_saver *saver, el_group *group, el_saver **out, el_error *err)
+{
+    const el_save_options options = look(saver).options;
+    return el_saver_create(&options, &saver->store, saver->state, group, saver->reporter, out, err);
+}
+
 static bool leave_thread_behind(el_saver *saver)
 {
     pthread_mutex_lock(&saver->lock);
@@ -401,14 +407,19 @@ static el_status call_roll(el_saver *saver, size_t shards, el_error *err)
     return perform(saver, step(saver, result), EL_SAVE_IF_DUE, err);
 }
 
-static uint64_t hold_ms(const el_saver *saver, const el_save_vote *ballot)
+static uint64_t short_hold_ms(const el_saver *saver)
 {
-    if (el_state_is_best_to_keep(saver->state)) return BEST_HOLD_MS;
     size_t bytes = saver->writing.manifest.layout.total_bytes;
     /* Before the first save, the sums are a fair measure: each value has a weight and two moments.
      */
     if (bytes == 0) bytes = 3 * sizeof(float) * saver->state->train_sums->total;
-    return ballot->suspect ? SHORT_HOLD_MS + bytes / SLOW_DISK_BYTES_PER_MS : 0;
+    return SHORT_HOLD_MS + bytes / SLOW_DISK_BYTES_PER_MS;
+}
+
+static uint64_t hold_ms(const el_saver *saver, const el_save_vote *ballot)
+{
+    if (el_state_is_best_to_keep(saver->state)) return BEST_HOLD_MS;
+    return ballot->suspect ? short_hold_ms(saver) : 0;
 }
 
 static el_save_boundary describe_boundary(const el_saver *saver, const el_save_vote *ballot)
@@ -488,6 +499,18 @@ bool el_saver_is_saved(el_saver *saver)
     return look(saver).saved_version >= version_to_save(saver);
 }
 
+bool el_saver_is_idle_and_sound(el_saver *saver)
+{
+    el_save_machine machine = look(saver);
+    return !el_save_is_working(&machine) && saver->failure.status == EL_OK;
+}
+
+uint64_t el_saver_patience_ms(el_saver *saver)
+{
+    uint64_t most_ms = look(saver).options.final_ms / 2;
+    return EL_MIN(short_hold_ms(saver), most_ms);
+}
+
 bool el_saver_holds_group(el_saver *saver, const el_save_vote *ballot)
 {
     el_save_machine machine = look(saver);
@@ -508,5 +531,11 @@ void el_saver_postpone(el_saver *saver)
 
 void el_saver_note_restored(el_saver *saver)
 {
+    (void)step(saver, (el_save_event){EL_SAVE_ON_RESTORED, .version = version_to_save(saver)});
+}
+
+void el_saver_note_saved_by_other(el_saver *saver)
+{
+    el_saver_regroup(saver, false);
     (void)step(saver, (el_save_event){EL_SAVE_ON_RESTORED, .version = version_to_save(saver)});
 }

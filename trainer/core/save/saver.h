@@ -15,6 +15,8 @@ typedef struct el_saver el_saver;
 el_status el_saver_create(const el_save_options *options, const el_store *store,
                           const el_state *state, el_group *group, el_worker_reporter *reporter,
                           el_saver **out, el_error *err);
+/* A second one of the same state, for another group. */
+el_status el_saver_create_like(el_saver *saver, el_group *group, el_saver **out, el_error *err);
 /* Cancels a save. A thread that is stuck in the store is left behind after a few seconds, and uses
  * nothing borrowed from then on. */
 void el_saver_destroy(el_saver *saver);
@@ -29,6 +31,10 @@ bool el_saver_is_requested(el_saver *saver);
 bool el_saver_is_due(el_saver *saver, const el_progress *after);
 /* Whether this rank knows the current state to be in a checkpoint. */
 bool el_saver_is_saved(el_saver *saver);
+/* Whether this rank is in no call to the store, and did not itself make the last save fail. */
+bool el_saver_is_idle_and_sound(el_saver *saver);
+/* How long even a slow store may take over the whole state; at most half of `final_ms`. */
+uint64_t el_saver_patience_ms(el_saver *saver);
 /* Whether the group must stay at this boundary until it is saved: it is the best so far, or the
  * next task is suspect. */
 bool el_saver_holds_group(el_saver *saver, const el_save_vote *ballot);
@@ -49,5 +55,7 @@ void el_saver_regroup(el_saver *saver, bool handed_over);
 void el_saver_postpone(el_saver *saver);
 /* The current state has just been read from a checkpoint. */
 void el_saver_note_restored(el_saver *saver);
+/* Another saver has saved the current state, so this one's save is given up. */
+void el_saver_note_saved_by_other(el_saver *saver);
 
 #endif
