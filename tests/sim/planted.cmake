@@ -68,7 +68,8 @@ plant(any_complaint_believed rendezvous/blame.c "no progress|not settle" ""
 
 # Saving and restoring.
 
-plant(published_without_roll_call trainer/core/save/machine.c "could not be saved" ""
+plant(published_without_roll_call trainer/core/save/machine.c
+  "could not be saved|has a bad file name" ""
   "if (m->save.duty.shards == 1) commit(m, out);" "commit(m, out);")
 
 plant(other_copy_described trainer/core/save/writing.c "published with a wrong record" ""

@@ -8,10 +8,10 @@
 #include "common/base/log.h"
 #include "common/base/text.h"
 #include "storage/catalog_source.h"
-#include "storage/doubt_note.h"
 #include "storage/local_shards.h"
 #include "trainer/core/save/duty.h"
 #include "trainer/core/save/load.h"
+#include "trainer/core/save/rollback.h"
 #include "trainer/core/save/shared_store.h"
 
 enum {
@@ -38,9 +38,8 @@ typedef struct {
     el_checkpoint_name name; /* of the newest with a sound manifest */
     el_manifest manifest;
     bool has_remote_shards;
-    uint64_t min_order;     /* for a survey, */
-    size_t unpublished;     /* which counts such saves from there on */
-    uint64_t in_doubt_from; /* for a note, as an el_order_of */
+    uint64_t min_order; /* for a survey, */
+    size_t unpublished; /* which counts such saves from there on */
 } look;
 
 struct el_restorer {
@@ -59,7 +58,7 @@ struct el_restorer {
     uint64_t end_seen_ms;         /* when some shards of the last one were first found; 0 before */
 };
 
-/* These six run on the store's thread. */
+/* These five run on the store's thread. */
 
 static void try_writing(el_store_call *call)
 {
@@ -102,16 +101,6 @@ static void survey(el_store_call *call)
         self->unpublished += !e->published && e->order >= self->min_order;
     free(listing.entries);
     inspect_newest(call);
-}
-
-static void note_doubt(el_store_call *call)
-{
-    look *self = (look *)call;
-    if (el_doubt_note_put(self->store, el_order_rollbacks(self->in_doubt_from),
-                          el_order_step(self->in_doubt_from), &self->error) != EL_OK)
-        el_warn("a checkpoint could not be marked as in doubt, and a restart before the next save "
-                "may take it for sound: %s",
-                self->error.message);
 }
 
 static void destroy_look(el_store_call *call)
@@ -453,15 +442,8 @@ el_status el_restore_for_group(el_restorer *r, uint64_t min_order, el_restored *
 void el_restore_note_doubt(el_restorer *r)
 {
     const el_group *group = r->group;
-    if (!el_shard_duty_of(&group->generation, group->links.rank, count_replicas(r)).publishes)
-        return;
-    look *self = create_look(r, note_doubt);
-    if (!self) return;
-    self->call.must_run = true;
-    self->in_doubt_from =
-        el_order_of(el_state_rollbacks(r->state), r->state->run.doubt.convicted_from);
-    (void)ask_briefly(r, self);
-    el_store_thread_release(r->thread, &self->call);
+    if (el_shard_duty_of(&group->generation, group->links.rank, count_replicas(r)).publishes)
+        el_rollback_mark_spoilt(r->state, &r->store, r->thread, lone_wait(r));
 }
 
 /* A checkpoint from before an earlier rollback will do, too, unless that has set it aside. */
@@ -481,22 +463,6 @@ static el_status load_before_doubt(el_restorer *r, el_loaded *out, el_error *err
     return EL_OK;
 }
 
-/* Before it is taken on, so that the state is never the old one with the old version. A doubt that
- * reaches back beyond the checkpoint stays; el_state_adopt drops any other. So it is with unchecked
- * steps, of which the checkpoint still lists some that have passed since. */
-static el_status count_rollback(const el_run *ours, el_manifest *manifest, el_error *err)
-{
-    json_t *steps = ours->rollbacks ? json_copy(ours->rollbacks) : json_array();
-    if (json_object_set_new(manifest->run, "rollbacks", steps) == 0 &&
-        json_array_append_new(steps, json_integer((json_int_t)manifest->step)) == 0 &&
-        json_object_set_new(manifest->run, "unchecked", el_unchecked_to_json(&ours->unchecked)) ==
-            0 &&
-        json_object_set_new(manifest->run, "in_doubt_from",
-                            json_integer((json_int_t)ours->doubt.from)) == 0)
-        return EL_OK;
-    return el_fail_nomem(err, "going back to a checkpoint");
-}
-
 el_status el_restore_before_doubt(el_restorer *r, el_restored *out, el_error *err)
 {
     *out = (el_restored){0};
@@ -508,7 +474,7 @@ el_status el_restore_before_doubt(el_restorer *r, el_restored *out, el_error *er
     /* One from before --accept-changes is no reason to end the job. */
     if (status == EL_OK && loaded.found &&
         el_settings_check(state->settings, loaded.manifest.run, "", err) != EL_INVALID) {
-        status = count_rollback(&state->run, &loaded.manifest, err);
+        status = el_rollback_count(&state->run, &loaded.manifest, err);
         if (status == EL_OK) status = adopt_for_group(r, &loaded, out, err);
     }
     uint64_t step = loaded.manifest.step;
