@@ -11,10 +11,15 @@ JOB = {"epochs": 1, "cross_check_every": 10}
 TWO_SAVES = {"epochs": 2, "cross_check_every": 30, "keep_best": True, "keep": 1, "roll_back": True}
 
 
-def start_three(toy, wrong_from, options=("--nodes", "2:3")):
+def start_three(toy, wrong_from, options=("--nodes", "2:3"), faulty_leads=False):
+    """Returns two sound nodes, of which the first is the older, and the faulty one."""
     toy.hold_after(0)
-    nodes = [toy.start(*options, name=name) for name in ("a", "b")]
-    nodes.append(toy.start(*options, name="faulty", TOY_WRONG_FROM=wrong_from))
+    started = {}
+    for name in ("faulty", "a", "b") if faulty_leads else ("a", "b", "faulty"):
+        fault = {"TOY_WRONG_FROM": wrong_from} if name == "faulty" else {}
+        started[name] = toy.start(*options, name=name, **fault)
+        started[name].wait_output("joined job")
+    nodes = [started[name] for name in ("a", "b", "faulty")]
     for node in nodes:
         node.wait_event("generation", world=3)
     return nodes
@@ -26,13 +31,12 @@ def train_until(toy, nodes, step):
         node.wait_event("step", step=step)
 
 
-def stop_before_the_verdict(toy, replicas=0):
-    """Returns the sound nodes by rank, and the faulty one. Step 50 is saved, and spoilt."""
+def stop_before_the_verdict(toy, replicas=0, faulty_leads=False):
+    """Returns the sound nodes by their next ranks, and the faulty one. Step 50 is saved, and spoilt."""
     toy.configure(**TWO_SAVES, replicas=replicas)
-    *sound, faulty = start_three(toy, 35)
+    *sound, faulty = start_three(toy, 35, faulty_leads=faulty_leads)
     train_until(toy, [*sound, faulty], 59)
-    members = faulty.events("generation")[-1]["members"]
-    return sorted(sound, key=lambda node: members.index(node.name)), faulty
+    return sound, faulty
 
 
 def release_until_struck(toy, orders):
@@ -138,7 +142,7 @@ def test_a_node_joins_while_the_group_goes_back(toy, moment):
     ("moment", "replicas"), [("recovery-connected", 0), ("save-writing", 0), ("save-writing", 2)]
 )
 def test_a_restart_goes_back_if_every_node_is_lost_before_the_next_save(toy, moment, replicas):
-    sound, faulty = stop_before_the_verdict(toy, replicas)
+    sound, faulty = stop_before_the_verdict(toy, replicas, faulty_leads=True)
     release_until_struck(toy, [node.arm(f"{moment} hang") for node in sound])
     faulty.wait_event("worker_exited")
     for node in toy.nodes:

@@ -442,7 +442,8 @@ el_status el_restore_for_group(el_restorer *r, uint64_t min_order, el_restored *
 void el_restore_note_doubt(el_restorer *r)
 {
     const el_group *group = r->group;
-    if (el_shard_duty_of(&group->generation, group->links.rank, count_replicas(r)).publishes)
+    /* Every node does, even of a shared store: the faulty worker is killed at once. */
+    if (el_shard_duty_of(&group->generation, group->links.rank, 1).publishes)
         el_rollback_mark_spoilt(r->state, &r->store, r->thread, lone_wait(r));
 }
 
