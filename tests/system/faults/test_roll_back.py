@@ -32,7 +32,7 @@ def train_until(toy, nodes, step):
 
 
 def stop_before_the_verdict(toy, replicas=0, faulty_leads=False):
-    """Returns the sound nodes by their next ranks, and the faulty one. Step 50 is saved, and spoilt."""
+    """Returns the sound nodes by their next ranks, and the faulty one, which has spoilt step 50."""
     toy.configure(**TWO_SAVES, replicas=replicas)
     *sound, faulty = start_three(toy, 35, faulty_leads=faulty_leads)
     train_until(toy, [*sound, faulty], 59)
