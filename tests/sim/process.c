@@ -191,6 +191,7 @@ FAKE(int, pthread_join, (pthread_t thread, void **result))
 {
     while (!sim_fiber_ended(sim.self->threads[thread]))
         sim_block(NEVER);
+    sim.self->threads[thread] = NULL;
     return 0;
 }
 

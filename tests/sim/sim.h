@@ -37,7 +37,7 @@
 #define SIM_GRACE_US (10 * SECOND)
 
 enum { SIM_NODE_LIMIT = 64, SIM_ETCD = SIM_NODE_LIMIT, SIM_WORDS = 4, SIM_STEP_LIMIT = 24 };
-enum { SIM_THREAD_LIMIT = 4 };
+enum { SIM_THREAD_LIMIT = 8 };
 
 #define SIM_FAULTS(X)                                                                              \
     X(WORKER_KILLED, "worker killed")                                                              \
