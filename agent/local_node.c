@@ -119,7 +119,10 @@ void el_local_node_set_stalled(el_local_node *node, bool stalled)
 
 void el_local_node_note_pause(el_local_node *node, el_turn turn)
 {
-    if (turn.gap_ms <= (uint64_t)(node->options->heartbeat_timeout_s * 1000)) return;
+    uint64_t timeout_ms = (uint64_t)(node->options->heartbeat_timeout_s * 1000);
+    if (el_pause_resets_timeout(turn, timeout_ms)) node->awake_ms = turn.now_ms + timeout_ms;
+    node->key.has_just_woken = turn.now_ms < node->awake_ms;
+    if (turn.gap_ms <= timeout_ms) return;
     node->pause_ms = turn.gap_ms;
     node->turns_with_steps.last_ms = turn.now_ms;
     node->turns_with_steps.count = 0;

@@ -21,6 +21,7 @@ typedef struct {
     bool seated;         /* in that generation */
     bool regrouping;     /* seated, but the workers may still be in an earlier one */
     uint64_t pause_ms;   /* the last that peers may have noticed, until that is settled */
+    uint64_t awake_ms;   /* when peers have had time to hear from it again after a pause */
     struct {
         uint64_t last_ms;
         unsigned count;

@@ -143,6 +143,7 @@ bool el_membership_update_complaints(const el_membership *m, const el_view *view
     for (size_t i = 0; i < count; i++)
         number_complaint(view, self, unreachable[i]);
     int64_t contests = el_blame_latest_complaint(view, self->instance);
+    if (self->has_just_woken) contests = EL_MIN(contests, self->contests);
     bool changed = count != self->unreachable_count || contests != self->contests ||
                    m->survivor != self->survivor ||
                    memcmp(unreachable, self->unreachable, count * sizeof *unreachable) != 0;

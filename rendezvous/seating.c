@@ -139,7 +139,8 @@ static void apply_quarantine(const el_view *view, el_standing *standings, el_ran
     }
     for (int claim = 2; claim >= 0; claim--) {
         for (size_t i = 0; i < view->node_count; i++) {
-            bool is_needed = claim == 2 ? view->nodes[i].holds_state && !state_is_safe
+            bool has_state = view->nodes[i].holds_state || view->nodes[i].keeps_shards;
+            bool is_needed = claim == 2 ? has_state && !state_is_safe
                                         : standings[i].member == claim && count < nodes.min;
             if (!standings[i].kept_out || !is_needed) continue;
             standings[i].kept_out = false;

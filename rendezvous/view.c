@@ -57,7 +57,7 @@ json_t *el_node_to_json(const el_node *node)
 {
     return json_pack(
         "{s:I, s:I, s:s, s:i, s:o, s:b, s:I, s:O?, s:I, s:I, s:o, s:s, s:o, s:I, s:I, s:b, s:b, "
-        "s:I, s:b, s:b, s:b, s:I, s:o, s:o, s:I, s:o}",
+        "s:I, s:b, s:b, s:b, s:I, s:o, s:o, s:I, s:o, s:b}",
         "instance", (json_int_t)node->instance, "version", (json_int_t)node->version, "host",
         node->address.host, "port", node->address.port, "workers",
         el_seats_to_json(node->workers, node->worker_count), "holds_state", node->holds_state,
@@ -70,7 +70,7 @@ json_t *el_node_to_json(const el_node *node)
         node->provisional, "overrules", node->overrules, "fixed_seats", node->fixed_seats,
         "finished", (json_int_t)node->finished, "notes", notes_to_json(node), "quarantine",
         claim_to_json(&node->quarantine), "stuck", (json_int_t)node->stuck, "fatal_steps",
-        el_fatal_steps_to_json(&node->fatal_steps));
+        el_fatal_steps_to_json(&node->fatal_steps), "keeps_shards", node->keeps_shards);
 }
 
 /* One that a reader may raise without overflow. */
@@ -88,6 +88,7 @@ static el_node node_from_json(const char *name, const json_t *value, int64_t cre
                     .version = el_json_integer(value, "version"),
                     .address.port = (uint16_t)el_json_integer(value, "port"),
                     .holds_state = el_json_flag(value, "holds_state"),
+                    .keeps_shards = el_json_flag(value, "keeps_shards"),
                     .idle_step = el_json_integer(value, "idle_step"),
                     .settings = json_is_object(settings) ? json_incref(settings) : NULL,
                     .seen_generation = read_counter(value, "seen_generation"),

@@ -46,6 +46,7 @@ typedef struct {
     el_seat *workers;   /* those that are ready */
     size_t worker_count;
     bool holds_state;        /* and knows of no newer one that lacks a seat */
+    bool keeps_shards;       /* on a disk of its own, so the others may not resume without it */
     int64_t idle_step;       /* the step of its state when it last had no seat; else 0 */
     json_t *settings;        /* flat; NULL until a worker has been ready */
     int64_t seen_generation; /* keeps the numbers rising if etcd is emptied */
@@ -60,6 +61,9 @@ typedef struct {
     int64_t contests;
     /* Workers that its own cannot reach, or 0. Not in etcd: their nodes go into `unreachable`. */
     el_token shunned[EL_SHUN_LIMIT];
+    /* Not in etcd either. Complaints about it are then true, and an answer would put the blame on
+     * their authors, who have yet to hear from it. */
+    bool has_just_woken;
     el_token
         stuck;    /* the generation in which all its workers wait for peers; `news` says what for */
     bool stalled; /* none of its workers that hold state is getting on */

@@ -46,6 +46,7 @@ static el_status hear_ready(el_in_place *in_place, el_follower *follower,
     el_node_settings_advise(err, settings, key->settings);
     json_decref(settings);
     if (differences > 0) return EL_INVALID;
+    key->keeps_shards = el_json_integer(ready->settings, "checkpoint.replicas") > 0;
     follower->port = ready->port;
     el_hangs_note_ready(&in_place->hang_rules, &follower->watch, now_ms);
     in_place->micro_batches = ready->micro_batches;

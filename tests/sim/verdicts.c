@@ -15,13 +15,14 @@ static sim_process *find_member(const el_group *group, size_t rank)
     return p;
 }
 
-/* Whichever worker it was that the device had then. */
+/* Whichever worker it was that the device had then. Wrong values are kept out of the simulated
+ * weights, so a rank that committed a step in another group keeps its own, sound history of it. */
 static void check_doubt(const sim_process *worker, uint64_t step, uint64_t in_doubt_from)
 {
     const sim_device *device = &sim.device;
     if (device->node != worker->node || device->local_rank != worker->local_rank) return;
     for (uint64_t sound = 1; sound < (in_doubt_from > 0 ? in_doubt_from : step); sound++)
-        if (device->spoilt_steps >> sound & 1)
+        if ((device->spoilt_steps & ~sim.self->sound_steps) >> sound & 1)
             sim_fail("the device of worker %d has spoilt step %" PRIu64
                      ", which is not declared to be in doubt",
                      worker->pid, sound);

@@ -54,7 +54,7 @@ static bool lend(writer *w, unsigned store_answers, uint64_t patience_ms)
     memset(weights, 2, sizeof weights);
     el_layout_deinit(&layout);
     assert_int_equal(sem_post(&w->store), 0);
-    assert_true(el_store_thread_destroy(thread, 60000));
+    assert_true(el_store_thread_destroy(thread, 60000, NULL));
     assert_null(memchr(w->out, 2, sizeof w->out));
     return stalled;
 }

@@ -61,6 +61,21 @@ static void an_answer_to_an_earlier_complaint_is_none(void **state)
     expect(s, "b", "node a was silent");
 }
 
+static void a_node_that_has_just_woken_does_not_answer(void **state)
+{
+    scene *s = *state;
+    begin(s, "ab");
+    complain(s, 'b', "a", false);
+    actor *a = &s->actors[A];
+    for (int woken = 1; woken >= 0; woken--) {
+        a->self.has_just_woken = woken;
+        (void)el_membership_update_complaints(&a->membership, &s->store.view, a->verdicts,
+                                              &a->self);
+        store_publish(&s->store, &a->self);
+        expect(s, woken ? "b" : "a", woken ? "node a was silent" : "node b is cut off");
+    }
+}
+
 static void a_node_that_hears_nobody_goes_itself(void **state)
 {
     scene *s = *state;
@@ -142,6 +157,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         scene_test(a_node_that_does_not_answer_goes_whatever_its_rank),
         scene_test(an_answer_to_an_earlier_complaint_is_none),
+        scene_test(a_node_that_has_just_woken_does_not_answer),
         scene_test(a_node_that_hears_nobody_goes_itself),
         scene_test(nobody_goes_for_the_sake_of_a_node_in_quarantine),
         scene_test(of_one_cut_link_the_younger_end_goes),

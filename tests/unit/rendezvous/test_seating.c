@@ -225,6 +225,17 @@ static void the_last_holder_in_quarantine_stays_until_a_member_has_the_state(voi
     expect_plan(s, 1, 1, "a", NULL);
 }
 
+static void a_node_in_quarantine_brings_its_shards_until_a_member_has_the_state(void **state)
+{
+    scene *s = *state;
+    s->actors[A].self.keeps_shards = true;
+    quarantine(s, "a");
+    scene_publish(s, "b");
+    expect_plan(s, 1, 4, "a b", NULL);
+    scene_hold(s, "ab");
+    expect_plan(s, 1, 4, "b", NULL);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -243,6 +254,7 @@ int main(void)
         scene_test(in_an_emptied_etcd_a_holders_settings_beat_a_newcomers),
         scene_test(a_node_in_quarantine_is_seated_only_to_reach_the_minimum),
         scene_test(the_last_holder_in_quarantine_stays_until_a_member_has_the_state),
+        scene_test(a_node_in_quarantine_brings_its_shards_until_a_member_has_the_state),
         scene_test(values_that_cannot_be_decoded_seat_nobody),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -85,7 +85,7 @@ el_status load_newest(const char *work_dir, uint64_t min_step, el_loaded *out, e
     *out = (el_loaded){0};
     EL_TRY(el_store_thread_create("read", &request.thread, err));
     el_status status = el_load(&request, out, err);
-    assert_true(el_store_thread_destroy(request.thread, 60000));
+    assert_true(el_store_thread_destroy(request.thread, 60000, NULL));
     return status;
 }
 

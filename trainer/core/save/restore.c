@@ -144,7 +144,7 @@ void el_restorer_destroy(el_restorer *r)
 {
     if (!r) return;
     drop_end_look(r);
-    if (el_store_thread_destroy(r->thread, CLOSE_PATIENCE_MS)) free(r);
+    if (el_store_thread_destroy(r->thread, CLOSE_PATIENCE_MS, NULL)) free(r);
 }
 
 /* Outside a group there is no generation whose end could abort it. */

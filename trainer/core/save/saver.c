@@ -206,7 +206,7 @@ void el_saver_destroy(el_saver *saver)
 {
     if (!saver) return;
     saver->cancelled = true;
-    while (!el_store_thread_destroy(saver->thread, CLOSE_PATIENCE_MS))
+    while (!el_store_thread_destroy(saver->thread, CLOSE_PATIENCE_MS, saver->group->options.active))
         if (leave_thread_behind(saver)) return;
     el_writing_deinit(&saver->writing);
     el_copy_aside_release(&saver->copy);

@@ -75,12 +75,13 @@ el_status el_store_thread_create(const char *purpose, el_store_thread **out, el_
     return EL_OK;
 }
 
-bool el_store_thread_destroy(el_store_thread *thread, uint64_t patience_ms)
+bool el_store_thread_destroy(el_store_thread *thread, uint64_t patience_ms, atomic_bool *active)
 {
     if (!thread) return true;
     bool idle;
     el_error ignored;
     el_wait wait = el_wait_begin("the checkpoints' store", -1, EL_NEVER);
+    wait.active = active;
     (void)el_store_thread_await(thread, NULL, &wait, el_now_ms() + patience_ms, &idle, &ignored);
     if (!idle) return false;
     pthread_mutex_lock(&thread->lock);

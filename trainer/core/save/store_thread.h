@@ -27,8 +27,9 @@ typedef struct el_store_thread el_store_thread;
 /* `purpose` completes "a thread to ...". */
 el_status el_store_thread_create(const char *purpose, el_store_thread **out, el_error *err);
 /* Lets it finish its calls, and destroys it. False if that takes more than `patience_ms`: then try
- * again, or leave it and all that its calls use for good. Accepts NULL. */
-bool el_store_thread_destroy(el_store_thread *thread, uint64_t patience_ms);
+ * again, or leave it and all that its calls use for good. Accepts NULL. `active` is as in el_wait.
+ */
+bool el_store_thread_destroy(el_store_thread *thread, uint64_t patience_ms, atomic_bool *active);
 
 /* Does not block. A call that is still running is run again afterwards. */
 void el_store_thread_start(el_store_thread *thread, el_store_call *call);
