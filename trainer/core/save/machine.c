@@ -79,7 +79,9 @@ static void begin(el_save_machine *m, const el_save_boundary *at, uint64_t now_m
     m->save.spares_older = at->need == EL_SAVE_RESCUE;
     out->write = true;
     /* Nothing is pruned while saves fail, so their shards would fill the stores that still work. */
-    out->remove_last = m->save.outcome != EL_SAVE_SOUND && m->save.duty.publishes;
+    out->remove_last =
+        m->save.outcome != EL_SAVE_SOUND && m->save.duty.publishes && !m->save.may_be_published;
+    m->save.may_be_published = false;
     m->owed = false;
     m->timer_ms = now_ms;
     m->save.step = at->step;
@@ -92,6 +94,7 @@ static void begin(el_save_machine *m, const el_save_boundary *at, uint64_t now_m
 /* Every shard is durable. */
 static void commit(el_save_machine *m, el_save_actions *out)
 {
+    m->save.may_be_published = m->save.duty.stores > 1;
     out->publish = m->save.duty.publishes;
     enter(m, out->publish ? EL_SAVE_PUBLISHING : EL_SAVE_PUBLISHED);
 }

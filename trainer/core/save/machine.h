@@ -130,7 +130,8 @@ typedef struct {
         uint64_t number; /* within its group, from 1 */
         el_shard_duty duty;
         bool spares_older;
-        uint64_t slow_ms; /* how long it may take before the next warning */
+        bool may_be_published; /* in another store, which needs this one's shards */
+        uint64_t slow_ms;      /* how long it may take before the next warning */
         enum { EL_SAVE_SOUND, EL_SAVE_FAILED_UNTOLD, EL_SAVE_FAILED } outcome;
     } save;
 
