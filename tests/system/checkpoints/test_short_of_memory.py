@@ -4,7 +4,7 @@ import resource
 import shutil
 
 import pytest
-from harness import assert_unbroken, on_both_devices, run
+from harness import assert_unbroken, on_both_devices, run, wait_for
 from storage_faults import steps_on_disk
 
 
@@ -62,7 +62,7 @@ def test_a_last_save_outlasts_a_passing_error(toy):
     shutil.rmtree(folder, ignore_errors=True)
     folder.write_text("in the way")
     toy.release()
-    nodes[0].wait_event("checkpoint_failed", step=50)
+    wait_for(lambda: any(node.events("checkpoint_failed", step=50) for node in nodes), "a failure")
     folder.unlink()
     for node in nodes:
         node.wait_exit()

@@ -157,5 +157,7 @@ def test_training_outlives_failed_saves_but_a_failed_last_save_is_no_success(toy
     for node in nodes:
         node.wait_exit(1)
         assert node.step == 50
-        assert node.events("checkpoint_failed", step=10)
         assert len(node.worker_pids) == 1
+    # The first failure cancels the other node's write, which may not have begun.
+    failed = {event["step"] for node in nodes for event in node.events("checkpoint_failed")}
+    assert {10, 50} <= failed
