@@ -38,11 +38,22 @@ int64_t el_generation_rank(const el_generation *generation, el_token worker)
     return -1;
 }
 
+size_t el_generation_nodes_with_losses(const el_generation *later, const el_generation *earlier)
+{
+    size_t nodes = 0;
+    const char *last = NULL;
+    for (size_t i = 0; i < earlier->world; i++) {
+        const el_seat *seat = &earlier->seats[i];
+        if (el_generation_rank(later, seat->worker) >= 0) continue;
+        nodes += !last || !el_same(last, seat->node);
+        last = seat->node;
+    }
+    return nodes;
+}
+
 bool el_generation_keeps(const el_generation *later, const el_generation *earlier)
 {
-    for (size_t i = 0; i < earlier->world; i++)
-        if (el_generation_rank(later, earlier->seats[i].worker) < 0) return false;
-    return true;
+    return el_generation_nodes_with_losses(later, earlier) == 0;
 }
 
 json_t *el_seats_to_json(const el_seat *seats, size_t count)

@@ -51,6 +51,8 @@ static inline size_t el_parent_rank(size_t rank)
 size_t el_generation_nodes(const el_generation *generation);
 /* The worker's rank, or -1. */
 int64_t el_generation_rank(const el_generation *generation, el_token worker);
+/* How many nodes of `earlier` have a worker with no seat in `later`. */
+size_t el_generation_nodes_with_losses(const el_generation *later, const el_generation *earlier);
 /* Whether every worker of `earlier` also has a seat in `later`. */
 bool el_generation_keeps(const el_generation *later, const el_generation *earlier);
 

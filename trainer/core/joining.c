@@ -48,10 +48,17 @@ el_status el_job_build_comm(elastic_job *job, el_error *err)
     return EL_OK;
 }
 
-static bool has_lost_a_worker(const elastic_job *job, const el_generation *next)
+static void note_losses(elastic_job *job, const el_generation *next)
 {
+    /* Once this rank has voted, another may be computing a task that it has yet to begin. */
+    bool was_at_work = job->task.phase == EL_TASK_PAUSED || job->notes.has_voted;
     bool all_were_asked = job->notes.handed_over && !job->ballot.failing;
-    return !all_were_asked && !el_generation_keeps(next, &job->group.generation);
+    if (!was_at_work || all_were_asked) return;
+    uint64_t step = job->state.run.progress.step;
+    size_t nodes = el_generation_nodes_with_losses(next, &job->group.generation);
+    if (nodes > 0) el_suspicion_note_loss(&job->suspicion, step);
+    /* There may be a fatal micro-batch for each node that is left. */
+    if (nodes >= el_generation_nodes(next)) el_suspicion_note_loss(&job->suspicion, step);
 }
 
 static void review_suspicion(elastic_job *job, bool has_newcomer)
@@ -74,10 +81,7 @@ static el_status join(elastic_job *job, el_generation *generation, size_t rank, 
     bool has_newcomer = !el_generation_keeps(last, generation);
     el_saver_regroup(job->saver, save_goes_on);
     el_lone_save_note_join(&job->lone_save, !job->notes.handed_over && keeps_all && !has_newcomer);
-    /* Once this rank has voted, another may be computing a task that it has yet to begin. */
-    bool was_at_work = job->task.phase == EL_TASK_PAUSED || job->notes.has_voted;
-    if (was_at_work && has_lost_a_worker(job, generation))
-        el_suspicion_note_loss(&job->suspicion, job->state.run.progress.step);
+    note_losses(job, generation);
     job->notes = (el_group_notes){0};
     job->state.replicas = EL_REPLICAS_UNCHECKED;
     EL_TRY(el_group_connect(&job->group, generation, rank, &job->agent.secret, err));

@@ -1,8 +1,8 @@
 /* Whether a micro-batch may be killing or hanging whoever computes it. Pure.
  *
  * Nothing shows which one a lost worker was on, so the whole step is suspect. It is not dealt to
- * the last node, a third time, or with cross-checks, before the state is saved. Each rank goes by
- * what it has seen and been told, and the vote takes the most suspicious. */
+ * as few nodes as it has struck, a third time, or with cross-checks, before the state is saved.
+ * Each rank goes by what it has seen and been told, and the vote takes the most suspicious. */
 #ifndef EL_CORE_CHECK_SUSPICION_H
 #define EL_CORE_CHECK_SUSPICION_H
 
