@@ -8,8 +8,8 @@ elastic_module(el_backend_cpu
 set_source_files_properties(update.c PROPERTIES COMPILE_OPTIONS -fno-math-errno)
 # Tracking the variables of the unrolled loops for a debugger would double the time to compile them.
 set_source_files_properties(tiles.c PROPERTIES COMPILE_OPTIONS -g1)
-# With ASan's checks in the unrolled loops, each clone takes long to compile, and at -O1 to run.
-if(ELASTIC_SANITIZE MATCHES address)
+# With a sanitizer in the unrolled loops, each clone takes long to compile, and at -O1 to run.
+if(ELASTIC_SANITIZE)
   set_source_files_properties(tiles.c PROPERTIES COMPILE_OPTIONS "-O2;-march=native"
                                                  COMPILE_DEFINITIONS EL_VECTOR_LOOP=)
 endif()
