@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/base/json.h"
 #include "common/base/text.h"
 
 void el_unchecked_deinit(el_unchecked *unchecked)
@@ -97,36 +96,50 @@ void el_unchecked_trusted_steps(const el_unchecked *unchecked, const el_generati
     }
 }
 
-json_t *el_unchecked_to_json(const el_unchecked *unchecked)
+static bool add_device(json_t *nodes, const el_unchecked_device *device)
 {
-    json_t *array = json_array();
-    for (size_t i = 0; array && i < unchecked->count; i++) {
-        const el_unchecked_device *device = &unchecked->devices[i];
-        if (device->from == 0) continue;
-        json_t *item = json_pack("{s:s, s:I, s:I}", "node", device->node, "local_rank",
-                                 (json_int_t)device->local_rank, "from", (json_int_t)device->from);
-        if (json_array_append_new(array, item) == 0) continue;
-        json_decref(array);
-        array = NULL;
+    json_t *steps = json_object_get(nodes, device->node);
+    if (!steps) {
+        steps = json_array();
+        if (json_object_set_new(nodes, device->node, steps) != 0) return false;
     }
-    return array;
+    while (json_array_size(steps) <= device->local_rank)
+        if (json_array_append_new(steps, json_integer(0)) != 0) return false;
+    return json_integer_set(json_array_get(steps, device->local_rank), (json_int_t)device->from) ==
+           0;
 }
 
-el_status el_unchecked_read(el_unchecked *unchecked, const json_t *array, uint64_t step,
-                            el_error *err)
+json_t *el_unchecked_to_json(const el_unchecked *unchecked)
+{
+    json_t *nodes = json_object();
+    for (size_t i = 0; nodes && i < unchecked->count; i++) {
+        if (unchecked->devices[i].from == 0 || add_device(nodes, &unchecked->devices[i])) continue;
+        json_decref(nodes);
+        nodes = NULL;
+    }
+    return nodes;
+}
+
+el_status el_unchecked_read(el_unchecked *unchecked, json_t *nodes, uint64_t step, el_error *err)
 {
     el_unchecked_deinit(unchecked);
-    size_t count = EL_MIN(json_array_size(array), (size_t)EL_MAX_WORLD + EL_ABSENT_DEVICE_LIMIT);
-    unchecked->devices = calloc(count + 1, sizeof *unchecked->devices);
+    const char *node;
+    const json_t *steps;
+    size_t capacity = 0;
+    json_object_foreach (nodes, node, steps)
+        capacity += json_array_size(steps);
+    capacity = EL_MIN(capacity, (size_t)EL_MAX_WORLD + EL_ABSENT_DEVICE_LIMIT);
+    unchecked->devices = calloc(capacity + 1, sizeof *unchecked->devices);
     if (!unchecked->devices) return el_fail_nomem(err, "taking on a state");
-    for (size_t i = 0; i < count; i++) {
-        const json_t *item = json_array_get(array, i);
-        const char *node = el_json_text(item, "node");
-        el_unchecked_device device = {.local_rank = (uint64_t)el_json_integer(item, "local_rank"),
-                                      .from = (uint64_t)el_json_integer(item, "from")};
-        if (device.from == 0 || device.from > step || strlen(node) >= sizeof device.node) continue;
-        el_copy(device.node, sizeof device.node, node);
-        unchecked->devices[unchecked->count++] = device;
+    json_object_foreach (nodes, node, steps) {
+        for (size_t i = 0; i < json_array_size(steps) && unchecked->count < capacity; i++) {
+            el_unchecked_device device = {
+                .local_rank = i, .from = (uint64_t)json_integer_value(json_array_get(steps, i))};
+            if (device.from == 0 || device.from > step || strlen(node) >= sizeof device.node)
+                continue;
+            el_copy(device.node, sizeof device.node, node);
+            unchecked->devices[unchecked->count++] = device;
+        }
     }
     return EL_OK;
 }

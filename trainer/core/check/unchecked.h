@@ -35,10 +35,10 @@ void el_unchecked_note_commit(el_unchecked *unchecked, const el_inquiry *inquiry
 void el_unchecked_trusted_steps(const el_unchecked *unchecked, const el_generation *generation,
                                 uint64_t step, uint64_t *out, size_t count);
 
-/* NULL if out of memory. */
+/* As {"node": [first step by local rank]}, which is small: every manifest has it. NULL if out of
+ * memory. */
 json_t *el_unchecked_to_json(const el_unchecked *unchecked);
 /* For a state of `step`. Leaves out what is malformed, or beyond that step. */
-el_status el_unchecked_read(el_unchecked *unchecked, const json_t *array, uint64_t step,
-                            el_error *err);
+el_status el_unchecked_read(el_unchecked *unchecked, json_t *nodes, uint64_t step, el_error *err);
 
 #endif

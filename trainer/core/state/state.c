@@ -213,7 +213,7 @@ json_t *el_state_run_to_json(const el_state *state)
     const el_progress *at = &run->progress;
     json_t *object = json_pack(
         "{s:I, s:I, s:I, s:I, s:b, s:O?, s:O?, s:O, s:o, s:o, s:I, s:b, s:o, s:b, s:i, s:s, s:O*, "
-        "s:b, s:I, s:I, s:I, s:O*, s:o}",
+        "s:b, s:I, s:I, s:I, s:O*}",
         "step", (json_int_t)at->step, "epoch", (json_int_t)at->epoch, "position",
         (json_int_t)at->position, "evaluated_step", (json_int_t)at->evaluated_step, "finished",
         el_state_is_complete(state), "evaluation", run->evaluation, "best", run->best, "settings",
@@ -224,10 +224,13 @@ json_t *el_state_run_to_json(const el_state *state)
         settings->on_gpu ? "cuda" : "cpu", "class_names", settings->class_names, "has_begun",
         run->has_begun, "skipped", (json_int_t)run->skipped, "in_doubt_from",
         (json_int_t)run->doubt.from, "convicted_from", (json_int_t)run->doubt.convicted_from,
-        "rollbacks", run->rollbacks, "unchecked", el_unchecked_to_json(&run->unchecked));
+        "rollbacks", run->rollbacks);
     json_t *copy = json_deep_copy(object);
     json_decref(object);
-    return copy;
+    if (json_object_set_new(copy, "unchecked", el_unchecked_to_json(&run->unchecked)) == 0)
+        return copy;
+    json_decref(copy);
+    return NULL;
 }
 
 el_status el_state_prepare_commit(el_state *state, el_error *err)
