@@ -15,8 +15,8 @@ typedef struct {
     el_standing *standings;
     complaint *complaints; /* a mutual one is there once */
     size_t count;
-    size_t *tallies;          /* by node */
-    const el_standing *first; /* on appeal, the first verdict; else NULL */
+    size_t *tallies;  /* by node */
+    bool *goes_first; /* by node; set on appeal */
 } court;
 
 bool el_blame_accuses(const el_node *node, el_token instance)
@@ -69,7 +69,7 @@ static bool is_open(const court *c, complaint about)
 static bool goes_before(const court *c, size_t a, size_t b)
 {
     const el_node *nodes = c->view->nodes;
-    if (c->first && !c->first[a].barred_by != !c->first[b].barred_by) return !c->first[a].barred_by;
+    if (c->goes_first[a] != c->goes_first[b]) return c->goes_first[a];
     bool a_is_out = nodes[a].quarantine.id != 0 && !c->standings[a].member;
     bool b_is_out = nodes[b].quarantine.id != 0 && !c->standings[b].member;
     if (a_is_out != b_is_out) return a_is_out;
@@ -134,15 +134,61 @@ static size_t judge(court *c)
     return holder * count + remaining;
 }
 
-/* Barring one by one can end on the smaller side of a partition, so the other gets a turn too. */
-static void judge_twice(court *c, el_standing *appeal)
+/* Puts `root` and all that open complaints link it to into `queue`, on two sides such that the
+ * complaints run between them. Returns their number. */
+static size_t take_sides(court *c, size_t root, size_t *queue)
 {
-    size_t bytes = c->view->node_count * sizeof *appeal;
-    court higher = *c;
-    higher.standings = memcpy(appeal, c->standings, bytes);
-    higher.first = c->standings;
-    size_t worth = judge(c);
-    if (judge(&higher) > worth) memcpy(c->standings, appeal, bytes);
+    size_t *is_queued = c->tallies;
+    size_t count = 0;
+    queue[count++] = root;
+    is_queued[root] = true;
+    c->goes_first[root] = false;
+    for (size_t i = 0; i < count; i++) {
+        for (const complaint *about = c->complaints; about < c->complaints + c->count; about++) {
+            if (about->accuser != queue[i] && about->accused != queue[i]) continue;
+            size_t other = about->accuser + about->accused - queue[i];
+            if (is_queued[other] || !is_open(c, *about)) continue;
+            queue[count++] = other;
+            is_queued[other] = true;
+            c->goes_first[other] = !c->goes_first[queue[i]];
+        }
+    }
+    return count;
+}
+
+/* Every complaint that a partition causes crosses it, so the complaints show its sides. */
+static void put_smaller_sides_first(court *c, size_t *queue)
+{
+    memset(c->tallies, 0, c->view->node_count * sizeof *c->tallies);
+    for (const complaint *about = c->complaints; about < c->complaints + c->count; about++) {
+        if (c->tallies[about->accuser] || !is_open(c, *about)) continue;
+        size_t count = take_sides(c, about->accuser, queue);
+        size_t going = 0;
+        for (size_t i = 0; i < count; i++)
+            going += c->goes_first[queue[i]];
+        for (size_t i = 0; 2 * going > count && i < count; i++)
+            c->goes_first[queue[i]] ^= true;
+    }
+}
+
+/* Barring one by one can end on the smaller side of a partition, or on parts of both. So there are
+ * two appeals: for those that it has barred, and for the larger side. */
+static void judge_with_appeals(court *c, el_standing *copies, size_t *queue)
+{
+    size_t count = c->view->node_count;
+    size_t bytes = count * sizeof *copies;
+    el_standing *best = c->standings;
+    const el_standing *unjudged = memcpy(copies, best, bytes);
+    size_t best_worth = judge(c);
+    for (size_t i = 0; i < count; i++)
+        c->goes_first[i] = !best[i].barred_by;
+    for (int appeal = 0; appeal < 2; appeal++) {
+        c->standings = memcpy(copies + count, unjudged, bytes);
+        if (appeal == 1) put_smaller_sides_first(c, queue);
+        size_t worth = judge(c);
+        if (worth > best_worth) memcpy(best, c->standings, bytes);
+        best_worth = EL_MAX(best_worth, worth);
+    }
 }
 
 bool el_blame_assign(const el_view *view, el_standing *standings)
@@ -154,15 +200,19 @@ bool el_blame_assign(const el_view *view, el_standing *standings)
     court c = {.view = view,
                .standings = standings,
                .complaints = calloc(limit, sizeof(complaint)),
-               .tallies = calloc(view->node_count, sizeof(size_t))};
-    el_standing *appeal = calloc(view->node_count, sizeof *appeal);
-    bool enough = c.complaints && c.tallies && appeal;
+               .tallies = calloc(view->node_count, sizeof(size_t)),
+               .goes_first = calloc(view->node_count, sizeof(bool))};
+    el_standing *copies = calloc(2 * view->node_count, sizeof *copies);
+    size_t *queue = calloc(view->node_count, sizeof *queue);
+    bool enough = c.complaints && c.tallies && c.goes_first && copies && queue;
     for (size_t i = 0; enough && i < view->node_count; i++)
         if (standings[i].ready && view->nodes[i].unreachable_count > 0) collect(&c, i, limit);
-    if (enough) judge_twice(&c, appeal);
+    if (enough) judge_with_appeals(&c, copies, queue);
     free(c.complaints);
     free(c.tallies);
-    free(appeal);
+    free(c.goes_first);
+    free(copies);
+    free(queue);
     return enough;
 }
 

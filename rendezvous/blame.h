@@ -25,8 +25,8 @@ int64_t el_blame_latest_complaint(const el_view *view, el_token instance);
 /* Bars nodes until no complaint is left among the rest. First go those that have not answered each
  * complaint, which are frozen or gone. Then one by one: a node that quarantine keeps out, one
  * without state before a holder, one in many complaints before one in few, a newcomer before a
- * member, the younger before the older. That can leave the smaller side of a partition, so the
- * other side is tried too, and the larger that has a holder wins. False if out of memory. */
+ * member, the younger before the older. That can leave the smaller side of a partition, so other
+ * orders are tried too, and the largest result that has a holder wins. False if out of memory. */
 bool el_blame_assign(const el_view *view, el_standing *standings);
 
 /* Completes "node NAME ...". */

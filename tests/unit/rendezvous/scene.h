@@ -4,7 +4,7 @@
 
 #include "actors.h"
 
-enum { A, B, C, D, E, F, ACTORS };
+enum { A, B, C, D, E, F, G, H, ACTORS };
 
 typedef struct {
     store store;

@@ -44,6 +44,20 @@ static void a_node_that_does_not_answer_goes_whatever_its_rank(void **state)
     expect(s, "b", "node a was silent");
 }
 
+/* Node d is in as many complaints as any, but on the larger side. */
+static void the_larger_side_is_found_from_few_complaints(void **state)
+{
+    scene *s = *state;
+    begin(s, "abcdefgh");
+    complain(s, 'a', "d", true);
+    complain(s, 'd', "bc", true);
+    complain(s, 'e', "a", true);
+    complain(s, 'f', "a", true);
+    complain(s, 'g', "b", true);
+    complain(s, 'h', "c", true);
+    expect(s, "defgh", "is cut off");
+}
+
 static void an_answer_to_an_earlier_complaint_is_none(void **state)
 {
     scene *s = *state;
@@ -157,6 +171,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         scene_test(a_node_that_does_not_answer_goes_whatever_its_rank),
         scene_test(an_answer_to_an_earlier_complaint_is_none),
+        scene_test(the_larger_side_is_found_from_few_complaints),
         scene_test(a_node_that_has_just_woken_does_not_answer),
         scene_test(a_node_that_hears_nobody_goes_itself),
         scene_test(nobody_goes_for_the_sake_of_a_node_in_quarantine),
