@@ -1,6 +1,5 @@
 #include "storage/catalog.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -187,16 +186,6 @@ el_status el_catalog_peek(const el_store *store, el_manifest *out, el_checkpoint
                    store->location.text);
 }
 
-static el_status write_note(void *line, const el_local_file *file, el_error *err)
-{
-    int fd = open(file->path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
-    el_status status = fd >= 0 && el_write_all(fd, line, strlen(line))
-                           ? EL_OK
-                           : el_fail_errno(err, EL_IO, "cannot write %s", file->name);
-    el_close(&fd);
-    return status;
-}
-
 void el_catalog_note_damage(const el_store *store, const char *name, const char *damage)
 {
     const el_store_key key = {.checkpoint = name, .file = EL_DAMAGE_NOTE_FILE};
@@ -208,7 +197,7 @@ void el_catalog_note_damage(const el_store *store, const char *name, const char 
     char line[EL_MESSAGE_BYTES + 1];
     el_format(line, sizeof line, "%s\n", damage);
     el_make_printable(line);
-    (void)store->ops->put(store, &key, &(el_file_callback){write_note, line}, NULL, &ignored);
+    (void)el_store_put_text(store, &key, line, &ignored);
 }
 
 int64_t el_catalog_best_step(const el_store *store, const el_catalog_entry *entry)

@@ -1,6 +1,5 @@
 #include "storage/doubt_note.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,18 +8,6 @@
 #include "common/base/text.h"
 
 enum { NOTE_BYTES = 32 };
-
-static el_status write_step(void *step, const el_local_file *file, el_error *err)
-{
-    char line[NOTE_BYTES];
-    el_format(line, sizeof line, "%" PRIu64 "\n", *(uint64_t *)step);
-    int fd = open(file->path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
-    el_status status = fd >= 0 && el_write_all(fd, line, strlen(line))
-                           ? EL_OK
-                           : el_fail_errno(err, EL_IO, "cannot write %s", file->name);
-    el_close(&fd);
-    return status;
-}
 
 /* A note that makes no sense still says that the checkpoint is in doubt, and so names step 1. */
 static el_status read_step(void *step, const el_local_file *file, el_error *err)
@@ -53,10 +40,11 @@ static el_status put_one(const el_store *store, const char *checkpoint, uint64_t
     if (el_doubt_note_get(store, checkpoint, &noted, err) == EL_OK && noted > 0 && noted <= from)
         return EL_OK;
     const el_store_key key = {.checkpoint = checkpoint, .file = EL_DOUBT_NOTE_FILE};
-    const el_file_callback writer = {write_step, &from};
+    char line[NOTE_BYTES];
+    el_format(line, sizeof line, "%" PRIu64 "\n", from);
     /* The first try fails if the checkpoint is published or removed meanwhile. */
-    if (store->ops->put(store, &key, &writer, NULL, err) == EL_OK) return EL_OK;
-    return store->ops->put(store, &key, &writer, NULL, err);
+    if (el_store_put_text(store, &key, line, err) == EL_OK) return EL_OK;
+    return el_store_put_text(store, &key, line, err);
 }
 
 static int compare_newest_first(const void *left, const void *right)

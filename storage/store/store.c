@@ -1,5 +1,6 @@
 #include "storage/store/store.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -96,4 +97,20 @@ el_status el_store_listing_add(el_store_listing *listing, const el_store_entry *
     listing->entries = grown;
     listing->entries[listing->count++] = *entry;
     return EL_OK;
+}
+
+static el_status write_text(void *text, const el_local_file *file, el_error *err)
+{
+    int fd = open(file->path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+    el_status status = fd >= 0 && el_write_all(fd, text, strlen(text))
+                           ? EL_OK
+                           : el_fail_errno(err, EL_IO, "cannot write %s", file->name);
+    el_close(&fd);
+    return status;
+}
+
+el_status el_store_put_text(const el_store *store, const el_store_key *key, char *text,
+                            el_error *err)
+{
+    return store->ops->put(store, key, &(el_file_callback){write_text, text}, NULL, err);
 }

@@ -117,4 +117,7 @@ bool el_store_lacks(const el_store *store, const char *checkpoint, const char *f
 el_status el_store_listing_add(el_store_listing *listing, const el_store_entry *entry,
                                el_error *err);
 
+el_status el_store_put_text(const el_store *store, const el_store_key *key, char *text,
+                            el_error *err);
+
 #endif
