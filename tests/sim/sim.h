@@ -133,7 +133,6 @@ typedef struct {
     uint64_t local_rank;
     uint64_t from_us, until_us;
     unsigned lone_nans;
-    uint64_t spoilt_steps; /* a bit for each that was last committed with a wrong value */
 } sim_device;
 
 #define SIM_EVERY_MICRO UINT64_MAX
@@ -178,7 +177,7 @@ typedef struct sim_process {
     uint64_t step_began_us; /* when it was first given the task that it is at */
     bool has_erred, in_doubt, has_failed;
     uint64_t commits, flapped_us;
-    uint64_t sound_steps;            /* a bit for each that it committed with no wrong value */
+    uint64_t spoilt_steps;           /* a bit for each step of its state that had a wrong value */
     uint64_t wrong_steps;            /* a bit for each to which it added a wrong value, */
     uint64_t wholly_wrong_steps;     /* and for those that it began on a faulty device */
     const sim_generation *warned_in; /* where it first saw the poison kill */

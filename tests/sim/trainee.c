@@ -116,14 +116,7 @@ static void apply(sim_process *self, const elastic_task *task)
     if (training) sim_check_skip(task->step, false);
     if (training || !sim_has_bad_data(task->step + 1))
         sim_check_weights(&after, task->step + !training, "a commit");
-    uint64_t bit = training ? UINT64_C(1) << task->step : 0;
-    if (elastic_result(self->job, 0)[SIM_WORDS] != 0) {
-        sim_check_wrong_commit(task);
-        self->sound_steps &= ~bit;
-    } else {
-        sim.device.spoilt_steps &= ~bit;
-        self->sound_steps |= bit;
-    }
+    if (elastic_result(self->job, 0)[SIM_WORDS] != 0) sim_check_wrong_commit(task);
     if (training) self->weights = after;
     sim_check_commit(self, training);
     if (training && task->rank == 0 && !self->generation->has_trained)

@@ -3,6 +3,8 @@
 
 #include "sim.h"
 
+REAL(el_state_run_to_json);
+REAL(el_state_adopt);
 REAL(el_report_device_fault);
 REAL(el_report_unsettled);
 REAL(el_report_nondeterministic);
@@ -15,14 +17,32 @@ static sim_process *find_member(const el_group *group, size_t rank)
     return p;
 }
 
-/* Whichever worker it was that the device had then. Wrong values are kept out of the simulated
- * weights, so a rank that committed a step in another group keeps its own, sound history of it. */
+/* Wrong values are kept out of the simulated weights, so the steps that had one travel beside a
+ * state, to peers and through checkpoints. */
+FAKE(json_t *, el_state_run_to_json, (const el_state *state))
+{
+    json_t *run = real_el_state_run_to_json(state);
+    json_int_t spoilt = (json_int_t)sim.self->spoilt_steps;
+    if (run && spoilt) EL_ASSERT(json_object_set_new(run, "spoilt", json_integer(spoilt)) == 0);
+    return run;
+}
+
+FAKE(el_status, el_state_adopt,
+     (el_state * state, const el_layout *layout, const uint8_t *bytes, elastic_memory memory,
+      const json_t *run, el_error *err))
+{
+    EL_TRY(real_el_state_adopt(state, layout, bytes, memory, run, err));
+    sim.self->spoilt_steps = (uint64_t)json_integer_value(json_object_get(run, "spoilt"));
+    return EL_OK;
+}
+
+/* Whichever worker it was that the device had then. */
 static void check_doubt(const sim_process *worker, uint64_t step, uint64_t in_doubt_from)
 {
     const sim_device *device = &sim.device;
     if (device->node != worker->node || device->local_rank != worker->local_rank) return;
     for (uint64_t sound = 1; sound < (in_doubt_from > 0 ? in_doubt_from : step); sound++)
-        if ((device->spoilt_steps & ~sim.self->sound_steps) >> sound & 1)
+        if (sim.self->spoilt_steps >> sound & 1)
             sim_fail("the device of worker %d has spoilt step %" PRIu64
                      ", which is not declared to be in doubt",
                      worker->pid, sound);
@@ -81,7 +101,7 @@ void sim_check_wrong_commit(const elastic_task *task)
         if (must_have_been_seen(member, task))
             sim_fail("step %" PRIu64 " commits a wrong value that a cross-check should have found",
                      task->step);
-        sim.device.spoilt_steps |= UINT64_C(1) << task->step;
+        sim.self->spoilt_steps |= (uint64_t)(task->kind == ELASTIC_TRAIN) << task->step;
         return;
     }
     sim_fail("a commit differs from the reference at step %" PRIu64 ", by no member's fault",
