@@ -88,7 +88,8 @@ static void perform(el_agent *agent, el_lifecycle_action action)
     case EL_DO_ANNOUNCE_REASON: el_stop_report_reason(stop_report(agent)); break;
     case EL_DO_REMEMBER_STOP: el_work_folder_remember_stop(&agent->folder); break;
     case EL_DO_DISMISS_WORKERS:
-        agent->supervisor.ops->dismiss(agent->supervisor.self, reason, agent->turn.now_ms);
+        agent->supervisor.ops->dismiss(agent->supervisor.self, reason, agent->turn.now_ms,
+                                       agent->lifecycle.deadline_ms);
         break;
     case EL_DO_WARN_OVERDUE: el_workers_warn_overdue(agent->lifecycle.allowed_s); break;
     case EL_DO_KILL_WORKERS: el_workers_kill(&agent->workers); break;

@@ -66,14 +66,19 @@ static double grace_s(const el_lifecycle *lifecycle, const el_lifecycle_facts *f
     return el_grace_s(lifecycle->grace_s, lifecycle->grace_given, facts->longest_save_s);
 }
 
+/* Nothing is about to kill this node, so a long save may finish. */
+static bool is_unhurried(el_stop_cause cause)
+{
+    return cause == EL_STOP_DRAINED || cause == EL_STOP_JOB_STOPPED;
+}
+
 static void begin_stopping(el_lifecycle *lifecycle, const el_lifecycle_facts *facts,
                            uint64_t now_ms)
 {
     el_stop_cause cause = lifecycle->reason.cause;
     move_to(lifecycle, lifecycle->phase == EL_PHASE_CONNECTING ? EL_PHASE_DONE : EL_PHASE_STOPPING);
     lifecycle->allowed_s = grace_s(lifecycle, facts);
-    /* Nothing is about to kill this node, so a long save may finish. */
-    if ((cause == EL_STOP_DRAINED || cause == EL_STOP_JOB_STOPPED) && facts->workers_save)
+    if (is_unhurried(cause) && facts->workers_save)
         lifecycle->allowed_s = EL_MAX(lifecycle->allowed_s, UNHURRIED_S);
     /* What a script does after its loop may take any time. */
     lifecycle->deadline_ms = cause == EL_STOP_FINISHED && facts->workers_run_on
@@ -114,8 +119,11 @@ static void take_signal(el_lifecycle *lifecycle, int number, const el_lifecycle_
                 facts, now_ms, out);
     /* Whatever the reason for stopping, the platform will not wait any longer. */
     lifecycle->allowed_s = grace_s(lifecycle, facts);
-    lifecycle->deadline_ms =
-        EL_MIN(lifecycle->deadline_ms, now_ms + milliseconds(lifecycle->allowed_s));
+    uint64_t deadline_ms = now_ms + milliseconds(lifecycle->allowed_s);
+    if (deadline_ms >= lifecycle->deadline_ms) return;
+    lifecycle->deadline_ms = deadline_ms;
+    if (lifecycle->phase == EL_PHASE_STOPPING && is_unhurried(lifecycle->reason.cause))
+        add(out, EL_DO_DISMISS_WORKERS);
 }
 
 static void await_workers(el_lifecycle *lifecycle, const el_lifecycle_facts *facts, uint64_t now_ms,

@@ -226,17 +226,29 @@ static el_status follow(void *self, el_moment now, el_stop_reason *stop, el_erro
     return EL_OK;
 }
 
+/* Of the time that the save does not need, the step gets half. */
+static uint64_t step_share_ms(const el_in_place *in_place, uint64_t allowed_ms)
+{
+    uint64_t save_ms = (uint64_t)(2000 * in_place->longest_save_s);
+    return (allowed_ms - EL_MIN(save_ms, allowed_ms)) / 2;
+}
+
+/* The step's last micro-batch gets half as long again. */
+static void schedule_giving_up(el_in_place *in_place, uint64_t now_ms, uint64_t deadline_ms)
+{
+    uint64_t step_ms = step_share_ms(in_place, deadline_ms - EL_MIN(now_ms, deadline_ms));
+    uint64_t give_up_ms = now_ms + step_ms + step_ms / 2;
+    if (in_place->give_up_ms == 0 || give_up_ms < in_place->give_up_ms)
+        in_place->give_up_ms = give_up_ms;
+}
+
 /* When the job is finished, the members that hold its state are about to find that out. */
-static void dismiss(void *self, const el_stop_reason *reason, uint64_t now_ms)
+static void dismiss(void *self, const el_stop_reason *reason, uint64_t now_ms, uint64_t deadline_ms)
 {
     el_in_place *in_place = self;
-    /* Of the time that the save does not need, the step gets half, and its last micro-batch more.
-     */
-    uint64_t save_ms = (uint64_t)(2000 * in_place->longest_save_s);
-    uint64_t step_ms =
-        (el_in_place_grace_ms(in_place) - EL_MIN(save_ms, el_in_place_grace_ms(in_place))) / 2;
-    if (reason->cause == EL_STOP_SIGNAL) in_place->give_up_ms = now_ms + step_ms + step_ms / 2;
+    uint64_t step_ms = step_share_ms(in_place, el_in_place_grace_ms(in_place));
     bool finished = reason->cause == EL_STOP_FINISHED;
+    if (!finished) schedule_giving_up(in_place, now_ms, deadline_ms);
     in_place->farewell = el_stop_farewell(reason);
     for (size_t i = 0; i < in_place->workers->count; i++) {
         const el_follower *follower = &in_place->followers[i];

@@ -350,8 +350,9 @@ static el_status check_finished(const void *self, el_error *err)
                    relaunch->options->job_id, relaunch->options->job_path);
 }
 
-static void dismiss(void *self, const el_stop_reason *reason, uint64_t now_ms)
+static void dismiss(void *self, const el_stop_reason *reason, uint64_t now_ms, uint64_t deadline_ms)
 {
+    (void)deadline_ms; /* the signal is all that a plain program is told */
     el_relaunch *relaunch = self;
     int number = reason->cause == EL_STOP_SIGNAL ? reason->signal_number : SIGTERM;
     el_attempt_stop(&relaunch->attempt, relaunch->workers, number, now_ms);

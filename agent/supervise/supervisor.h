@@ -63,8 +63,9 @@ typedef struct {
     /* The job is finished. Fails if that does not mean that this node's command has been run. */
     el_status (*check_finished)(const void *self, el_error *err);
     /* Tells the workers to go, or kills those that have nothing to finish. It is called again if
-     * the reason becomes final. */
-    void (*dismiss)(void *self, const el_stop_reason *reason, uint64_t now_ms);
+     * the reason becomes final, or the deadline, at which they are killed, comes closer. */
+    void (*dismiss)(void *self, const el_stop_reason *reason, uint64_t now_ms,
+                    uint64_t deadline_ms);
 } el_supervisor_ops;
 
 typedef struct {

@@ -23,7 +23,7 @@ static void hear_all(parts *p, el_rendezvous *rendezvous)
         el_stop_reason stop = {0};
         if (el_in_place_hear(&p->in_place, 0, &message, rendezvous, 1, &stop, &err) == EL_OK &&
             stop.cause != EL_STOP_NONE)
-            el_in_place_ops.dismiss(&p->in_place, &stop, 1);
+            el_in_place_ops.dismiss(&p->in_place, &stop, 1, 25000);
     }
 }
 

@@ -129,7 +129,8 @@ static void a_drain_gives_a_save_ten_minutes_unless_a_signal_follows(void **stat
     stop_for(&a, because(EL_STOP_DRAINED));
     agent signalled = a;
     assert_int_equal(wait_ms(&a), 600000);
-    take_signal(&signalled, SIGTERM);
+    assert_string_equal(take_signal(&signalled, SIGTERM), "dismiss");
+    assert_string_equal(take_signal(&signalled, SIGTERM), "");
     assert_int_equal(wait_ms(&signalled), GRACE_MS);
     assert_ends(&signalled, EL_EXIT_LEFT, EL_DEPARTURE_DRAINED, "was drained");
     plain.facts.workers_save = false;
