@@ -11,6 +11,7 @@
 typedef struct {
     int port; /* 0 until it is ready */
     bool holds_state;
+    bool is_disputed;   /* that state is not believed, and its group has no other */
     bool is_behind;     /* it has been left out of a group since it last got the state */
     uint64_t seated_ms; /* since when it has had a seat; 0 without one */
     bool done;          /* it has left the group or finished, and is about to exit */

@@ -59,7 +59,7 @@ static void hear_holding(el_in_place *in_place, el_follower *follower,
     if (!follower->holds_state && follower->seated_ms != 0)
         in_place->join_ms = now_ms - follower->seated_ms;
     follower->holds_state = true;
-    follower->is_behind = false;
+    follower->is_behind = follower->is_disputed = false;
     if (holding->generation == in_place->node->generation) in_place->node->regrouping = false;
     in_place->step = holding->step;
     in_place->saved_step = 0;
@@ -208,6 +208,7 @@ el_status el_in_place_hear(el_in_place *in_place, size_t local_rank,
         EL_TRY(hear_ready(in_place, follower, &message->ready, now_ms, err));
         break;
     case EL_WORKER_HOLDING: hear_holding(in_place, follower, &message->holding, now_ms); break;
+    case EL_WORKER_DISPUTED: follower->is_disputed = true; break;
     case EL_WORKER_LEFT: hear_left(in_place, local_rank, &message->left, now, stop); break;
     case EL_WORKER_FINISHED: hear_finished(in_place, follower, &message->finished, stop); break;
     case EL_WORKER_ERROR: hear_error(in_place, follower, &message->error, stop); break;

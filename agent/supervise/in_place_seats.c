@@ -57,7 +57,7 @@ void el_in_place_update_key(el_in_place *in_place, const el_view *view, uint64_t
         *seat = (el_seat){.worker = token, .address = key->address};
         seat->address.port = in_place->followers[i].port;
         el_copy(seat->node, sizeof seat->node, key->name);
-        holds_state |= in_place->followers[i].holds_state;
+        holds_state |= in_place->followers[i].holds_state && !in_place->followers[i].is_disputed;
     }
     /* It stays once the node has a seat again, or those that gave way to it would claim theirs. */
     int64_t idle_step = node->seated ? EL_MIN(key->idle_step, in_place->step) : in_place->step;

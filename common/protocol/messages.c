@@ -3,21 +3,14 @@
 #include "common/base/json.h"
 
 static const char *const worker_types[] = {
-    [EL_WORKER_READY] = "ready",
-    [EL_WORKER_HOLDING] = "holding",
-    [EL_WORKER_ACTIVE] = "active",
-    [EL_WORKER_BUSY] = "busy",
-    [EL_WORKER_EVENT] = "event",
-    [EL_WORKER_SPEEDS] = "speeds",
-    [EL_WORKER_SAVE_FAILED] = "save_failed",
-    [EL_WORKER_BROKEN] = "broken",
-    [EL_WORKER_WAITING] = "waiting",
-    [EL_WORKER_SAVED] = "saved",
-    [EL_WORKER_CONFIRM] = "confirm",
-    [EL_WORKER_COMPUTING] = "computing",
-    [EL_WORKER_FAULTY] = "faulty",
-    [EL_WORKER_LEFT] = "left",
-    [EL_WORKER_FINISHED] = "finished",
+    [EL_WORKER_READY] = "ready",         [EL_WORKER_HOLDING] = "holding",
+    [EL_WORKER_DISPUTED] = "disputed",   [EL_WORKER_ACTIVE] = "active",
+    [EL_WORKER_BUSY] = "busy",           [EL_WORKER_EVENT] = "event",
+    [EL_WORKER_SPEEDS] = "speeds",       [EL_WORKER_SAVE_FAILED] = "save_failed",
+    [EL_WORKER_BROKEN] = "broken",       [EL_WORKER_WAITING] = "waiting",
+    [EL_WORKER_SAVED] = "saved",         [EL_WORKER_CONFIRM] = "confirm",
+    [EL_WORKER_COMPUTING] = "computing", [EL_WORKER_FAULTY] = "faulty",
+    [EL_WORKER_LEFT] = "left",           [EL_WORKER_FINISHED] = "finished",
     [EL_WORKER_ERROR] = "error",
 };
 
@@ -42,6 +35,7 @@ json_t *el_worker_message_to_json(const el_worker_message *m)
     case EL_WORKER_HOLDING:
         return json_pack("{s:s, s:I, s:I}", "type", type, "step", (json_int_t)m->holding.step,
                          "generation", (json_int_t)m->holding.generation);
+    case EL_WORKER_DISPUTED:
     case EL_WORKER_ACTIVE: return json_pack("{s:s}", "type", type);
     case EL_WORKER_BUSY: return json_pack("{s:s, s:b}", "type", type, "busy", m->busy);
     case EL_WORKER_EVENT: return json_pack("{s:s, s:O}", "type", type, "event", m->event);
@@ -115,6 +109,7 @@ static bool read_worker_fields(const json_t *object, el_worker_message *m)
     switch (m->type) {
     case EL_WORKER_READY: return read_ready(object, &m->ready);
     case EL_WORKER_HOLDING: m->holding = (el_holding_message){step, generation}; return true;
+    case EL_WORKER_DISPUTED:
     case EL_WORKER_ACTIVE: return true;
     case EL_WORKER_BUSY: m->busy = el_json_flag(object, "busy"); return true;
     case EL_WORKER_EVENT:

@@ -20,6 +20,7 @@ enum { EL_COMPUTING_BYTES = 1280 };
 typedef enum {
     EL_WORKER_READY,       /* its data and kernels are loaded, and it can take a seat */
     EL_WORKER_HOLDING,     /* it holds the run's state */
+    EL_WORKER_DISPUTED,    /* what it holds is not believed, until it says so again; no fields */
     EL_WORKER_ACTIVE,      /* it has added to a sum, or is waiting for peers; has no fields */
     EL_WORKER_BUSY,        /* it begins or ends long work of its own, which is no hang */
     EL_WORKER_EVENT,       /* a line for the events file */

@@ -23,6 +23,8 @@ el_status el_job_heal(elastic_job *job, el_error *err)
     el_heal healing = {.state = state, .group = &job->group, .reporter = &job->reporter};
     el_restored restored;
     EL_TRY(el_heal_compare(&healing, err));
+    /* With nothing sound in this group, a holder that has no seat must be given one. */
+    if (state->dispute.open && healing.census.best.held == 0) el_report_disputed(&job->reporter);
     el_status status = el_restore_for_group(job->restorer, healing.min_saved_order, &restored, err);
     if (restored.adopted) el_saver_note_restored(job->saver);
     if (restored.ended_without_state) {
@@ -33,7 +35,8 @@ el_status el_job_heal(elastic_job *job, el_error *err)
     if (status == EL_OK && job->settings.roll_back && state->run.doubt.convicted_from > 0)
         status = roll_back(job, &healing, err);
     /* This rank may have read a checkpoint before the group broke. */
-    if (status == EL_OK || (status == EL_PEER_LOST && state->held))
+    if (status == EL_OK ||
+        (status == EL_PEER_LOST && state->held && (!state->dispute.open || restored.adopted)))
         el_report_holding(&job->reporter, &job->group, state->run.progress.step);
     EL_TRY(status);
     job->task.dealt = false;

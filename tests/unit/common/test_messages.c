@@ -56,6 +56,7 @@ static void a_workers_news_arrives_whole(void **unused)
     json_decref(list);
 
     (void)TO_AGENT(.type = EL_WORKER_ACTIVE);
+    (void)TO_AGENT(.type = EL_WORKER_DISPUTED);
     assert_true(TO_AGENT(EL_WORKER_BUSY, .busy = true).busy);
     assert_false(TO_AGENT(EL_WORKER_BUSY, .busy = false).busy);
     assert_int_equal(TO_AGENT(EL_WORKER_SAVE_FAILED, .failed_save_step = 9).failed_save_step, 9);

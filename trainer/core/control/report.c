@@ -140,6 +140,11 @@ void el_report_holding(el_worker_reporter *reporter, const el_group *group, uint
                                        .holding = {(int64_t)step, group->generation.token}});
 }
 
+void el_report_disputed(el_worker_reporter *reporter)
+{
+    tell(reporter, (el_worker_message){.type = EL_WORKER_DISPUTED});
+}
+
 void el_report_saved(el_worker_reporter *reporter, uint64_t step)
 {
     tell(reporter, (el_worker_message){EL_WORKER_SAVED, .saved_step = (int64_t)step});

@@ -40,6 +40,7 @@ void el_report_stragglers(el_worker_reporter *reporter, const el_group *group,
 
 /* The state. */
 void el_report_holding(el_worker_reporter *reporter, const el_group *group, uint64_t step);
+void el_report_disputed(el_worker_reporter *reporter);
 /* While this worker is not training: its agent may end it without losing a step. */
 void el_report_saved(el_worker_reporter *reporter, uint64_t step);
 /* `source` is "peer" or "checkpoint". */
