@@ -55,7 +55,7 @@ static void the_larger_side_is_found_from_few_complaints(void **state)
     complain(s, 'f', "a", true);
     complain(s, 'g', "b", true);
     complain(s, 'h', "c", true);
-    expect(s, "defgh", "is cut off");
+    expect(s, "d e f g h", "is cut off");
 }
 
 static void an_answer_to_an_earlier_complaint_is_none(void **state)
