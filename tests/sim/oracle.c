@@ -67,7 +67,7 @@ bool sim_is_state_aside(void)
 {
     uint64_t held[2] = {0};
     for (const sim_process *p = sim.processes; p; p = p->next)
-        if (!p->dead && p->job && p->job->state.held)
+        if (!p->dead && p->job && p->job->state.held && !p->job->state.dispute.open)
             held[p->node->aside] =
                 EL_MAX(held[p->node->aside], p->job->state.run.progress.step + 1);
     return held[true] > held[false];
