@@ -72,6 +72,14 @@ void sim_note_flapped(const sim_process *worker)
         EL_MAX(flapper->out_until_us, worker->flapped_us) + TERMS_REMEMBERED * first_us;
 }
 
+/* A group with no holder may need the shards on that node's disk. */
+static bool may_need_shards(const el_generation *generation)
+{
+    for (const sim_process *p = sim.processes; p; p = p->next)
+        if (sim_is_holder(p) && el_generation_rank(generation, p->token) >= 0) return false;
+    return sim.replicas > 0;
+}
+
 void sim_check_admitted(const sim_process *worker)
 {
     const sim_flapper *flapper = &sim.flapper;
@@ -79,6 +87,7 @@ void sim_check_admitted(const sim_process *worker)
     /* Faults that come together count as one, and a node that has lost its seat costs nothing. */
     if (worker->node->disturbed || sim.etcd_was_away) return;
     bool is_needed = job->state.held || sim.workers_per_node > 1 ||
+                     may_need_shards(&job->group.generation) ||
                      el_generation_nodes(&job->group.generation) <= (size_t)sim.range.min;
     if (worker->node->agent == flapper->agent && sim.now_us < flapper->out_until_us && !is_needed)
         sim_fail("%s is let in %" PRIu64 " ms too soon after %" PRIu64 " faults",
