@@ -23,18 +23,22 @@
 #define EL_FAULT_POINTS(X)                                                                         \
     X(STEP_BEGUN, "step-begun")       /* before the first micro-batch; takes `flip` and `stray` */ \
     X(STEP_COMPUTED, "step-computed") /* after the last; takes `slow` too */                       \
+    X(BUCKET_SUMMED, "bucket-summed") /* not the last; perhaps while the rank computes */          \
     X(STEP_SUMMED, "step-summed")     /* between the sum and the vote */                           \
     X(VOTE_HALF_TOLD, "vote-half-told") /* one child has a vote's result, and the other not */     \
+    X(SUMS_RESENT, "sums-resent")       /* in 64 bits, and not yet voted on again */               \
     X(STEP_VOTED, "step-voted")         /* between the vote and the update */                      \
     X(RECOVERY_CONNECTED, "recovery-connected")                                                    \
     X(RECOVERY_COMPARED, "recovery-compared") /* the ranks know who holds what */                  \
     X(RECOVERY_COPYING, "recovery-copying")   /* a piece of a state has been sent or received */   \
-    X(SAVE_WRITING, "save-writing")           /* in the middle of a shard; takes `slow` too */     \
-    X(SAVE_WRITTEN, "save-written")           /* between a shard and the manifest */               \
-    X(SAVE_PUBLISHING, "save-publishing")     /* between the manifest and the final name */        \
-    X(SAVE_PRUNING, "save-pruning")           /* in the middle of removing an old checkpoint */    \
-    X(SHARE_TAKEN, "share-taken")       /* a rank has taken its last micro-batch of a step */      \
-    X(POISON_TAKEN, "poison-taken")     /* or the one that `poison` has marked */                  \
+    X(CATCHING_UP, "catching-up")             /* a step begins in which some rank is a learner */  \
+    X(REPLAYING, "replaying")       /* a learner is about to apply a step that it has missed */    \
+    X(SAVE_WRITING, "save-writing") /* in the middle of a shard; takes `slow` too */               \
+    X(SAVE_WRITTEN, "save-written") /* between a shard and the manifest */                         \
+    X(SAVE_PUBLISHING, "save-publishing") /* between the manifest and the final name */            \
+    X(SAVE_PRUNING, "save-pruning")       /* in the middle of removing an old checkpoint */        \
+    X(SHARE_TAKEN, "share-taken")         /* a rank has taken its last micro-batch of a step */    \
+    X(POISON_TAKEN, "poison-taken")       /* or the one that `poison` has marked */                \
     X(CHECK_FIRST, "check-first")       /* a step begins in which this process is first checked */ \
     X(CHECK_PERIODIC, "check-periodic") /* or one in which all ranks are */                        \
     X(STORE_CALLED, "store-called")     /* before each call to a folder of checkpoints */          \

@@ -15,6 +15,7 @@
 #include "common/base/text.h"
 
 enum { KERNEL_FILE_LIMIT_BYTES = 16 << 20 };
+#define HUGE_PAGE_BYTES ((size_t)2 << 20)
 
 void el_host_name(char out[EL_HOST_NAME_BYTES])
 {
@@ -185,15 +186,42 @@ size_t el_spare_memory_bytes(void)
     return available > 0 ? EL_MIN(available, allowed) : allowed;
 }
 
+/* Gives the advice for the whole pages of that size within the memory. Returns how many bytes those
+ * have, from *out_skipped on; 0 if there are none, or the kernel refuses. */
+static size_t advise(uint8_t *memory, size_t bytes, size_t page, int advice, size_t *out_skipped)
+{
+    *out_skipped = EL_MIN((page - (uintptr_t)memory % page) % page, bytes);
+    size_t whole = (bytes - *out_skipped) / page * page;
+    return whole > 0 && madvise(memory + *out_skipped, whole, advice) == 0 ? whole : 0;
+}
+
+/* Spares a model tens of thousands of page faults. It is only advice, so it may fail. */
+static void *in_huge_pages(void *memory, size_t bytes)
+{
+    if (memory && bytes >= 2 * HUGE_PAGE_BYTES)
+        (void)advise(memory, bytes, HUGE_PAGE_BYTES, MADV_HUGEPAGE, &(size_t){0});
+    return memory;
+}
+
 void *el_allocate_aligned(size_t bytes)
 {
-    const size_t huge_page = (size_t)2 << 20;
-    bool is_large = bytes >= 2 * huge_page;
+    size_t alignment = bytes >= 2 * HUGE_PAGE_BYTES ? HUGE_PAGE_BYTES : 64;
     void *memory;
-    if (posix_memalign(&memory, is_large ? huge_page : 64, EL_MAX(bytes, 1)) != 0) return NULL;
-    /* Spares a model tens of thousands of page faults. It is only advice, so it may fail. */
-    if (is_large) (void)madvise(memory, bytes - bytes % huge_page, MADV_HUGEPAGE);
-    return memset(memory, 0, bytes);
+    if (posix_memalign(&memory, alignment, EL_MAX(bytes, 1)) != 0) return NULL;
+    return memset(in_huge_pages(memory, bytes), 0, bytes);
+}
+
+void *el_allocate_lazily(size_t bytes)
+{
+    return in_huge_pages(calloc(EL_MAX(bytes, 1), 1), bytes);
+}
+
+void el_discard_pages(void *memory, size_t bytes)
+{
+    size_t skipped;
+    size_t gone = advise(memory, bytes, (size_t)sysconf(_SC_PAGESIZE), MADV_DONTNEED, &skipped);
+    memset(memory, 0, skipped);
+    memset((uint8_t *)memory + skipped + gone, 0, bytes - skipped - gone);
 }
 
 void el_copy_past_cache(void *to, const void *from, size_t bytes)

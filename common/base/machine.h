@@ -40,6 +40,10 @@ size_t el_spare_memory_bytes(void);
 
 /* Memory aligned for any vector instruction, zeroed; release it with free. NULL on failure. */
 void *el_allocate_aligned(size_t bytes);
+/* Zeroed too, but the kernel provides the pages only as they are first written. */
+void *el_allocate_lazily(size_t bytes);
+/* Zeroes memory from either of those, and gives its whole pages back to the kernel. */
+void el_discard_pages(void *memory, size_t bytes);
 /* A memcpy for bytes that will not be read soon. The C library bypasses the cache only for copies
  * far longer than most tensors, and otherwise reads each line that it is about to overwrite. */
 void el_copy_past_cache(void *to, const void *from, size_t bytes);

@@ -113,6 +113,7 @@ class Config(Structure):
         ("option_names", OptionNames),
         *_fields(c_uint64, "skip_nonfinite cross_check_every"),
         ("roll_back", c_bool),
+        ("place", c_void_p),
     )
 
 

@@ -152,7 +152,8 @@ static void sum_squares_reach(el_sum_squares_args *a, size_t n)
 static void accumulate_reach(el_accumulate_args *a, size_t n)
 {
     check_indices(n, a->stride);
-    REACH(a->sums, a->count);
+    REACH(a->sums.low, a->count);
+    REACH(a->sums.high, a->count);
     REACH(a->values, a->count);
     REACH(a->peak, 1);
 }
@@ -175,6 +176,28 @@ static void to_float_reach(el_to_float_args *a, size_t n)
 {
     REACH(a->out, n);
     REACH(a->sums, n);
+}
+
+static void words_to_float_reach(el_words_to_float_args *a, size_t n)
+{
+    REACH(a->out, n);
+    REACH(a->sums.low, n);
+    if (a->sums.high) REACH(a->sums.high, n);
+}
+
+static void join_words_reach(el_join_words_args *a, size_t n)
+{
+    REACH(a->out, n);
+    REACH(a->sums.low, n);
+    REACH(a->sums.high, n);
+}
+
+static void count_values_reach(el_count_values_args *a, size_t n)
+{
+    check_indices(n, a->stride);
+    REACH(a->nonzero, 1);
+    REACH(a->small, 1);
+    REACH(a->values, a->count);
 }
 
 /* Each kernel runs forwards and backwards in turn, so that indices which depend on each other give

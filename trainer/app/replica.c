@@ -179,6 +179,7 @@ static el_status copy_in(el_replica *replica, const elastic_state *state, bool w
         const elastic_tensor *to = &replica->tensors[i];
         const elastic_tensor *from = find_tensor(state->tensors, state->tensor_count, to->name, i);
         missing += !from;
+        if (from && from->data == to->data) continue; /* it was placed */
         EL_TRY(from ? fill(model, to, from->data, from->memory, err) : clear(model, to, err));
     }
     if (missing > 0)
@@ -201,6 +202,19 @@ static elastic_status describe(void *user, elastic_state *out, elastic_error *er
     (void)err;
     const el_replica *replica = user;
     *out = (elastic_state){.tensors = replica->tensors, .tensor_count = replica->count};
+    return ELASTIC_OK;
+}
+
+elastic_status el_replica_place(void *user, elastic_tensor *tensor, elastic_error *err)
+{
+    (void)err;
+    const el_replica *replica = user;
+    const elastic_tensor *ours = find_tensor(replica->tensors, replica->count, tensor->name, 0);
+    if (ours && el_same(ours->dtype, tensor->dtype) && ours->dims == tensor->dims &&
+        memcmp(ours->shape, tensor->shape, ours->dims * sizeof *ours->shape) == 0) {
+        tensor->data = ours->data;
+        tensor->memory = ours->memory;
+    }
     return ELASTIC_OK;
 }
 

@@ -16,5 +16,6 @@ void el_replica_destroy(el_replica *replica);
 /* `adopt` checks all names, types and shapes before it copies anything. Optimizer state that is
  * missing starts from zero, and any that this replica has no use for is left out. */
 elastic_callbacks el_replica_callbacks(el_replica *replica);
+elastic_place el_replica_place;
 
 #endif

@@ -66,6 +66,7 @@ static elastic_config configure(const trainer *self)
         .size = sizeof config,
         .work_dir = arguments->work_dir.text,
         .callbacks = el_replica_callbacks(self->replica),
+        .place = el_replica_place,
         .memory = el_backend_public_memory(self->backend),
         .settings = self->settings,
         .numerics = self->numerics,

@@ -1,9 +1,10 @@
 /* Bulk collectives, behind one table. A communicator serves one generation and runs one collective
  * at a time, on buffers in its device's memory.
  *
- * A start waits for no peer. It sees the work queued on the device before it, and nothing may be
- * queued after it, nor its buffers touched, until poll reports done or abort returns.
- * Output is untrusted until the group has voted, since an aborted collective can look finished. */
+ * Any thread may call it, one at a time. A start waits for no peer. It sees the work that was given
+ * to its queue before it, and nothing may be queued there after it, nor its buffers touched, until
+ * poll reports done or abort returns. Output is untrusted until the group has voted, since an
+ * aborted collective can look finished. */
 #ifndef EL_COMM_COMM_H
 #define EL_COMM_COMM_H
 
@@ -12,15 +13,16 @@
 typedef struct el_comm el_comm;
 
 typedef struct {
-    /* `in` holds world x `chunk` values and is left as it is. `out` gets the wrapping sum over all
-     * ranks of chunk number `rank`. */
-    el_status (*reduce_scatter_start)(el_comm *, const int64_t *in, int64_t *out, size_t chunk,
-                                      el_error *);
+    /* `in` holds world x `chunk` integers of `width` bytes, 4 or 8, and is left as it is. `out`
+     * gets the wrapping sum over all ranks of chunk number `rank`. */
+    el_status (*reduce_scatter_start)(el_comm *, const void *in, void *out, size_t chunk,
+                                      size_t width, el_error *);
     /* `buffer` holds world x `chunk_bytes`. Each rank brings chunk number `rank` and gets all. */
     el_status (*all_gather_start)(el_comm *, void *buffer, size_t chunk_bytes, el_error *);
-    /* `in` holds `count` values and is left as it is. On rank 0, `out` gets their wrapping sum over
-     * all ranks. The others need an `out` of that size too, and find rubbish in it. */
-    el_status (*reduce_start)(el_comm *, const int64_t *in, int64_t *out, size_t count, el_error *);
+    /* `in` holds `count` such integers and is left as it is. On rank 0, `out` gets their wrapping
+     * sum over all ranks. The others need an `out` of that size too, and find rubbish in it. */
+    el_status (*reduce_start)(el_comm *, const void *in, void *out, size_t count, size_t width,
+                              el_error *);
     el_status (*broadcast_start)(el_comm *, void *buffer, size_t bytes, size_t root, el_error *);
     /* Makes progress, sleeping in `wait` if there is none to make. After a failure, abort. */
     el_status (*poll)(el_comm *, el_wait *wait, bool *done, el_error *);
@@ -31,18 +33,14 @@ typedef struct {
 /* The first member of every implementation. */
 struct el_comm {
     const el_comm_ops *ops;
-    size_t slice; /* a long sum is fastest in chunks of so many values; the same on every rank */
 };
 
-/* The ring's slice. At 4 MB, a sum is still in the cache when it is converted and sent on, and the
- * round trips between slices cost little beside the bytes. */
-enum { EL_RING_SLICE = 1 << 19 };
-
 /* A ring over the links' own sockets, for host memory. Borrows `links`, which have a world of at
- * least 2. No reduce-scatter will have a chunk of more than `max_chunk` values. */
-el_status el_comm_create_tcp(el_links *links, size_t max_chunk, el_wait *wait, el_comm **out,
+ * least 2. No reduce-scatter will have a chunk of more than `max_chunk_bytes`. */
+el_status el_comm_create_tcp(el_links *links, size_t max_chunk_bytes, el_wait *wait, el_comm **out,
                              el_error *err);
 
+el_status el_comm_poll(el_comm *comm, el_wait *wait, bool *done, el_error *err);
 /* Polls until the collective that was started is done. */
 el_status el_comm_finish(el_comm *comm, el_wait *wait, el_error *err);
 /* Closes the links, and then aborts `comm` unless it is NULL. In that order, because an abort can

@@ -1,6 +1,7 @@
 #include "trainer/comm/links.h"
 
 #include <errno.h>
+#include <sys/socket.h>
 
 #include "common/base/clock.h"
 #include "common/base/log.h"
@@ -217,6 +218,13 @@ el_status el_links_connect(el_links *links, const el_generation *generation, siz
     el_pending_handshakes_clear(&s.pending);
     if (status != EL_OK) el_links_close(links);
     return status;
+}
+
+void el_links_shut_down(const el_links *links)
+{
+    /* It fails only for a connection that is already lost. */
+    for (size_t i = 0; i < EL_LINK_COUNT; i++)
+        if (links->connections[i].fd >= 0) (void)shutdown(links->connections[i].fd, SHUT_WR);
 }
 
 void el_links_close(el_links *links)

@@ -35,6 +35,9 @@ el_links el_links_init(size_t rank, size_t world);
 el_status el_links_connect(el_links *links, const el_generation *generation, size_t rank,
                            int listener, const el_secret *secret, el_wait *wait, el_error *err);
 void el_links_close(el_links *links);
+/* Tells the neighbours the same, and leaves the descriptors open for another thread that may be
+ * using them. */
+void el_links_shut_down(const el_links *links);
 /* For a collective that travels by other means. Does not block, and fails as a wait on the ring
  * would: if a neighbour has given up, or `wait` is aborted or overdue. */
 el_status el_links_watch(const el_links *links, el_wait *wait, el_error *err);

@@ -1,5 +1,5 @@
 /* The ring communicator. A collective is a series of hops; in each, a rank sends one buffer to the
- * next rank while it receives another from the previous one. There are no threads, so to abort is
+ * next rank while it receives another from the previous one. It has no thread, so to abort is
  * simply to stop. */
 #include <stdlib.h>
 #include <string.h>
@@ -20,30 +20,39 @@ typedef struct {
     size_t send_bytes, sent;
     uint8_t *to;
     size_t receive_bytes, received;
-    const int64_t *addend; /* if set, added to the values as they arrive */
-    size_t added;
-    bool relay; /* sends only what has been received, and added to */
+    const uint8_t *addend; /* if set, added to the values as they arrive */
+    size_t added;          /* bytes */
+    bool relay;            /* sends only what has been received, and added to */
 } hop;
 
 typedef struct {
     el_comm base;
     el_links *links;
-    int64_t *spare; /* partial sums alternate between this and the output */
-    size_t max_chunk;
+    uint8_t *spare; /* partial sums alternate between this and the output */
+    size_t max_chunk_bytes;
     uint64_t calls;
 
     collective kind;
-    const int64_t *in;
+    const uint8_t *in;
+    size_t width;
     uint8_t *out;
     size_t chunk_bytes;
     size_t root;
     size_t hops_begun, hop_count;
     uint8_t tag[8], previous_tag[8];
+    size_t tag_sent, tag_received;
     hop hop;
 } ring;
 
-EL_VECTOR_LOOP static void add_values(uint64_t *restrict sums, const uint64_t *restrict values,
+EL_VECTOR_LOOP static void add_narrow(uint32_t *restrict sums, const uint32_t *restrict values,
                                       size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        sums[i] += values[i];
+}
+
+EL_VECTOR_LOOP static void add_wide(uint64_t *restrict sums, const uint64_t *restrict values,
+                                    size_t count)
 {
     for (size_t i = 0; i < count; i++)
         sums[i] += values[i];
@@ -60,13 +69,12 @@ static size_t chunk_offset(const ring *r, size_t back)
 static hop reduce_scatter_hop(const ring *r, size_t index)
 {
     bool ends_in_out = (r->hop_count - 1 - index) % 2 == 0;
-    uint8_t *spare = (uint8_t *)r->spare;
-    const uint8_t *partial = ends_in_out ? spare : r->out;
-    return (hop){.from = index == 0 ? (const uint8_t *)r->in + chunk_offset(r, 1) : partial,
+    const uint8_t *partial = ends_in_out ? r->spare : r->out;
+    return (hop){.from = index == 0 ? r->in + chunk_offset(r, 1) : partial,
                  .send_bytes = r->chunk_bytes,
-                 .to = ends_in_out ? r->out : spare,
+                 .to = ends_in_out ? r->out : r->spare,
                  .receive_bytes = r->chunk_bytes,
-                 .addend = r->in + chunk_offset(r, index + 2) / sizeof(int64_t)};
+                 .addend = r->in + chunk_offset(r, index + 2)};
 }
 
 /* The values stream from rank 1 round to rank 0. Links straight to rank 0 would be no faster, and
@@ -74,7 +82,7 @@ static hop reduce_scatter_hop(const ring *r, size_t index)
 static hop reduce_hop(const ring *r)
 {
     bool first = r->links->rank == 1;
-    return (hop){.from = first ? (const uint8_t *)r->in : r->out,
+    return (hop){.from = first ? r->in : r->out,
                  .send_bytes = r->links->rank == 0 ? 0 : r->chunk_bytes,
                  .to = r->out,
                  .receive_bytes = first ? 0 : r->chunk_bytes,
@@ -100,77 +108,97 @@ static hop plan_hop(const ring *r, size_t index)
                  .relay = !first};
 }
 
-/* Before any data, neighbours compare tags, which exposes ranks that disagree about the call. */
-static el_status start(ring *r, collective kind, void *out, size_t chunk_bytes, size_t root)
+/* A tag goes ahead of the data, and exposes neighbours that disagree about the call. */
+static el_status start(ring *r, collective kind, void *out, size_t chunk_bytes, size_t width,
+                       size_t root)
 {
+    r->width = width;
     r->kind = kind;
     r->out = out;
     r->chunk_bytes = chunk_bytes;
     r->root = root;
-    r->hops_begun = 0;
+    r->hops_begun = 1;
     r->hop_count = kind == BROADCAST || kind == REDUCE ? 1 : r->links->world - 1;
-    el_put_u64(r->tag, el_random(el_random(++r->calls, chunk_bytes), 4 * root + kind));
-    r->hop = (hop){.from = r->tag,
-                   .send_bytes = sizeof r->tag,
-                   .to = r->previous_tag,
-                   .receive_bytes = sizeof r->tag};
+    el_put_u64(r->tag, el_random(el_random(++r->calls, chunk_bytes), 64 * root + 4 * width + kind));
+    r->tag_sent = r->tag_received = 0;
+    r->hop = plan_hop(r, 0);
     return EL_OK;
 }
 
-static el_status reduce_scatter_start(el_comm *comm, const int64_t *in, int64_t *out, size_t chunk,
-                                      el_error *err)
+static el_status reduce_scatter_start(el_comm *comm, const void *in, void *out, size_t chunk,
+                                      size_t width, el_error *err)
 {
     (void)err;
     ring *r = (ring *)comm;
-    EL_ASSERT(chunk <= r->max_chunk);
+    EL_ASSERT(chunk * width <= r->max_chunk_bytes);
     r->in = in;
-    return start(r, REDUCE_SCATTER, out, chunk * sizeof *in, 0);
+    return start(r, REDUCE_SCATTER, out, chunk * width, width, 0);
 }
 
 static el_status all_gather_start(el_comm *comm, void *buffer, size_t chunk_bytes, el_error *err)
 {
     (void)err;
-    return start((ring *)comm, ALL_GATHER, buffer, chunk_bytes, 0);
+    return start((ring *)comm, ALL_GATHER, buffer, chunk_bytes, 1, 0);
 }
 
-static el_status reduce_start(el_comm *comm, const int64_t *in, int64_t *out, size_t count,
+static el_status reduce_start(el_comm *comm, const void *in, void *out, size_t count, size_t width,
                               el_error *err)
 {
     (void)err;
     ring *r = (ring *)comm;
     r->in = in;
-    return start(r, REDUCE, out, count * sizeof *in, 0);
+    return start(r, REDUCE, out, count * width, width, 0);
 }
 
 static el_status broadcast_start(el_comm *comm, void *buffer, size_t bytes, size_t root,
                                  el_error *err)
 {
     (void)err;
-    return start((ring *)comm, BROADCAST, buffer, bytes, root);
+    return start((ring *)comm, BROADCAST, buffer, bytes, 1, root);
 }
 
 static size_t sendable(const hop *h)
 {
-    size_t ready = h->addend ? h->added * sizeof(int64_t) : h->received;
+    size_t ready = h->addend ? h->added : h->received;
     return h->relay ? EL_MIN(ready, h->send_bytes) : h->send_bytes;
 }
 
-static el_status move_segment(ring *r, el_error *err)
+static el_status send_segment(ring *r, el_error *err)
 {
     hop *h = &r->hop;
-    size_t send_end = EL_MIN(sendable(h), h->sent + SEGMENT_BYTES);
-    if (!el_connection_send(&r->links->connections[EL_LINK_NEXT], h->from, send_end, &h->sent))
-        return el_links_lost(r->links, EL_LINK_NEXT, err);
-    size_t receive_end = EL_MIN(h->receive_bytes, h->received + SEGMENT_BYTES);
-    if (!el_connection_receive(&r->links->connections[EL_LINK_PREVIOUS], h->to, receive_end,
-                               &h->received))
+    el_connection *next = &r->links->connections[EL_LINK_NEXT];
+    size_t end = EL_MIN(sendable(h), h->sent + SEGMENT_BYTES);
+    if (el_connection_send(next, r->tag, sizeof r->tag, &r->tag_sent) &&
+        (r->tag_sent < sizeof r->tag || el_connection_send(next, h->from, end, &h->sent)))
+        return EL_OK;
+    return el_links_lost(r->links, EL_LINK_NEXT, err);
+}
+
+static void add_arrived(hop *h, size_t width)
+{
+    size_t count = (h->received - h->added) / width;
+    void *sums = h->to + h->added;
+    const void *values = h->addend + h->added;
+    if (width == sizeof(uint32_t))
+        add_narrow(sums, values, count);
+    else
+        add_wide(sums, values, count);
+    h->added += count * width;
+}
+
+static el_status receive_segment(ring *r, const el_wait *wait, el_error *err)
+{
+    hop *h = &r->hop;
+    el_connection *previous = &r->links->connections[EL_LINK_PREVIOUS];
+    if (!el_connection_receive(previous, r->previous_tag, sizeof r->tag, &r->tag_received))
         return el_links_lost(r->links, EL_LINK_PREVIOUS, err);
-    if (h->addend) {
-        size_t whole = h->received / sizeof(int64_t);
-        add_values((uint64_t *)h->to + h->added, (const uint64_t *)h->addend + h->added,
-                   whole - h->added);
-        h->added = whole;
-    }
+    if (r->tag_received < sizeof r->tag) return EL_OK;
+    if (memcmp(r->tag, r->previous_tag, sizeof r->tag) != 0)
+        return el_links_out_of_step(r->links, EL_LINK_PREVIOUS, wait, err);
+    size_t end = EL_MIN(h->receive_bytes, h->received + SEGMENT_BYTES);
+    if (!el_connection_receive(previous, h->to, end, &h->received))
+        return el_links_lost(r->links, EL_LINK_PREVIOUS, err);
+    if (h->addend) add_arrived(h, r->width);
     return EL_OK;
 }
 
@@ -179,21 +207,20 @@ static el_status ring_poll(el_comm *comm, el_wait *wait, bool *done, el_error *e
     ring *r = (ring *)comm;
     hop *h = &r->hop;
     size_t before = h->sent + h->received;
-    EL_TRY(move_segment(r, err));
-    *done = false;
-    if (h->sent == h->send_bytes && h->received == h->receive_bytes) {
-        if (memcmp(r->tag, r->previous_tag, sizeof r->tag) != 0)
-            return el_links_out_of_step(r->links, EL_LINK_PREVIOUS, wait, err);
-        *done = r->hops_begun == r->hop_count;
+    EL_TRY(send_segment(r, err));
+    EL_TRY(receive_segment(r, wait, err));
+    bool may_send = r->tag_sent < sizeof r->tag || h->sent < sendable(h);
+    bool may_receive = r->tag_received < sizeof r->tag || h->received < h->receive_bytes;
+    *done = !may_send && !may_receive && r->hops_begun == r->hop_count;
+    if (!may_send && !may_receive) {
         if (!*done) *h = plan_hop(r, r->hops_begun++);
         return EL_OK;
     }
     if (h->sent + h->received > before) return EL_OK;
+    const el_connection *connections = r->links->connections;
     struct pollfd fds[3] = {
-        {.fd = h->sent < sendable(h) ? r->links->connections[EL_LINK_NEXT].fd : -1,
-         .events = POLLOUT},
-        {.fd = h->received < h->receive_bytes ? r->links->connections[EL_LINK_PREVIOUS].fd : -1,
-         .events = POLLIN}};
+        {.fd = may_send ? connections[EL_LINK_NEXT].fd : -1, .events = POLLOUT},
+        {.fd = may_receive ? connections[EL_LINK_PREVIOUS].fd : -1, .events = POLLIN}};
     return el_wait_poll_peers(wait, fds, 2, EL_NEVER, err);
 }
 
@@ -203,7 +230,7 @@ static void ring_abort(el_comm *comm)
     free(comm);
 }
 
-el_status el_comm_create_tcp(el_links *links, size_t max_chunk, el_wait *wait, el_comm **out,
+el_status el_comm_create_tcp(el_links *links, size_t max_chunk_bytes, el_wait *wait, el_comm **out,
                              el_error *err)
 {
     static const el_comm_ops ops = {reduce_scatter_start, all_gather_start, reduce_start,
@@ -211,14 +238,13 @@ el_status el_comm_create_tcp(el_links *links, size_t max_chunk, el_wait *wait, e
     (void)wait;
     EL_ASSERT(links->world > 1);
     ring *r = malloc(sizeof *r);
-    int64_t *spare = malloc((max_chunk + 1) * sizeof *spare);
+    uint8_t *spare = malloc(max_chunk_bytes + 1);
     if (!r || !spare) {
         free(r);
         free(spare);
         return el_fail_nomem(err, "building the ring");
     }
-    *r = (ring){
-        .base = {&ops, EL_RING_SLICE}, .links = links, .spare = spare, .max_chunk = max_chunk};
+    *r = (ring){.base = {&ops}, .links = links, .spare = spare, .max_chunk_bytes = max_chunk_bytes};
     el_tune_for_bulk(links->connections[EL_LINK_NEXT].fd);
     *out = &r->base;
     return EL_OK;

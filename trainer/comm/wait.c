@@ -18,6 +18,13 @@ el_wait el_wait_begin(const char *what, int abort_fd, uint64_t timeout_ms)
                      .remark_ms = now_ms + REMARK_EVERY_MS};
 }
 
+el_wait el_wait_in_background(const char *what, int wake_fd)
+{
+    el_wait wait = el_wait_begin(what, wake_fd, EL_NEVER);
+    wait.in_background = true;
+    return wait;
+}
+
 bool el_wait_is_overdue(const el_wait *wait)
 {
     uint64_t leave_by_ms = wait->leave_by_ms ? *wait->leave_by_ms : 0;
@@ -32,7 +39,8 @@ el_status el_wait_poll(el_wait *wait, struct pollfd *fds, size_t count, uint64_t
     if (now_ms >= wait->deadline_ms || el_wait_is_overdue(wait))
         return el_fail(err, EL_PEER_LOST, "waited %" PRIu64 " s for %s", waited_s, wait->what);
     if (now_ms >= wait->remark_ms) {
-        el_log("still waiting for %s, after %" PRIu64 " s", wait->what, waited_s);
+        if (!wait->in_background)
+            el_log("still waiting for %s, after %" PRIu64 " s", wait->what, waited_s);
         wait->remark_ms = now_ms + REMARK_EVERY_MS;
     }
     uint64_t left_ms = EL_MIN(wait->deadline_ms, wait->remark_ms) - now_ms;
@@ -43,7 +51,7 @@ el_status el_wait_poll(el_wait *wait, struct pollfd *fds, size_t count, uint64_t
     fds[count] = (struct pollfd){.fd = wait->abort_fd, .events = POLLIN};
     int ready = poll(fds, count + 1, (int)EL_MIN(left_ms, limit_ms));
     if (ready < 0 && errno != EINTR) return el_fail_errno(err, EL_IO, "waiting for %s", wait->what);
-    if (ready == 1 && fds[count].revents)
+    if (ready == 1 && fds[count].revents && !wait->in_background)
         return el_fail(err, EL_PEER_LOST, "the group changed while waiting for %s", wait->what);
     return EL_OK;
 }

@@ -26,10 +26,15 @@ struct el_wait {
     void (*on_silence)(void *user, const el_wait *wait);
     void *user;
     uint64_t silent_ms; /* for how long, not counting pauses of this process */
+    bool in_background;
 };
 
 /* `timeout_ms` may be EL_NEVER. */
 el_wait el_wait_begin(const char *what, int abort_fd, uint64_t timeout_ms);
+
+/* For a thread that works ahead of the training thread, and so may wait for ranks that are still
+ * computing. It has no deadline and says nothing, and `wake_fd` only ends its sleep. */
+el_wait el_wait_in_background(const char *what, int wake_fd);
 
 /* Whether the second deadline has come. */
 bool el_wait_is_overdue(const el_wait *wait);

@@ -46,12 +46,31 @@ void elastic_close(elastic_job *job)
     el_close_job(job);
 }
 
+/* The missed step that a learner's caller is at, or NULL. */
+static const el_missed_step *find_missed_step(const elastic_job *job)
+{
+    const el_backlog *backlog = &job->catch_up.backlog;
+    return backlog->phase >= EL_REPLAY_OFFERED ? el_backlog_step(backlog) : NULL;
+}
+
+static bool awaits_commit(const elastic_job *job)
+{
+    return job->task.phase == EL_TASK_RUNNING || job->catch_up.backlog.phase == EL_REPLAY_OFFERED;
+}
+
+static bool has_results(const elastic_job *job)
+{
+    return job->task.phase == EL_TASK_COMMITTED || job->catch_up.backlog.phase == EL_REPLAY_APPLIED;
+}
+
 static elastic_task describe_task(const elastic_job *job)
 {
     const el_plan *plan = &job->settings.plan;
-    const el_progress *progress = &job->state.run.progress;
+    const el_missed_step *missed = find_missed_step(job);
+    const el_progress *progress = missed ? &missed->before : &job->state.run.progress;
+    const el_batch *batch = missed ? &missed->batch : &job->task.batch;
     bool ended = job->phase == EL_JOB_ENDED;
-    bool training = !ended && job->task.batch.training;
+    bool training = !ended && batch->training;
     bool in_epoch = training || progress->position > 0;
     uint64_t steps_per_epoch = el_plan_steps_per_epoch(plan);
     uint64_t done = (progress->position + plan->global_batch - 1) / plan->global_batch;
@@ -63,7 +82,7 @@ static elastic_task describe_task(const elastic_job *job)
         .epoch = progress->epoch + in_epoch,
         .step_in_epoch = in_epoch ? EL_MIN(done + training, steps_per_epoch) : steps_per_epoch,
         .steps_per_epoch = steps_per_epoch,
-        .samples = ended ? 0 : job->task.batch.samples,
+        .samples = ended ? 0 : batch->samples,
         .nodes = el_generation_nodes(&job->group.generation),
         .world = job->group.generation.world,
         .rank = job->group.links.rank,
@@ -75,8 +94,7 @@ static el_status next(elastic_job *job, el_error *err)
 {
     if (job->phase == EL_JOB_FAILED)
         return el_fail(err, EL_INVALID, "after an error, a job can only be closed");
-    if (job->task.phase == EL_TASK_RUNNING)
-        return el_fail(err, EL_INVALID, "elastic_commit must follow each task");
+    if (awaits_commit(job)) return el_fail(err, EL_INVALID, "elastic_commit must follow each task");
     return el_loop_next(job, err);
 }
 
@@ -104,6 +122,14 @@ bool elastic_is_repeat(const elastic_job *job, const elastic_micro *micro)
     const el_assignment *assignment = &job->task.assignment;
     return micro->index < assignment->micro_count &&
            assignment->micros[micro->index].use == EL_USE_REPEAT;
+}
+
+bool elastic_is_overlapped(const elastic_job *job, const elastic_micro *micro)
+{
+    const el_task *task = &job->task;
+    return task->phase == EL_TASK_RUNNING && task->overlaps &&
+           micro->index < task->batch.micro_count &&
+           el_assignment_is_last(&task->assignment, micro->index);
 }
 
 uint64_t elastic_sample(const elastic_job *job, const elastic_micro *micro, uint64_t i)
@@ -135,14 +161,19 @@ void elastic_add(elastic_job *job, const elastic_micro *micro, size_t sum, const
     el_task_add(&job->task, micro, sum, values);
 }
 
+void elastic_retract(elastic_job *job, size_t sum, float *out)
+{
+    el_task_retract(&job->task, sum, out);
+}
+
 elastic_status elastic_commit(elastic_job *job, bool *committed, elastic_error *err)
 {
     el_error error;
     take_control(job);
-    el_status status = job->task.phase == EL_TASK_RUNNING
+    el_status status = awaits_commit(job)
                            ? el_loop_commit(job, &error)
                            : el_fail(&error, EL_INVALID, "elastic_commit has no task to commit");
-    *committed = status == EL_OK && job->task.phase == EL_TASK_COMMITTED;
+    *committed = status == EL_OK && has_results(job);
     yield_control(job);
     return el_error_to_public(status, &error, err);
 }
@@ -154,9 +185,9 @@ bool elastic_skipped(const elastic_job *job)
 
 const float *elastic_result(const elastic_job *job, size_t sum)
 {
-    const el_task *task = &job->task;
-    if (task->phase != EL_TASK_COMMITTED || sum >= task->sums->count) return NULL;
-    return task->sums->results + task->sums->items[sum].offset;
+    const el_sums *sums = find_missed_step(job) ? &job->task.train_sums : job->task.sums;
+    if (!has_results(job) || sum >= sums->count) return NULL;
+    return sums->results + sums->items[sum].offset;
 }
 
 static el_status add_metrics(el_task *task, const elastic_metric *metrics, size_t count,
@@ -175,6 +206,8 @@ static el_status add_metrics(el_task *task, const elastic_metric *metrics, size_
 elastic_status elastic_report(elastic_job *job, const elastic_metric *metrics, size_t count,
                               elastic_error *err)
 {
+    /* The ranks that committed it have reported it. */
+    if (find_missed_step(job) && has_results(job)) return ELASTIC_OK;
     el_error error;
     return el_error_to_public(add_metrics(&job->task, metrics, count, &error), &error, err);
 }
@@ -191,22 +224,29 @@ bool elastic_best(const elastic_job *job, elastic_score *out)
     return is_new || run->best;
 }
 
+static size_t count_points(const elastic_job *job)
+{
+    size_t unseen = el_backlog_steps_after(&job->catch_up.backlog) +
+                    (find_missed_step(job) && !has_results(job));
+    return job->state.run.history.count - (job->settings.keep_history ? unseen : 0);
+}
+
 const elastic_point *elastic_history(const elastic_job *job, size_t *count)
 {
-    *count = job->state.run.history.count;
+    *count = count_points(job);
     return job->state.run.history.points;
 }
 
 void elastic_record(elastic_job *job, const float values[ELASTIC_POINT_VALUES])
 {
     el_history *history = &job->state.run.history;
-    if (job->task.phase != EL_TASK_COMMITTED || !job->settings.keep_history) return;
-    memcpy(history->points[history->count - 1].values, values, sizeof history->points->values);
+    if (!has_results(job) || !job->settings.keep_history) return;
+    memcpy(history->points[count_points(job) - 1].values, values, sizeof history->points->values);
 }
 
 void elastic_finish(elastic_job *job)
 {
-    if (job->task.phase == EL_TASK_COMMITTED) job->finish_version = el_state_version(&job->state);
+    if (has_results(job)) job->finish_version = el_state_version(&job->state);
 }
 
 const char *elastic_node(const elastic_job *job)

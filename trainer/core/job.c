@@ -10,7 +10,6 @@
 #include "trainer/core/ending.h"
 #include "trainer/core/joining.h"
 #include "trainer/core/state/replica_check.h"
-#include "trainer/core/state/transfer.h"
 #include "trainer/core/step.h"
 #include "trainer/core/voting.h"
 
@@ -47,7 +46,7 @@ static el_status announce(elastic_job *job, el_error *err)
     EL_TRY(check_limits(job, err));
     size_t bytes;
     EL_TRY(el_state_measure(&job->state, &bytes, err));
-    if (job->agent.fd >= 0) el_transfer_expect(&job->state, bytes);
+    if (job->agent.fd >= 0) el_landing_expect(&job->state, bytes);
     job->guard = (el_signal_guard){&job->agent, seize, rescue, job, bytes};
     el_signals_guard(&job->guard);
     const el_settings *settings = &job->settings;
@@ -95,6 +94,7 @@ static el_status try_to_commit(elastic_job *job, el_error *err)
     switch (el_step_judge_task(&job->state.run.progress, &job->ballot)) {
     case EL_TASK_SPOILT: job->state.replicas = EL_REPLICAS_DIFFER; break;
     case EL_TASK_VOID: el_job_cut_short(job); break;
+    case EL_TASK_RETRACTED: el_task_begin_again(&job->task, &job->state, &job->group); break;
     case EL_TASK_PARTIAL: break;
     case EL_TASK_WHOLE:
         EL_TRY(el_task_settle(&job->task, &job->state, &job->group, &job->reporter,
@@ -115,7 +115,10 @@ static el_status begin_task(elastic_job *job, el_error *err)
     /* The others are at work on this task, and hear nothing before its vote. So a rank that wants
      * to finish goes straight there, and its caller never sees the task. */
     bool has_news = el_job_wants_to_finish(job) && !job->state.run.progress.cut_short;
-    return has_news ? try_to_commit(job, err) : EL_OK;
+    if (!has_news && !el_catch_up_is_learning(&job->catch_up)) return EL_OK;
+    EL_TRY(try_to_commit(job, err));
+    if (is_task_over(&job->task)) el_task_end(&job->task); /* it is in the learner's backlog */
+    return EL_OK;
 }
 
 /* The caller has applied the results, and reported its metrics. */
@@ -149,7 +152,7 @@ static el_status check_replicas(elastic_job *job, el_error *err)
 static el_status repair(elastic_job *job, el_error *err)
 {
     if (job->ballot.save.due) el_saver_postpone(job->saver);
-    EL_TRY(el_job_heal(job, err));
+    EL_TRY(el_job_heal(job, (el_catch_up_terms){0}, err));
     return el_job_vote_between_tasks(job, err);
 }
 
@@ -190,15 +193,17 @@ static el_status await_nodes(elastic_job *job, el_error *err)
 
 static el_status follow_ballot(elastic_job *job, el_error *err)
 {
-    EL_ASSERT(job->state.held);
+    EL_ASSERT(job->state.held || el_catch_up_is_learning(&job->catch_up));
     const el_shared shared = {.plan = &job->settings.plan,
                               .progress = job->state.run.progress,
                               .replicas = job->state.replicas,
+                              .catch_up = job->catch_up.stage,
                               .below_minimum = job->group.generation.waiting,
                               .held_for_save = el_saver_holds_group(job->saver, &job->ballot.save),
                               .save_followed = job->notes.save_followed,
                               .keeps_best = job->settings.keep_best};
     switch (el_step_next(&shared, &job->ballot)) {
+    case EL_STEP_END_CATCH_UP: return el_catch_up_end(&job->catch_up, err);
     case EL_STEP_CHECK_REPLICAS: return check_replicas(job, err);
     case EL_STEP_REPAIR: return repair(job, err);
     case EL_STEP_FINISH: return el_job_save_and_finish(job, err);
@@ -237,6 +242,7 @@ static el_status advance(elastic_job *job, el_error *err)
     if (job->phase == EL_JOB_OPENED) EL_TRY(announce(job, err));
     if (committed) EL_TRY(el_saver_check_limits(job->saver, err));
     while (!el_job_has_ended(job) && job->task.phase != EL_TASK_RUNNING) {
+        if (el_catch_up_is_replaying(&job->catch_up) && el_catch_up_replay(&job->catch_up)) break;
         bool in_group = el_group_is_open(&job->group);
         /* With nobody to keep in step with, it needs no vote; and a joiner will copy it. */
         if (el_job_wants_to_finish(job) && (!in_group || job->group.links.world == 1))
@@ -299,6 +305,8 @@ el_status el_loop_next(elastic_job *job, el_error *err)
 el_status el_loop_commit(elastic_job *job, el_error *err)
 {
     EL_ASSERT(job->phase < EL_JOB_ENDED && el_group_is_open(&job->group));
+    if (el_catch_up_is_replaying(&job->catch_up))
+        return note_failure(job, el_backlog_apply(&job->catch_up.backlog, err));
     EL_TRY(el_task_check_adds(&job->task, err));
     if (el_suspicion_covers(&job->suspicion, job->state.run.progress.step))
         el_report_computing(&job->reporter, "");
@@ -329,6 +337,7 @@ void el_loop_note_take(elastic_job *job, const elastic_micro *micro)
 
 bool el_loop_is_state_whole(const elastic_job *job)
 {
+    if (el_catch_up_is_replaying(&job->catch_up)) return false;
     return job->task.phase == EL_TASK_RUNNING ||
            (job->phase == EL_JOB_READY && job->task.phase == EL_TASK_PAUSED);
 }

@@ -58,6 +58,7 @@ struct elastic_job {
     el_settings settings;
     el_state state;
     el_group group;
+    el_catch_up catch_up;
     el_task task;
     el_saver *saver;
     el_restorer *restorer;
@@ -70,7 +71,7 @@ struct elastic_job {
     uint64_t finish_version; /* of the state at which the caller ended the job early; or 0 */
 };
 
-/* Returns with a task running, or with the job ended. */
+/* Returns with a task running, a missed step on offer, or with the job ended. */
 el_status el_loop_next(elastic_job *job, el_error *err);
 /* Sums the running task over the ranks and votes. It is then committed, or will come again. */
 el_status el_loop_commit(elastic_job *job, el_error *err);

@@ -17,10 +17,14 @@ static el_status roll_back(elastic_job *job, el_heal *healing, el_error *err)
     return restored.found ? el_heal_level(healing, true, err) : EL_OK;
 }
 
-el_status el_job_heal(elastic_job *job, el_error *err)
+el_status el_job_heal(elastic_job *job, el_catch_up_terms terms, el_error *err)
 {
     el_state *state = &job->state;
-    el_heal healing = {.state = state, .group = &job->group, .reporter = &job->reporter};
+    el_heal healing = {.state = state,
+                       .group = &job->group,
+                       .reporter = &job->reporter,
+                       .catch_up = &job->catch_up,
+                       .terms = terms};
     el_restored restored;
     EL_TRY(el_heal_compare(&healing, err));
     /* With nothing sound in this group, a holder that has no seat must be given one. */
@@ -35,7 +39,7 @@ el_status el_job_heal(elastic_job *job, el_error *err)
     if (status == EL_OK && job->settings.roll_back && state->run.doubt.convicted_from > 0)
         status = roll_back(job, &healing, err);
     /* This rank may have read a checkpoint before the group broke. */
-    if (status == EL_OK ||
+    if ((status == EL_OK && state->held) ||
         (status == EL_PEER_LOST && state->held && (!state->dispute.open || restored.adopted)))
         el_report_holding(&job->reporter, &job->group, state->run.progress.step);
     EL_TRY(status);
@@ -73,6 +77,29 @@ static void review_suspicion(elastic_job *job, bool has_newcomer)
         el_suspicion_note_cross_check(&job->suspicion, step);
 }
 
+/* A catch-up is for a group that has plain steps ahead. A learner is no safe place for the state,
+ * so none of them may be suspected of ending workers. */
+static el_catch_up_terms offer_terms(const elastic_job *job)
+{
+    const el_state *state = &job->state;
+    if (job->group.generation.waiting || job->agent.leaving) return (el_catch_up_terms){0};
+    if (!state->held) return (el_catch_up_terms){.most_steps = EL_BACKLOG_LIMIT};
+    const el_plan *plan = &job->settings.plan;
+    el_progress at = state->run.progress;
+    if (job->agent.fatal_steps.steps[0] >= (int64_t)at.step ||
+        el_suspicion_covers(&job->suspicion, at.step) ||
+        (job->settings.roll_back && state->run.doubt.convicted_from > 0))
+        return (el_catch_up_terms){0};
+    el_catch_up_terms terms = {.step_us = job->task.step_us};
+    for (; terms.most_steps < EL_BACKLOG_LIMIT && !el_plan_complete(plan, &at) &&
+           !el_plan_evaluation_due(plan, &at);
+         terms.most_steps++) {
+        el_batch batch = el_plan_next_batch(plan, &at);
+        at = el_plan_advance(plan, at, &batch);
+    }
+    return terms;
+}
+
 /* Takes over `generation`; connects, heals and votes. */
 static el_status join(elastic_job *job, el_generation *generation, size_t rank, el_error *err)
 {
@@ -87,6 +114,7 @@ static el_status join(elastic_job *job, el_generation *generation, size_t rank, 
     note_losses(job, generation);
     job->notes = (el_group_notes){0};
     job->state.replicas = EL_REPLICAS_UNCHECKED;
+    el_catch_up_abandon(&job->catch_up);
     EL_TRY(el_group_connect(&job->group, generation, rank, &job->agent.secret, err));
     /* From here on a mere join waits for the next vote, as an abandoned NCCL initialisation leaks.
      */
@@ -94,7 +122,7 @@ static el_status join(elastic_job *job, el_generation *generation, size_t rank, 
     (void)el_fault_point(EL_POINT_RECOVERY_CONNECTED);
     EL_TRY(el_task_regroup(&job->task, job->group.links.world, err));
     EL_TRY(el_job_build_comm(job, err));
-    if (!job->settings.evaluate_only) EL_TRY(el_job_heal(job, err));
+    if (!job->settings.evaluate_only) EL_TRY(el_job_heal(job, offer_terms(job), err));
     review_suspicion(job, has_newcomer);
     return el_job_vote_between_tasks(job, err);
 }

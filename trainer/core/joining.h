@@ -4,7 +4,7 @@
 
 #include "trainer/core/job.h"
 
-el_status el_job_heal(elastic_job *job, el_error *err);
+el_status el_job_heal(elastic_job *job, el_catch_up_terms terms, el_error *err);
 el_status el_job_build_comm(elastic_job *job, el_error *err);
 /* A group of this process alone, unknown to any agent. */
 el_status el_job_join_alone(elastic_job *job, el_error *err);

@@ -33,6 +33,9 @@ static el_status init_group(elastic_job *job, const elastic_config *config, el_e
                                       .most_values = EL_MAX(train->total, test->total),
                                       .most_peaks = EL_MAX(train->count, test->count),
                                       .parameter_server = config->parameter_server,
+                                      .bucket_bytes =
+                                          (size_t)el_variable_number("ELASTIC_BUCKET_BYTES", 0),
+                                      .aborted = &job->agent.aborted,
                                       .abort_fd = job->agent.abort_fd,
                                       .leaving = &job->agent.leaving,
                                       .leave_by_ms = &job->agent.leave_by_ms,
@@ -86,11 +89,13 @@ static el_status init(elastic_job *job, const elastic_config *config, el_error *
     EL_TRY(el_path_format(&job->work_dir, err, "%s", config->work_dir));
     EL_TRY(el_settings_init(&job->settings, config, err));
     EL_TRY(open_device(job, config, err));
-    EL_TRY(el_task_init(&job->task, job->device, config, &job->settings, err));
-    EL_TRY(
-        el_state_init(&job->state, &job->settings, &config->callbacks, &job->task.train_sums, err));
+    EL_TRY(el_task_init(&job->task, job->device, config, &job->settings, &job->catch_up, err));
+    EL_TRY(el_state_init(&job->state, &job->settings, config, &job->task.train_sums, err));
     EL_TRY(init_group(job, config, err));
     EL_TRY(init_saving(job, config, err));
+    job->catch_up =
+        (el_catch_up){&job->state, &job->group, &job->reporter,
+                      .longest_pause_ms = el_variable_number("ELASTIC_JOIN_PAUSE_MS", -1)};
     job->lone_save = (el_lone_save){job->saver, job->restorer, &job->state, &job->group,
                                     .reporter = &job->reporter};
 
@@ -127,6 +132,7 @@ void el_close_job(elastic_job *job)
     if (!job) return;
     el_signals_release(&job->guard);
     el_group_close(&job->group);
+    el_catch_up_abandon(&job->catch_up);
     el_saver_destroy(job->saver); /* before the line, the reporter and the device, which it uses */
     el_restorer_destroy(job->restorer);
     el_agent_line_deinit(&job->agent);

@@ -5,13 +5,14 @@
 #define EL_CORE_STEP_H
 
 #include "trainer/core/group/ballot.h"
-#include "trainer/core/state/state.h"
+#include "trainer/core/state/catch_up.h"
 
 /* What all ranks of a group know alike, besides the ballot. */
 typedef struct {
     const el_plan *plan;
     el_progress progress;
     el_replicas replicas;
+    el_catch_up_stage catch_up;
     bool below_minimum; /* the generation has too few nodes to train */
     bool held_for_save; /* this state must be saved before the next task, and is not yet */
     bool save_followed; /* the saver has acted on this ballot */
@@ -19,6 +20,7 @@ typedef struct {
 } el_shared;
 
 typedef enum {
+    EL_STEP_END_CATCH_UP, /* send the learners the rest; they are level by their next collective */
     EL_STEP_CHECK_REPLICAS, /* compare checksums, as the state may be about to be saved */
     EL_STEP_REPAIR,         /* heal the replicas that differ, and vote */
     EL_STEP_FINISH,         /* save, wait for that, and end the job */
@@ -36,10 +38,11 @@ typedef enum {
 el_step_action el_step_next(const el_shared *shared, const el_ballot *ballot);
 
 typedef enum {
-    EL_TASK_SPOILT,  /* the replicas differ, so the sums mean nothing */
-    EL_TASK_VOID,    /* some rank had ended the job before this task */
-    EL_TASK_PARTIAL, /* micro-batches are left; what has been added is kept */
-    EL_TASK_WHOLE,   /* commit it, if its sums fit their bounds */
+    EL_TASK_SPOILT,    /* the replicas differ, so the sums mean nothing */
+    EL_TASK_VOID,      /* some rank had ended the job before this task */
+    EL_TASK_RETRACTED, /* what some rank has added is not what its caller meant */
+    EL_TASK_PARTIAL,   /* micro-batches are left; what has been added is kept */
+    EL_TASK_WHOLE,     /* commit it, if its sums fit their grids */
 } el_task_outcome;
 
 /* `progress` is as it was when the task began. */

@@ -8,10 +8,13 @@
 #include "common/base/log.h"
 #include "common/base/text.h"
 #include "trainer/core/state/replica_check.h"
+#include "trainer/core/sum/grids.h"
 
 /* An evaluation can be long, so it stops this often for a vote: a drain or a join need not wait
  * for its end. What has been added stays in the accumulators. */
 enum { EVALUATION_ROUND_MS = 1000 };
+/* The group agrees on the order of its sums once it has seen a step, and now and then again. */
+enum { REORDER_EVERY_STEPS = 64 };
 enum { TRANSIENT_LIMIT = 3, MICRO_BATCHES_NAMED = 2 };
 
 static bool may_follow(el_task_phase from, el_task_phase to)
@@ -33,18 +36,16 @@ static void enter(el_task *task, el_task_phase phase)
 }
 
 el_status el_task_init(el_task *task, const el_device *device, const elastic_config *config,
-                       const el_settings *settings, el_error *err)
+                       const el_settings *settings, el_catch_up *catch_up, el_error *err)
 {
-    *task = (el_task){0};
-    EL_TRY(
-        el_sums_init(&task->train_sums, device, config->train_sums, config->train_sum_count, err));
+    *task = (el_task){.catch_up = catch_up};
+    EL_TRY(el_sums_init(&task->train_sums, device, config->train_sums, config->train_sum_count,
+                        config->results, err));
     EL_TRY(el_sums_check_names(&task->train_sums, err));
-    EL_TRY(el_sums_init(&task->test_sums, device, config->test_sums, config->test_sum_count, err));
+    EL_TRY(el_arrivals_init(&task->arrivals, &task->train_sums, err));
+    EL_TRY(el_sums_init(&task->test_sums, device, config->test_sums, config->test_sum_count,
+                        config->results, err));
     el_sums_only_record(&task->test_sums);
-    if (config->results) {
-        el_sums_use_results(&task->train_sums, config->results);
-        el_sums_use_results(&task->test_sums, config->results);
-    }
     uint64_t largest = EL_MAX(config->global_batch, config->test_samples);
     EL_TRY(el_assignment_init(&task->assignment, largest / config->micro_batch + 1, err));
     EL_TRY(el_checker_init(&task->checker, device, config->global_batch / config->micro_batch + 1,
@@ -60,6 +61,7 @@ void el_task_deinit(el_task *task)
     el_assignment_deinit(&task->assignment);
     el_checker_deinit(&task->checker);
     el_stragglers_deinit(&task->stragglers);
+    el_arrivals_deinit(&task->arrivals);
     el_sums_deinit(&task->train_sums);
     el_sums_deinit(&task->test_sums);
     free(task->peaks);
@@ -70,6 +72,9 @@ el_status el_task_regroup(el_task *task, size_t world, el_error *err)
 {
     EL_ASSERT(task->phase == EL_TASK_NONE || task->phase == EL_TASK_PAUSED);
     task->dealt = false;
+    task->steps_begun = 0;
+    el_arrivals_list_turns(&task->arrivals, false);
+    el_arrivals_order_sums(&task->arrivals);
     el_stragglers_deinit(&task->stragglers);
     return el_stragglers_init(&task->stragglers, world, err);
 }
@@ -77,6 +82,7 @@ el_status el_task_regroup(el_task *task, size_t world, el_error *err)
 static void start_empty(el_task *task)
 {
     el_sums_clear(task->sums);
+    task->retracted = false;
     el_assignment_reset(&task->assignment, task->batch.micro_count);
 }
 
@@ -89,8 +95,8 @@ static void choose_batch(el_task *task, const el_state *state)
     task->adoptions = state->adoptions;
     task->transients = 0;
     task->sums = task->batch.training ? &task->train_sums : &task->test_sums;
-    /* Every evaluation starts from the same bounds, so they need not be part of the state. */
-    if (!task->batch.training) el_sums_set_bounds(task->sums, NULL);
+    /* Every evaluation starts from the same grids, so they need not be part of the state. */
+    if (!task->batch.training) el_grids_set(task->sums, NULL);
     start_empty(task);
     enter(task, EL_TASK_PAUSED);
 }
@@ -103,8 +109,9 @@ static el_status gather_held(el_task *task, el_run *run, el_group *group, uint64
     el_assignment *assignment = &task->assignment;
     /* What is held is not dealt again, and so could not be checked. */
     bool unchecked = task->batch.training && el_checker_is_due(&task->checker, step);
-    /* Newcomers know only the committed bounds. Going back to them leads to the same retry. */
-    if (el_sums_forget_trial(task->sums) || el_checker_has_doubts(&task->checker) || unchecked)
+    /* Newcomers know only the committed grids. Going back to them leads to the same retry. */
+    if (el_grids_forget_trial(task->sums) || el_checker_has_doubts(&task->checker) || unchecked ||
+        task->retracted)
         start_empty(task);
     task->transients = 0;
     EL_TRY(el_checker_regroup(&task->checker, group, local_rank, &run->unchecked, err));
@@ -130,9 +137,36 @@ static el_status find_stragglers(el_task *task, el_group *group, el_worker_repor
 static void deal(el_task *task, const el_group *group, uint64_t step)
 {
     el_assignment_deal(&task->assignment, group->links.rank, group->links.world,
-                       el_stragglers_costs(&task->stragglers));
-    if (task->batch.training)
+                       el_stragglers_costs(&task->stragglers), task->catch_up->learners);
+    if (!task->batch.training) return;
+    el_arrivals_expect(&task->arrivals, task->assignment.share);
+    if (task->catch_up->learners)
+        el_checker_put_off(&task->checker, step);
+    else
         el_checker_plan(&task->checker, &task->assignment, group->links.rank, step);
+}
+
+static el_status reorder_sums(el_task *task, el_group *group, el_error *err)
+{
+    if (task->steps_begun++ % REORDER_EVERY_STEPS != 1 || !el_group_can_overlap(group, task->sums))
+        return EL_OK;
+    el_arrivals_list_turns(&task->arrivals, true);
+    EL_TRY(el_group_reduce(group, EL_TREE_MAX, task->arrivals.turns, task->sums->count,
+                           "the other ranks to order their sums", err));
+    el_arrivals_order_sums(&task->arrivals);
+    return EL_OK;
+}
+
+static void begin_exchange(el_task *task, el_group *group)
+{
+    task->overlaps = false;
+    if (group->links.world == 1) return;
+    el_grids_choose_widths(task->sums);
+    el_arrivals_open(&task->arrivals);
+    el_group_begin_exchange(group, task->sums, &task->batch,
+                            el_catch_up_begin_round(task->catch_up),
+                            task->batch.training ? &task->arrivals : NULL);
+    task->overlaps = el_overlap_is_running(&group->overlap);
 }
 
 el_status el_task_begin(el_task *task, el_state *state, el_group *group,
@@ -153,11 +187,13 @@ el_status el_task_begin(el_task *task, el_state *state, el_group *group,
     }
     task->dealt_whole = is_new && task->dealt;
     task->dealt = true;
+    if (task->batch.training) EL_TRY(reorder_sums(task, group, err));
     if (task->batch.training) el_fault_gate(step + 1);
     el_fault_action fault = el_fault_point(EL_POINT_STEP_BEGUN);
-    if (fault == EL_FLIP_BIT) EL_TRY(el_replica_flip_bit(state, err));
+    if (fault == EL_FLIP_BIT && state->held) EL_TRY(el_replica_flip_bit(state, err));
     if (fault == EL_STRAY)
         EL_TRY(el_group_reduce(group, EL_TREE_MAX, &(uint64_t){0}, 1, "a stray collective", err));
+    begin_exchange(task, group);
     task->began_seconds = el_now_seconds();
     task->taken_before = task->assignment.taken;
     task->pause_ms = task->batch.training ? EL_NEVER : el_now_ms() + EVALUATION_ROUND_MS;
@@ -207,6 +243,21 @@ void el_task_add(el_task *task, const elastic_micro *micro, size_t sum, const fl
         el_probe_add(&task->checker.probe, micro->index, sum, values, item->count);
     if (spoilt) device->release(device, spoilt);
     el_assignment_count_add(&task->assignment, micro->index, sum);
+    if (task->batch.training && use != EL_USE_REPEAT) el_arrivals_note_add(&task->arrivals, sum);
+}
+
+void el_task_retract(el_task *task, size_t sum, float *out)
+{
+    if (task->phase != EL_TASK_RUNNING || (out && sum >= task->sums->count)) {
+        task->misused = true;
+        return;
+    }
+    task->retracted = true;
+    uint64_t samples = 0;
+    for (size_t i = 0; i < task->batch.micro_count; i++)
+        if (el_assignment_holds(&task->assignment, i))
+            samples += el_batch_micro_samples(&task->batch, i);
+    if (out) el_sums_read_own(task->sums, sum, &task->batch, EL_MAX(samples, 1), out);
 }
 
 void el_task_name_pending(const el_task *task, const el_state *state, char *out, size_t size)
@@ -244,7 +295,8 @@ el_status el_task_pause(el_task *task, el_error *err)
 {
     EL_ASSERT(task->phase == EL_TASK_RUNNING);
     enter(task, EL_TASK_PAUSED);
-    EL_TRY(el_sums_read_peaks(task->sums, task->peaks, err));
+    EL_TRY(el_sums_read_peaks(task->sums, &task->batch, task->peaks, err));
+    el_arrivals_close(&task->arrivals);
     if (el_fault_point(EL_POINT_STEP_COMPUTED) == EL_SLOW_DOWN)
         el_sleep_seconds(2 * (el_now_seconds() - task->began_seconds));
     task->busy_us = (uint64_t)((el_now_seconds() - task->began_seconds) * 1e6);
@@ -252,49 +304,81 @@ el_status el_task_pause(el_task *task, el_error *err)
     return task->sums->device->await_fetches(task->sums->device, err);
 }
 
-el_status el_task_exchange(el_task *task, const el_state *state, el_group *group, el_ballot *ballot,
-                           el_error *err)
+/* It has to come after the last micro-batch: a bit that flips before that spoils the sums. */
+static el_status check_replica(el_task *task, const el_state *state, size_t world,
+                               el_ballot *ballot, el_error *err)
 {
-    EL_ASSERT(task->phase == EL_TASK_PAUSED);
     uint64_t checksum;
     /* A lone rank needs one only to undo the commit, which is not worth a pass in every step. */
     bool ends_evaluation = !task->batch.training && !state->settings->evaluate_only &&
                            el_assignment_all_taken(&task->assignment);
     EL_TRY(ends_evaluation ? el_replica_hash(state, &checksum, err)
-                           : el_replica_checksum(state, group->links.world, &checksum, err));
+                           : el_replica_checksum(state, world, &checksum, err));
     task->undo = el_undo_note(state, checksum);
-    /* A rank with another bound adds at another scale, and all would get the same wrong sum. */
-    ballot->checksum = el_comparison_of(checksum + el_sums_hash_bounds(task->sums, true));
+    /* A rank with another grid adds at another scale, and all would get the same wrong sum. */
+    ballot->checksum = el_comparison_of(checksum + el_grids_hash(task->sums, true));
+    return EL_OK;
+}
+
+el_status el_task_exchange(el_task *task, const el_state *state, el_group *group, el_ballot *ballot,
+                           el_error *err)
+{
+    EL_ASSERT(task->phase == EL_TASK_PAUSED);
+    /* The last buckets are on their way meanwhile. */
+    if (!el_catch_up_is_learning(task->catch_up))
+        EL_TRY(check_replica(task, state, group->links.world, ballot, err));
     ballot->unfinished |= !el_assignment_all_taken(&task->assignment);
-    EL_TRY(el_group_exchange(group, task->sums, &task->batch, err));
+    ballot->retracted = task->retracted;
+    if (group->links.world == 1)
+        el_sums_finish_alone(task->sums, &task->batch);
+    else
+        EL_TRY(el_group_finish_exchange(group, err));
     EL_TRY(el_checker_compare(&task->checker, group, err));
     (void)el_fault_point(EL_POINT_STEP_SUMMED);
     return EL_OK;
 }
 
-static void begin_again(el_task *task, const el_group *group, uint64_t step)
+/* The vote's peaks show which narrow sums may have wrapped. Each rank still has all bits of its
+ * part. */
+static el_status resend_overflowed(el_task *task, el_group *group, el_error *err)
 {
+    if (group->links.world == 1 ||
+        !el_grids_choose_overflowed(task->sums, &task->batch, task->peaks))
+        return EL_OK;
+    el_group_begin_exchange(group, task->sums, &task->batch, (el_cargo){0}, NULL);
+    EL_TRY(el_group_finish_exchange(group, err));
+    (void)el_fault_point(EL_POINT_SUMS_RESENT);
+    return el_group_reduce(group, EL_TREE_MAX, &(uint64_t){0}, 1,
+                           "the other ranks' votes on a second exchange", err);
+}
+
+void el_task_begin_again(el_task *task, const el_state *state, const el_group *group)
+{
+    EL_ASSERT(task->phase == EL_TASK_PAUSED);
     start_empty(task);
-    deal(task, group, step);
+    deal(task, group, state->run.progress.step + 1);
 }
 
 static el_status commit(el_task *task, el_state *state, const el_group *group, uint64_t unix_us,
                         el_error *err)
 {
     uint64_t step = state->run.progress.step + 1;
-    if (!el_sums_judge(task->sums, task->peaks)) {
+    if (!el_grids_judge(task->sums, &task->batch, task->peaks)) {
         if (task->batch.training) el_checker_discard_round(&task->checker, group->links.rank);
-        begin_again(task, group, step);
+        el_task_begin_again(task, state, group);
         return EL_OK;
     }
     EL_TRY(el_sums_mark_not_finite(task->sums, task->peaks, err));
+    EL_TRY(el_grids_commit(task->sums, &task->batch, task->peaks, step, err));
     const el_assignment *assignment = &task->assignment;
     if (task->batch.training) {
         bool is_usual = task->dealt_whole && assignment->queued == assignment->share;
         el_stragglers_record(&task->stragglers, group->links.rank, task->busy_us,
                              is_usual ? assignment->share : 0);
         el_unchecked_note_commit(&state->run.unchecked, &task->checker.inquiry, step);
+        task->step_us = (uint64_t)((el_now_seconds() - task->began_seconds) * 1e6) + 1;
     }
+    el_catch_up_note_commit(task->catch_up, &task->batch);
     el_state_commit(state, &task->batch, unix_us);
     enter(task, EL_TASK_COMMITTED);
     return EL_OK;
@@ -331,9 +415,21 @@ static el_status skip_or_fail(el_task *task, el_state *state, const el_worker_re
         return EL_DIVERGED;
     }
     if (el_report_speaks_for_node(reporter)) el_warn("%s; it is skipped", err->message);
-    (void)el_sums_forget_trial(task->sums);
+    (void)el_grids_forget_trial(task->sums);
+    el_catch_up_note_commit(task->catch_up, &task->batch);
     el_state_skip(state, &task->batch, unix_us);
     enter(task, EL_TASK_SKIPPED);
+    return EL_OK;
+}
+
+static el_status trace_nan(el_task *task, const el_state *state, el_group *group, el_error *err)
+{
+    if (!el_catch_up_is_sending(task->catch_up))
+        return el_checker_trace_nan(&task->checker, &task->assignment, group,
+                                    el_sums_diverged_here(task->sums), err);
+    /* A learner can repeat no micro-batch, and is nobody to leave the state with. */
+    el_catch_up_hurry(task->catch_up);
+    el_task_begin_again(task, state, group);
     return EL_OK;
 }
 
@@ -345,8 +441,8 @@ el_status el_task_settle(el_task *task, el_state *state, el_group *group,
     uint64_t step = state->run.progress.step + 1;
     if (checker->inquiry.stage != EL_INQUIRY_NOT_FINITE &&
         el_sums_find_diverged(task->sums, task->peaks))
-        return el_checker_trace_nan(checker, &task->assignment, group,
-                                    el_sums_diverged_here(task->sums), err);
+        return trace_nan(task, state, group, err);
+    EL_TRY(resend_overflowed(task, group, err));
     el_inquiry_verdict verdict =
         el_checker_judge(checker, &task->assignment, group, reporter, step);
     if (verdict == EL_VERDICT_FAULTY || verdict == EL_VERDICT_UNSETTLED) {
@@ -364,7 +460,7 @@ el_status el_task_settle(el_task *task, el_state *state, el_group *group,
         if (++task->transients == TRANSIENT_LIMIT)
             return skip_or_fail(task, state, reporter, false, unix_us, err);
         /* fall through */
-    case EL_VERDICT_WARMING_UP: begin_again(task, group, step); return EL_OK;
+    case EL_VERDICT_WARMING_UP: el_task_begin_again(task, state, group); return EL_OK;
     case EL_VERDICT_PASSED:
     case EL_VERDICT_UNSETTLED:
     case EL_VERDICT_NONDETERMINISTIC: break;

@@ -4,6 +4,7 @@
 #define EL_CORE_TASK_H
 
 #include "trainer/core/check/injected.h"
+#include "trainer/core/state/catch_up.h"
 #include "trainer/core/state/undo.h"
 
 typedef enum {
@@ -16,10 +17,14 @@ typedef enum {
 
 typedef struct {
     el_sums train_sums, test_sums;
+    el_arrivals arrivals;  /* of the former */
+    el_catch_up *catch_up; /* borrowed */
     el_stragglers stragglers;
     el_checker checker;
     el_injected injected;
-    bool dealt; /* the group has begun a task since it last healed */
+    bool dealt;           /* the group has begun a task since it last healed */
+    uint64_t steps_begun; /* by the group, counting each round */
+    uint64_t step_us;     /* how long the last committed one took */
 
     el_task_phase phase;
     el_batch batch;
@@ -28,8 +33,10 @@ typedef struct {
     el_assignment assignment;
     bool dealt_whole;    /* this attempt computes all that the rank was dealt, so it can be timed */
     atomic_bool misused; /* elastic_add has no way to say so itself */
-    unsigned transients; /* NaNs in it that did not recur, in this group */
-    size_t taken_before; /* this round */
+    atomic_bool retracted; /* the caller has taken back what it had added */
+    bool overlaps;         /* this round's exchange has begun in the background */
+    unsigned transients;   /* NaNs in it that did not recur, in this group */
+    size_t taken_before;   /* this round */
     double began_seconds;
     uint64_t busy_us;
     uint64_t pause_ms; /* an evaluation stops for a vote at this time */
@@ -40,7 +47,7 @@ typedef struct {
 
 /* el_task_deinit must follow even if this fails, and accepts a zeroed task. */
 el_status el_task_init(el_task *task, const el_device *device, const elastic_config *config,
-                       const el_settings *settings, el_error *err);
+                       const el_settings *settings, el_catch_up *catch_up, el_error *err);
 void el_task_deinit(el_task *task);
 /* Forgets how fast the ranks of the last group were. */
 el_status el_task_regroup(el_task *task, size_t world, el_error *err);
@@ -53,6 +60,8 @@ el_status el_task_begin(el_task *task, el_state *state, el_group *group,
  * if this rank's work would not be done by then. */
 bool el_task_take(el_task *task, const el_plan *plan, uint64_t leave_by_ms, elastic_micro *out);
 void el_task_add(el_task *task, const elastic_micro *micro, size_t sum, const float *values);
+/* As elastic_retract. */
+void el_task_retract(el_task *task, size_t sum, float *out);
 /* Names the micro-batches that are taken and not yet added, as in "micro-batch 3 (samples 17, 4) of
  * step 9"; or is empty. Thread-safe. */
 void el_task_name_pending(const el_task *task, const el_state *state, char *out, size_t size);
@@ -69,6 +78,8 @@ el_status el_task_exchange(el_task *task, const el_state *state, el_group *group
  * for a faulty device, EL_DEVICE_LOST on its rank and EL_PEER_LOST on the others. */
 el_status el_task_settle(el_task *task, el_state *state, el_group *group,
                          el_worker_reporter *reporter, uint64_t unix_us, el_error *err);
+/* After a vote on a round that some rank has retracted: all is dealt again. */
+void el_task_begin_again(el_task *task, const el_state *state, const el_group *group);
 /* To none, from any phase but running. */
 void el_task_end(el_task *task);
 

@@ -58,6 +58,7 @@ el_status el_job_survive(elastic_job *job, el_status status, const el_error *err
 {
     if (status != EL_PEER_LOST) return status;
     el_group_close(&job->group);
+    el_catch_up_abandon(&job->catch_up);
     /* Usually a member has died and the agents know. If not, they form the same group again. */
     el_report_broken(&job->reporter, &job->group,
                      job->agent.abandoned ? "its worker waited for the others in vain"

@@ -19,7 +19,8 @@ typedef struct {
     ncclComm_t handle;
     const char *call; /* the one under way */
     double started_seconds;
-    uint64_t hurried_ms; /* when this call first found its rank in a hurry, or 0 */
+    double timed_from_seconds; /* its time in the background does not count toward its deadline */
+    uint64_t hurried_ms;       /* when this call first found its rank in a hurry, or 0 */
 } communicator;
 
 /* Each can leak a thread, a socket and memory, which NCCL gives no means to get back. */
@@ -53,17 +54,23 @@ static el_status check_result(const communicator *self, ncclResult_t result, el_
 static el_status begin(communicator *self, const char *call, el_error *err)
 {
     self->call = call;
-    self->started_seconds = el_now_seconds();
+    self->started_seconds = self->timed_from_seconds = el_now_seconds();
     self->hurried_ms = 0;
     return el_cuda_enter(&self->nccl->queue, err);
 }
 
-static el_status reduce_scatter_start(el_comm *comm, const int64_t *in, int64_t *out, size_t chunk,
-                                      el_error *err)
+/* Unsigned, as sums wrap. */
+static ncclDataType_t type_of(size_t width)
+{
+    return width == sizeof(uint32_t) ? ncclUint32 : ncclUint64;
+}
+
+static el_status reduce_scatter_start(el_comm *comm, const void *in, void *out, size_t chunk,
+                                      size_t width, el_error *err)
 {
     communicator *self = (communicator *)comm;
     EL_TRY(begin(self, "ncclReduceScatter", err));
-    ncclResult_t result = ncclReduceScatter(in, out, chunk, ncclInt64, ncclSum, self->handle,
+    ncclResult_t result = ncclReduceScatter(in, out, chunk, type_of(width), ncclSum, self->handle,
                                             self->nccl->queue.stream);
     return check_result(self, result, err);
 }
@@ -78,13 +85,13 @@ static el_status all_gather_start(el_comm *comm, void *buffer, size_t chunk_byte
     return check_result(self, result, err);
 }
 
-static el_status reduce_start(el_comm *comm, const int64_t *in, int64_t *out, size_t count,
+static el_status reduce_start(el_comm *comm, const void *in, void *out, size_t count, size_t width,
                               el_error *err)
 {
     communicator *self = (communicator *)comm;
     EL_TRY(begin(self, "ncclReduce", err));
-    ncclResult_t result =
-        ncclReduce(in, out, count, ncclInt64, ncclSum, 0, self->handle, self->nccl->queue.stream);
+    ncclResult_t result = ncclReduce(in, out, count, type_of(width), ncclSum, 0, self->handle,
+                                     self->nccl->queue.stream);
     return check_result(self, result, err);
 }
 
@@ -120,7 +127,8 @@ static el_status poll_once(el_comm *comm, el_wait *wait, bool *done, el_error *e
     EL_TRY(is_finished(self, done, err));
     if (*done) return EL_OK;
     EL_TRY(el_links_watch(self->links, wait, err));
-    double waited_seconds = el_now_seconds() - self->started_seconds;
+    if (wait->in_background) self->timed_from_seconds = el_now_seconds();
+    double waited_seconds = el_now_seconds() - self->timed_from_seconds;
     if (waited_seconds * 1000 >= (double)self->nccl->environment.timeout_ms) {
         el_error_set(err, EL_PEER_LOST, "rank %zu gave up on %s after %.0f s (%s)",
                      self->links->rank, self->call, waited_seconds, EL_NCCL_TIMEOUT_VARIABLE);
@@ -131,7 +139,7 @@ static el_status poll_once(el_comm *comm, el_wait *wait, bool *done, el_error *e
         return el_fail(err, EL_PEER_LOST, "rank %zu has to leave, and can wait no longer for %s",
                        self->links->rank, self->call);
     /* Nothing wakes us when it ends. This leaves the core free, and overshoots by 3% at most. */
-    el_sleep_seconds(EL_MIN(waited_seconds / 32, 1e-3));
+    el_sleep_seconds(EL_MIN((el_now_seconds() - self->started_seconds) / 32, 1e-3));
     return EL_OK;
 }
 
@@ -198,7 +206,7 @@ el_status el_nccl_connect(el_nccl *nccl, el_links *links, el_wait *wait, el_comm
     EL_TRY(el_cuda_wait(&nccl->queue, err));
     communicator *self = malloc(sizeof *self);
     if (!self) return el_fail_nomem(err, "building a communicator");
-    *self = (communicator){.base = {&ops, SIZE_MAX}, .nccl = nccl, .links = links};
+    *self = (communicator){.base = {&ops}, .nccl = nccl, .links = links};
     el_status status = initialise(self, wait, err);
     if (status != EL_OK) {
         count_abandoned(nccl, err);

@@ -1,7 +1,7 @@
 /* Communicators on NCCL, one after another in the same process.
  *
  * Each is built from a fresh id without blocking, and each ends in ncclCommAbort, whether a peer
- * died or one is joining. One thread makes every call. NCCL has no failure detector, so a waiting
+ * died or one is joining. One thread calls at a time. NCCL has no failure detector, so a waiting
  * rank also watches its links, its generation and a deadline. */
 #ifndef EL_COMM_CUDA_COMMUNICATOR_H
 #define EL_COMM_CUDA_COMMUNICATOR_H

@@ -73,10 +73,20 @@ static void take_parts(el_checker *checker, el_assignment *assignment, size_t ra
 void el_checker_plan(el_checker *checker, el_assignment *assignment, size_t rank, uint64_t step)
 {
     uint64_t every = checker->every_steps;
-    if (every == 0) return;
+    if (every == 0) {
+        el_checker_put_off(checker, step);
+        return;
+    }
     el_inquiry_cross_check(&checker->inquiry, assignment->owners, assignment->micro_count,
                            step % every == 0, step / every);
     take_parts(checker, assignment, rank);
+}
+
+void el_checker_put_off(el_checker *checker, uint64_t step)
+{
+    bool periodic = checker->every_steps > 0 && step % checker->every_steps == 0;
+    el_inquiry_put_off(&checker->inquiry, periodic);
+    if (periodic) checker->self.standing = EL_MIN(checker->self.standing, (uint64_t)EL_WARM);
 }
 
 el_status el_checker_trace_nan(el_checker *checker, el_assignment *assignment, el_group *group,

@@ -31,6 +31,8 @@ el_status el_checker_regroup(el_checker *checker, el_group *group, uint64_t loca
 
 /* After a deal of `step`: adds the cross-checks that are due to this rank's work. */
 void el_checker_plan(el_checker *checker, el_assignment *assignment, size_t rank, uint64_t step);
+/* In place of that, while some ranks can compute nothing. */
+void el_checker_put_off(el_checker *checker, uint64_t step);
 /* After a whole round with a NaN, which this rank's share had or not: deals the repeats. */
 el_status el_checker_trace_nan(el_checker *checker, el_assignment *assignment, el_group *group,
                                bool had_nan, el_error *err);
@@ -44,7 +46,7 @@ el_inquiry_verdict el_checker_judge(el_checker *checker, el_assignment *assignme
 /* After a verdict of FAULTY or UNSETTLED in `step`: the first step that it puts in doubt, or 0. */
 uint64_t el_checker_in_doubt_from(const el_checker *checker, el_inquiry_verdict verdict,
                                   uint64_t step);
-/* The round is computed again for other bounds. A check vouches only for its own round. */
+/* The round is computed again on other grids. A check vouches only for its own round. */
 void el_checker_discard_round(el_checker *checker, size_t rank);
 
 #endif

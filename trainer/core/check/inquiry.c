@@ -113,6 +113,13 @@ void el_inquiry_cross_check(el_inquiry *q, const uint64_t *owners, size_t micro_
     if (q->count > 0) q->stage = EL_INQUIRY_CROSS_CHECK;
 }
 
+void el_inquiry_put_off(el_inquiry *q, bool periodic)
+{
+    begin(q);
+    for (size_t rank = 0; periodic && rank < q->generation->world; rank++)
+        q->members[rank].standing = EL_MIN(q->members[rank].standing, (uint64_t)EL_WARM);
+}
+
 void el_inquiry_not_finite(el_inquiry *q, const uint64_t *owners, size_t micro_count)
 {
     begin(q);

@@ -87,6 +87,8 @@ void el_inquiry_deinit(el_inquiry *q);
  * micro-batch's rank in this round, or EL_NOBODY; `turn` varies the pairs. */
 void el_inquiry_cross_check(el_inquiry *q, const uint64_t *owners, size_t micro_count,
                             bool periodic, uint64_t turn);
+/* For a round without checks. If periodic ones were due, every rank is checked in the next. */
+void el_inquiry_put_off(el_inquiry *q, bool periodic);
 /* `owners` has the rank of each micro-batch that may be the one with a NaN, or else EL_NOBODY. */
 void el_inquiry_not_finite(el_inquiry *q, const uint64_t *owners, size_t micro_count);
 

@@ -150,6 +150,20 @@ void el_report_saved(el_worker_reporter *reporter, uint64_t step)
     tell(reporter, (el_worker_message){EL_WORKER_SAVED, .saved_step = (int64_t)step});
 }
 
+void el_report_learning(el_worker_reporter *reporter, const el_group *group, const bool *learners,
+                        uint64_t step, uint64_t behind)
+{
+    const el_seat *seats = group->generation.seats;
+    const char *last_node = "";
+    for (size_t rank = 0; rank < group->links.world; rank++) {
+        if (!learners[rank] || el_same(seats[rank].node, last_node)) continue;
+        last_node = seats[rank].node;
+        if (speaks_of(group, rank))
+            emit(reporter, json_pack("{s:s, s:s, s:I, s:I}", "event", "learning", "node", last_node,
+                                     "step", (json_int_t)step, "behind", (json_int_t)behind));
+    }
+}
+
 void el_report_restored(el_worker_reporter *reporter, const el_group *group, uint64_t step,
                         const char *source)
 {

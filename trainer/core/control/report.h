@@ -43,6 +43,9 @@ void el_report_holding(el_worker_reporter *reporter, const el_group *group, uint
 void el_report_disputed(el_worker_reporter *reporter);
 /* While this worker is not training: its agent may end it without losing a step. */
 void el_report_saved(el_worker_reporter *reporter, uint64_t step);
+/* After `step`, by which the learners, which are given by rank, are so far `behind`. */
+void el_report_learning(el_worker_reporter *reporter, const el_group *group, const bool *learners,
+                        uint64_t step, uint64_t behind);
 /* `source` is "peer" or "checkpoint". */
 void el_report_restored(el_worker_reporter *reporter, const el_group *group, uint64_t step,
                         const char *source);

@@ -3,6 +3,7 @@
 /* In the order of the words on the wire. */
 #define FIELDS(X)                                                                                  \
     X(unfinished)                                                                                  \
+    X(retracted)                                                                                   \
     X(superseded)                                                                                  \
     X(leaving)                                                                                     \
     X(staying)                                                                                     \

@@ -33,6 +33,7 @@ typedef struct {
 
 typedef struct {
     bool unfinished;        /* has micro-batches left, so the sum is not whole */
+    bool retracted;         /* its caller has taken back what it had added */
     bool superseded;        /* has heard of a newer generation */
     bool leaving;           /* was asked to leave */
     bool staying;           /* was not */
@@ -46,7 +47,7 @@ typedef struct {
     el_save_vote save;
 } el_ballot;
 
-enum { EL_BALLOT_WORDS = 20 };
+enum { EL_BALLOT_WORDS = 21 };
 
 void el_ballot_encode(const el_ballot *ballot, uint64_t words[EL_BALLOT_WORDS]);
 el_ballot el_ballot_decode(const uint64_t words[EL_BALLOT_WORDS]);

@@ -5,6 +5,8 @@
 
 #include "common/base/clock.h"
 #include "common/base/files.h"
+#include "common/base/machine.h"
+#include "common/base/text.h"
 #include "trainer/core/group/transport.h"
 
 /* Members connect only when they reach a step boundary. If one is busy for longer than this, the
@@ -14,6 +16,9 @@ enum { CONNECT_TIMEOUT_MS = 120000 };
 /* After this many failures NCCL rests, at first for that many of its timeouts, and then ever
  * longer. */
 enum { FAILURE_LIMIT = 3, REST_TIMEOUTS = 5, REST_DOUBLINGS = 8 };
+/* A ring's chunk stays in the cache from one hop to the next, and the round trips between hops cost
+ * little beside its bytes. */
+enum { RING_CHUNK_BYTES = 2 << 20 };
 
 el_status el_group_init(el_group *group, const el_group_options *options, el_error *err)
 {
@@ -22,6 +27,9 @@ el_status el_group_init(el_group *group, const el_group_options *options, el_err
     if (!group->words) return el_fail_nomem(err, "opening the job");
     if (!options->host) return EL_OK;
     EL_TRY(options->device->allocate(options->device, EL_TRANSIT_BYTES, &group->transit, err));
+    EL_TRY(el_exchange_init(&group->exchange, options->device, options->most_values,
+                            options->parameter_server, err));
+    EL_TRY(el_overlap_init(&group->overlap, options->aborted, err));
     return el_listen(options->host, &group->listener, &group->address, err);
 }
 
@@ -32,9 +40,20 @@ void el_group_deinit(el_group *group)
     el_group_close(group);
     el_close(&group->listener);
     el_generation_deinit(&group->generation);
+    el_overlap_deinit(&group->overlap);
+    el_exchange_deinit(&group->exchange);
     device->release(device, group->transit);
     free(group->words);
     *group = (el_group){0};
+}
+
+size_t el_group_spare_bytes(const el_group *group)
+{
+    const el_seat *seats = group->generation.seats;
+    size_t local_ranks = 0;
+    for (size_t rank = 0; rank < group->generation.world; rank++)
+        local_ranks += el_same(seats[rank].node, seats[group->links.rank].node);
+    return el_spare_memory_bytes() / (local_ranks + 1);
 }
 
 el_wait el_group_wait(const el_group *group, const char *what)
@@ -99,6 +118,12 @@ static el_objection own_objection(const el_group *group)
     return *group->options.leaving ? EL_OBJECTION_LEAVING : EL_NO_OBJECTION;
 }
 
+static size_t choose_bucket_bytes(size_t wanted, bool is_ring, size_t world)
+{
+    size_t usual = is_ring ? world * RING_CHUNK_BYTES : EL_BUCKET_LIMIT_BYTES;
+    return EL_MIN(EL_MAX(wanted > 0 ? wanted : usual, sizeof(uint64_t)), EL_BUCKET_LIMIT_BYTES);
+}
+
 static el_status create_comm(el_group *group, el_comm_choice *out, el_error *err)
 {
     const el_device *device = group->options.device;
@@ -107,16 +132,17 @@ static el_status create_comm(el_group *group, el_comm_choice *out, el_error *err
     el_error wear;
     group->worn_out = device->check_wear(device, &wear) != EL_OK;
     el_wait wait = el_group_wait(group, "the other ranks to build a communicator");
-    const char *obstacle;
-    el_objection objection = own_objection(group);
-    EL_TRY(el_transport_agree(device, links, &wait, &objection, &obstacle, err));
+    el_transport transport = {own_objection(group), .bucket_bytes = group->options.bucket_bytes};
+    EL_TRY(el_transport_agree(device, links, &wait, &transport, err));
+    const char *obstacle = transport.obstacle;
     bool is_ring = obstacle || device->comm_family == 0;
     group->comm_has_deadline = group->fallback.on_trial = !is_ring;
-    size_t max_chunk = (group->options.most_values + links->world - 1) / links->world;
-    if (is_ring) max_chunk = EL_MIN(max_chunk, EL_RING_SLICE);
+    group->bucket_bytes = choose_bucket_bytes(transport.bucket_bytes, is_ring, links->world);
+    size_t max_chunk =
+        el_exchange_chunk_bytes(group->options.most_values, group->bucket_bytes, links->world);
     EL_TRY(obstacle ? el_comm_create_staged(device, links, max_chunk, &wait, &group->comm, err)
                     : device->create_comm(device, links, max_chunk, &wait, &group->comm, err));
-    *out = (el_comm_choice){obstacle, objection != EL_OBJECTION_LEAVING,
+    *out = (el_comm_choice){obstacle, transport.objection != EL_OBJECTION_LEAVING,
                             el_now_seconds() - began_seconds};
     return EL_OK;
 }
@@ -136,10 +162,21 @@ el_status el_group_build_comm(el_group *group, el_comm_choice *out, el_error *er
     return EL_OK;
 }
 
+static el_status stop_overlap(el_group *group, el_error *err)
+{
+    el_status status = el_overlap_stop(&group->overlap, err);
+    if (status != EL_OK) group->comm = NULL;
+    return status;
+}
+
 void el_group_close(el_group *group)
 {
     if (group->phase == EL_GROUP_CLOSED) return;
+    el_error found_again_later;
+    (void)stop_overlap(group, &found_again_later);
     el_comm_give_up(group->comm, &group->links);
+    /* What is left there would write to the results, or read an accumulator that is cleared. */
+    (void)el_device_wait(group->options.device->side, &found_again_later);
     group->comm = NULL;
     group->phase = EL_GROUP_CLOSED;
     group->closed_ms = el_now_ms();
@@ -174,18 +211,38 @@ el_status el_group_reduce(el_group *group, el_tree_op op, uint64_t *values, size
     return el_tree_reduce(&group->links, op, values, count, &wait, err);
 }
 
-el_status el_group_exchange(el_group *group, el_sums *sums, const el_batch *batch, el_error *err)
+bool el_group_can_overlap(const el_group *group, const el_sums *sums)
 {
-    EL_ASSERT(group->phase == EL_GROUP_OPEN && sums->total <= group->options.most_values);
-    el_links *links = &group->links;
+    return group->links.world > 1 && sums->total * sizeof(float) > group->bucket_bytes;
+}
+
+void el_group_begin_exchange(el_group *group, el_sums *sums, const el_batch *batch, el_cargo cargo,
+                             el_arrivals *arrivals)
+{
+    EL_ASSERT(group->phase == EL_GROUP_OPEN && group->links.world > 1);
+    EL_ASSERT(sums->total <= group->options.most_values);
+    const el_round round = {.comm = group->comm,
+                            .links = &group->links,
+                            .bucket_bytes = group->bucket_bytes,
+                            .by_server = group->options.parameter_server,
+                            .sums = sums,
+                            .batch = batch,
+                            .cargo = cargo};
+    el_exchange_begin(&group->exchange, &round);
+    if (arrivals && (cargo.load || el_group_can_overlap(group, sums)))
+        el_overlap_start(&group->overlap, &group->exchange, arrivals);
+}
+
+el_status el_group_finish_exchange(el_group *group, el_error *err)
+{
+    EL_ASSERT(group->phase == EL_GROUP_OPEN);
     el_wait wait = el_group_wait(group, "the other ranks' sums");
     /* That deadline is for the collective, and must not run while a rank is still at work. */
     uint64_t arrived = 0;
     if (group->comm_has_deadline)
-        EL_TRY(el_tree_reduce(links, EL_TREE_MAX, &arrived, 1, &wait, err));
-    if (group->options.parameter_server && links->world > 1)
-        return el_sums_reduce_by_server(sums, batch, group->comm, links->rank, &wait, err);
-    return el_sums_reduce(sums, batch, group->comm, links->rank, links->world, &wait, err);
+        EL_TRY(el_tree_reduce(&group->links, EL_TREE_MAX, &arrived, 1, &wait, err));
+    EL_TRY(stop_overlap(group, err));
+    return el_exchange_finish(&group->exchange, &wait, err);
 }
 
 el_status el_group_vote(el_group *group, el_ballot *ballot, uint64_t *peaks, size_t peak_count,

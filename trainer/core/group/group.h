@@ -8,7 +8,7 @@
 
 #include "trainer/comm/tree.h"
 #include "trainer/core/group/ballot.h"
-#include "trainer/core/sum/sums.h"
+#include "trainer/core/group/overlap.h"
 
 enum { EL_TRANSIT_BYTES = 4 << 20 };
 /* A rank that is leaving waits this long for a group to hand over to, before it saves alone. */
@@ -17,11 +17,13 @@ enum { EL_LEAVER_PATIENCE_MS = 2000 };
 /* What stays the same from one generation to the next. */
 typedef struct {
     const el_device *device;
-    const char *host;      /* where to listen; NULL for a process that will never have peers */
-    size_t most_values;    /* in the sums of any task */
-    size_t most_peaks;     /* in any vote */
-    bool parameter_server; /* sum at rank 0 */
-    int abort_fd;          /* the rest are as in el_wait */
+    const char *host;           /* where to listen; NULL for a process that will never have peers */
+    size_t most_values;         /* in the sums of any task */
+    size_t most_peaks;          /* in any vote */
+    bool parameter_server;      /* sum at rank 0 */
+    size_t bucket_bytes;        /* 0 for the usual */
+    const atomic_bool *aborted; /* set while abort_fd is readable */
+    int abort_fd;               /* the rest are as in el_wait */
     const atomic_bool *leaving;
     const _Atomic uint64_t *leave_by_ms; /* only for connecting */
     atomic_bool *active;
@@ -49,12 +51,16 @@ typedef struct {
     void *transit;   /* EL_TRANSIT_BYTES of device memory for broadcasts; NULL without a host */
     uint64_t *words; /* a ballot and its peaks, as they travel */
 
+    el_exchange exchange; /* these two are zero without a host */
+    el_overlap overlap;
+
     el_group_phase phase;
     el_generation generation; /* stays, once the group is closed, until the next one */
     el_links links;           /* as do its `rank` and `world` */
     el_comm *comm;            /* NULL in a world of one */
-    bool comm_has_deadline;   /* its collectives do, as NCCL's */
-    bool worn_out;            /* this rank has joined only to hand over its state; see check_wear */
+    size_t bucket_bytes;
+    bool comm_has_deadline; /* its collectives do, as NCCL's */
+    bool worn_out;          /* this rank has joined only to hand over its state; see check_wear */
     el_fallback fallback;
     uint64_t closed_ms;
 } el_group;
@@ -86,13 +92,24 @@ bool el_group_is_open(const el_group *group);
 /* Whether NCCL, which had failed, has rested for long enough. */
 bool el_group_wants_nccl_retry(const el_group *group);
 
+/* The host memory that this rank may take for a copy. The node's other ranks are asking too, and
+ * the next step needs some as well. */
+size_t el_group_spare_bytes(const el_group *group);
+
 /* A wait with no deadline, which a new generation aborts. `what` completes "waiting for ...". */
 el_wait el_group_wait(const el_group *group, const char *what);
 /* el_tree_reduce, with such a wait. */
 el_status el_group_reduce(el_group *group, el_tree_op op, uint64_t *values, size_t count,
                           const char *what, el_error *err);
-/* Sums the accumulators of all ranks into the results, which count only after a vote. */
-el_status el_group_exchange(el_group *group, el_sums *sums, const el_batch *batch, el_error *err);
+/* Whether these sums are large enough for an exchange to gain by beginning early. */
+bool el_group_can_overlap(const el_group *group, const el_sums *sums);
+/* Begins to sum the accumulators of all ranks into the results. With `arrivals`, that goes on in
+ * the background as they come in. Until it is finished, the group can only be closed. */
+void el_group_begin_exchange(el_group *group, el_sums *sums, const el_batch *batch, el_cargo cargo,
+                             el_arrivals *arrivals);
+/* Once this rank has stopped adding, and its device is idle. The results count only after a vote.
+ */
+el_status el_group_finish_exchange(el_group *group, el_error *err);
 /* Replaces this rank's ballot and peaks by the group's. A failure leaves both as they were. */
 el_status el_group_vote(el_group *group, el_ballot *ballot, uint64_t *peaks, size_t peak_count,
                         el_error *err);

@@ -27,9 +27,9 @@ static el_status reserve(staged *self, size_t bytes, el_error *err)
 }
 
 /* The input of every rank's chunk, and then this rank's output. */
-static size_t reduction_bytes(const staged *self, size_t chunk)
+static size_t reduction_bytes(const staged *self, size_t chunk_bytes)
 {
-    return (self->links->world + 1) * chunk * sizeof(int64_t);
+    return (self->links->world + 1) * chunk_bytes;
 }
 
 static void expect(staged *self, void *to, const void *from, size_t bytes)
@@ -39,16 +39,16 @@ static void expect(staged *self, void *to, const void *from, size_t bytes)
     self->bytes = bytes;
 }
 
-static el_status reduce_scatter_start(el_comm *comm, const int64_t *in, int64_t *out, size_t chunk,
-                                      el_error *err)
+static el_status reduce_scatter_start(el_comm *comm, const void *in, void *out, size_t chunk,
+                                      size_t width, el_error *err)
 {
     staged *self = (staged *)comm;
-    size_t count = self->links->world * chunk;
-    EL_TRY(reserve(self, reduction_bytes(self, chunk), err));
-    int64_t *host = self->host;
-    EL_TRY(self->device->copy(self->device, host, in, count * sizeof *in, err));
-    expect(self, out, host + count, chunk * sizeof *out);
-    return self->ring->ops->reduce_scatter_start(self->ring, host, host + count, chunk, err);
+    size_t bytes = self->links->world * chunk * width;
+    EL_TRY(reserve(self, reduction_bytes(self, chunk * width), err));
+    uint8_t *host = self->host;
+    EL_TRY(self->device->copy(self->device, host, in, bytes, err));
+    expect(self, out, host + bytes, chunk * width);
+    return self->ring->ops->reduce_scatter_start(self->ring, host, host + bytes, chunk, width, err);
 }
 
 static el_status all_gather_start(el_comm *comm, void *buffer, size_t chunk_bytes, el_error *err)
@@ -63,16 +63,16 @@ static el_status all_gather_start(el_comm *comm, void *buffer, size_t chunk_byte
     return self->ring->ops->all_gather_start(self->ring, self->host, chunk_bytes, err);
 }
 
-static el_status reduce_start(el_comm *comm, const int64_t *in, int64_t *out, size_t count,
+static el_status reduce_start(el_comm *comm, const void *in, void *out, size_t count, size_t width,
                               el_error *err)
 {
     staged *self = (staged *)comm;
-    size_t bytes = count * sizeof *in;
+    size_t bytes = count * width;
     EL_TRY(reserve(self, 2 * bytes, err));
-    int64_t *host = self->host;
+    uint8_t *host = self->host;
     EL_TRY(self->device->copy(self->device, host, in, bytes, err));
-    expect(self, out, host + count, self->links->rank == 0 ? bytes : 0);
-    return self->ring->ops->reduce_start(self->ring, host, host + count, count, err);
+    expect(self, out, host + bytes, self->links->rank == 0 ? bytes : 0);
+    return self->ring->ops->reduce_start(self->ring, host, host + bytes, count, width, err);
 }
 
 static el_status broadcast_start(el_comm *comm, void *buffer, size_t bytes, size_t root,
@@ -101,17 +101,19 @@ static void staged_abort(el_comm *comm)
     free(self);
 }
 
-el_status el_comm_create_staged(const el_device *device, el_links *links, size_t max_chunk,
+el_status el_comm_create_staged(const el_device *device, el_links *links, size_t max_chunk_bytes,
                                 el_wait *wait, el_comm **out, el_error *err)
 {
     static const el_comm_ops ops = {reduce_scatter_start, all_gather_start, reduce_start,
                                     broadcast_start,      staged_poll,      staged_abort};
-    if (device->memory == ELASTIC_HOST) return el_comm_create_tcp(links, max_chunk, wait, out, err);
+    if (device->memory == ELASTIC_HOST)
+        return el_comm_create_tcp(links, max_chunk_bytes, wait, out, err);
     staged *self = malloc(sizeof *self);
     if (!self) return el_fail_nomem(err, "building the ring");
-    *self = (staged){.base = {&ops, EL_RING_SLICE}, .device = device, .links = links};
-    el_status status = reserve(self, reduction_bytes(self, EL_MIN(max_chunk, EL_RING_SLICE)), err);
-    if (status == EL_OK) status = el_comm_create_tcp(links, max_chunk, wait, &self->ring, err);
+    *self = (staged){.base = {&ops}, .device = device->side, .links = links};
+    el_status status = reserve(self, reduction_bytes(self, max_chunk_bytes), err);
+    if (status == EL_OK)
+        status = el_comm_create_tcp(links, max_chunk_bytes, wait, &self->ring, err);
     if (status != EL_OK) {
         staged_abort(&self->base);
         return status;

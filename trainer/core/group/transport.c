@@ -17,28 +17,30 @@ static el_status find_shared_place(const el_device *device, el_links *links, el_
 }
 
 el_status el_transport_agree(const el_device *device, el_links *links, el_wait *wait,
-                             el_objection *objection, const char **obstacle, el_error *err)
+                             el_transport *transport, el_error *err)
 {
     static const char *const objections[] = {
         [EL_OBJECTION_LEAVING] = "a worker is about to leave",
         [EL_OBJECTION_WORN_OUT] = "a worker can no longer use NCCL, and is about to be replaced",
         [EL_OBJECTION_FAILING] =
             "NCCL keeps failing among these workers; NCCL_DEBUG=WARN shows more"};
-    enum { FAMILY, NOT_FAMILY, OBJECTION, COUNT };
+    enum { FAMILY, NOT_FAMILY, OBJECTION, BUCKET_BYTES, COUNT };
     uint64_t most[COUNT] = {[FAMILY] = device->comm_family,
                             [NOT_FAMILY] = ~device->comm_family,
-                            [OBJECTION] = *objection};
+                            [OBJECTION] = transport->objection,
+                            [BUCKET_BYTES] = transport->bucket_bytes};
     EL_TRY(el_tree_reduce(links, EL_TREE_MAX, most, COUNT, wait, err));
     uint64_t least_family = ~most[NOT_FAMILY];
     bool shared = false;
     if (least_family != 0) EL_TRY(find_shared_place(device, links, wait, &shared, err));
 
-    *objection = (el_objection)EL_MIN(most[OBJECTION], EL_OBJECTION_FAILING);
-    *obstacle = most[FAMILY] != 0 ? objections[*objection] : NULL;
+    transport->bucket_bytes = most[BUCKET_BYTES];
+    transport->objection = (el_objection)EL_MIN(most[OBJECTION], EL_OBJECTION_FAILING);
+    transport->obstacle = most[FAMILY] != 0 ? objections[transport->objection] : NULL;
     if (least_family != most[FAMILY])
-        *obstacle = least_family == 0 ? "the group has both CPU and GPU workers"
-                                      : "the workers have different versions of NCCL";
+        transport->obstacle = least_family == 0 ? "the group has both CPU and GPU workers"
+                                                : "the workers have different versions of NCCL";
     else if (shared)
-        *obstacle = "two workers share a GPU";
+        transport->obstacle = "two workers share a GPU";
     return EL_OK;
 }

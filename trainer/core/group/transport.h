@@ -12,14 +12,20 @@ typedef enum {
     EL_OBJECTION_FAILING, /* it has failed time and again with these very members */
 } el_objection;
 
-/* Has the ranks compare their devices. *obstacle is NULL if they can use their devices' own
- * communicator, and otherwise says why not. Both outputs end up the same on every rank. */
+/* This rank's wishes, and then the group's. */
+typedef struct {
+    el_objection objection;
+    size_t bucket_bytes;  /* 0 for the usual; the largest counts */
+    const char *obstacle; /* NULL if the devices' own communicator can be used, or else why not */
+} el_transport;
+
+/* Has the ranks compare their devices, and leaves `transport` the same on every rank. */
 el_status el_transport_agree(const el_device *device, el_links *links, el_wait *wait,
-                             el_objection *objection, const char **obstacle, el_error *err);
+                             el_transport *transport, el_error *err);
 
 /* The TCP ring for any device: its buffers pass through host memory. Ranks may differ in their
  * devices. Otherwise as el_comm_create_tcp. */
-el_status el_comm_create_staged(const el_device *device, el_links *links, size_t max_chunk,
+el_status el_comm_create_staged(const el_device *device, el_links *links, size_t max_chunk_bytes,
                                 el_wait *wait, el_comm **out, el_error *err);
 
 #endif

@@ -101,6 +101,13 @@ typedef struct {
     void *user;
 } elastic_callbacks;
 
+/* Spares a process that has no state yet a second copy of the one that it gets. It is called with
+ * the callbacks' `user` for each tensor, before its bytes come. Set `data` and `memory` to where
+ * they are to stay, or leave `data` NULL. The library fills that memory, perhaps from another
+ * thread and over several seconds, and `adopt` then gets the same pointers. If the transfer breaks
+ * off, it begins again with further calls. */
+typedef elastic_status elastic_place(void *user, elastic_tensor *tensor, elastic_error *err);
+
 /* Sums */
 
 typedef enum {
@@ -115,7 +122,8 @@ typedef enum {
 
 /* A float tensor that is summed exactly over a task's micro-batches: a gradient, a loss, a count.
  * Calls refer to it by its index in the config's list for that kind of task. The training sums need
- * names that are unique, and in UTF-8. */
+ * names that are unique, and in UTF-8. Only an ELASTIC_MEAN can travel in 32 bits, so make each
+ * tensor's gradient one of those. */
 typedef struct {
     const char *name;
     size_t count;
@@ -242,7 +250,8 @@ typedef struct {
     /* Where the results go */
 
     /* NULL, or memory of the job's kind for the results, which then outlast elastic_close. It holds
-     * the sums of either kind of task, and ELASTIC_RESULT_PADDING floats more. */
+     * the sums of either kind of task, and ELASTIC_RESULT_PADDING floats more. Within a task,
+     * a sum's part of it is yours until you add that sum for a micro-batch that is overlapped. */
     float *results;
 
     /* What tells this job from another: its command line */
@@ -296,6 +305,10 @@ typedef struct {
     /* When that finds a device to be wrong, go back to the newest checkpoint from before the steps
      * that it may have spoilt. `adopt` is called, and those steps come again. */
     bool roll_back;
+
+    /* The program: optional callbacks */
+
+    elastic_place *place;
 } elastic_config;
 
 typedef struct elastic_job elastic_job;
@@ -339,7 +352,9 @@ typedef struct {
 } elastic_task;
 
 /* Says what to do next. Blocks while there is no group, and in between rebuilds the group, copies
- * state and saves checkpoints. A task that did not commit comes again. */
+ * state and saves checkpoints. A task that did not commit comes again. A process that has just
+ * joined may first get a few steps with no micro-batches, which the others have already committed.
+ */
 ELASTIC_API elastic_status elastic_next(elastic_job *job, elastic_task *out, elastic_error *err);
 
 typedef struct {
@@ -362,6 +377,13 @@ ELASTIC_API void elastic_add(elastic_job *job, const elastic_micro *micro, size_
 /* Whether this rank computes the micro-batch only to check a result, and it is not summed here.
  * Compute and add it as any other; this is for your own counts. Thread-safe. */
 ELASTIC_API bool elastic_is_repeat(const elastic_job *job, const elastic_micro *micro);
+/* Whether the exchange is only waiting for this micro-batch, or has begun. It then overlaps your
+ * backward pass if you add each gradient as soon as you have it. Thread-safe. */
+ELASTIC_API bool elastic_is_overlapped(const elastic_job *job, const elastic_micro *micro);
+/* For a caller that finds it has added a value too early. Go on with the task as usual; it will not
+ * commit, and comes again. `out`, unless NULL, gets that sum over this rank's micro-batches so far,
+ * in the job's kind of memory. */
+ELASTIC_API void elastic_retract(elastic_job *job, size_t sum, float *out);
 
 typedef struct {
     elastic_task_kind kind;

@@ -3,8 +3,6 @@
 #include <string.h>
 
 #include "common/base/fault_point.h"
-#include "common/base/machine.h"
-#include "common/base/text.h"
 
 enum { HISTORY_ROOM_BYTES = 1 << 20 };
 
@@ -12,15 +10,6 @@ void el_copy_aside_release(el_copy_aside *copy)
 {
     copy->device->release_pinned(copy->device, copy->pinned);
     *copy = (el_copy_aside){.device = copy->device};
-}
-
-static size_t count_local_ranks(const el_group *group)
-{
-    const el_seat *seats = group->generation.seats;
-    size_t count = 0;
-    for (size_t rank = 0; rank < group->generation.world; rank++)
-        count += el_same(seats[rank].node, seats[group->links.rank].node);
-    return count;
 }
 
 static el_status reserve(el_copy_aside *copy, size_t bytes, const el_state *state,
@@ -31,8 +20,7 @@ static el_status reserve(el_copy_aside *copy, size_t bytes, const el_state *stat
     el_copy_aside_release(copy);
     /* The history grows from save to save, and to pin memory is slow. */
     bytes += state->settings->keep_history ? HISTORY_ROOM_BYTES : 0;
-    /* The node's other ranks are asking too, and the next step needs some as well. */
-    if (refused || bytes > el_spare_memory_bytes() / (count_local_ranks(group) + 1))
+    if (refused || bytes > el_group_spare_bytes(group))
         return el_fail(err, EL_NOMEM, "there are not %zu bytes of memory to spare", bytes);
     void *pinned;
     EL_TRY(copy->device->allocate_pinned(copy->device, bytes, &pinned, err));

@@ -8,6 +8,7 @@
 #include "common/base/text.h"
 #include "storage/weights/epoch.h"
 #include "storage/weights/fit.h"
+#include "trainer/core/state/adoption.h"
 
 static void report_tensors(const el_fit_report *report)
 {
@@ -243,8 +244,8 @@ static el_status import_into(const el_start *start, el_weights *weights, el_snap
         if (resuming && !report.other_optimizer) compare_settings(start, weights);
     }
     if (resuming) EL_TRY(find_position(start, weights, &snapshot->run, err));
-    el_status status = el_state_adopt(start->state, &snapshot->layout, snapshot->bytes,
-                                      ELASTIC_HOST, snapshot->run, err);
+    el_status status =
+        el_state_adopt_bytes(start->state, &snapshot->layout, snapshot->bytes, snapshot->run, err);
     if (status != EL_OK) el_error_prefix(err, "%s", weights->path.text);
     return status;
 }

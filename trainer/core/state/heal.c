@@ -6,9 +6,9 @@
 
 #include "common/base/fault_point.h"
 #include "common/base/random.h"
+#include "common/base/text.h"
 #include "storage/store/store.h"
 #include "trainer/core/state/replica_check.h"
-#include "trainer/core/state/transfer.h"
 
 /* Replicas that diverge at the same step every time do so by a bug, not by chance. */
 enum { DISPUTE_LIMIT = 3 };
@@ -26,7 +26,7 @@ enum {
 
 static uint64_t numerics_hash(const el_state *state)
 {
-    return el_random_named(0, state->settings->numerics) >> 11 | 1;
+    return el_random_named(EL_GRID_VERSION, state->settings->numerics) >> 11 | 1;
 }
 
 static uint64_t order_of(uint64_t held)
@@ -114,7 +114,7 @@ el_status el_heal_compare(el_heal *heal, el_error *err)
                        "; does every rank apply the same update, to the bit?",
                        DISPUTE_LIMIT, heal->state->dispute.step);
     /* A checkpoint needs the memory. */
-    if (heal->census.best.held == 0) el_transfer_stop_expecting(heal->state);
+    if (heal->census.best.held == 0) el_landing_stop_expecting(heal->state);
     return EL_OK;
 }
 
@@ -129,8 +129,11 @@ static el_status copy_state(el_heal *heal, size_t source, bool needed, const cha
 {
     if (heal->group->links.world == 1) return EL_OK;
     needed &= heal->group->links.rank != source;
-    EL_TRY(el_transfer_state(heal->state, heal->group, source, needed, err));
-    if (needed && origin) report_restored(heal, origin);
+    /* The first step after a start or a restore has no time to go by. */
+    bool from_peer = origin && el_same(origin, "peer");
+    EL_TRY(el_catch_up_begin(heal->catch_up, source, needed,
+                             from_peer ? heal->terms : (el_catch_up_terms){0}, err));
+    if (needed && origin && !el_catch_up_is_learning(heal->catch_up)) report_restored(heal, origin);
     return EL_OK;
 }
 
@@ -184,11 +187,11 @@ el_status el_heal_level(el_heal *heal, bool restored, el_error *err)
     EL_TRY(copy_newest(heal, restored, err));
     /* An older checkpoint is the user's choice, or the best that damage has left. */
     if (!state->run.has_begun) EL_TRY(check_progress_kept(heal, err));
-    el_transfer_stop_expecting(state);
+    el_landing_stop_expecting(state);
     note_numerics(heal);
     el_doubt_add(&state->run.doubt, el_doubt_decode(heal->doubt, el_state_rollbacks(state)));
     state->dispute.open = false;
     state->replicas = EL_REPLICAS_EQUAL;
-    state->held = true;
+    state->held = !el_catch_up_is_learning(heal->catch_up);
     return EL_OK;
 }

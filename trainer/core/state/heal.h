@@ -7,14 +7,15 @@
 #ifndef EL_CORE_STATE_HEAL_H
 #define EL_CORE_STATE_HEAL_H
 
-#include "trainer/core/control/report.h"
+#include "trainer/core/state/catch_up.h"
 #include "trainer/core/state/census.h"
-#include "trainer/core/state/state.h"
 
 typedef struct {
-    el_state *state; /* the caller sets these three */
+    el_state *state; /* the caller sets these five */
     el_group *group;
     el_worker_reporter *reporter;
+    el_catch_up *catch_up;
+    el_catch_up_terms terms;
 
     /* What the ranks have told each other. */
     el_census census;
@@ -27,7 +28,8 @@ typedef struct {
 } el_heal;
 
 el_status el_heal_compare(el_heal *heal, el_error *err);
-/* `restored`: rank 0 has taken on a checkpoint. Afterwards every rank holds the same state. */
+/* `restored`: rank 0 has taken on a checkpoint. Afterwards every rank holds the same state, but for
+ * the learners of a catch-up. */
 el_status el_heal_level(el_heal *heal, bool restored, el_error *err);
 
 #endif

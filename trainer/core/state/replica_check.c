@@ -1,6 +1,7 @@
 #include "trainer/core/state/replica_check.h"
 
 #include "common/base/random.h"
+#include "trainer/core/sum/grids.h"
 
 /* `cut_short` stays out. A vote that broke half way leaves it on some ranks only, and the next one
  * takes it to the others. So do scores, numerics and the history's values, which may differ by rank
@@ -17,7 +18,7 @@ static uint64_t checksum_own(const el_state *state)
                               state->run.history.count,
                               state->settings->keep_best ? el_score_of_record(state->run.best).step
                                                          : 0};
-    uint64_t checksum = el_sums_hash_bounds(state->train_sums, false);
+    uint64_t checksum = el_grids_hash(state->train_sums, false);
     for (size_t i = 0; i < EL_COUNT(words); i++)
         checksum = el_random(checksum, words[i]);
     return checksum;

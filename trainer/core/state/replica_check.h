@@ -9,7 +9,7 @@
 #include "trainer/core/group/group.h"
 #include "trainer/core/state/state.h"
 
-/* Of the caller's state, the progress, the bounds, and the step of a best evaluation that is to be
+/* Of the caller's state, the progress, the grids, and the step of a best evaluation that is to be
  * kept. */
 el_status el_replica_hash(const el_state *state, uint64_t *out, el_error *err);
 /* The same, to compare with other ranks'. In a world of one it is 0, and costs nothing. */

@@ -8,15 +8,29 @@
 #include "common/base/text.h"
 #include "storage/store/store.h"
 #include "trainer/bridge/errors.h"
+#include "trainer/core/sum/grids.h"
 
 _Static_assert((int)EL_MAX_DIMS == (int)ELASTIC_MAX_DIMS, "shapes are copied whole");
 
-el_status el_state_init(el_state *state, el_settings *settings, const elastic_callbacks *callbacks,
+void el_run_deinit(el_run *run)
+{
+    json_decref(run->evaluation);
+    json_decref(run->best);
+    json_decref(run->rollbacks);
+    el_unchecked_deinit(&run->unchecked);
+    el_history_deinit(&run->history);
+    *run = (el_run){0};
+}
+
+el_status el_state_init(el_state *state, el_settings *settings, const elastic_config *config,
                         el_sums *train_sums, el_error *err)
 {
     const el_device *device = train_sums->device;
-    *state = (el_state){
-        .settings = settings, .device = device, .train_sums = train_sums, .callbacks = *callbacks};
+    *state = (el_state){.settings = settings,
+                        .device = device,
+                        .train_sums = train_sums,
+                        .callbacks = config->callbacks,
+                        .place = config->place};
     return device->allocate(device, sizeof(uint64_t), &state->checksum, err);
 }
 
@@ -24,12 +38,8 @@ void el_state_deinit(el_state *state)
 {
     if (!state->device) return;
     state->device->release(state->device, state->checksum);
-    free(state->landing);
-    json_decref(state->run.evaluation);
-    json_decref(state->run.best);
-    json_decref(state->run.rollbacks);
-    el_unchecked_deinit(&state->run.unchecked);
-    el_history_deinit(&state->run.history);
+    free(state->spare_block);
+    el_run_deinit(&state->run);
     *state = (el_state){0};
 }
 
@@ -90,6 +100,17 @@ size_t el_state_tensor_bytes(const elastic_tensor *tensor)
     return bytes;
 }
 
+elastic_tensor el_state_public_tensor(const el_tensor_info *info)
+{
+    elastic_tensor tensor = {.name = info->name,
+                             .dtype = info->dtype,
+                             .role =
+                                 info->role == EL_ROLE_MODEL ? ELASTIC_MODEL : ELASTIC_OPTIMIZER,
+                             .dims = info->dims};
+    memcpy(tensor.shape, info->shape, sizeof tensor.shape);
+    return tensor;
+}
+
 static bool are_tied(const elastic_tensor *a, const elastic_tensor *b)
 {
     return a->data == b->data && a->memory == b->memory && a->role == ELASTIC_MODEL &&
@@ -125,7 +146,7 @@ static el_status add_blob(el_layout *layout, const char *name, size_t bytes, el_
     return bytes > 0 ? el_layout_add(layout, &blob, err) : EL_OK;
 }
 
-static bool is_history(const el_tensor_info *info)
+bool el_state_is_history(const el_tensor_info *info)
 {
     return info->role == EL_ROLE_BLOB && el_same(info->name, EL_HISTORY_TENSOR);
 }
@@ -181,7 +202,7 @@ static piece find_piece(const el_live_state *live, size_t index, size_t begin, s
     if (from >= to) return (piece){0};
     bool is_blob = index >= view->tensor_count;
     const uint8_t *data = is_blob ? view->blob : view->tensors[index].data;
-    if (is_history(info)) data = (const uint8_t *)live->state->run.history.points;
+    if (el_state_is_history(info)) data = (const uint8_t *)live->state->run.history.points;
     return (piece){data + (from - info->offset), from - begin, to - from,
                    is_blob ? ELASTIC_HOST : view->tensors[index].memory};
 }
@@ -219,7 +240,7 @@ json_t *el_state_run_to_json(const el_state *state)
         el_state_is_complete(state), "evaluation", run->evaluation, "best", run->best, "settings",
         settings->values, "start", el_json_string(settings->start), "numerics",
         el_json_string(settings->numerics), "numerics_hash", (json_int_t)run->numerics,
-        "mixed_numerics", run->mixed_numerics, "bounds", el_sums_bounds_to_json(state->train_sums),
+        "mixed_numerics", run->mixed_numerics, "grids", el_grids_to_json(state->train_sums),
         "cut_short", at->cut_short, "settings_version", EL_SETTINGS_VERSION, "device",
         settings->on_gpu ? "cuda" : "cpu", "class_names", settings->class_names, "has_begun",
         run->has_begun, "skipped", (json_int_t)run->skipped, "in_doubt_from",
@@ -274,149 +295,6 @@ el_status el_state_record_evaluation(el_state *state, uint64_t samples, json_t *
     json_decref(run->best);
     run->best = json_incref(record);
     return EL_OK;
-}
-
-static void take_object(json_t **target, const json_t *run, const char *key)
-{
-    json_t *value = json_object_get(run, key);
-    json_decref(*target);
-    *target = json_is_object(value) ? json_incref(value) : NULL;
-}
-
-/* Scores of another test set are not comparable with the job's. */
-static bool keeps_test_set(json_t *changes)
-{
-    const char *key;
-    json_t *was;
-    json_object_foreach (changes, key, was)
-        if (el_starts_with(key, "data.") && !el_starts_with(key, "data.train_")) return false;
-    return true;
-}
-
-static uint64_t read_doubted_step(const json_t *run, const char *key, uint64_t step)
-{
-    uint64_t from = (uint64_t)el_json_integer(run, key);
-    return from <= step ? from : 0;
-}
-
-static void take_doubt(el_run *ours, const json_t *run)
-{
-    ours->doubt = (el_doubt){read_doubted_step(run, "in_doubt_from", ours->progress.step),
-                             read_doubted_step(run, "convicted_from", ours->progress.step)};
-    json_t *rollbacks = json_object_get(run, "rollbacks");
-    size_t count = json_array_size(rollbacks);
-    json_decref(ours->rollbacks);
-    ours->rollbacks = count > 0 && count <= EL_ROLLBACK_LIMIT ? json_incref(rollbacks) : NULL;
-}
-
-static void take_run(el_state *state, const json_t *run, const el_progress *progress,
-                     json_t *changes)
-{
-    bool keeps_best =
-        keeps_test_set(changes) &&
-        el_score_is_comparable(&state->settings->scoring, json_object_get(run, "best"));
-    el_settings_follow_run(state->settings, run);
-    state->run.progress = *progress;
-    state->run.numerics = (uint64_t)el_json_integer(run, "numerics_hash");
-    state->run.has_begun = !json_is_false(json_object_get(run, "has_begun"));
-    state->run.skipped = (uint64_t)EL_MAX(el_json_integer(run, "skipped"), 0);
-    state->run.mixed_numerics = el_json_flag(run, "mixed_numerics");
-    take_doubt(&state->run, run);
-    take_object(&state->run.evaluation, run, "evaluation");
-    take_object(&state->run.best, keeps_best ? run : NULL, "best");
-    el_sums_set_bounds(state->train_sums, json_object_get(run, "bounds"));
-    state->adoptions++;
-}
-
-/* Without `changes`, only the weights. */
-static el_status hand_to_caller(const el_state *state, const el_layout *layout,
-                                const uint8_t *bytes, elastic_memory memory, const json_t *changes,
-                                el_error *err)
-{
-    bool weights_only = !changes;
-    elastic_tensor *tensors = calloc(layout->count + 1, sizeof *tensors);
-    if (!tensors) return el_fail_nomem(err, "taking on a state");
-    elastic_state view = {.tensors = tensors};
-    void *blob = NULL;
-    el_status status = EL_OK;
-    for (size_t i = 0; i < layout->count && status == EL_OK; i++) {
-        const el_tensor_info *info = &layout->tensors[i];
-        if (is_history(info) || (weights_only && info->role != EL_ROLE_MODEL)) continue;
-        if (info->role == EL_ROLE_BLOB) {
-            free(blob);
-            view.blob = blob = el_allocate_aligned(info->bytes);
-            view.blob_bytes = info->bytes;
-            status = blob ? state->device->copy(state->device, blob, bytes + info->offset,
-                                                info->bytes, err)
-                          : el_fail_nomem(err, "taking on a state");
-            continue;
-        }
-        elastic_tensor *tensor = &tensors[view.tensor_count++];
-        *tensor = (elastic_tensor){.name = info->name,
-                                   .dtype = info->dtype,
-                                   .role = info->role == EL_ROLE_MODEL ? ELASTIC_MODEL
-                                                                       : ELASTIC_OPTIMIZER,
-                                   .memory = memory,
-                                   .dims = info->dims,
-                                   .data = bytes + info->offset};
-        memcpy(tensor->shape, info->shape, sizeof tensor->shape);
-    }
-    char *changed = NULL;
-    if (status == EL_OK && json_object_size(changes) > 0) {
-        view.changed_settings = changed = json_dumps(changes, JSON_COMPACT);
-        if (!changed) status = el_fail_nomem(err, "taking on a state");
-    }
-    elastic_error failure = {0};
-    if (status == EL_OK)
-        status = el_error_from_public(
-            state->callbacks.adopt(state->callbacks.user, &view, weights_only, &failure), &failure,
-            err);
-    free(changed);
-    free(blob);
-    free(tensors);
-    return status;
-}
-
-/* A state from before there were histories has none, and then one begins at its step. */
-static el_status take_history(el_state *state, const el_layout *layout, const uint8_t *bytes,
-                              el_error *err)
-{
-    el_history *history = &state->run.history;
-    history->count = 0;
-    for (const el_tensor_info *info = layout->tensors; info < layout->tensors + layout->count;
-         info++) {
-        size_t count = is_history(info) ? info->bytes / sizeof(elastic_point) : 0;
-        if (count == 0) continue;
-        EL_TRY(el_history_reserve(history, count, err));
-        EL_TRY(state->device->copy(state->device, history->points, bytes + info->offset,
-                                   count * sizeof(elastic_point), err));
-        history->count = count;
-    }
-    return EL_OK;
-}
-
-el_status el_state_adopt(el_state *state, const el_layout *layout, const uint8_t *bytes,
-                         elastic_memory memory, const json_t *run, el_error *err)
-{
-    el_progress progress;
-    if (run && !el_settings_read_progress(state->settings, run, &progress))
-        return el_fail(err, EL_INVALID, "it does not say how far its run had come");
-    EL_TRY(state->device->await_fetches(state->device, err));
-    if (!run) return hand_to_caller(state, layout, bytes, memory, NULL, err);
-    json_t *changes;
-    EL_TRY(el_settings_changes(state->settings, run, &changes, err));
-    el_status status = hand_to_caller(state, layout, bytes, memory, changes, err);
-    state->may_be_torn = status != EL_OK;
-    if (status == EL_OK) take_run(state, run, &progress, changes);
-    json_decref(changes);
-    EL_TRY(status);
-    if (take_history(state, layout, bytes, err) == EL_OK &&
-        el_unchecked_read(&state->run.unchecked, json_object_get(run, "unchecked"), progress.step,
-                          err) == EL_OK)
-        return EL_OK;
-    /* With a shorter history than its peers', this rank would cut their checkpoints differently. */
-    state->held = false;
-    return err->status;
 }
 
 el_status el_state_snapshot(const el_state *state, el_snapshot *snapshot, el_error *err)

@@ -13,7 +13,7 @@
 
 #define EL_BLOB_TENSOR "elastic/blob"
 
-/* The part of the state that is the library's own, but for the sums' bounds. */
+/* The part of the state that is the library's own, but for the sums' grids. */
 typedef struct {
     el_progress progress;
     json_t *evaluation; /* the last and the best, or NULL */
@@ -28,6 +28,8 @@ typedef struct {
     el_history history;
 } el_run;
 
+void el_run_deinit(el_run *run);
+
 /* What the group has found out since its last commit. */
 typedef enum { EL_REPLICAS_UNCHECKED, EL_REPLICAS_EQUAL, EL_REPLICAS_DIFFER } el_replicas;
 
@@ -40,24 +42,26 @@ typedef struct {
 typedef struct {
     el_settings *settings; /* these three are borrowed */
     const el_device *device;
-    el_sums *train_sums; /* for their bounds */
+    el_sums *train_sums; /* for their grids */
     elastic_callbacks callbacks;
-    void *checksum; /* device memory for one */
+    elastic_place *place; /* or NULL */
+    void *checksum;       /* device memory for one */
     el_run run;
 
     /* What this rank knows of its copy. */
     bool held;        /* false until a group has agreed that this is the run's state */
     bool may_be_torn; /* the caller has failed to take on another */
-    bool lacks_start; /* it left its starting point unread, expecting a state from elsewhere */
+    bool lacks_start; /* it has left its starting point unread, or overwritten it, for another state
+                       */
     el_replicas replicas;
     el_dispute dispute;
     uint64_t adoptions; /* of other states; what was computed before the last is void */
-    void *landing;      /* host memory for a peer's state; see el_transfer_expect */
-    size_t landing_bytes;
+    void *spare_block;  /* host memory for a peer's state; see el_landing_expect */
+    size_t spare_bytes;
 } el_state;
 
 /* el_state_deinit must follow even if this fails, and accepts a zeroed state. */
-el_status el_state_init(el_state *state, el_settings *settings, const elastic_callbacks *callbacks,
+el_status el_state_init(el_state *state, el_settings *settings, const elastic_config *config,
                         el_sums *train_sums, el_error *err);
 void el_state_deinit(el_state *state);
 
@@ -75,6 +79,9 @@ bool el_state_is_best_to_keep(const el_state *state);
 /* The caller's state, checked. Allocates nothing. */
 el_status el_state_view(const el_state *state, elastic_state *view, el_error *err);
 size_t el_state_tensor_bytes(const elastic_tensor *tensor);
+/* With no data. Borrows its texts. */
+elastic_tensor el_state_public_tensor(const el_tensor_info *info);
+bool el_state_is_history(const el_tensor_info *info);
 /* As el_fit_rules' `tied_to`, for the state's layout; NULL if nothing is tied. Free it. */
 el_status el_state_find_tied(const el_state *state, size_t **out, el_error *err);
 /* Fills an empty layout, and the view that el_live_state needs. */
@@ -111,8 +118,5 @@ void el_state_skip(el_state *state, const el_batch *batch, uint64_t unix_us);
 /* Keeps the evaluation that was just committed, as the last and perhaps as the best. */
 el_status el_state_record_evaluation(el_state *state, uint64_t samples, json_t *metrics,
                                      el_error *err);
-/* Takes on a state whose bytes are in `memory`; with a NULL `run`, its weights only. */
-el_status el_state_adopt(el_state *state, const el_layout *layout, const uint8_t *bytes,
-                         elastic_memory memory, const json_t *run, el_error *err);
 
 #endif

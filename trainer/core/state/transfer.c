@@ -5,18 +5,9 @@
 #include "common/base/fault_point.h"
 #include "common/base/machine.h"
 
-typedef struct {
-    el_state *state;
-    el_group *group;
-    size_t source;
-    elastic_state view; /* on the source */
-    el_layout layout;
-    json_t *header;
-    const el_device *keeper; /* these two on a rank that needs the state */
-    void *bytes;
-} transfer;
+static const char awaited[] = "the state from a peer";
 
-static el_status write_header(transfer *t, char **out, el_error *err)
+static el_status write_header(el_transfer *t, char **out, el_error *err)
 {
     if (el_fault_point(EL_POINT_HEADER_ALLOCATING) == EL_FAIL_CALL)
         return el_fail_nomem(err, "describing the state");
@@ -27,13 +18,14 @@ static el_status write_header(transfer *t, char **out, el_error *err)
     return *out ? EL_OK : el_fail_nomem(err, "describing the state");
 }
 
-static el_status share_header(transfer *t, el_wait *wait, el_error *err)
+static el_status share_header(el_transfer *t, el_error *err)
 {
+    el_wait wait = el_group_wait(t->group, awaited);
     bool sends = t->group->links.rank == t->source;
     char *ours = NULL;
     char *header;
     if (sends) EL_TRY(write_header(t, &ours, err));
-    el_status status = el_tree_share_text(&t->group->links, ours, &header, wait, err);
+    el_status status = el_tree_share_text(&t->group->links, ours, &header, &wait, err);
     free(ours);
     EL_TRY(status);
     if (!sends) t->header = json_loads(header, 0, NULL);
@@ -42,80 +34,153 @@ static el_status share_header(transfer *t, el_wait *wait, el_error *err)
     return el_layout_from_json(json_object_get(t->header, "tensors"), &t->layout, err);
 }
 
-void el_transfer_expect(el_state *state, size_t bytes)
+const json_t *el_transfer_run(const el_transfer *transfer)
 {
-    enum { GROWTH_BYTES = 1 << 20 }; /* for the blob and the history */
-    if (state->device != &el_host_device) return;
-    state->landing = el_allocate_aligned(bytes + GROWTH_BYTES);
-    state->landing_bytes = state->landing ? bytes + GROWTH_BYTES : 0;
+    return json_object_get(transfer->header, "run");
 }
 
-void el_transfer_stop_expecting(el_state *state)
+el_status el_transfer_open(el_transfer *transfer, el_state *state, el_group *group, size_t source,
+                           bool is_needed, el_error *err)
 {
-    free(state->landing);
-    state->landing = NULL;
-    state->landing_bytes = 0;
+    *transfer =
+        (el_transfer){.state = state, .group = group, .source = source, .is_needed = is_needed};
+    EL_TRY(share_header(transfer, err));
+    if (!is_needed) return EL_OK;
+    /* Before the first step, this rank's own start may still be needed, if the source dies. */
+    bool has_steps = json_integer_value(json_object_get(el_transfer_run(transfer), "step")) > 0;
+    return el_landing_open(&transfer->landing, state, &transfer->layout, has_steps && !state->held,
+                           state->device->memory, err);
 }
 
-/* On the host if the device is too full. */
-static el_status make_room(transfer *t, el_error *err)
+void el_transfer_close(el_transfer *transfer)
 {
-    t->keeper = t->state->device;
-    if (t->state->landing_bytes >= t->layout.total_bytes) {
-        t->bytes = t->state->landing;
-        t->state->landing = NULL;
-    }
-    el_transfer_stop_expecting(t->state);
-    if (t->bytes) return EL_OK;
-    el_status status = t->keeper->allocate(t->keeper, t->layout.total_bytes, &t->bytes, err);
-    if (status == EL_NOMEM && t->keeper != &el_host_device) {
-        t->keeper = &el_host_device;
-        status = t->keeper->allocate(t->keeper, t->layout.total_bytes, &t->bytes, err);
-    }
-    if (status != EL_OK) el_error_prefix(err, "making room for a peer's state");
-    return status;
+    el_transfer_undivide(transfer);
+    el_landing_close(&transfer->landing);
+    json_decref(transfer->header);
+    el_layout_deinit(&transfer->layout);
+    *transfer = (el_transfer){0};
 }
 
-static el_status move_piece(transfer *t, size_t begin, el_wait *wait, el_error *err)
+/* Pieces. */
+
+size_t el_transfer_piece_bytes(const el_transfer *transfer)
 {
-    el_comm *comm = t->group->comm;
-    size_t bytes = EL_MIN(t->layout.total_bytes - begin, EL_TRANSIT_BYTES);
-    uint8_t *place = t->bytes ? (uint8_t *)t->bytes + begin : NULL;
-    uint8_t *buffer = place && t->keeper == t->state->device ? place : t->group->transit;
-    if (t->group->links.rank == t->source)
-        EL_TRY(el_state_read(&(el_live_state){t->state, &t->view, &t->layout}, begin, begin + bytes,
-                             buffer, err));
-    EL_TRY(comm->ops->broadcast_start(comm, buffer, bytes, t->source, err));
-    EL_TRY(el_comm_finish(comm, wait, err));
+    return EL_MIN(transfer->group->bucket_bytes, EL_TRANSIT_BYTES);
+}
+
+static el_status load_from_share(el_transfer *t, el_parcel *parcel, el_error *err)
+{
+    const el_device *queue = t->state->device->side;
+    size_t offset = (t->sent - t->shares_begin) % t->share_bytes;
+    parcel->root = t->senders[(t->sent - t->shares_begin) / t->share_bytes];
+    parcel->bytes = EL_MIN(parcel->bytes, t->share_bytes - offset);
+    if (parcel->root != t->group->links.rank) return EL_OK;
+    EL_TRY(queue->copy(queue, parcel->buffer, t->share + offset, parcel->bytes, err));
+    if (offset + parcel->bytes < t->share_bytes) return EL_OK;
+    free(t->share);
+    t->share = NULL;
+    return EL_OK;
+}
+
+static el_status load(void *transfer, el_parcel *out, el_error *err)
+{
+    el_transfer *t = transfer;
+    size_t bytes = EL_MIN(t->due - t->sent, el_transfer_piece_bytes(t));
+    *out = (el_parcel){t->group->transit, bytes, t->source};
+    if (bytes == 0) return EL_OK;
+    if (t->senders) return load_from_share(t, out, err);
+    if (t->group->links.rank != t->source) return EL_OK;
+    return el_state_read(&(el_live_state){t->state, &t->view, &t->layout}, t->sent, t->sent + bytes,
+                         out->buffer, err);
+}
+
+static el_status unload(void *transfer, const el_parcel *parcel, el_error *err)
+{
+    el_transfer *t = transfer;
+    size_t begin = t->sent;
+    t->sent += parcel->bytes;
     (void)el_fault_point(EL_POINT_RECOVERY_COPYING);
-    if (!place || place == buffer) return EL_OK;
-    return t->state->device->copy(t->state->device, place, buffer, bytes, err);
+    if (!t->is_needed) return EL_OK;
+    return el_landing_write(&t->landing, t->state->device->side, begin, t->sent, parcel->buffer,
+                            err);
 }
 
-static el_status deliver(transfer *t, bool needed, el_error *err)
+static void make_due(el_transfer *t, size_t end)
 {
-    el_wait wait = el_group_wait(t->group, "the state from a peer");
-    EL_TRY(share_header(t, &wait, err));
-    if (needed) EL_TRY(make_room(t, err));
-    for (size_t begin = 0; begin < t->layout.total_bytes; begin += EL_TRANSIT_BYTES)
-        EL_TRY(move_piece(t, begin, &wait, err));
-    /* As with a sum, the bytes count only once every rank has finished. */
-    uint64_t nothing = 0;
-    EL_TRY(el_tree_reduce(&t->group->links, EL_TREE_MAX, &nothing, 1, &wait, err));
-    if (!needed) return EL_OK;
-    return el_state_adopt(t->state, &t->layout, t->bytes, t->keeper->memory,
-                          json_object_get(t->header, "run"), err);
+    t->due = EL_MAX(t->sent, EL_MIN(end, t->layout.total_bytes));
 }
 
-el_status el_transfer_state(el_state *state, el_group *group, size_t source, bool needed,
-                            el_error *err)
+el_cargo el_transfer_cargo(el_transfer *transfer, size_t end)
 {
-    transfer t = {.state = state, .group = group, .source = source};
-    el_status status = deliver(&t, needed, err);
-    /* The communicator may still be borrowing the bytes. */
-    if (status != EL_OK) el_group_close(group);
-    if (t.keeper) t.keeper->release(t.keeper, t.bytes);
-    json_decref(t.header);
-    el_layout_deinit(&t.layout);
+    EL_ASSERT(transfer->senders);
+    make_due(transfer, end);
+    return (el_cargo){load, unload, transfer};
+}
+
+el_status el_transfer_send(el_transfer *transfer, size_t end, el_error *err)
+{
+    el_comm *comm = transfer->group->comm;
+    el_wait wait = el_group_wait(transfer->group, awaited);
+    make_due(transfer, end);
+    while (transfer->sent < transfer->due) {
+        el_parcel parcel;
+        EL_TRY(load(transfer, &parcel, err));
+        EL_TRY(comm->ops->broadcast_start(comm, parcel.buffer, parcel.bytes, parcel.root, err));
+        EL_TRY(el_comm_finish(comm, &wait, err));
+        EL_TRY(unload(transfer, &parcel, err));
+    }
+    return EL_OK;
+}
+
+el_status el_transfer_finish(el_transfer *transfer, el_error *err)
+{
+    EL_TRY(el_transfer_send(transfer, SIZE_MAX, err));
+    return el_group_reduce(transfer->group, EL_TREE_MAX, &(uint64_t){0}, 1, awaited, err);
+}
+
+/* Shares. */
+
+static el_status copy_share(el_transfer *t, size_t nth, el_error *err)
+{
+    size_t begin = EL_MIN(t->shares_begin + nth * t->share_bytes, t->layout.total_bytes);
+    size_t end = EL_MIN(begin + t->share_bytes, t->layout.total_bytes);
+    if (el_fault_point(EL_POINT_COPY_ALLOCATING) == EL_FAIL_CALL ||
+        end - begin > el_group_spare_bytes(t->group) ||
+        !(t->share = el_allocate_lazily(end - begin)))
+        return el_fail_nomem(err, "copying a share of the state");
+    bool is_source = t->group->links.rank == t->source;
+    el_layout own = {0};
+    elastic_state view = t->view;
+    el_status status = is_source ? EL_OK : el_state_describe(t->state, &view, &own, err);
+    const el_live_state live = {t->state, &view, is_source ? &t->layout : &own};
+    if (status == EL_OK && live.layout->total_bytes != t->layout.total_bytes)
+        status = el_fail_nomem(err, "copying a share of a state that is laid out differently");
+    if (status == EL_OK) status = el_state_read((void *)&live, begin, end, t->share, err);
+    el_layout_deinit(&own);
     return status;
+}
+
+el_status el_transfer_divide(el_transfer *transfer, const bool *needs, el_error *err)
+{
+    const el_links *links = &transfer->group->links;
+    transfer->senders = calloc(links->world, sizeof *transfer->senders);
+    if (!transfer->senders) return el_fail_nomem(err, "dividing the state");
+    size_t count = 0;
+    size_t nth = 0;
+    for (size_t rank = 0; rank < links->world; rank++) {
+        if (rank == links->rank) nth = count;
+        if (!needs[rank]) transfer->senders[count++] = rank;
+    }
+    EL_ASSERT(count > 0);
+    transfer->shares_begin = transfer->sent;
+    transfer->share_bytes = (transfer->layout.total_bytes - transfer->sent) / count + 1;
+    return transfer->is_needed ? EL_OK : copy_share(transfer, nth, err);
+}
+
+void el_transfer_undivide(el_transfer *transfer)
+{
+    free(transfer->senders);
+    free(transfer->share);
+    transfer->senders = NULL;
+    transfer->share = NULL;
 }

@@ -1,6 +1,7 @@
 #include "trainer/core/state/undo.h"
 
 #include "trainer/core/state/replica_check.h"
+#include "trainer/core/sum/grids.h"
 
 el_undo el_undo_note(const el_state *state, uint64_t hash)
 {
@@ -16,7 +17,7 @@ bool el_undo_commit(const el_undo *undo, el_state *state, el_sums *sums)
     run->skipped = undo->skipped;
     run->has_begun = undo->has_begun;
     run->history.count = undo->history_count;
-    el_sums_undo_commit(sums);
+    el_grids_undo_commit(sums);
     uint64_t hash;
     el_error unreadable;
     return el_replica_hash(state, &hash, &unreadable) == EL_OK && hash == undo->hash;

@@ -52,11 +52,17 @@ bool el_assignment_disjoint(const el_assignment *assignment)
 }
 
 /* The rank that would finish one more the soonest. `dealt` is how many each has. */
-static size_t soonest(uint32_t *dealt, size_t world, const uint64_t *costs)
+static size_t soonest(uint32_t *dealt, size_t world, const uint64_t *costs, const bool *excused)
 {
-    size_t best = 0;
-    for (size_t rank = 1; rank < world; rank++)
-        if ((dealt[rank] + 1) * costs[rank] < (dealt[best] + 1) * costs[best]) best = rank;
+    size_t best = EL_NOBODY;
+    uint64_t best_end = UINT64_MAX;
+    for (size_t rank = 0; rank < world; rank++) {
+        uint64_t end = (dealt[rank] + 1) * (costs ? costs[rank] : 1);
+        if ((excused && excused[rank]) || end >= best_end) continue;
+        best = rank;
+        best_end = end;
+    }
+    EL_ASSERT(best != EL_NOBODY);
     dealt[best]++;
     return best;
 }
@@ -71,7 +77,8 @@ void el_assignment_deal_nothing(el_assignment *assignment)
     }
 }
 
-void el_assignment_deal(el_assignment *assignment, size_t rank, size_t world, const uint64_t *costs)
+void el_assignment_deal(el_assignment *assignment, size_t rank, size_t world, const uint64_t *costs,
+                        const bool *excused)
 {
     el_assignment_deal_nothing(assignment);
     size_t turn = 0;
@@ -79,7 +86,8 @@ void el_assignment_deal(el_assignment *assignment, size_t rank, size_t world, co
     memset(dealt, 0, world * sizeof *dealt);
     for (size_t i = 0; i < assignment->micro_count; i++) {
         if (assignment->holders[i] > 0) continue;
-        assignment->owners[i] = costs ? soonest(dealt, world, costs) : turn++ % world;
+        assignment->owners[i] =
+            costs || excused ? soonest(dealt, world, costs, excused) : turn++ % world;
         if (assignment->owners[i] == rank) assignment->queue[assignment->queued++] = i;
     }
     assignment->share = assignment->queued;
@@ -122,6 +130,12 @@ void el_assignment_count_add(el_assignment *assignment, size_t index, size_t sum
     EL_ASSERT(index < assignment->micro_count);
     el_micro_state *micro = &assignment->micros[index];
     atomic_fetch_add(micro->use == EL_USE_REPEAT ? &micro->repeated : &micro->summed, mark(sum));
+}
+
+bool el_assignment_is_last(const el_assignment *assignment, size_t index)
+{
+    return assignment->micros[index].use == EL_USE_REPEAT ||
+           (assignment->share > 0 && assignment->queue[assignment->share - 1] == index);
 }
 
 bool el_assignment_all_taken(const el_assignment *assignment)

@@ -44,9 +44,9 @@ void el_assignment_list_held(el_assignment *assignment);
 /* Whether no micro-batch has two holders, as it can when a rank comes back after an absence. */
 bool el_assignment_disjoint(const el_assignment *assignment);
 /* Deals out the micro-batches that have no holder: evenly, or so that all finish soonest if each
- * rank has a cost for one. */
-void el_assignment_deal(el_assignment *assignment, size_t rank, size_t world,
-                        const uint64_t *costs);
+ * rank has a cost for one. `excused`, unless NULL, has by rank who gets none. */
+void el_assignment_deal(el_assignment *assignment, size_t rank, size_t world, const uint64_t *costs,
+                        const bool *excused);
 /* For a round of nothing but repeats. */
 void el_assignment_deal_nothing(el_assignment *assignment);
 /* These two come after a deal, and before the first take. They may be called twice. */
@@ -60,6 +60,8 @@ bool el_assignment_holds(const el_assignment *assignment, size_t index);
 /* Whether a micro-batch that was taken has had one add for each of `sum_count` sums. */
 bool el_assignment_is_added(const el_assignment *assignment, size_t index, size_t sum_count);
 
+/* Whether it is the last of this rank's share, or a repeat, which comes after that. */
+bool el_assignment_is_last(const el_assignment *assignment, size_t index);
 bool el_assignment_all_taken(const el_assignment *assignment);
 /* Whether all that were taken are added. */
 bool el_assignment_consistent(const el_assignment *assignment, size_t sum_count);

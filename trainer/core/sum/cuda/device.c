@@ -8,16 +8,25 @@
 #include "trainer/core/sum/cuda/kernels.h"
 #include "trainer/core/sum/device.h"
 
-enum { VALUES_PER_THREAD = 8, CHECKSUM_BYTES_PER_THREAD = 256 };
+/* More where each thread ends in an atomic addition to one word. */
+enum { VALUES_PER_THREAD = 8, COUNTED_VALUES_PER_THREAD = 256, CHECKSUM_BYTES_PER_THREAD = 256 };
+
+typedef struct cuda_gpu cuda_gpu;
 
 typedef struct {
     el_device base;
-    el_cuda_queue queue; /* the caller's stream */
+    el_cuda_queue queue;
+    cuda_gpu *gpu;
+} cuda_device;
+
+/* What the two queues share. */
+struct cuda_gpu {
+    cuda_device main, side; /* the first has the caller's stream */
     cudaStream_t fetches;
     cudaEvent_t fetchable;
     _Atomic(cudaError_t) failure; /* of a call that could not say so */
     el_nccl nccl;
-} cuda_device;
+};
 
 static cuda_device *cuda_of(const el_device *device)
 {
@@ -26,7 +35,7 @@ static cuda_device *cuda_of(const el_device *device)
 
 static bool remember(cuda_device *self, cudaError_t result)
 {
-    if (result != cudaSuccess) self->failure = result;
+    if (result != cudaSuccess) self->gpu->failure = result;
     return result == cudaSuccess;
 }
 
@@ -37,7 +46,7 @@ static bool enter_quietly(cuda_device *self)
 
 static el_status enter(cuda_device *self, el_error *err)
 {
-    EL_CUDA_TRY(self->failure, "queueing work");
+    EL_CUDA_TRY(self->gpu->failure, "queueing work");
     return el_cuda_enter(&self->queue, err);
 }
 
@@ -60,7 +69,7 @@ static el_status allocate_pinned(const el_device *device, size_t bytes, void **o
 static void release_pinned(const el_device *device, void *memory)
 {
     cuda_device *self = cuda_of(device);
-    el_cuda_release_pinned(&(el_cuda_queue){self->queue.gpu, self->fetches}, memory);
+    el_cuda_release_pinned(&(el_cuda_queue){self->queue.gpu, self->gpu->fetches}, memory);
 }
 
 static void zero(const el_device *device, void *memory, size_t bytes)
@@ -68,6 +77,14 @@ static void zero(const el_device *device, void *memory, size_t bytes)
     cuda_device *self = cuda_of(device);
     if (bytes > 0 && enter_quietly(self))
         remember(self, cudaMemsetAsync(memory, 0, bytes, self->queue.stream));
+}
+
+static void move(const el_device *device, void *to, const void *from, size_t bytes)
+{
+    cuda_device *self = cuda_of(device);
+    if (bytes > 0 && enter_quietly(self))
+        remember(self,
+                 cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, self->queue.stream));
 }
 
 static el_status copy(const el_device *device, void *to, const void *from, size_t bytes,
@@ -85,8 +102,9 @@ static void fetch(const el_device *device, void *pinned, const void *from, size_
 {
     cuda_device *self = cuda_of(device);
     if (bytes > 0 && enter_quietly(self) &&
-        remember(self, el_cuda_order(self->queue.stream, self->fetches, self->fetchable)))
-        remember(self, cudaMemcpyAsync(pinned, from, bytes, cudaMemcpyDeviceToHost, self->fetches));
+        remember(self, el_cuda_order(self->queue.stream, self->gpu->fetches, self->gpu->fetchable)))
+        remember(self,
+                 cudaMemcpyAsync(pinned, from, bytes, cudaMemcpyDeviceToHost, self->gpu->fetches));
 }
 
 /* Polls, because another thread may have a collective pending, and then no call may block. */
@@ -96,13 +114,40 @@ static el_status await_fetches(const el_device *device, el_error *err)
     EL_TRY(enter(self, err));
     for (;;) {
         bool idle;
-        EL_TRY(el_cuda_is_idle(self->fetches, &idle, err));
+        EL_TRY(el_cuda_is_idle(self->gpu->fetches, &idle, err));
         if (idle) return EL_OK;
         el_sleep_seconds(1e-4);
     }
 }
 
-static void accumulate(const el_device *device, int64_t *sums, const float *values, size_t count,
+static el_status create_fence(const el_device *device, void **out, el_error *err)
+{
+    cudaEvent_t event;
+    EL_TRY(enter(cuda_of(device), err));
+    EL_TRY(el_cuda_event_create(&event, err));
+    *out = event;
+    return EL_OK;
+}
+
+static void destroy_fence(const el_device *device, void *fence)
+{
+    (void)enter_quietly(cuda_of(device));
+    el_cuda_event_destroy(fence);
+}
+
+static void signal_fence(const el_device *device, void *fence)
+{
+    cuda_device *self = cuda_of(device);
+    if (enter_quietly(self)) remember(self, cudaEventRecord(fence, self->queue.stream));
+}
+
+static void await_fence(const el_device *device, void *fence)
+{
+    cuda_device *self = cuda_of(device);
+    if (enter_quietly(self)) remember(self, cudaStreamWaitEvent(self->queue.stream, fence, 0));
+}
+
+static void accumulate(const el_device *device, el_totals sums, const float *values, size_t count,
                        double factor, uint32_t *peak)
 {
     cuda_device *self = cuda_of(device);
@@ -129,6 +174,32 @@ static void to_float(const el_device *device, float *out, const int64_t *sums, s
     if (enter_quietly(self)) remember(self, el_launch_to_float(self->queue.stream, &args, count));
 }
 
+static void words_to_float(const el_device *device, float *out, el_totals sums, size_t count,
+                           double factor)
+{
+    cuda_device *self = cuda_of(device);
+    el_words_to_float_args args = {out, sums, factor};
+    if (enter_quietly(self))
+        remember(self, el_launch_words_to_float(self->queue.stream, &args, count));
+}
+
+static void join_words(const el_device *device, int64_t *out, el_totals sums, size_t count)
+{
+    cuda_device *self = cuda_of(device);
+    el_join_words_args args = {out, sums};
+    if (enter_quietly(self)) remember(self, el_launch_join_words(self->queue.stream, &args, count));
+}
+
+static void count_values(const el_device *device, el_value_counts *counts, const float *values,
+                         size_t count, float limit)
+{
+    cuda_device *self = cuda_of(device);
+    size_t threads = (count + COUNTED_VALUES_PER_THREAD - 1) / COUNTED_VALUES_PER_THREAD;
+    el_count_values_args args = {&counts->nonzero, &counts->small, values, count, threads, limit};
+    if (enter_quietly(self))
+        remember(self, el_launch_count_values(self->queue.stream, &args, threads));
+}
+
 static void checksum(const el_device *device, uint64_t *total, const void *memory, size_t bytes,
                      uint32_t key)
 {
@@ -138,74 +209,91 @@ static void checksum(const el_device *device, uint64_t *total, const void *memor
     if (enter_quietly(self)) remember(self, el_launch_checksum(self->queue.stream, &args, threads));
 }
 
-static el_status create_comm(const el_device *device, el_links *links, size_t max_chunk,
+static el_status create_comm(const el_device *device, el_links *links, size_t max_chunk_bytes,
                              el_wait *wait, el_comm **out, el_error *err)
 {
-    (void)max_chunk;
+    (void)max_chunk_bytes;
     EL_TRY(enter(cuda_of(device), err));
-    return el_nccl_connect(&cuda_of(device)->nccl, links, wait, out, err);
+    return el_nccl_connect(&cuda_of(device)->gpu->nccl, links, wait, out, err);
 }
 
 static el_status check_wear(const el_device *device, el_error *err)
 {
-    const el_error *wear = &cuda_of(device)->nccl.wear;
+    const el_error *wear = &cuda_of(device)->gpu->nccl.wear;
     if (wear->status != EL_OK) *err = *wear;
     return wear->status;
 }
 
 static void destroy(const el_device *device)
 {
-    cuda_device *self = cuda_of(device);
-    (void)enter_quietly(self);
-    el_nccl_deinit(&self->nccl);
-    el_cuda_stream_destroy(self->fetches);
-    el_cuda_event_destroy(self->fetchable);
-    free(self);
+    cuda_gpu *gpu = cuda_of(device)->gpu;
+    (void)enter_quietly(&gpu->main);
+    el_nccl_deinit(&gpu->nccl);
+    el_cuda_stream_destroy(gpu->side.queue.stream);
+    el_cuda_stream_destroy(gpu->fetches);
+    el_cuda_event_destroy(gpu->fetchable);
+    free(gpu);
 }
 
-static el_status init(cuda_device *self, const char *host, el_error *err)
+static const el_device table = {.memory = ELASTIC_CUDA,
+                                .destroy = destroy,
+                                .allocate = allocate,
+                                .reserve = allocate,
+                                .release = release,
+                                .allocate_pinned = allocate_pinned,
+                                .release_pinned = release_pinned,
+                                .zero = zero,
+                                .discard = zero,
+                                .move = move,
+                                .copy = copy,
+                                .fetch = fetch,
+                                .await_fetches = await_fetches,
+                                .create_fence = create_fence,
+                                .destroy_fence = destroy_fence,
+                                .signal_fence = signal_fence,
+                                .await_fence = await_fence,
+                                .accumulate = accumulate,
+                                .find_peak = find_peak,
+                                .to_float = to_float,
+                                .words_to_float = words_to_float,
+                                .join_words = join_words,
+                                .count_values = count_values,
+                                .checksum = checksum,
+                                .create_comm = create_comm,
+                                .check_wear = check_wear};
+
+static el_status init(cuda_gpu *gpu, const char *host, el_error *err)
 {
-    EL_TRY(enter(self, err));
-    EL_TRY(el_cuda_stream_create(&self->fetches, err));
-    EL_TRY(el_cuda_event_create(&self->fetchable, err));
-    EL_TRY(el_nccl_init(&self->nccl, self->queue, host, err));
-    self->base.comm_family = self->nccl.environment.family;
-    self->base.comm_timeout_ms = self->nccl.environment.timeout_ms;
-    self->base.comm_place = self->nccl.environment.place;
+    EL_TRY(enter(&gpu->main, err));
+    EL_TRY(el_cuda_stream_create(&gpu->side.queue.stream, err));
+    EL_TRY(el_cuda_stream_create(&gpu->fetches, err));
+    EL_TRY(el_cuda_event_create(&gpu->fetchable, err));
+    EL_TRY(el_nccl_init(&gpu->nccl, gpu->side.queue, host, err));
+    el_device *base = &gpu->main.base;
+    base->side = &gpu->side.base;
+    base->comm_family = gpu->nccl.environment.family;
+    base->comm_timeout_ms = gpu->nccl.environment.timeout_ms;
+    base->comm_place = gpu->nccl.environment.place;
+    gpu->side.base = *base;
     return EL_OK;
 }
 
-static el_status open_device(int gpu, void *stream, const char *host, const el_device **out,
+static el_status open_device(int index, void *stream, const char *host, const el_device **out,
                              el_error *err)
 {
-    /* NCCL queues from a thread of its own, for which that handle would name another stream. */
+    /* The library is called from several threads, and for each that handle names another stream. */
     if (stream == cudaStreamPerThread)
         return el_fail(err, EL_INVALID, "elastic_config.cuda_stream cannot be cudaStreamPerThread");
-    cuda_device *self = calloc(1, sizeof *self);
-    if (!self) return el_fail_nomem(err, "opening the GPU");
-    self->base = (el_device){.memory = ELASTIC_CUDA,
-                             .destroy = destroy,
-                             .allocate = allocate,
-                             .release = release,
-                             .allocate_pinned = allocate_pinned,
-                             .release_pinned = release_pinned,
-                             .zero = zero,
-                             .copy = copy,
-                             .fetch = fetch,
-                             .await_fetches = await_fetches,
-                             .accumulate = accumulate,
-                             .find_peak = find_peak,
-                             .to_float = to_float,
-                             .checksum = checksum,
-                             .create_comm = create_comm,
-                             .check_wear = check_wear};
-    self->queue = (el_cuda_queue){gpu, stream};
-    el_status status = init(self, host, err);
+    cuda_gpu *gpu = calloc(1, sizeof *gpu);
+    if (!gpu) return el_fail_nomem(err, "opening the GPU");
+    gpu->main = (cuda_device){table, {index, stream}, gpu};
+    gpu->side = (cuda_device){table, {index, NULL}, gpu};
+    el_status status = init(gpu, host, err);
     if (status != EL_OK) {
-        destroy(&self->base);
+        destroy(&gpu->main.base);
         return status;
     }
-    *out = &self->base;
+    *out = &gpu->main.base;
     return EL_OK;
 }
 

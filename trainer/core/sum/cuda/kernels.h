@@ -4,6 +4,7 @@
 #define EL_CORE_SUM_CUDA_KERNELS_H
 
 #include "trainer/core/sum/checksum.h"
+#include "trainer/core/sum/totals.h"
 #include "trainer/cuda/kernel.h"
 
 EL_DEVICE_FUNCTION uint32_t el_magnitude_bits(float value)
@@ -16,7 +17,7 @@ EL_DEVICE_FUNCTION uint32_t el_magnitude_bits(float value)
 /* Index i takes the values i, i + stride, ..., so that few of them contend for the peak. Launch
  * `stride` indices. */
 typedef struct {
-    int64_t *sums;       /* [count] */
+    el_totals sums;      /* [count] */
     const float *values; /* [count] */
     uint32_t *peak;      /* [1] */
     size_t count, stride;
@@ -32,7 +33,8 @@ EL_DEVICE_FUNCTION void el_accumulate_at(const el_accumulate_args *a, size_t fir
         if (magnitude > largest) largest = magnitude;
         /* A value out of range adds garbage, but shows in the peak. */
         uint64_t addend = (uint64_t)llrint((double)value * a->factor);
-        a->sums[i] = (int64_t)((uint64_t)a->sums[i] + addend);
+        uint32_t carry = el_add_to_low_word(&a->sums.low[i], addend);
+        if (carry != 0) a->sums.high[i] += carry;
     }
     el_raise_to(a->peak, largest);
 }
@@ -66,6 +68,51 @@ EL_DEVICE_FUNCTION void el_to_float_at(const el_to_float_args *a, size_t i)
     a->out[i] = (float)((double)a->sums[i] * a->factor);
 }
 
+/* An index for each value. */
+typedef struct {
+    float *out;
+    el_totals sums; /* the high words may be NULL */
+    double factor;
+} el_words_to_float_args;
+
+EL_DEVICE_FUNCTION void el_words_to_float_at(const el_words_to_float_args *a, size_t i)
+{
+    int64_t total = el_join_words(a->sums.low[i], a->sums.high ? a->sums.high[i] : 0);
+    a->out[i] = (float)((double)total * a->factor);
+}
+
+/* An index for each value. */
+typedef struct {
+    int64_t *out;
+    el_totals sums;
+} el_join_words_args;
+
+EL_DEVICE_FUNCTION void el_join_words_at(const el_join_words_args *a, size_t i)
+{
+    a->out[i] = el_join_words(a->sums.low[i], a->sums.high[i]);
+}
+
+/* Strided as el_accumulate_args is. */
+typedef struct {
+    uint64_t *nonzero, *small; /* [1] each */
+    const float *values;       /* [count] */
+    size_t count, stride;
+    float limit;
+} el_count_values_args;
+
+EL_DEVICE_FUNCTION void el_count_values_at(const el_count_values_args *a, size_t first)
+{
+    uint64_t nonzero = 0;
+    uint64_t small = 0;
+    for (size_t i = first; i < a->count; i += a->stride) {
+        uint32_t magnitude = el_magnitude_bits(a->values[i]);
+        nonzero += magnitude != 0;
+        small += magnitude != 0 && magnitude < el_magnitude_bits(a->limit);
+    }
+    el_add_to(a->nonzero, nonzero);
+    if (small > 0) el_add_to(a->small, small);
+}
+
 /* Strided as el_accumulate_args is, over the words. */
 typedef struct {
     uint64_t *total; /* [1] */
@@ -86,7 +133,9 @@ EL_DEVICE_FUNCTION void el_checksum_at(const el_checksum_args *a, size_t first)
     el_add_to(a->total, sum);
 }
 
-#define EL_SUM_KERNELS(X) X(accumulate) X(find_peak) X(to_float) X(checksum)
+#define EL_SUM_KERNELS(X)                                                                          \
+    X(accumulate)                                                                                  \
+    X(find_peak) X(to_float) X(words_to_float) X(join_words) X(count_values) X(checksum)
 EL_SUM_KERNELS(EL_DECLARE_LAUNCHER)
 
 #endif

@@ -1,0 +1,89 @@
+#include "trainer/core/sum/buckets.h"
+
+static const el_sum *sum_at(const el_sums *sums, size_t place)
+{
+    return &sums->items[sums->order[place]];
+}
+
+static size_t values_to_send(const el_sum *sum)
+{
+    return sum->width > 0 ? sum->count : 0;
+}
+
+el_bucket el_bucket_next(const el_sums *sums, el_bucket last, size_t bytes)
+{
+    el_bucket next = {.begin = last.end};
+    if (last.end > 0 && last.taken < values_to_send(sum_at(sums, last.end - 1)))
+        next = (el_bucket){.begin = last.end - 1, .skipped = last.taken};
+    for (size_t place = next.begin; place < sums->count; place++) {
+        const el_sum *sum = sum_at(sums, place);
+        size_t first = place == next.begin ? next.skipped : 0;
+        size_t left = values_to_send(sum) - first;
+        if (left == 0) continue;
+        if (next.count == 0) next.width = sum->width;
+        size_t room = bytes / next.width - next.count;
+        if (sum->width != next.width || room == 0) break;
+        next.end = place + 1;
+        next.taken = first + EL_MIN(left, room);
+        next.count += EL_MIN(left, room);
+    }
+    return next;
+}
+
+/* The part of one tensor that is in a bucket. */
+typedef struct {
+    const el_sum *sum;
+    size_t first; /* within the tensor */
+    size_t count;
+} piece;
+
+static piece piece_at(const el_sums *sums, el_bucket bucket, size_t place)
+{
+    const el_sum *sum = sum_at(sums, place);
+    size_t first = place == bucket.begin ? bucket.skipped : 0;
+    size_t end = place == bucket.end - 1 ? bucket.taken : values_to_send(sum);
+    return (piece){sum, first, end - first};
+}
+
+void el_bucket_pack(const el_sums *sums, el_bucket bucket, const el_device *queue, void *out)
+{
+    for (size_t place = bucket.begin, at = 0; place < bucket.end; place++) {
+        piece p = piece_at(sums, bucket, place);
+        el_totals totals = el_sums_totals(sums, p.sum, p.first);
+        if (bucket.width == sizeof(uint32_t))
+            queue->move(queue, (uint32_t *)out + at, totals.low, p.count * sizeof(uint32_t));
+        else
+            queue->join_words(queue, (int64_t *)out + at, totals, p.count);
+        at += p.count;
+    }
+}
+
+void el_bucket_convert(const el_sums *sums, el_bucket bucket, const el_batch *batch,
+                       const el_device *queue, float *out, void *totals, size_t first, size_t count)
+{
+    for (size_t place = bucket.begin, at = 0; place < bucket.end; place++) {
+        piece p = piece_at(sums, bucket, place);
+        size_t from = EL_MAX(at, first);
+        at += p.count;
+        size_t to = EL_MIN(at, first + count);
+        if (from >= to) continue;
+        size_t done = from - first;
+        double unit = el_sum_unit(p.sum, batch, batch->samples);
+        if (bucket.width == sizeof(uint32_t))
+            queue->words_to_float(queue, out + done, (el_totals){.low = (uint32_t *)totals + done},
+                                  to - from, unit);
+        else
+            queue->to_float(queue, out + done, (int64_t *)totals + done, to - from, unit);
+    }
+}
+
+void el_bucket_unpack(const el_sums *sums, el_bucket bucket, const el_device *queue,
+                      const float *values)
+{
+    for (size_t place = bucket.begin; place < bucket.end; place++) {
+        piece p = piece_at(sums, bucket, place);
+        queue->move(queue, sums->results + p.sum->offset + p.first, values,
+                    p.count * sizeof *values);
+        values += p.count;
+    }
+}
