@@ -24,7 +24,8 @@ typedef struct endpoint {
     size_t taken, arrived, sent, capacity;
     bool in_flight; /* an event will bring what has been sent */
     bool closed;
-    bool ended; /* the peer's close has arrived */
+    bool silent; /* it has been closed, or shut down for writing */
+    bool ended;  /* that news of the peer has arrived */
     bool raised;
     int error;
 } endpoint;
@@ -79,7 +80,7 @@ static void arrive(void *subject, uint64_t detail)
     bool is_beat = to->owner->is_agent && to->sent - to->arrived == 1 && !to->peer->closed;
     to->in_flight = false;
     to->arrived = to->sent;
-    to->ended |= to->peer->closed;
+    to->ended |= to->peer->silent;
     if (!is_beat) sim_fiber_wake(to->waiter);
 }
 
@@ -98,7 +99,7 @@ static void dispatch(endpoint *to)
 
 static void shut(endpoint *self)
 {
-    self->closed = true;
+    self->closed = self->silent = true;
     if (self->peer) dispatch(self->peer);
 }
 
@@ -238,8 +239,11 @@ FAKE(int, socketpair, (int domain, int type, int protocol, int fds[2]))
 
 FAKE(int, shutdown, (int fd, int how))
 {
-    find(fd)->ended = true;
-    sim_fiber_wake(find(fd)->waiter);
+    endpoint *self = find(fd);
+    self->silent |= how == SHUT_WR;
+    self->ended |= how != SHUT_WR;
+    if (how == SHUT_WR && self->peer) dispatch(self->peer);
+    sim_fiber_wake(self->waiter);
     return 0;
 }
 
@@ -254,6 +258,7 @@ FAKE(ssize_t, send, (int fd, const void *bytes, size_t count, int flags))
     endpoint *self = find(fd);
     endpoint *to = self->peer;
     if (self->error) return refuse(self->error);
+    if (self->silent) return refuse(EPIPE);
     if (!to) return refuse(EAGAIN);
     /* The first write to a peer that has closed succeeds, and draws the reset. */
     if (self->ended && to->closed) self->error = EPIPE;

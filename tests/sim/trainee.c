@@ -9,7 +9,7 @@
 #include "common/base/text.h"
 #include "sim.h"
 
-REAL(el_comm_finish);
+REAL(el_comm_poll);
 
 /* The jumps are beyond any headroom, so that steps are also repeated with new bounds. */
 static int scale_of(uint64_t step)
@@ -173,32 +173,38 @@ void *sim_trainee_run(void *process)
 }
 
 /* As the NCCL communicator does, this watches all of a rank's links, and not only the ring. */
-static el_status finish_like_nccl(el_comm *comm, el_wait *wait, el_error *err)
+static el_status poll_like_nccl(el_comm *comm, el_wait *wait, bool *done, el_error *err)
 {
-    for (bool done = false; !done;) {
-        uint64_t began_us = sim.now_us;
-        EL_TRY(comm->ops->poll(comm, wait, &done, err));
-        if (!done && sim.now_us - began_us > 100 * MS)
-            EL_TRY(el_links_watch(&sim.self->job->group.links, wait, err));
-    }
-    return EL_OK;
+    uint64_t began_us = sim.now_us;
+    EL_TRY(real_el_comm_poll(comm, wait, done, err));
+    if (*done || sim.now_us - began_us <= 100 * MS) return EL_OK;
+    return el_links_watch(&sim.self->job->group.links, wait, err);
 }
 
 /* NCCL's worst habit: once a rank has given a collective up, it can look finished to the others,
  * with whatever happens to be in their buffers. */
-FAKE(el_status, el_comm_finish, (el_comm * comm, el_wait *wait, el_error *err))
+FAKE(el_status, el_comm_poll, (el_comm * comm, el_wait *wait, bool *done, el_error *err))
 {
     sim_process *self = sim.self;
-    el_status status = sim.lying_collectives ? finish_like_nccl(comm, wait, err)
-                                             : real_el_comm_finish(comm, wait, err);
+    el_status status = sim.lying_collectives ? poll_like_nccl(comm, wait, done, err)
+                                             : real_el_comm_poll(comm, wait, done, err);
     if (status == EL_PEER_LOST && sim.lying_collectives &&
         self->generation->quit_at <= self->collectives) {
         sim_landed(FAULT_GARBAGE, self->node->name);
+        *done = true;
         status = EL_OK;
     }
     if (status == EL_OK)
-        self->collectives++;
+        self->collectives += *done;
     else
         sim_note_quit(self);
     return status;
+}
+
+/* The real one's calls stay within its file, where the linker cannot divert them. */
+FAKE(el_status, el_comm_finish, (el_comm * comm, el_wait *wait, el_error *err))
+{
+    for (bool done = false; !done;)
+        EL_TRY(fake_el_comm_poll(comm, wait, &done, err));
+    return EL_OK;
 }

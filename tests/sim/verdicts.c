@@ -4,7 +4,7 @@
 #include "sim.h"
 
 REAL(el_state_run_to_json);
-REAL(el_state_adopt);
+REAL(el_settings_follow_run);
 REAL(el_report_device_fault);
 REAL(el_report_unsettled);
 REAL(el_report_nondeterministic);
@@ -27,13 +27,11 @@ FAKE(json_t *, el_state_run_to_json, (const el_state *state))
     return run;
 }
 
-FAKE(el_status, el_state_adopt,
-     (el_state * state, const el_layout *layout, const uint8_t *bytes, elastic_memory memory,
-      const json_t *run, el_error *err))
+/* Each way of taking on a run passes through here. */
+FAKE(void, el_settings_follow_run, (el_settings * settings, const json_t *run))
 {
-    EL_TRY(real_el_state_adopt(state, layout, bytes, memory, run, err));
+    real_el_settings_follow_run(settings, run);
     sim.self->spoilt_steps = (uint64_t)json_integer_value(json_object_get(run, "spoilt"));
-    return EL_OK;
 }
 
 /* Whichever worker it was that the device had then. */
