@@ -318,6 +318,8 @@ class Scripted(Cluster):
 class Toy(Cluster):
     """Runs toy_worker.c, whose epochs have 50 steps of about a millisecond."""
 
+    MODEL_KEYS = ("layers", "layer_values", "jump_every")  # see toy_layers.h
+
     def __init__(self, folder):
         super().__init__(folder, folder / "toy.json", TOY_BIN, TOY_GATE=folder / "gate")
         self.gate = folder / "gate"  # the toy's own, which also sets its pace
@@ -326,11 +328,12 @@ class Toy(Cluster):
 
     def configure(self, **job):
         self.job.write_text(json.dumps(job))
+        self.model = {key: job[key] for key in self.MODEL_KEYS if key in job}
 
     def reference(self, epochs):
         """Trains alone and undisturbed; returns its work folder."""
         job, work = self.folder / "reference.json", self.folder / "reference"
-        job.write_text(json.dumps({"epochs": epochs}))
+        job.write_text(json.dumps(self.model | {"epochs": epochs}))
         run(self.programs / "elastic-train", job, "--work-dir", work)
         return work
 
@@ -349,7 +352,7 @@ class Toy(Cluster):
 
     def finish_alone(self, epochs):
         job = self.folder / "finish.json"
-        job.write_text(json.dumps({"epochs": epochs, "accept_changes": True}))
+        job.write_text(json.dumps(self.model | {"epochs": epochs, "accept_changes": True}))
         run(self.programs / "elastic-train", job, "--work-dir", self.work)
 
     def check_results(self, epochs):

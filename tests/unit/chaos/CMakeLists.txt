@@ -13,7 +13,8 @@ unit_test(chaos_verdict chaos_story)
 # elastic-chaos starts the programs that lie beside it. Beside this copy lies the toy worker.
 set(soak_bin "${PROJECT_BINARY_DIR}/tests/soak")
 set(toy_source ../../system/support/programs)
-add_library(soak_toy OBJECT ${toy_source}/toy_worker.c ${toy_source}/toy_memory.c)
+add_library(soak_toy OBJECT ${toy_source}/toy_worker.c ${toy_source}/toy_layers.c
+  ${toy_source}/toy_memory.c)
 target_compile_definitions(soak_toy PRIVATE elastic_take=paced_take)
 target_link_libraries(soak_toy PUBLIC elastic el_backend)
 add_executable(soak_worker paced_toy.c)

@@ -1,6 +1,6 @@
 # The agent starts the elastic-train that lies beside it. Beside this copy lies the toy worker.
 set(toy_bin "${PROJECT_BINARY_DIR}/tests/toy")
-add_executable(toy_worker toy_worker.c toy_memory.c)
+add_executable(toy_worker toy_worker.c toy_layers.c toy_memory.c)
 target_link_libraries(toy_worker PRIVATE elastic el_backend)
 add_executable(toy_agent "${PROJECT_SOURCE_DIR}/agent/main.c")
 target_link_libraries(toy_agent PRIVATE el_agent)

@@ -1,6 +1,7 @@
 /* A second client of libelastic, for tests of the protocol. Its steps take a millisecond, so faults
  * land in every phase of one, and it uses what the ConvNet does not: a blob, a tensor of integers
- * that first appears after step 3, and gradients whose size jumps by more than any headroom.
+ * that first appears after step 3, and gradients whose size jumps by more than any headroom. For
+ * large tensors too, see toy_layers.h.
  *
  * It takes elastic-train's place beside an agent. The job file is a flat JSON object; see
  * `open_job`. TOY_GATE names a file that holds the last step allowed, which lets a test keep the
@@ -26,9 +27,10 @@
 #include "common/base/random.h"
 #include "common/base/text.h"
 #include "elastic.h"
+#include "toy_layers.h"
 #include "toy_memory.h"
 
-enum { WEIGHTS = 1001, LATE_STEP = 3, WEIGHT_SUM = 0, LOSS_SUM = 1 };
+enum { WEIGHTS = 1001, LATE_STEP = 3, WEIGHT_SUM = 0, LOSS_SUM = 1, FIRST_LAYER_SUM = 2 };
 
 typedef struct {
     float weights[WEIGHTS];
@@ -38,7 +40,8 @@ typedef struct {
     uint64_t micro_batches; /* that this rank has computed in this attempt at a task */
     uint64_t computed;      /* micro-batches, by this process */
     bool has_slipped;
-    elastic_tensor tensors[2];
+    elastic_tensor tensors[2 + TOY_LAYER_LIMIT];
+    toy_layers layers;
     json_t *job;
     toy_memory memory;
 } toy;
@@ -49,9 +52,13 @@ static elastic_status describe(void *user, elastic_state *out, elastic_error *er
     toy *t = user;
     t->tensors[0] =
         (elastic_tensor){"weights", "F32", ELASTIC_MODEL, ELASTIC_HOST, 1, {WEIGHTS}, t->weights};
-    t->tensors[1] = (elastic_tensor){"late", "I64", ELASTIC_MODEL, ELASTIC_HOST, 1, {2}, t->late};
+    size_t count = 1;
+    for (size_t i = 0; i < t->layers.count; i++)
+        t->tensors[count++] = toy_layer_tensor(&t->layers, i);
+    t->tensors[count] =
+        (elastic_tensor){"late", "I64", ELASTIC_MODEL, ELASTIC_HOST, 1, {2}, t->late};
     *out = (elastic_state){.tensors = t->tensors,
-                           .tensor_count = 1 + (size_t)t->has_late,
+                           .tensor_count = count + (size_t)t->has_late,
                            .blob = &t->blob,
                            .blob_bytes = sizeof t->blob};
     return ELASTIC_OK;
@@ -73,10 +80,25 @@ static elastic_status adopt(void *user, const elastic_state *state, bool weights
     if (getenv("TOY_JOIN")) suffer(getenv("TOY_JOIN"));
     const elastic_tensor *from = state->tensors;
     toy_read(&t->memory, t->weights, from[0].data, from[0].memory, sizeof t->weights);
-    t->has_late = state->tensor_count > 1;
+    from++;
+    for (size_t i = 0; i < t->layers.count; i++, from++)
+        if (from->data != t->layers.weights[i])
+            toy_read(&t->memory, t->layers.weights[i], from->data, from->memory,
+                     t->layers.values * sizeof(float));
+    t->has_late = state->tensor_count > 1 + t->layers.count;
     memset(t->late, 0, sizeof t->late);
-    if (t->has_late) toy_read(&t->memory, t->late, from[1].data, from[1].memory, sizeof t->late);
+    if (t->has_late) toy_read(&t->memory, t->late, from->data, from->memory, sizeof t->late);
     if (!weights_only) memcpy(&t->blob, state->blob, sizeof t->blob);
+    return ELASTIC_OK;
+}
+
+/* Only the layers, so that a state arrives both in place and beside it. */
+static elastic_status place(void *user, elastic_tensor *tensor, elastic_error *err)
+{
+    (void)err;
+    const toy *t = user;
+    tensor->data = toy_layers_find(&t->layers, tensor->name);
+    tensor->memory = ELASTIC_HOST;
     return ELASTIC_OK;
 }
 
@@ -168,6 +190,12 @@ static void compute(toy *t, elastic_job *job, const elastic_task *task, const el
         gradient[i] = (t->weights[i] - (float)el_random_unit(key, i)) * gradient_scale(task->step);
     spoil(t, task, micro, &gradient[5]);
     add(t, job, micro, LOSS_SUM, &loss, 1);
+    toy_layers *layers = &t->layers;
+    for (size_t i = layers->count; i-- > 0;) {
+        toy_layer_compute(layers, i, task->step, key);
+        if (isnan(gradient[5])) layers->gradient[5] = NAN;
+        add(t, job, micro, FIRST_LAYER_SUM + i, layers->gradient, layers->values);
+    }
     add(t, job, micro, WEIGHT_SUM, gradient, WEIGHTS);
 }
 
@@ -186,6 +214,11 @@ static elastic_status apply(toy *t, elastic_job *job, const elastic_task *task, 
         memcpy(&bits, &gradient[i], sizeof bits);
         t->blob = el_random(t->blob, bits);
         t->weights[i] -= 0.1F * gradient[i] / gradient_scale(task->step);
+    }
+    for (size_t i = 0; i < t->layers.count; i++) {
+        toy_read(&t->memory, t->layers.gradient, elastic_result(job, FIRST_LAYER_SUM + i),
+                 t->memory.kind, t->layers.values * sizeof(float));
+        t->blob = el_random(t->blob, toy_layer_update(&t->layers, i, task->step));
     }
     t->blob += (int64_t)task->step == number_from(getenv("TOY_STRAY_AT"), -1);
     t->has_late = task->step > LATE_STEP;
@@ -275,8 +308,11 @@ static elastic_status train(toy *t, elastic_job *job, elastic_task *task, elasti
 
 static elastic_status open_job(toy *t, const char *work_dir, elastic_job **out, elastic_error *err)
 {
-    static const elastic_sum train_sums[] = {{"weights", WEIGHTS, ELASTIC_MEAN},
-                                             {"loss", 1, ELASTIC_METRIC_MEAN}};
+    elastic_sum train_sums[FIRST_LAYER_SUM + TOY_LAYER_LIMIT] = {{"weights", WEIGHTS, ELASTIC_MEAN},
+                                                                 {"loss", 1, ELASTIC_METRIC_MEAN}};
+    for (size_t i = 0; i < t->layers.count; i++)
+        train_sums[FIRST_LAYER_SUM + i] =
+            (elastic_sum){t->layers.names[i], t->layers.values, ELASTIC_MEAN};
     static const elastic_sum test_sums[] = {{"loss", 1, ELASTIC_MEAN}, {"count", 1, ELASTIC_TOTAL}};
     char *settings;
     int length = (int)el_json_integer(t->job, "setting_bytes");
@@ -294,7 +330,7 @@ static elastic_status open_job(toy *t, const char *work_dir, elastic_job **out, 
         .global_batch = 22,
         .micro_batch = 4,
         .train_sums = train_sums,
-        .train_sum_count = 2,
+        .train_sum_count = FIRST_LAYER_SUM + t->layers.count,
         .test_sums = test_sums,
         .test_sum_count = 2,
         .save_every_steps = (uint64_t)el_json_integer(t->job, "every_steps"),
@@ -309,8 +345,9 @@ static elastic_status open_job(toy *t, const char *work_dir, elastic_job **out, 
         .cross_check_every = (uint64_t)el_json_integer(t->job, "cross_check_every"),
         .roll_back = el_json_flag(t->job, "roll_back"),
         .accept_changes = el_json_flag(t->job, "accept_changes"),
+        .place = t->layers.count > 0 ? place : NULL,
     };
-    toy_memory_init(&t->memory, WEIGHTS, &config);
+    toy_memory_init(&t->memory, EL_MAX(WEIGHTS, t->layers.values), &config);
     elastic_status status = elastic_open(&config, out, err);
     free(settings);
     return status;
@@ -328,6 +365,7 @@ int main(int argc, char **argv)
     if (number_from(getenv("TOY_CRASH_AT"), -1) == 0)
         return elastic_fail(&(elastic_error){ELASTIC_IO, "the toy was told to fail"});
     toy t = {.job = json_load_file(job_path, 0, NULL)};
+    toy_layers_init(&t.layers, t.job);
     elastic_job *job = NULL;
     elastic_task task = {0};
     elastic_error err;
@@ -335,6 +373,7 @@ int main(int argc, char **argv)
     if (status == ELASTIC_OK) status = train(&t, job, &task, &err);
     elastic_close(job);
     toy_memory_deinit(&t.memory);
+    toy_layers_deinit(&t.layers);
     json_decref(t.job);
     if (status != ELASTIC_OK) return elastic_fail(&err);
     return task.kind == ELASTIC_LEFT ? ELASTIC_EXIT_LEFT : 0;
