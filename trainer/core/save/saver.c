@@ -45,6 +45,7 @@ struct el_saver {
     _Atomic double stall_ms; /* a save without a copy may be over before the wait for it is */
     el_error failure;
 
+    uint64_t boundary_ms; /* when it last followed a ballot */
     el_roll *roll;
     size_t checked_tensors; /* in the last layout that was found to fit */
     uint64_t limit_calls;
@@ -430,6 +431,26 @@ static el_save_boundary describe_boundary(const el_saver *saver, const el_save_v
                               .hold_ms = hold_ms(saver, ballot)};
 }
 
+/* Whether one is likely to be due after the next task, if that takes about as long as the last. */
+static bool is_save_near(const el_saver *saver, const el_save_machine *machine, uint64_t now_ms)
+{
+    const el_plan *plan = &saver->state->settings->plan;
+    const el_progress *at = &saver->state->run.progress;
+    if (el_plan_complete(plan, at) || saver->group->generation.waiting) return false;
+    el_batch next = el_plan_next_batch(plan, at);
+    el_progress after = el_plan_advance(plan, *at, &next);
+    return el_save_is_due(machine, plan, &after, 0, now_ms + 2 * (now_ms - saver->boundary_ms));
+}
+
+static void tend_copy(el_saver *saver)
+{
+    el_save_machine machine = look(saver);
+    uint64_t now_ms = el_now_ms();
+    if (machine.phase != EL_SAVE_WRITING && machine.phase != EL_SAVE_CANCELLING)
+        el_copy_aside_tend(&saver->copy, is_save_near(saver, &machine, now_ms), saver->group);
+    saver->boundary_ms = now_ms;
+}
+
 el_status el_saver_follow(el_saver *saver, const el_save_vote *ballot, el_save_need need,
                           bool *stay, el_error *err)
 {
@@ -440,6 +461,7 @@ el_status el_saver_follow(el_saver *saver, const el_save_vote *ballot, el_save_n
     el_save_actions actions = step(saver, event);
     *stay = actions.verdict == EL_SAVE_STAY;
     EL_TRY(perform(saver, actions, need, err));
+    tend_copy(saver);
     if (actions.verdict == EL_SAVE_OVERDUE)
         return el_fail(
             err, EL_UNSAVED,
