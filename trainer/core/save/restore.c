@@ -13,7 +13,7 @@
 #include "trainer/core/save/load.h"
 #include "trainer/core/save/rollback.h"
 #include "trainer/core/save/shared_store.h"
-#include "trainer/core/state/adoption.h"
+#include "trainer/core/state/landing.h"
 
 enum {
     /* For the nodes that have the missing shards. Those of a finished job may never come. */
@@ -246,7 +246,7 @@ static el_status adopt(el_restorer *r, const el_loaded *loaded, el_restored *out
     el_path path = el_store_show(&r->store, loaded->name.text, NULL);
     EL_TRY(el_settings_check(state->settings, manifest->run, path.text, err));
     el_status status =
-        el_state_adopt_bytes(state, &manifest->layout, loaded->bytes, manifest->run, err);
+        el_landing_adopt_bytes(state, &manifest->layout, loaded->bytes, manifest->run, err);
     if (status != EL_OK) {
         el_error_prefix(err, "%s", path.text);
         return status;

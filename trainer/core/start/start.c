@@ -13,7 +13,7 @@
 #include "storage/source/source.h"
 #include "storage/source/url.h"
 #include "trainer/core/start/import.h"
-#include "trainer/core/state/adoption.h"
+#include "trainer/core/state/landing.h"
 
 static const char *source_of(const elastic_config *config)
 {
@@ -137,8 +137,10 @@ static el_status adopt_own(const el_start *start, const char *source, bool resum
     el_status status =
         resuming ? el_settings_check(start->state->settings, snapshot.run, path.text, err) : EL_OK;
     if (status == EL_OK) {
-        status = el_state_adopt_bytes(start->state, &snapshot.layout, snapshot.bytes,
-                                      resuming ? snapshot.run : NULL, err);
+        status = resuming ? el_landing_adopt_bytes(start->state, &snapshot.layout, snapshot.bytes,
+                                                   snapshot.run, err)
+                          : el_state_adopt_bytes(start->state, &snapshot.layout, snapshot.bytes,
+                                                 NULL, err);
         if (status != EL_OK) el_error_prefix(err, "%s", path.text);
     }
     if (status == EL_OK && start->config->evaluate_only)

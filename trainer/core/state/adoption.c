@@ -146,6 +146,7 @@ el_status el_state_adopt(el_state *state, const el_layout *layout, const el_plac
     state->may_be_torn = status != EL_OK;
     if (status == EL_OK) status = take_run(state, layout, run, &progress, changes, err);
     if (status == EL_OK) status = take_points(state, layout, places, err);
+    if (status == EL_OK) state->lacks_start = false;
     /* With a shorter history than its peers', this rank would cut their checkpoints differently. */
     if (status != EL_OK && !state->may_be_torn) state->held = false;
     json_decref(changes);

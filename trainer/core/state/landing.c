@@ -108,3 +108,20 @@ el_status el_landing_write(const el_landing *landing, const el_device *queue, si
     }
     return EL_OK;
 }
+
+el_status el_landing_adopt_bytes(el_state *state, const el_layout *layout, uint8_t *bytes,
+                                 const json_t *run, el_error *err)
+{
+    enum { PIECE_BYTES = 4 << 20 };
+    if (state->held || !state->place) return el_state_adopt_bytes(state, layout, bytes, run, err);
+    el_landing landing;
+    el_status status = el_landing_open(&landing, state, layout, true, ELASTIC_HOST, err);
+    for (size_t at = 0; status == EL_OK && at < layout->total_bytes; at += PIECE_BYTES) {
+        size_t end = EL_MIN(at + PIECE_BYTES, layout->total_bytes);
+        status = el_landing_write(&landing, state->device, at, end, bytes + at, err);
+        el_discard_pages(bytes + at, end - at);
+    }
+    if (status == EL_OK) status = el_state_adopt(state, layout, landing.places, run, err);
+    el_landing_close(&landing);
+    return status;
+}

@@ -26,6 +26,11 @@ void el_landing_close(el_landing *landing);
 el_status el_landing_write(const el_landing *landing, const el_device *queue, size_t begin,
                            size_t end, const uint8_t *bytes, el_error *err);
 
+/* As el_state_adopt_bytes for a run's whole state, but `bytes` may be zeroed. Their pages are given
+ * back as they move to where the caller places them, which may be memory that it has just taken. */
+el_status el_landing_adopt_bytes(el_state *state, const el_layout *layout, uint8_t *bytes,
+                                 const json_t *run, el_error *err);
+
 /* Fresh pages take the system as long to provide as a peer to fill, so a joiner whose caller places
  * nothing gets them before anybody waits for it. If they prove too few, others are taken. */
 void el_landing_expect(el_state *state, size_t bytes);
