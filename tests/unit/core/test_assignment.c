@@ -46,7 +46,7 @@ static size_t complete_task(el_assignment *assignments, size_t world)
     size_t total = 0, least = SIZE_MAX, most = 0;
     pool_holders(assignments, world);
     for (size_t rank = 0; rank < world; rank++) {
-        el_assignment_deal(&assignments[rank], rank, world, NULL);
+        el_assignment_deal(&assignments[rank], rank, world, NULL, NULL);
         size_t count = compute(&assignments[rank]);
         total += count;
         least = EL_MIN(least, count);
@@ -103,7 +103,7 @@ static void a_missing_or_repeated_add_is_inconsistent(void **unused)
     el_assignment assignment;
     size_t index;
     open_assignments(&assignment, 1, 2);
-    el_assignment_deal(&assignment, 0, 1, NULL);
+    el_assignment_deal(&assignment, 0, 1, NULL, NULL);
     assert_true(el_assignment_take(&assignment, &index));
     assert_false(el_assignment_all_taken(&assignment));
     for (size_t adds = 0; adds < 4; adds++) {
@@ -133,7 +133,7 @@ static void threads_never_take_the_same_micro_batch(void **unused)
     (void)unused;
     el_assignment assignment;
     open_assignments(&assignment, 1, MICRO_LIMIT);
-    el_assignment_deal(&assignment, 0, 1, NULL);
+    el_assignment_deal(&assignment, 0, 1, NULL, NULL);
     test_group *threads = group_create(4);
     group_run(threads, compute_on_thread, &assignment);
     assert_true(el_assignment_all_taken(&assignment) && el_assignment_consistent(&assignment, 1));

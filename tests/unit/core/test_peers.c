@@ -231,15 +231,16 @@ static void finish_ends_the_job_there_whichever_ranks_call_it(void **state)
     }
 }
 
-static void spoil_bound(worker *w)
+static void spoil_grid(worker *w)
 {
     el_sum *sum = w->job->task.train_sums.items;
-    sum->bound = ++sum->trial_bound;
+    sum->trial.envelope += 4;
+    sum->grid = sum->trial;
 }
 
-static void spoil_trial_bound(worker *w)
+static void spoil_trial_grid(worker *w)
 {
-    w->job->task.train_sums.items->trial_bound++;
+    w->job->task.train_sums.items->trial.envelope += 4;
 }
 
 static void spoil_position(worker *w)
@@ -276,7 +277,7 @@ static void a_rank_whose_own_bookkeeping_changed_is_repaired(void **state)
     static const struct {
         void (*deviate)(worker *w);
         unsigned corruptions;
-    } cases[] = {{spoil_bound, 1}, {spoil_position, 1}, {spoil_history, 1}, {spoil_trial_bound, 0}};
+    } cases[] = {{spoil_grid, 1}, {spoil_position, 1}, {spoil_history, 1}, {spoil_trial_grid, 0}};
     for (size_t i = 0; i < EL_COUNT(cases); i++) {
         const script s = {.deviate = cases[i].deviate,
                           .at_step = 1,

@@ -22,7 +22,7 @@ static void begin(const el_prefetch *now, el_batch *batch, el_assignment *assign
 {
     *batch = el_plan_next_batch(&plan, &now->progress);
     el_assignment_reset(assignment, batch->micro_count);
-    el_assignment_deal(assignment, now->rank, now->world, costs);
+    el_assignment_deal(assignment, now->rank, now->world, costs, NULL);
 }
 
 /* Foresees all at the start, and compares that with what is dealt in the next `tasks` tasks. */

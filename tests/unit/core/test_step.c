@@ -17,6 +17,7 @@ static const el_plan plan = {
     .progress = {.step = 1, .position = 2, .evaluated_step = (evaluated), .cut_short = true}
 #define EQUAL .replicas = EL_REPLICAS_EQUAL
 #define FOLLOWED .replicas = EL_REPLICAS_EQUAL, .save_followed = true
+#define LEARNING .catch_up = EL_CATCH_UP_UNDER_WAY
 #define STAY .staying = true
 
 /* clang-format off */
@@ -40,6 +41,26 @@ static const struct {
      {COMPLETE, .replicas = EL_REPLICAS_DIFFER}, {STAY}, EL_STEP_REPAIR},
     {"and before a stop",
      {MIDWAY, .replicas = EL_REPLICAS_DIFFER}, {.stopping = true}, EL_STEP_REPAIR},
+
+    {"a plain step goes on beside a learner",
+     {MIDWAY, LEARNING, .save_followed = true}, {STAY}, EL_STEP_BEGIN_TASK},
+    {"and so does a save that had begun",
+     {MIDWAY, LEARNING}, {STAY, .save.working = true}, EL_STEP_SAVE_IF_DUE},
+    {"a second joiner waits for the first",
+     {MIDWAY, LEARNING, FOLLOWED}, {STAY, .superseded = true}, EL_STEP_BEGIN_TASK},
+    {"a new save needs every rank's state",
+     {MIDWAY, LEARNING}, {STAY, .save.due = true}, EL_STEP_END_CATCH_UP},
+    {"so does an evaluation",
+     {LAST_EVALUATION_NEXT, LEARNING, FOLLOWED}, {STAY}, EL_STEP_END_CATCH_UP},
+    {"and a repair",
+     {MIDWAY, LEARNING, .replicas = EL_REPLICAS_DIFFER}, {STAY}, EL_STEP_END_CATCH_UP},
+    {"a leaver first sends its share",
+     {MIDWAY, LEARNING}, {STAY, .leaving = true}, EL_STEP_END_CATCH_UP},
+    {"and even one that fails waits until the learner is level",
+     {MIDWAY, .catch_up = EL_CATCH_UP_REPLAYING}, {STAY, .leaving = true, .failing = true},
+     EL_STEP_CHECK_REPLICAS},
+    {"a catch-up that has had its steps ends",
+     {MIDWAY, .catch_up = EL_CATCH_UP_TO_END}, {STAY}, EL_STEP_END_CATCH_UP},
 
     {"the last step is evaluated",
      {LAST_EVALUATION_NEXT, FOLLOWED}, {STAY}, EL_STEP_BEGIN_TASK},
@@ -112,10 +133,14 @@ static void only_replicas_that_were_found_equal_are_saved(void **state)
     static const el_shared places[] = {{NEW}, {MIDWAY}, {LAST_STEP_NEXT}, {COMPLETE}};
     size_t saves = 0;
     for (size_t i = 0; i < 3 * EL_COUNT(places); i++) {
-        for (unsigned bits = 0; bits < 1 << 9; bits++) {
-            const el_shared shared = {
-                &plan, places[i / 3].progress, (el_replicas)(i % 3), bits & 1, bits & 2, bits & 4,
-                false};
+        for (unsigned bits = 0; bits < 4 << 9; bits++) {
+            const el_shared shared = {.plan = &plan,
+                                      .progress = places[i / 3].progress,
+                                      .replicas = (el_replicas)(i % 3),
+                                      .catch_up = (el_catch_up_stage)(bits >> 9),
+                                      .below_minimum = bits & 1,
+                                      .held_for_save = bits & 2,
+                                      .save_followed = bits & 4};
             const el_ballot ballot = {.staying = bits & 8,
                                       .leaving = bits & 16,
                                       .stopping = bits & 32,
@@ -123,6 +148,8 @@ static void only_replicas_that_were_found_equal_are_saved(void **state)
                                       .save = {.due = bits & 128, .owed = bits & 256}};
             if (!starts_save(el_step_next(&shared, &ballot), &shared, &ballot)) continue;
             assert_int_equal(shared.replicas, EL_REPLICAS_EQUAL);
+            assert_true(shared.catch_up == EL_CATCH_UP_NONE ||
+                        shared.catch_up == EL_CATCH_UP_REPLAYING);
             saves++;
         }
     }
@@ -133,7 +160,7 @@ static void each_vote_on_a_task_has_its_outcome(void **state)
 {
     (void)state;
     static const struct {
-        bool equal, unfinished, finishing, cut_short;
+        bool equal, unfinished, retracted, finishing, cut_short;
         el_task_outcome outcome;
     } votes[] = {
         {.equal = true, .outcome = EL_TASK_WHOLE},
@@ -141,17 +168,30 @@ static void each_vote_on_a_task_has_its_outcome(void **state)
         {.equal = true, .finishing = true, .outcome = EL_TASK_VOID},
         {.equal = true, .finishing = true, .unfinished = true, .outcome = EL_TASK_VOID},
         {.equal = true, .finishing = true, .cut_short = true, .outcome = EL_TASK_WHOLE},
+        {.equal = true, .retracted = true, .unfinished = true, .outcome = EL_TASK_RETRACTED},
         {.outcome = EL_TASK_SPOILT},
         {.finishing = true, .unfinished = true, .outcome = EL_TASK_SPOILT},
     };
     for (size_t i = 0; i < EL_COUNT(votes); i++) {
         el_ballot ballot = {.unfinished = votes[i].unfinished,
+                            .retracted = votes[i].retracted,
                             .finishing = votes[i].finishing,
                             .checksum = el_comparison_of(7)};
         ballot.checksum.value += !votes[i].equal;
         const el_progress progress = {.cut_short = votes[i].cut_short};
         assert_int_equal(el_step_judge_task(&progress, &ballot), votes[i].outcome);
     }
+}
+
+static void a_catch_up_is_as_short_as_the_links_allow(void **state)
+{
+    (void)state;
+    const el_catch_up_terms terms = {.most_steps = 3, .step_us = 1000};
+    assert_int_equal(el_catch_up_count_steps(terms, 100, 100), 0);
+    assert_int_equal(el_catch_up_count_steps(terms, 101, 100), 1);
+    assert_int_equal(el_catch_up_count_steps(terms, 400, 100), 2);
+    assert_int_equal(el_catch_up_count_steps(terms, 1000000, 100), 3);
+    assert_int_equal(el_catch_up_count_steps((el_catch_up_terms){.most_steps = 3}, 400, 100), 0);
 }
 
 static void each_word_of_a_ballot_is_a_field_of_its_own(void **state)
@@ -173,6 +213,7 @@ int main(void)
         cmocka_unit_test(each_boundary_leads_to_its_action),
         cmocka_unit_test(only_replicas_that_were_found_equal_are_saved),
         cmocka_unit_test(each_vote_on_a_task_has_its_outcome),
+        cmocka_unit_test(a_catch_up_is_as_short_as_the_links_allow),
         cmocka_unit_test(each_word_of_a_ballot_is_a_field_of_its_own),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

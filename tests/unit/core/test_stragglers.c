@@ -18,7 +18,7 @@ static size_t play(el_stragglers *stragglers, size_t micro_count, size_t threads
         for (size_t rank = 0; rank < WORLD; rank++) {
             stragglers->steps = steps;
             el_assignment_reset(&assignment, micro_count);
-            el_assignment_deal(&assignment, rank, WORLD, el_stragglers_costs(stragglers));
+            el_assignment_deal(&assignment, rank, WORLD, el_stragglers_costs(stragglers), NULL);
             dealt += assignment.queued;
             size_t rounds = (assignment.queued + threads - 1) / threads;
             el_stragglers_record(stragglers, rank, rounds * MICRO_US * slowness[rank],

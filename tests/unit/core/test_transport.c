@@ -6,15 +6,14 @@ enum { WORLD = 4 };
 
 typedef struct {
     el_device devices[WORLD];
-    el_objection objections[WORLD];
-    const char *obstacles[WORLD];
+    el_transport transports[WORLD];
 } meeting;
 
 static el_status agree(test_rank *rank, void *data)
 {
     meeting *m = data;
     return el_transport_agree(&m->devices[rank->index], &rank->links, &rank->wait,
-                              &m->objections[rank->index], &m->obstacles[rank->index], &rank->err);
+                              &m->transports[rank->index], &rank->err);
 }
 
 /* Hosts for a `family` of 0, and otherwise like GPUs in different places. */
@@ -35,8 +34,9 @@ static void assert_obstacle(meeting *m, const char *expected)
     group_run(group, agree, m);
     group_destroy(group);
     for (size_t i = 0; i < WORLD; i++) {
-        assert_int_equal(m->obstacles[i] != NULL, expected != NULL);
-        if (expected && m->obstacles[i]) assert_contains(m->obstacles[i], expected);
+        assert_int_equal(m->transports[i].obstacle != NULL, expected != NULL);
+        if (expected && m->transports[i].obstacle)
+            assert_contains(m->transports[i].obstacle, expected);
     }
 }
 
@@ -45,7 +45,7 @@ static void like_devices_use_their_own_communicator(void **state)
     (void)state;
     meeting hosts = convene(0);
     meeting gpus = convene(22809);
-    hosts.objections[1] = EL_OBJECTION_LEAVING;
+    hosts.transports[1].objection = EL_OBJECTION_LEAVING;
     assert_obstacle(&hosts, NULL);
     assert_obstacle(&gpus, NULL);
 }
@@ -55,7 +55,7 @@ static void any_one_rank_can_be_the_obstacle(void **state)
     (void)state;
     for (size_t odd = 0; odd < WORLD; odd++) {
         meeting m = convene(22809);
-        m.objections[odd] = EL_OBJECTION_WORN_OUT;
+        m.transports[odd].objection = EL_OBJECTION_WORN_OUT;
         assert_obstacle(&m, "about to be replaced");
         m = convene(22809);
         m.devices[odd].comm_place = m.devices[(odd + 2) % WORLD].comm_place;
@@ -68,11 +68,23 @@ static void any_one_rank_can_be_the_obstacle(void **state)
     }
 }
 
+static void the_largest_bucket_that_any_rank_asks_for_counts(void **state)
+{
+    (void)state;
+    meeting m = convene(0);
+    m.transports[1].bucket_bytes = 100;
+    m.transports[2].bucket_bytes = 64;
+    assert_obstacle(&m, NULL);
+    for (size_t i = 0; i < WORLD; i++)
+        assert_int_equal(m.transports[i].bucket_bytes, 100);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(like_devices_use_their_own_communicator),
         cmocka_unit_test(any_one_rank_can_be_the_obstacle),
+        cmocka_unit_test(the_largest_bucket_that_any_rank_asks_for_counts),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
