@@ -67,13 +67,20 @@ static size_t chunk_values(const el_exchange *x)
     return (x->bucket.count + chunks - 1) / chunks;
 }
 
+/* Otherwise the last chunk is padded, and would reach into another tensor. */
+static bool divides_evenly(const el_exchange *x)
+{
+    return x->round.by_server || x->bucket.count % x->round.links->world == 0;
+}
+
 static el_status reduce(el_exchange *x, el_error *err)
 {
     el_comm *comm = x->round.comm;
-    el_bucket_pack(x->round.sums, x->bucket, x->queue, x->packed);
+    const void *totals = divides_evenly(x) ? el_bucket_find_totals(x->round.sums, x->bucket) : NULL;
+    if (!totals) el_bucket_pack(x->round.sums, x->bucket, x->queue, x->packed);
     x->stage = EL_EXCHANGE_REDUCING;
     return (x->round.by_server ? comm->ops->reduce_start : comm->ops->reduce_scatter_start)(
-        comm, x->packed, x->chunk, chunk_values(x), x->bucket.width, err);
+        comm, totals ? totals : x->packed, x->chunk, chunk_values(x), x->bucket.width, err);
 }
 
 static el_status spread(el_exchange *x, el_error *err)
@@ -82,13 +89,15 @@ static el_status spread(el_exchange *x, el_error *err)
     el_comm *comm = round->comm;
     size_t count = chunk_values(x);
     size_t first = round->links->rank * count;
+    x->floats = divides_evenly(x) ? el_bucket_find_results(round->sums, x->bucket) : NULL;
+    if (!x->floats) x->floats = x->packed;
     if (first < x->bucket.count)
-        el_bucket_convert(round->sums, x->bucket, round->batch, x->queue,
-                          (float *)x->packed + first, x->chunk, first, count);
+        el_bucket_convert(round->sums, x->bucket, round->batch, x->queue, x->floats + first,
+                          x->chunk, first, count);
     x->stage = EL_EXCHANGE_SPREADING;
     if (round->by_server)
-        return comm->ops->broadcast_start(comm, x->packed, count * sizeof(float), 0, err);
-    return comm->ops->all_gather_start(comm, x->packed, count * sizeof(float), err);
+        return comm->ops->broadcast_start(comm, x->floats, count * sizeof(float), 0, err);
+    return comm->ops->all_gather_start(comm, x->floats, count * sizeof(float), err);
 }
 
 static el_status follow_collective(el_exchange *x, el_wait *wait, el_error *err)
@@ -101,7 +110,7 @@ static el_status follow_collective(el_exchange *x, el_wait *wait, el_error *err)
         x->stage = EL_EXCHANGE_AT_PARCEL;
         return x->round.cargo.unload(x->round.cargo.user, &x->parcel, err);
     }
-    el_bucket_unpack(x->round.sums, x->bucket, x->queue, x->packed);
+    if (x->floats == x->packed) el_bucket_unpack(x->round.sums, x->bucket, x->queue, x->packed);
     move_to_next_bucket(x);
     if (x->stage != EL_EXCHANGE_DONE) (void)el_fault_point(EL_POINT_BUCKET_SUMMED);
     return EL_OK;

@@ -46,13 +46,14 @@ typedef enum {
 
 typedef struct {
     const el_device *queue;
-    void *packed; /* a bucket: first this rank's totals, and then the results */
+    void *packed; /* a bucket that needs a copy: first this rank's totals, and then the results */
     void *chunk;  /* the totals that this rank finishes */
 
     el_round round;
     el_exchange_stage stage;
     el_parcel parcel;
     el_bucket bucket;
+    float *floats; /* where its results are spread */
 } el_exchange;
 
 /* For sums of up to `most_values`. el_exchange_deinit must follow even if this fails, and accepts a

@@ -121,7 +121,10 @@ static el_objection own_objection(const el_group *group)
 static size_t choose_bucket_bytes(size_t wanted, bool is_ring, size_t world)
 {
     size_t usual = is_ring ? world * RING_CHUNK_BYTES : EL_BUCKET_LIMIT_BYTES;
-    return EL_MIN(EL_MAX(wanted > 0 ? wanted : usual, sizeof(uint64_t)), EL_BUCKET_LIMIT_BYTES);
+    size_t bytes = EL_MIN(wanted > 0 ? wanted : usual, EL_BUCKET_LIMIT_BYTES);
+    /* A full bucket then divides evenly among the ranks. */
+    size_t unit = world * sizeof(uint64_t);
+    return bytes >= unit ? bytes / unit * unit : EL_MAX(bytes, sizeof(uint64_t));
 }
 
 static el_status create_comm(el_group *group, el_comm_choice *out, el_error *err)

@@ -26,6 +26,8 @@ el_bucket el_bucket_next(const el_sums *sums, el_bucket last, size_t bytes)
         next.end = place + 1;
         next.taken = first + EL_MIN(left, room);
         next.count += EL_MIN(left, room);
+        /* With one tensor it needs no copy, which is worth more than filling it up. */
+        if (place == next.begin && 4 * next.count * next.width >= bytes) break;
     }
     return next;
 }
@@ -43,6 +45,19 @@ static piece piece_at(const el_sums *sums, el_bucket bucket, size_t place)
     size_t first = place == bucket.begin ? bucket.skipped : 0;
     size_t end = place == bucket.end - 1 ? bucket.taken : values_to_send(sum);
     return (piece){sum, first, end - first};
+}
+
+const uint32_t *el_bucket_find_totals(const el_sums *sums, el_bucket bucket)
+{
+    piece p = piece_at(sums, bucket, bucket.begin);
+    bool is_all = p.count == bucket.count && bucket.width == sizeof(uint32_t);
+    return is_all ? el_sums_totals(sums, p.sum, p.first).low : NULL;
+}
+
+float *el_bucket_find_results(const el_sums *sums, el_bucket bucket)
+{
+    piece p = piece_at(sums, bucket, bucket.begin);
+    return p.count == bucket.count ? sums->results + p.sum->offset + p.first : NULL;
 }
 
 void el_bucket_pack(const el_sums *sums, el_bucket bucket, const el_device *queue, void *out)

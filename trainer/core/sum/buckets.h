@@ -17,6 +17,10 @@ typedef struct {
 /* The one after `last`, of at most `bytes`. */
 el_bucket el_bucket_next(const el_sums *sums, el_bucket last, size_t bytes);
 
+/* Where its values already lie end to end, as they do if it is all of one tensor; or else NULL. */
+const uint32_t *el_bucket_find_totals(const el_sums *sums, el_bucket bucket);
+float *el_bucket_find_results(const el_sums *sums, el_bucket bucket);
+
 /* These queue their work on `queue`, in whose memory the buffers are. */
 
 /* Copies this rank's totals to `out`, as integers of the bucket's width. */
