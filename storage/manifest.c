@@ -15,7 +15,7 @@
 #define ENDING "\"\n}\n"
 
 enum {
-    FORMAT_VERSION = 1,
+    FORMAT_VERSION = 2, /* 1 differs only in the keys of `run` */
     LIMIT_BYTES = 64 << 20,
     SPARE_BYTES = 2 << 20, /* 4096 shards take a third of it */
     UNCOVERED_BYTES = EL_DIGEST_DIGITS + sizeof ENDING - 1,

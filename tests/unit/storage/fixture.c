@@ -161,5 +161,5 @@ void edit_manifest(const char *folder, const char *from, const char *to)
 
 void mark_as_later_release(const char *folder)
 {
-    edit_manifest(folder, "\"format_version\": 1", "\"format_version\": 2");
+    edit_manifest(folder, "\"format_version\": 2", "\"format_version\": 3");
 }
