@@ -3,10 +3,10 @@
 #include "trainer/app/compute_threads.h"
 #include "trainer/backend/cpu/cpu.h"
 
-/* For each value, libelastic has a 64-bit sum and a float result, and on a GPU some scratch. */
-static size_t sum_bytes(const el_graph *graph, bool on_gpu)
+/* For each value, libelastic has a 64-bit sum and a float result, at least in the first step. */
+static size_t sum_bytes(const el_graph *graph)
 {
-    return el_graph_yield_values(graph, graph->yield_count) * (8 + 4 + (on_gpu ? 4U : 0));
+    return el_graph_yield_values(graph, graph->yield_count) * (8 + 4);
 }
 
 static size_t packed_bytes(const el_graph *graph, bool trains)
@@ -33,7 +33,7 @@ el_status el_footprint_of(const el_recipe *recipe, bool on_gpu, size_t threads, 
                           .threads = threads,
                           .weights = graph->flat_count * sizeof(float),
                           .optimizer = el_optimizer_bytes(graph, &recipe->file.optimizer),
-                          .sums = sum_bytes(graph, on_gpu),
+                          .sums = sum_bytes(graph),
                           .activations = threads * executor,
                           .packed_copies = on_gpu ? 0 : packed_bytes(graph, trains),
                           .data = recipe->data->memory_bytes,
