@@ -92,11 +92,10 @@ static ncclResult_t start(const char *call, call_shape shape, const void *send, 
 
 static void check_sum(const char *call, ncclDataType_t type, ncclRedOp_t op)
 {
-    size_t element_bytes = type_bytes(call, type);
+    (void)type_bytes(call, type);
     if (type >= ncclFloat16)
         double_violation("nccl-float-sum", "%s: the order of the terms is not fixed", call);
-    if (op != ncclSum || (element_bytes != 1 && element_bytes != 8))
-        double_violation("nccl-unsupported", "%s: only sums of 8 or 64 bits", call);
+    if (op != ncclSum) double_violation("nccl-unsupported", "%s: only sums", call);
 }
 
 ncclResult_t ncclReduce(const void *sendbuff, void *recvbuff, size_t count, ncclDataType_t datatype,

@@ -69,19 +69,26 @@ static void read_from(ncclComm_t comm, int rank, void *out, size_t bytes, size_t
 /* Unsigned, so that a sum wraps around. */
 static void add_block(const collective *work, int rank, void *sums)
 {
-    uint64_t terms[4096];
+    union {
+        uint64_t wide[4096];
+        uint32_t narrow[2 * 4096];
+        uint8_t bytes[8 * 4096];
+    } terms;
     size_t own =
         work->shape.operation == REDUCE ? 0 : (size_t)work->comm->rank * work->receive_bytes;
-    bool wide = work->shape.type == ncclInt64 || work->shape.type == ncclUint64;
+    size_t width = work->receive_bytes / (size_t)work->shape.count;
     for (size_t done = 0; done < work->receive_bytes; done += sizeof terms) {
         size_t bytes = EL_MIN(sizeof terms, work->receive_bytes - done);
-        read_from(work->comm, rank, terms, bytes, own + done);
-        if (wide) {
+        read_from(work->comm, rank, &terms, bytes, own + done);
+        if (width == 8) {
             for (size_t i = 0; i < bytes / 8; i++)
-                ((uint64_t *)sums)[done / 8 + i] += terms[i];
+                ((uint64_t *)sums)[done / 8 + i] += terms.wide[i];
+        } else if (width == 4) {
+            for (size_t i = 0; i < bytes / 4; i++)
+                ((uint32_t *)sums)[done / 4 + i] += terms.narrow[i];
         } else {
             for (size_t i = 0; i < bytes; i++)
-                ((uint8_t *)sums)[done + i] += ((uint8_t *)terms)[i];
+                ((uint8_t *)sums)[done + i] += terms.bytes[i];
         }
     }
 }

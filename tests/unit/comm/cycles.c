@@ -98,7 +98,7 @@ static el_status job_leak(test_rank *rank, el_error *err)
 static test_group run_cycle(test_crew *crew, size_t number)
 {
     test_group group = group_open(crew, WORLD);
-    group_prepare(&group, (call){REDUCE_SCATTER, 50001, 0});
+    group_prepare(&group, (call){REDUCE_SCATTER, 50001, 0, 8});
     if (number % 2) {
         group_run(&group, group.all, job_call);
     } else {

@@ -6,14 +6,15 @@
  * the sanitizers look at them; and where devices are mixed, every group here has both kinds. */
 enum { VICTIM = 3 };
 
-static const call large_sum = {REDUCE_SCATTER, MAX_CHUNK, 0};
+static const call large_sum = {REDUCE_SCATTER, MAX_CHUNK, 0, 8};
 
 /* Starts a call on all ranks but the last, without which no rank of a ring can finish, or in a
  * reduce at least not rank 0. */
 static rank_set block_ranks(test_group *group, collective kind)
 {
     size_t last = group->world - 1;
-    group_prepare(group, (call){kind, 1000, last});
+    group_prepare(group,
+                  (call){kind, 1000, last, kind == REDUCE_SCATTER || kind == REDUCE ? 4 : 1});
     group_block(group, group->all & ~ONLY(last), job_call);
     return group->all & ~ONLY(last);
 }
@@ -55,7 +56,7 @@ void a_rank_that_hangs_up_fails_all_the_others(void **state)
 void a_wait_for_a_silent_rank_ends_at_its_deadline(void **state)
 {
     test_group group = group_open(*state, 2);
-    group_prepare(&group, (call){ALL_GATHER, 1000, 0});
+    group_prepare(&group, (call){ALL_GATHER, 1000, 0, 1});
     group_order(&group, 0)->timeout_ms = 20;
     group_start(&group, ONLY(0), job_call);
     assert_true(member_await(group.members[0]));
@@ -88,7 +89,7 @@ static void check_new_group(test_crew *crew, size_t world, const size_t *numbers
 {
     test_group group = group_connect(crew, world, numbers);
     group_run(&group, group.all, job_build);
-    group_check(&group, (call){REDUCE_SCATTER, 50001, 0});
+    group_check(&group, (call){REDUCE_SCATTER, 50001, 0, 8});
     group_close(&group);
 }
 
@@ -176,7 +177,7 @@ static void kill_in_collective(test_crew *crew, size_t world, size_t victim)
 void survivors_recover_from_a_kill_of_rank_0_in_a_reduce(void **state)
 {
     scene s = set_scene(*state, 3, 0);
-    group_prepare(&s.group, (call){REDUCE, MAX_CHUNK, 0});
+    group_prepare(&s.group, (call){REDUCE, MAX_CHUNK, 0, 8});
     kill_in_call(s);
 }
 

@@ -31,9 +31,10 @@ static el_status create_comm(test_rank *rank, el_error *err)
 {
     const el_device *device = rank->device;
     if (rank->staged)
-        return el_comm_create_staged(device, &rank->links, MAX_CHUNK, &rank->wait, &rank->comm,
-                                     err);
-    return device->create_comm(device, &rank->links, MAX_CHUNK, &rank->wait, &rank->comm, err);
+        return el_comm_create_staged(device, &rank->links, MAX_CHUNK_BYTES, &rank->wait,
+                                     &rank->comm, err);
+    return device->create_comm(device, &rank->links, MAX_CHUNK_BYTES, &rank->wait, &rank->comm,
+                               err);
 }
 
 static el_status create_comm_under_threat(test_rank *rank, el_error *err)
@@ -71,7 +72,7 @@ static bool is_sum(const rank_order *order)
 
 static size_t chunk_bytes(const rank_order *order)
 {
-    return order->call.size * (is_sum(order) ? sizeof(int64_t) : 1);
+    return order->call.size * order->call.width;
 }
 
 static size_t buffer_bytes(const rank_order *order)
@@ -115,12 +116,16 @@ static el_status check_sums(const test_rank *rank, el_error *err)
 {
     const rank_order *order = rank->order;
     size_t chunk = order->call.size;
-    uint64_t *expected = calloc(chunk + 1, sizeof *expected);
+    void *expected = calloc(chunk + 1, order->call.width);
     EL_ASSERT(expected);
     for (size_t from = 0; from < order->world; from++) {
         uint64_t key = input_key(order, from);
-        for (size_t i = 0; i < chunk; i++)
-            expected[i] += el_random(key, order->rank * chunk + i);
+        for (size_t i = 0, at = order->rank * chunk; i < chunk; i++, at++) {
+            if (order->call.width == sizeof(uint64_t))
+                ((uint64_t *)expected)[i] += el_random(key, at);
+            else
+                ((uint32_t *)expected)[i] += (uint32_t)(el_random(key, at / 2) >> at % 2 * 32);
+        }
     }
     el_status status =
         rank_compare(rank, "the sums", rank->sums, expected, chunk_bytes(order), err);
@@ -155,9 +160,10 @@ static el_status start_call(const test_rank *rank, el_error *err)
     el_comm *comm = rank->comm;
     const call *c = &rank->order->call;
     if (c->kind == REDUCE_SCATTER)
-        return comm->ops->reduce_scatter_start(comm, rank->buffer, rank->sums, c->size, err);
+        return comm->ops->reduce_scatter_start(comm, rank->buffer, rank->sums, c->size, c->width,
+                                               err);
     if (c->kind == REDUCE)
-        return comm->ops->reduce_start(comm, rank->buffer, rank->sums, c->size, err);
+        return comm->ops->reduce_start(comm, rank->buffer, rank->sums, c->size, c->width, err);
     if (c->kind == ALL_GATHER) return comm->ops->all_gather_start(comm, rank->buffer, c->size, err);
     return comm->ops->broadcast_start(comm, rank->buffer, c->size, c->root, err);
 }

@@ -1,5 +1,5 @@
-/* A communicator shares its device's queue. The job here never waits for that queue until its end,
- * so a collective that overtakes queued work, or is overtaken by it, spoils the result. */
+/* A communicator shares its device's side queue. The job here never waits for a queue until its
+ * end, so a collective that overtakes queued work, or is overtaken by it, spoils the result. */
 #include "suite.h"
 
 enum { CHUNK = 70001, ZEROED = 1001 };
@@ -8,9 +8,10 @@ typedef struct {
     size_t count; /* world x CHUNK */
     float *host;
     void *values, *floats; /* float [count] */
-    void *total;           /* int64_t [count] */
+    void *words;           /* uint32_t [2, count] */
+    void *joined;          /* int64_t [count] */
     void *sums;            /* int64_t [CHUNK] */
-    void *peak;
+    void *peak, *fence;
 } arrays;
 
 /* Small whole numbers, so that all the arithmetic is exact. */
@@ -24,7 +25,9 @@ static el_status fill_arrays(const test_rank *rank, arrays *a, el_error *err)
     const el_device *device = rank->device;
     EL_TRY(device->allocate(device, a->count * sizeof(float), &a->values, err));
     EL_TRY(device->allocate(device, a->count * sizeof(float), &a->floats, err));
-    EL_TRY(device->allocate(device, a->count * sizeof(int64_t), &a->total, err));
+    EL_TRY(device->allocate(device, 2 * a->count * sizeof(uint32_t), &a->words, err));
+    EL_TRY(device->allocate(device, a->count * sizeof(int64_t), &a->joined, err));
+    EL_TRY(device->create_fence(device, &a->fence, err));
     EL_TRY(device->allocate(device, CHUNK * sizeof(int64_t), &a->sums, err));
     EL_TRY(device->allocate(device, sizeof(uint32_t), &a->peak, err));
     for (size_t i = 0; i < a->count; i++)
@@ -32,29 +35,41 @@ static el_status fill_arrays(const test_rank *rank, arrays *a, el_error *err)
     return device->copy(device, a->values, a->host, a->count * sizeof(float), err);
 }
 
+static void order_queues(const el_device *earlier, const el_device *later, void *fence)
+{
+    earlier->signal_fence(earlier, fence);
+    later->await_fence(later, fence);
+}
+
 /* Leaves in `floats` the sum of all values plus the root's, behind ZEROED zeros. */
 static el_status alternate(test_rank *rank, const arrays *a, size_t root, el_error *err)
 {
     const el_device *device = rank->device;
+    const el_device *side = device->side;
     el_comm *comm = rank->comm;
-    size_t total_bytes = a->count * sizeof(int64_t);
+    const el_totals totals = {a->words, (uint32_t *)a->words + a->count};
+    size_t word_bytes = a->count * sizeof(uint32_t);
 
-    device->accumulate(device, a->total, a->values, a->count, 4, a->peak);
-    EL_TRY(comm->ops->reduce_scatter_start(comm, a->total, a->sums, CHUNK, err));
+    device->accumulate(device, totals, a->values, a->count, 0x1p30, a->peak);
+    order_queues(device, side, a->fence);
+    side->join_words(side, a->joined, totals, a->count);
+    EL_TRY(comm->ops->reduce_scatter_start(comm, a->joined, a->sums, CHUNK, sizeof(int64_t), err));
     EL_TRY(el_comm_finish(comm, &rank->wait, err));
 
-    device->zero(device, a->total, total_bytes);
-    device->to_float(device, (float *)a->floats + rank->order->rank * CHUNK, a->sums, CHUNK, 0.25);
+    side->to_float(side, (float *)a->floats + rank->order->rank * CHUNK, a->sums, CHUNK, 0x1p-30);
     EL_TRY(comm->ops->all_gather_start(comm, a->floats, CHUNK * sizeof(float), err));
     EL_TRY(el_comm_finish(comm, &rank->wait, err));
 
-    device->accumulate(device, a->total, a->floats, a->count, 1, a->peak);
-    device->accumulate(device, a->total, a->values, a->count, 1, a->peak);
-    device->zero(device, a->total, ZEROED * sizeof(int64_t));
-    EL_TRY(comm->ops->broadcast_start(comm, a->total, total_bytes, root, err));
+    device->zero(device, a->words, 2 * word_bytes);
+    device->accumulate(device, totals, a->floats, a->count, 1, a->peak);
+    device->accumulate(device, totals, a->values, a->count, 1, a->peak);
+    order_queues(device, side, a->fence);
+    side->zero(side, totals.low, ZEROED * sizeof(uint32_t));
+    EL_TRY(comm->ops->broadcast_start(comm, totals.low, word_bytes, root, err));
     EL_TRY(el_comm_finish(comm, &rank->wait, err));
 
-    device->to_float(device, a->floats, a->total, a->count, 1);
+    side->words_to_float(side, a->floats, totals, a->count, 1);
+    order_queues(side, device, a->fence);
     return rank_vote(rank, err);
 }
 
@@ -80,14 +95,15 @@ static el_status job_alternate(test_rank *rank, el_error *err)
     if (status == EL_OK) status = check_result(rank, &a, root, err);
     /* A collective that has failed still borrows its buffers. */
     if (status != EL_OK) rank_leave(rank);
-    void *const owned[] = {a.values, a.floats, a.total, a.sums, a.peak};
+    void *const owned[] = {a.values, a.floats, a.words, a.joined, a.sums, a.peak};
     for (size_t i = 0; i < EL_COUNT(owned); i++)
         rank->device->release(rank->device, owned[i]);
+    rank->device->destroy_fence(rank->device, a.fence);
     free(a.host);
     return status;
 }
 
-void collectives_keep_their_place_in_the_devices_queue(void **state)
+void collectives_keep_their_place_in_the_side_queue(void **state)
 {
     test_crew *crew = *state;
     for (size_t w = 0; w < crew->world_count; w++) {

@@ -10,7 +10,7 @@
 #include "trainer/core/sum/device.h"
 
 /* Odd sizes, so that no segment or socket buffer divides them. */
-enum { LARGE_BYTES = (6 << 20) + 3, MAX_CHUNK = LARGE_BYTES / 8 };
+enum { LARGE_BYTES = (6 << 20) + 3, MAX_CHUNK = LARGE_BYTES / 8, MAX_CHUNK_BYTES = MAX_CHUNK * 8 };
 enum { RANK_LIMIT = 8, PATIENCE_MS = 60000 };
 
 typedef enum { TCP, STAGED, MIXED, NCCL } implementation;
@@ -21,6 +21,7 @@ typedef struct {
     collective kind;
     size_t size; /* values or bytes, as the call takes it */
     size_t root;
+    size_t width; /* of a value: 4 or 8 bytes in a sum, and otherwise 1 */
 } call;
 
 /* As if each rank had a host of its own. */

@@ -15,7 +15,7 @@ crew_test any_rank_can_be_the_root_between_other_calls;
 crew_test ranks_that_disagree_about_the_call_are_caught;
 
 /* queue.c */
-crew_test collectives_keep_their_place_in_the_devices_queue;
+crew_test collectives_keep_their_place_in_the_side_queue;
 
 /* faults.c */
 crew_test an_abort_wakes_a_blocked_rank_and_spreads;

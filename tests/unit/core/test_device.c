@@ -2,6 +2,7 @@
  * set, or with the argument "cuda" the GPU's kernels. All must give the bits of plain C. */
 #include <math.h>
 #include <pthread.h>
+#include <sys/mman.h>
 
 #include "common/base/log.h"
 #include "gpu.h"
@@ -41,16 +42,50 @@ static void take(mirror m, void *host)
     m.device->release(m.device, m.allocation);
 }
 
+/* Totals in the device's memory, as two arrays of words. */
+typedef struct {
+    mirror low, high;
+    el_totals totals;
+} words;
+
+static words put_words(const el_device *device, const int64_t *sums, size_t count)
+{
+    uint32_t low[COUNT + 1], high[COUNT + 1];
+    for (size_t i = 0; i < count; i++) {
+        low[i] = (uint32_t)sums[i];
+        high[i] = (uint32_t)((uint64_t)sums[i] >> 32) + (low[i] > INT32_MAX);
+    }
+    words w = {.low = put(device, low, count * sizeof *low, count % 5 * sizeof *low),
+               .high = put(device, high, count * sizeof *high, count % 3 * sizeof *high)};
+    w.totals = (el_totals){w.low.data, w.high.data};
+    return w;
+}
+
+static void take_words(words w, int64_t *sums)
+{
+    int32_t low[COUNT + 1], high[COUNT + 1];
+    take(w.low, low);
+    take(w.high, high);
+    for (size_t i = 0; sums && i < w.low.bytes / sizeof *low; i++)
+        sums[i] = (int64_t)(((uint64_t)high[i] << 32) + (uint64_t)low[i]);
+}
+
+static void accumulate_into(const el_device *device, el_totals totals, const float *values,
+                            size_t count, double factor, uint32_t *peak)
+{
+    mirror our_values = put(device, values, count * sizeof *values, count % 17 * sizeof *values);
+    mirror our_peak = put(device, peak, sizeof *peak, 0);
+    device->accumulate(device, totals, our_values.data, count, factor, our_peak.data);
+    take(our_values, NULL);
+    take(our_peak, peak);
+}
+
 static void accumulate(const el_device *device, int64_t *sums, size_t sum_count,
                        const float *values, size_t count, double factor, uint32_t *peak)
 {
-    mirror our_sums = put(device, sums, sum_count * sizeof *sums, 0);
-    mirror our_values = put(device, values, count * sizeof *values, count % 17 * sizeof *values);
-    mirror our_peak = put(device, peak, sizeof *peak, 0);
-    device->accumulate(device, our_sums.data, our_values.data, count, factor, our_peak.data);
-    take(our_sums, sums);
-    take(our_values, NULL);
-    take(our_peak, peak);
+    words w = put_words(device, sums, sum_count);
+    accumulate_into(device, w.totals, values, count, factor, peak);
+    take_words(w, sums);
 }
 
 static uint32_t magnitude_bits(float value)
@@ -102,6 +137,48 @@ static void accumulate_is_right_for_ties_subnormals_and_the_ends_of_its_range(vo
     check_accumulate(device, values, COUNT, 0x1p148);
 }
 
+/* One total at a time, so that no neighbour's carry can cover for a missing one. */
+static void accumulate_carries_in_both_directions(void **state)
+{
+    const el_device *device = usable(state);
+    const int64_t word = INT64_C(1) << 32;
+    const int64_t starts[] = {0,        -1,   INT32_MAX, INT32_MIN, word / 2, -word / 2 - 1,
+                              word - 1, -word};
+    const float addends[] = {1, -1, 0x1p31F, -0x1p31F, 0x1p32F, -0x1p32F, 0x1p50F, -0x1p50F};
+    for (size_t i = 0; i < EL_COUNT(starts) * EL_COUNT(addends); i++) {
+        float values[COUNT] = {0};
+        int64_t sums[COUNT] = {0}, expected[COUNT] = {0};
+        size_t at = COUNT - 1 - i * i % COUNT;
+        sums[at] = starts[i / EL_COUNT(addends)];
+        values[at] = addends[i % EL_COUNT(addends)];
+        expected[at] = sums[at] + (int64_t)values[at];
+        accumulate(device, sums, COUNT, values, COUNT, 1, &(uint32_t){0});
+        assert_memory_equal(sums, expected, sizeof sums);
+    }
+}
+
+/* Only on the host can a test see a read, or a write that changes nothing. */
+static void totals_within_32_bits_leave_the_high_words_alone(void **state)
+{
+    const el_device *device = usable(state);
+    int64_t sums[COUNT], expected[COUNT];
+    float values[COUNT];
+    for (size_t i = 0; i < COUNT; i++) {
+        const int64_t ends[] = {INT32_MAX, INT32_MIN, 0, -1};
+        expected[i] = ends[i % EL_COUNT(ends)];
+        values[i] = (float)(expected[i] < 0 ? -1 : 1) * (float)(i * i) * 1024;
+        sums[i] = expected[i] - (int64_t)values[i];
+    }
+    words w = put_words(device, sums, COUNT);
+    void *forbidden = mmap(NULL, w.high.bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    assert_ptr_not_equal(forbidden, MAP_FAILED);
+    if (device->memory == ELASTIC_HOST) w.totals.high = forbidden;
+    accumulate_into(device, w.totals, values, COUNT, 1, &(uint32_t){0});
+    assert_int_equal(munmap(forbidden, w.high.bytes), 0);
+    take_words(w, sums);
+    assert_memory_equal(sums, expected, sizeof sums);
+}
+
 static void the_peak_sees_a_nan_anywhere_and_never_falls(void **state)
 {
     const el_device *device = usable(state);
@@ -131,6 +208,80 @@ static void check_to_float(const el_device *device, const int64_t *sums, size_t 
     take(our_out, out);
     take(our_sums, NULL);
     assert_memory_equal(out, expected, sizeof out);
+}
+
+static void check_words_to_float(const el_device *device, const int64_t *sums, size_t count,
+                                 double factor, bool has_high)
+{
+    float out[COUNT + 1] = {0}, expected[COUNT + 1] = {0};
+    for (size_t i = 0; i < count; i++)
+        expected[i] = (float)((double)(has_high ? sums[i] : (int32_t)sums[i]) * factor);
+    mirror our_out = put(device, out, sizeof out, 0);
+    words w = put_words(device, sums, count);
+    if (!has_high) w.totals.high = NULL;
+    device->words_to_float(device, our_out.data, w.totals, count, factor);
+    take(our_out, out);
+    take_words(w, NULL);
+    assert_memory_equal(out, expected, sizeof out);
+}
+
+static void check_join_words(const el_device *device, const int64_t *sums, size_t count)
+{
+    int64_t out[COUNT + 1] = {0};
+    mirror our_out = put(device, out, sizeof out, 0);
+    words w = put_words(device, sums, count);
+    device->join_words(device, our_out.data, w.totals, count);
+    take(our_out, out);
+    take_words(w, NULL);
+    assert_memory_equal(out, sums, count * sizeof *sums);
+    assert_int_equal(out[count], 0);
+}
+
+/* A group converts whole totals and a lone rank words, so both must round alike. */
+static void words_convert_as_the_totals_that_they_stand_for(void **state)
+{
+    const el_device *device = usable(state);
+    int64_t sums[COUNT] = {0,          1,         -1,        INT64_MAX / 2,  INT64_MIN,
+                           UINT32_MAX, INT32_MAX, INT32_MIN, (1LL << 53) + 1};
+    for (size_t i = 9; i < COUNT; i++)
+        sums[i] = (int64_t)el_random(5, i) / (INT64_C(2) << i % 62);
+    for (size_t count = 0; count <= COUNT; count += count < SHORT_LIMIT ? 1 : COUNT - SHORT_LIMIT) {
+        const double factors[] = {1, 0x1p-40 / 227, 0x1p-170};
+        for (size_t i = 0; i < 2 * EL_COUNT(factors); i++)
+            check_words_to_float(device, sums, count, factors[i / 2], i % 2);
+        check_join_words(device, sums, count);
+    }
+}
+
+static void check_counts(const el_device *device, const float *values, size_t count, float limit)
+{
+    el_value_counts counts = {UINT32_MAX, 3}, expected = counts;
+    for (size_t i = 0; i < count; i++) {
+        expected.nonzero += values[i] != 0;
+        expected.small += values[i] != 0 && fabsf(values[i]) < limit;
+    }
+    mirror our_counts = put(device, &counts, sizeof counts, 0);
+    mirror our_values = put(device, values, count * sizeof *values, count % 17 * sizeof *values);
+    device->count_values(device, our_counts.data, our_values.data, count, limit);
+    take(our_counts, &counts);
+    take(our_values, NULL);
+    assert_int_equal(counts.nonzero, expected.nonzero);
+    assert_int_equal(counts.small, expected.small);
+}
+
+static void count_values_adds_the_nonzero_and_the_small_ones(void **state)
+{
+    const el_device *device = usable(state);
+    const float kinds[] = {0.0F, -0.0F, 0x1p-149F, -0x1p-149F, nextafterf(1, 0), 1,
+                           -1,   -0.5F, 3,         NAN,        -INFINITY};
+    const float limits[] = {0, 0x1p-149F, 0x1p-148F, 1, INFINITY};
+    float values[COUNT];
+    for (size_t i = 0; i < COUNT; i++)
+        values[i] = kinds[el_random(6, i) % EL_COUNT(kinds)];
+    for (size_t i = 0; i < EL_COUNT(limits); i++)
+        check_counts(device, values, COUNT, limits[i]);
+    for (size_t count = 0; count < SHORT_LIMIT; count++)
+        check_counts(device, values, count, 1);
 }
 
 static void to_float_equals_a_plain_conversion(void **state)
@@ -219,6 +370,74 @@ static void a_fetch_follows_the_queue_and_any_thread_can_await_it(void **state)
     take(m, NULL);
 }
 
+/* Several pages, and parts of two more. */
+static void reserved_and_discarded_memory_is_zero_and_its_neighbours_stay(void **state)
+{
+    enum { BYTES = 200003, EDGE = 1001 };
+    static uint8_t got[BYTES], want[BYTES];
+    const el_device *device = usable(state);
+    el_error err;
+    void *memory;
+    assert_ok(device->reserve(device, BYTES, &memory, &err));
+    assert_ok(device->copy(device, got, memory, BYTES, &err));
+    assert_memory_equal(got, memset(want, 0, BYTES), BYTES);
+    const size_t lengths[] = {0, 1, EDGE, BYTES - 2 * EDGE};
+    for (size_t i = 0; i < EL_COUNT(lengths); i++) {
+        assert_ok(device->copy(device, memory, memset(want, 7, BYTES), BYTES, &err));
+        device->discard(device, (uint8_t *)memory + EDGE, lengths[i]);
+        memset(want + EDGE, 0, lengths[i]);
+        assert_ok(device->copy(device, got, memory, BYTES, &err));
+        assert_memory_equal(got, want, BYTES);
+    }
+    device->release(device, memory);
+}
+
+typedef struct {
+    const el_device *queue;
+    void *fence, *to;
+    const void *from;
+} fenced_move;
+
+static void *move_behind_fence(void *argument)
+{
+    const fenced_move *m = argument;
+    el_error err;
+    m->queue->await_fence(m->queue, m->fence);
+    m->queue->move(m->queue, m->to, m->from, COUNT - 1);
+    m->queue->move(m->queue, NULL, NULL, 0);
+    return el_device_wait(m->queue, &err) == EL_OK ? argument : NULL;
+}
+
+/* One fence serves in both directions, and again, as only its last signal counts. */
+static void a_move_behind_a_fence_follows_the_other_queue_from_any_thread(void **state)
+{
+    const el_device *device = usable(state);
+    const el_device *queues[] = {device, device->side};
+    el_error err;
+    void *fence;
+    assert_ok(device->create_fence(device, &fence, &err));
+    for (size_t round = 0; round < 4; round++) {
+        const el_device *first = queues[round % 2];
+        uint8_t got[COUNT], want[COUNT];
+        mirror from = put(device, memset(want, 7, COUNT), COUNT, round);
+        mirror to = put(device, memset(got, 9, COUNT), COUNT, 0);
+        first->zero(first, from.data, COUNT / 2);
+        first->signal_fence(first, fence);
+        fenced_move m = {queues[1 - round % 2], fence, to.data, from.data};
+        pthread_t thread;
+        void *moved;
+        assert_int_equal(pthread_create(&thread, NULL, move_behind_fence, &m), 0);
+        assert_int_equal(pthread_join(thread, &moved), 0);
+        assert_non_null(moved);
+        take(to, got);
+        take(from, NULL);
+        want[COUNT - 1] = 9;
+        assert_memory_equal(got, memset(want, 0, COUNT / 2), COUNT);
+    }
+    device->destroy_fence(device, fence);
+    device->destroy_fence(device, NULL);
+}
+
 static int run_suite(const char *name, const el_device *device, bool supported)
 {
     void *state = supported ? (void *)device : NULL;
@@ -226,11 +445,19 @@ static int run_suite(const char *name, const el_device *device, bool supported)
         cmocka_unit_test_prestate(accumulate_rounds_as_llrint_at_any_length_and_alignment, state),
         cmocka_unit_test_prestate(accumulate_is_right_for_ties_subnormals_and_the_ends_of_its_range,
                                   state),
+        cmocka_unit_test_prestate(accumulate_carries_in_both_directions, state),
+        cmocka_unit_test_prestate(totals_within_32_bits_leave_the_high_words_alone, state),
         cmocka_unit_test_prestate(the_peak_sees_a_nan_anywhere_and_never_falls, state),
         cmocka_unit_test_prestate(find_peak_sees_the_largest_magnitude_and_a_nan_anywhere, state),
         cmocka_unit_test_prestate(to_float_equals_a_plain_conversion, state),
+        cmocka_unit_test_prestate(words_convert_as_the_totals_that_they_stand_for, state),
+        cmocka_unit_test_prestate(count_values_adds_the_nonzero_and_the_small_ones, state),
         cmocka_unit_test_prestate(a_checksum_is_the_same_anywhere_and_sees_every_bit, state),
         cmocka_unit_test_prestate(a_fetch_follows_the_queue_and_any_thread_can_await_it, state),
+        cmocka_unit_test_prestate(reserved_and_discarded_memory_is_zero_and_its_neighbours_stay,
+                                  state),
+        cmocka_unit_test_prestate(a_move_behind_a_fence_follows_the_other_queue_from_any_thread,
+                                  state),
     };
     print_message("%s:\n", name);
     return cmocka_run_group_tests_name(name, tests, NULL, NULL);
