@@ -10,21 +10,20 @@ enum { LONE_NANS = 2, POISON_TRIES = 5 };
 enum { HANG_TRIES = 2 };
 
 /* A seed has one faulty device at most, as two could outvote a sound one. */
-void sim_spoil_device(sim_fault fault, sim_node *node, uint64_t for_us)
+void sim_spoil_device(sim_fault fault, sim_node *node)
 {
+    uint64_t most_us = sim_one_in(3) ? sim.step_us : sim_one_in(2) ? SECOND : 6 * SECOND;
     sim.device = (sim_device){.fault = fault,
                               .node = node,
                               .local_rank = sim_below((uint64_t)sim.workers_per_node),
                               .from_us = sim.now_us,
-                              .until_us = sim.now_us + for_us};
+                              .until_us = sim.now_us + sim_between(1, most_us)};
     sim_calm_from(sim.device.until_us);
 }
 
 static void strike_device(void *subject, uint64_t fault)
 {
-    uint64_t most_us = sim_one_in(3) ? sim.step_us : sim_one_in(2) ? SECOND : 6 * SECOND;
-    sim_spoil_device((sim_fault)fault, &sim.nodes[sim_below(sim.node_count)],
-                     sim_between(1, most_us));
+    sim_spoil_device((sim_fault)fault, &sim.nodes[sim_below(sim.node_count)]);
 }
 
 static void plan_device(sim_fault fault, uint64_t job_us)
@@ -64,14 +63,18 @@ void sim_ailments_plan(sim_fault focus)
     uint64_t steps = sim.epochs * sim.steps_per_epoch;
     sim.cross_check_every = sim_one_in(4) ? ELASTIC_CROSS_CHECK_EVERY : sim_between(1, 8);
     sim.skip_nonfinite = sim_below(4);
-    sim_fault device = draw(focus, FAULT_NAN_DEVICE, FAULT_NONDETERMINISTIC, 4);
-    if (device != FAULT_COUNT) plan_device(device, steps * sim.step_us + 200 * MS);
+    sim_fault device = sim_aimed_device_fault();
+    if (device == FAULT_COUNT) {
+        device = draw(focus, FAULT_NAN_DEVICE, FAULT_NONDETERMINISTIC, 4);
+        if (device != FAULT_COUNT) plan_device(device, steps * sim.step_us + 200 * MS);
+    }
     sim_flapping_plan(focus, device < FAULT_NONDETERMINISTIC);
     if (draw(focus, FAULT_BAD_DATA, FAULT_BAD_DATA, 8) != FAULT_COUNT) plan_bad_data(steps);
     sim_fault poison = draw(focus, FAULT_POISON_KILLS, FAULT_PROGRAM_CRASHES, 8);
     if (poison != FAULT_COUNT) plan_poison(poison, steps);
     if (draw(focus, FAULT_LONG_STEP, FAULT_LONG_STEP, 32) != FAULT_COUNT)
         sim.long_step = sim_between(1, steps);
+    if (draw(focus, FAULT_RETRACTED, FAULT_RETRACTED, 6) != FAULT_COUNT) sim.retractions = 3;
 }
 
 bool sim_has_bad_data(uint64_t step)

@@ -111,7 +111,6 @@ static void draw_job(void)
     sim.save_every = sim_between(2, 9);
     sim.step_us = sim_between(20 * MS, 250 * MS);
     sim.latency_us = sim_one_in(4) ? 10 * MS : MS / 2;
-    sim.lying_collectives = sim_one_in(2);
     draw_stores();
     TRACE("seed %" PRIu64 ": %zu nodes of %" PRId64 " workers, --nodes %" PRId64 ":%" PRId64
           ", %" PRIu64 " steps, %" PRIu64 " replicas",
@@ -121,11 +120,14 @@ static void draw_job(void)
 
 static void run_cluster(const sim_choices *choices)
 {
-    if (sim.scripted)
+    if (sim.scripted) {
         sim_script_read(choices->script);
-    else
+    } else {
         draw_job();
-    if (!sim.scripted) sim_ailments_plan(choices->focus);
+        sim_collectives_plan(choices->focus);
+        sim_learners_plan(choices->focus);
+        sim_ailments_plan(choices->focus);
+    }
     sim_oracle_reset();
     sim_store_reset();
     for (size_t i = 0; i < sim.node_count; i++) {
@@ -134,7 +136,7 @@ static void run_cluster(const sim_choices *choices)
         el_format(node->name, sizeof node->name, "n%zu", i);
         el_format(node->host, sizeof node->host, "10.0.0.%zu", i);
         uint64_t delay_us = sim.scripted ? i * MS : sim_below(sim_one_in(5) ? 2 * SECOND : 20 * MS);
-        if (!node->absent) sim_node_start(node, delay_us);
+        if (!node->absent) sim_node_start(node, node->late_us > 0 ? node->late_us : delay_us);
     }
     if (!sim.scripted) sim_nemesis_plan(choices->focus);
     for (const sim_node *node; !sim.over && (node = find_running_node());) {

@@ -269,7 +269,7 @@ FAKE(el_status, el_read_file,
 
 FAKE(size_t, el_spare_memory_bytes, (void))
 {
-    return SIZE_MAX;
+    return sim.now_us < sim.self->node->short_until_us ? 0 : SIZE_MAX;
 }
 
 FAKE(el_status, el_shard_file_write,

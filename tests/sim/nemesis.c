@@ -189,10 +189,27 @@ static void kill_all(void)
         if (node->agent && !node->agent->dead) kill_node(node, false);
 }
 
-static void open_window(sim_fault fault)
+void sim_arm(sim_fault fault, el_point point)
 {
     sim.window_until_us[fault] = sim.now_us + draw_duration();
-    sim.armed_point[fault] = (el_point)sim_below(EL_POINT_SAVE_PRUNING + 1);
+    sim.armed_point[fault] = point;
+}
+
+/* learners.c arms the points of a catch-up, which a window would seldom meet by chance. */
+static bool is_worth_arming(el_point point)
+{
+    if (point == EL_POINT_BUCKET_SUMMED) return *sim.bucket_bytes;
+    if (point == EL_POINT_SUMS_RESENT) return sim.narrow;
+    return point != EL_POINT_CATCHING_UP && point != EL_POINT_REPLAYING;
+}
+
+static void open_window(sim_fault fault)
+{
+    el_point point;
+    do
+        point = (el_point)sim_below(EL_POINT_SAVE_PRUNING + 1);
+    while (!is_worth_arming(point));
+    sim_arm(fault, point);
 }
 
 /* Returns whether it landed. Some faults only open a window, and land later. */
@@ -248,9 +265,15 @@ static bool inflict(sim_fault fault, sim_node *node)
 
 static void strike(void *subject, uint64_t fault)
 {
-    sim_node *node = &sim.nodes[sim_below(sim.node_count)];
+    sim_node *node = subject ? subject : &sim.nodes[sim_below(sim.node_count)];
     if (node->agent && !node->agent->dead && inflict((sim_fault)fault, node))
         sim_landed((sim_fault)fault, node->name);
+}
+
+void sim_strike(sim_fault fault, sim_node *node, uint64_t delay_us)
+{
+    sim_after(delay_us, strike, node, fault);
+    sim_calm_from(sim.now_us + delay_us);
 }
 
 void sim_empty_etcd(void)
@@ -312,17 +335,20 @@ static bool is_due(sim_fault fault, el_point point)
 void sim_flip(sim_process *worker, uint64_t bit)
 {
     sim.flipped = true;
+    worker->flipped_in_replay = sim_is_replaying(worker);
     worker->weights.words[bit / 64] ^= UINT64_C(1) << bit % 64;
 }
 
 /* There is one flip in a seed, as more could leave the sound replicas without a majority. */
-void sim_tempt_flip(void)
+bool sim_may_flip(const sim_process *worker)
 {
-    sim_process *self = sim.self;
-    if (sim.flipped || self->job->group.links.world == 1 ||
-        !sim_strikes(FAULT_BIT_FLIPPED, self->node->index))
-        return;
-    sim_flip(self, sim_below(8 * sizeof self->weights));
+    return !sim.flipped && worker->job->group.links.world > 1 && !sim_has_only_learners(worker);
+}
+
+void sim_flip_any_bit(sim_process *worker)
+{
+    sim_landed(FAULT_BIT_FLIPPED, worker->node->name);
+    sim_flip(worker, sim_below(8 * sizeof worker->weights));
     /* A repair is short, so chance alone would seldom put a fault into one. */
     sim_fault next = (sim_fault)sim_between(FAULT_KILLED_AT_POINT, FAULT_RESET_AT_POINT);
     if (sim_one_in(3)) return;
@@ -330,18 +356,29 @@ void sim_tempt_flip(void)
     if (sim_one_in(2)) sim.armed_point[next] = EL_POINT_RECOVERY_COMPARED;
 }
 
+void sim_tempt_flip(void)
+{
+    if (sim_may_flip(sim.self) && is_drawn(FAULT_BIT_FLIPPED)) sim_flip_any_bit(sim.self);
+}
+
 FAKE(el_fault_action, el_fault_point, (el_point point))
 {
     sim_process *self = sim.self;
     if (point == EL_POINT_RECOVERY_CONNECTED) sim_check_connected(self);
-    if (sim.scripted) sim_script_pass(el_point_name(point));
+    if (point == EL_POINT_SUMS_RESENT) sim_landed(FAULT_SUM_RESENT, self->node->name);
+    if (point == EL_POINT_RECOVERY_COPYING) sim_sleep(sim.piece_us);
+    if (sim.scripted)
+        sim_script_pass(el_point_name(point));
+    else
+        sim_learners_pass(point);
     if (is_due(FAULT_KILLED_AT_POINT, point)) {
         if (sim_one_in(2)) kill_node(self->node, sim_one_in(2));
         sim_process_end(self, SIGKILL);
     }
     if (is_due(FAULT_HUNG_AT_POINT, point)) {
         /* No agent can tell a saver that hangs from a store that stalls, so that one ends. */
-        bool trains = sim_fiber_self() == self->main;
+        bool trains = sim_fiber_self() == self->main || point == EL_POINT_BUCKET_SUMMED ||
+                      point == EL_POINT_RECOVERY_COPYING;
         self->struck |= trains;
         self->stuck |= trains;
         sim.store_troubled |= !trains;
@@ -355,6 +392,7 @@ FAKE(el_fault_action, el_fault_point, (el_point point))
         sim_landed(FAULT_RESET_AT_POINT, self->node->name);
     if (point != EL_POINT_COPY_ALLOCATING || sim.now_us >= self->node->short_until_us)
         return EL_NO_FAULT;
-    sim_landed(FAULT_NO_MEMORY, self->node->name);
+    sim_landed(self->job->catch_up.transfer.senders ? FAULT_NO_SHARE : FAULT_NO_MEMORY,
+               self->node->name);
     return EL_FAIL_CALL;
 }

@@ -331,7 +331,8 @@ FAKE(int, poll, (struct pollfd * fds, nfds_t count, int timeout_ms))
             fds[i].revents = 0;
             if (fds[i].fd < 0) continue;
             endpoint *e = find(fds[i].fd);
-            e->waiter = sim_fiber_self();
+            /* A look at a link that another thread is waiting for must not take its wake-up. */
+            if (timeout_ms != 0 || sim.self->is_agent) e->waiter = sim_fiber_self();
             fds[i].revents = readiness(e, fds[i].events);
             ready += fds[i].revents != 0;
         }

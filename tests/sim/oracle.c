@@ -35,6 +35,12 @@ void sim_oracle_reset(void)
                                      : sim_trainee_reference(oracle.reference[step - 1], step);
 }
 
+sim_weights sim_reference(uint64_t step)
+{
+    EL_ASSERT(step < EL_COUNT(oracle.reference));
+    return oracle.reference[step];
+}
+
 static bool is_reference(const sim_weights *weights, uint64_t step)
 {
     return step < EL_COUNT(oracle.reference) &&
@@ -287,6 +293,10 @@ void sim_check_worker_error(sim_process *worker, const char *message)
     worker->has_failed = true;
     /* With no majority and no checkpoint, the run begins again with new workers. */
     if (strstr(message, "no replica can be trusted")) return;
+    /* So it does if a worker that has given up its start for a peer's state is left to lead. */
+    if (strstr(message, "the workers that held the state have gone") && !find_holder(0, true) &&
+        (sim.store_failed || sim.replicas > 0 || oracle.saved_step == 0))
+        return;
     if (worker->struck && strstr(message, "this device computed")) return;
     worker->node->may_fail = true;
     if (strstr(message, "gave a NaN")) {

@@ -33,6 +33,7 @@ static void bury(sim_process *process, int wait_status)
     process->dead = true;
     process->wait_status = wait_status;
     if (process->job) sim_note_killed(process);
+    if (process->job) sim_note_lost_in_catch_up(process);
     sim_note_quit(process);
     sim_fibers_end(process);
     sim_network_close_all(process);
@@ -234,6 +235,8 @@ FAKE(char *, getenv, (const char *name))
     if (!sim.self) return real_getenv(name);
     if (el_same(name, EL_AGENT_FD_VARIABLE)) return sim.self->agent_fd;
     if (el_same(name, EL_LOCAL_RANK_VARIABLE)) return sim.self->local_rank_text;
+    if (el_same(name, "ELASTIC_BUCKET_BYTES")) return sim.bucket_bytes;
+    if (el_same(name, "ELASTIC_JOIN_PAUSE_MS")) return sim.catches_up ? (char *)"0" : NULL;
     return el_same(name, EL_AGENT_HOST_VARIABLE) ? sim.self->node->host : NULL;
 }
 

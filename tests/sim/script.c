@@ -73,6 +73,20 @@ static void read_setting(const char *key, const char *value)
         sim.replicas = number_of(value);
     else if (el_same(key, "quarantine"))
         sim.quarantine = (double)number_of(value);
+    else if (el_same(key, "epochs"))
+        sim.epochs = number_of(value);
+    else if (el_same(key, "bucket-bytes"))
+        el_format(sim.bucket_bytes, sizeof sim.bucket_bytes, "%" PRIu64, number_of(value));
+    else if (el_same(key, "narrow"))
+        sim.narrow = true;
+    else if (el_same(key, "garbage"))
+        sim.lying_collectives = true;
+    else if (el_same(key, "catch-up"))
+        sim.catches_up = sim.places = (sim.piece_us = number_of(value) * MS) > 0;
+    else if (el_same(key, "bad-data"))
+        sim.bad_data.steps = sim.skip_nonfinite = (sim.bad_data.step = number_of(value)) > 0;
+    else if (el_same(key, "finish"))
+        sim.finish_step = number_of(value);
     else if (el_same(key, "absent"))
         node_of(value)->absent = true;
     else if (el_same(key, "own-store"))
@@ -109,7 +123,7 @@ void sim_script_read(const char *path)
             read_setting(key, strtok_r(NULL, " ", &words));
     }
     if (sim.node_count == 0 || sim.node_count >= SIM_NODE_LIMIT || sim.steps_per_epoch == 0 ||
-        sim.steps_per_epoch > SIM_STEP_LIMIT)
+        sim.epochs * sim.steps_per_epoch > SIM_STEP_LIMIT)
         sim_fail("the script needs nodes, and 1 to %d steps", SIM_STEP_LIMIT);
     for (size_t i = 0; i < sim.node_count; i++)
         if (!sim.nodes[i].disk) sim.nodes[i].disk = &sim.disks[sim.replicas > 0 ? i : 0];

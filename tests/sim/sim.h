@@ -10,6 +10,7 @@
  *   operator.c elastic-ctl stop and resume script.c   a known race in place of a seed
  *   ailments.c faults of devices and data  verdicts.c what must hold of those
  *   holders.c  the last holder saves       flapping.c a sick node, and its quarantine
+ *   learners.c catch-ups, and their faults collectives.c  widths, buckets and NCCL's habits
  *
  * The fakes take no context, so the world is a global. Each seed starts it afresh. */
 #ifndef EL_SIM_H
@@ -36,8 +37,8 @@
 #define SIM_HANG_TIMEOUT_US (2 * SECOND)
 #define SIM_GRACE_US (10 * SECOND)
 
-enum { SIM_NODE_LIMIT = 64, SIM_ETCD = SIM_NODE_LIMIT, SIM_WORDS = 4, SIM_STEP_LIMIT = 24 };
-enum { SIM_THREAD_LIMIT = 8 };
+enum { SIM_NODE_LIMIT = 64, SIM_ETCD = SIM_NODE_LIMIT, SIM_WORDS = 10, SIM_STEP_LIMIT = 24 };
+enum { SIM_THREAD_LIMIT = 8, SIM_AIMS = 3 };
 
 #define SIM_FAULTS(X)                                                                              \
     X(WORKER_KILLED, "worker killed")                                                              \
@@ -88,7 +89,24 @@ enum { SIM_THREAD_LIMIT = 8 };
     X(PROGRAM_CRASHES, "program crashes")                                                          \
     X(LONG_STEP, "drain in a long step")                                                           \
     X(FLAPPING, "node flapping")                                                                   \
-    X(GARBAGE, "collective finished with garbage")
+    X(GARBAGE, "collective finished with garbage")                                                 \
+    X(GARBAGE_IN_OVERLAP, "garbage in an overlapped exchange")                                     \
+    X(OVERLAP_BROKEN, "overlapped exchange broken")                                                \
+    X(SUM_RESENT, "sum sent again in 64 bits")                                                     \
+    X(NARROW_GRID_LEFT, "narrow sum computed again")                                               \
+    X(RETRACTED, "value retracted")                                                                \
+    X(REPLAYED, "step replayed") /* from here on, what a catch-up meets */                         \
+    X(DONOR_LOST, "donor lost in a catch-up")                                                      \
+    X(LEARNER_LOST, "learner lost in a catch-up")                                                  \
+    X(CATCH_UP_NAN, "NaN in a catch-up")                                                           \
+    X(CATCH_UP_FLIP, "replicas differ in a catch-up")                                              \
+    X(CATCH_UP_SAVE, "save in a catch-up")                                                         \
+    X(CATCH_UP_DRAIN, "drain in a catch-up")                                                       \
+    X(CATCH_UP_STOP, "stop in a catch-up")                                                         \
+    X(CATCH_UP_FINISH, "finish in a catch-up")                                                     \
+    X(CATCH_UP_JOIN, "join in a catch-up")                                                         \
+    X(CATCH_UP_EPOCH, "epoch's end in a catch-up")                                                 \
+    X(NO_SHARE, "no memory for a share")
 
 #define SIM_FAULT_ENUMERATOR(name, text) FAULT_##name,
 typedef enum { SIM_FAULTS(SIM_FAULT_ENUMERATOR) FAULT_COUNT } sim_fault;
@@ -165,7 +183,7 @@ typedef struct sim_process {
     uint64_t local_rank;
     el_token token;
     elastic_job *job; /* NULL unless it is open */
-    elastic_tensor tensor;
+    elastic_tensor tensors[2];
     sim_weights weights;
     uint64_t step;              /* of the last task that it was given or committed */
     bool may_go_back;           /* a census found its state spoilt, or no majority */
@@ -183,6 +201,12 @@ typedef struct sim_process {
     const sim_generation *warned_in; /* where it first saw the poison kill */
     bool inherits_warning;
     bool will_hang; /* in its next micro-batch */
+
+    uint64_t catch_up_from; /* the step of the state that its last catch-up has sent */
+    uint64_t put_off_steps; /* a bit for each that it last dealt with no cross-checks, */
+    uint64_t owed_steps;    /* and for each that has to make up for a periodic one */
+    uint64_t finished_at;   /* the step after which it has called elastic_finish; or 0 */
+    bool flipped_in_replay;
 } sim_process;
 
 typedef enum { FLAP_CRASHES, FLAP_HANGS, FLAP_FREEZES, FLAP_KINDS } sim_flap;
@@ -201,6 +225,7 @@ struct sim_node {
     char name[16], host[16];
     sim_process *agent; /* the latest */
     sim_disk *disk;
+    uint64_t late_us;          /* its first start is */
     uint64_t short_until_us;   /* of memory */
     uint64_t blocked_until_us; /* its output is */
     uint64_t term_until_us;    /* of its last quarantine */
@@ -239,6 +264,11 @@ typedef struct {
     double quarantine;
     uint64_t step_us, latency_us;
     bool lying_collectives, unequal_copies;
+    bool narrow;             /* two of the trainee's sums count as large */
+    char bucket_bytes[8];    /* as the variable, or empty */
+    bool catches_up, places; /* joiners are learners; the trainee has `place` */
+    uint64_t piece_us;       /* for each piece of a state */
+    uint64_t finish_step;    /* from which the trainee calls elastic_finish; or 0 */
     sim_disk disks[SIM_NODE_LIMIT];
 
     /* The faults. */
@@ -254,7 +284,8 @@ typedef struct {
     struct {
         uint64_t step, steps, micro;
     } bad_data;
-    uint64_t long_step, errors;
+    sim_fault aims[SIM_AIMS]; /* that wait for a catch-up; FAULT_COUNT for none */
+    uint64_t long_step, errors, retractions;
     bool long_step_drained, nondeterministic;
     uint64_t calm_generations;
     uint64_t calm_us; /* when the last is over */
@@ -354,6 +385,21 @@ void *sim_trainee_run(void *process);
 /* The weights one step on, worked out without the library. */
 sim_weights sim_trainee_reference(sim_weights weights, uint64_t step);
 
+/* collectives.c */
+void sim_collectives_plan(sim_fault focus);
+
+/* learners.c */
+/* Comes after sim_collectives_plan. */
+void sim_learners_plan(sim_fault focus);
+/* The fault of a device that waits for a catch-up, or FAULT_COUNT. */
+sim_fault sim_aimed_device_fault(void);
+/* May set off a fault, if the calling worker is in a catch-up at this point. */
+void sim_learners_pass(el_point point);
+bool sim_is_replaying(const sim_process *worker);
+/* Whether the others in its group are all learners, who can compare nothing. */
+bool sim_has_only_learners(const sim_process *worker);
+void sim_note_lost_in_catch_up(const sim_process *worker);
+
 /* oracle.c */
 void sim_oracle_reset(void);
 bool sim_is_holder(const sim_process *process);
@@ -364,6 +410,7 @@ void sim_check_connected(sim_process *worker);
 void sim_check_task(sim_process *worker);
 void sim_check_commit(sim_process *worker, bool training);
 void sim_check_weights(const sim_weights *weights, uint64_t step, const char *what);
+sim_weights sim_reference(uint64_t step);
 void sim_check_pruned(void);
 void sim_check_left(const sim_process *worker);
 void sim_check_worker_error(sim_process *worker, const char *message);
@@ -390,7 +437,8 @@ void sim_check_diverged(const sim_process *worker);
 
 /* ailments.c */
 void sim_ailments_plan(sim_fault focus);
-void sim_spoil_device(sim_fault fault, sim_node *node, uint64_t for_us);
+/* For a while. */
+void sim_spoil_device(sim_fault fault, sim_node *node);
 bool sim_is_device_faulty(const sim_process *worker);
 bool sim_has_bad_data(uint64_t step);
 /* What the calling worker gets wrong about a micro-batch; 0 for nothing. */
@@ -402,14 +450,20 @@ bool sim_ailment_stops(const elastic_task *task, const elastic_micro *micro);
 /* A fault lasts until then. */
 void sim_calm_from(uint64_t at_us);
 void sim_pause_node(sim_node *node, uint64_t for_us);
-/* Drains one node or all. */
 void sim_empty_etcd(void);
+/* One of the faults that a seed draws, after a delay; on any node if `node` is NULL. */
+void sim_strike(sim_fault fault, sim_node *node, uint64_t delay_us);
+/* One of the faults at a point, for the next few workers that come there. */
+void sim_arm(sim_fault fault, el_point point);
 void sim_drain(sim_node *node);
+/* Drains one node or all. */
 void sim_drain_soon(void);
 const char *sim_fault_name(sim_fault fault);
 void sim_nemesis_plan(sim_fault focus);
 void sim_landed(sim_fault fault, const char *where);
 void sim_flip(sim_process *worker, uint64_t bit);
+bool sim_may_flip(const sim_process *worker);
+void sim_flip_any_bit(sim_process *worker);
 /* May flip a bit of the calling worker's weights. */
 void sim_tempt_flip(void);
 /* Whether a fault that strikes single messages does so now; if so it has landed. */

@@ -5,6 +5,8 @@
 
 REAL(el_state_run_to_json);
 REAL(el_settings_follow_run);
+REAL(el_checker_plan);
+REAL(el_checker_put_off);
 REAL(el_report_device_fault);
 REAL(el_report_unsettled);
 REAL(el_report_nondeterministic);
@@ -80,13 +82,39 @@ FAKE(void, el_report_nondeterministic, (el_worker_reporter * reporter, uint64_t 
     real_el_report_nondeterministic(reporter, step);
 }
 
+static bool is_check_due(const sim_process *worker, uint64_t step)
+{
+    return step % sim.cross_check_every == 0 || worker->owed_steps >> step & 1;
+}
+
+/* Only a catch-up may put a check off, and then only to the next step. */
+FAKE(void, el_checker_put_off, (el_checker * checker, uint64_t step))
+{
+    sim_process *self = sim.self;
+    const el_catch_up *catch_up = &self->job->catch_up;
+    if (catch_up->stage == EL_CATCH_UP_NONE || step > self->catch_up_from + EL_BACKLOG_LIMIT + 1)
+        sim_fail("the cross-checks of step %" PRIu64 " are put off for no catch-up", step);
+    self->put_off_steps |= UINT64_C(1) << step;
+    self->owed_steps |= (uint64_t)is_check_due(self, step) << (step + 1);
+    real_el_checker_put_off(checker, step);
+}
+
+FAKE(void, el_checker_plan,
+     (el_checker * checker, el_assignment *assignment, size_t rank, uint64_t step))
+{
+    /* What comes later is void, if the worker has gone back. */
+    sim.self->put_off_steps &= (UINT64_C(1) << step) - 1;
+    sim.self->owed_steps &= (UINT64_C(2) << step) - 1;
+    real_el_checker_plan(checker, assignment, rank, step);
+}
+
 /* A device that has been wrong all along cannot pass a check, and these are the steps with one. */
 static bool must_have_been_seen(const sim_process *worker, const elastic_task *task)
 {
     if (task->world == 1 || worker->in_doubt || !sim_is_device_faulty(worker)) return false;
+    if (sim.self->put_off_steps >> task->step & 1) return false;
     return sim.device.from_us <= worker->started_us ||
-           (task->step % sim.cross_check_every == 0 &&
-            worker->wholly_wrong_steps >> task->step & 1);
+           (is_check_due(worker, task->step) && worker->wholly_wrong_steps >> task->step & 1);
 }
 
 void sim_check_wrong_commit(const elastic_task *task)
