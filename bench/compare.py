@@ -15,7 +15,7 @@ import traceback
 from pathlib import Path
 
 import report
-from harness import ROOT, Bench, Comparison
+from harness import ROOT, Bench, Comparison, Unavailable
 from plot import draw
 
 # These make the manual's table.
@@ -25,15 +25,27 @@ USUAL = {
         *("kill", "join", "churn", "launch", "elastic", "exchange", "overhead"),
         *("checkpoint", "memory", "jpeg", "training", "flapping", "checking"),
     )
+} | {
+    "bytes": "suites.shaped_step:run_bytes",
+    "step-1g": "suites.shaped_step:run_slow_links",
+    "step-10g": "suites.shaped_step:run_fast_links",
+    "peaks": "suites.shaped_memory:run",
+    "join-1g": "suites.shaped_join:run",
 }
 # These run only when they are named.
 LONG = {
     "growth": "suites.growth:run",
     "join-large": "suites.join:run_large",
+    "join-1g-large": "suites.shaped_join:run_tenfold",
     "exchange-growth": "suites.exchange:run_growth",
     "training-all": "suites.training:run_all",
 }
 SUITES = USUAL | LONG
+# What fault tolerance costs beside DDP.
+PRICE = (
+    *("bytes", "step-1g", "step-10g", "exchange", "peaks"),
+    *("join-1g", "join-1g-large", "churn", "elastic"),
+)
 
 
 def measure(name: str, build: Path, results: Path, quick: bool) -> list[Comparison]:
@@ -68,12 +80,14 @@ def parse_options() -> argparse.Namespace:
         nargs="*",
         metavar="SUITE",
         help=f"by default, {', '.join(USUAL)}, in place of all earlier results. "
-        f"The long ones are {', '.join(LONG)}.",
+        f"The long ones are {', '.join(LONG)}. `price` stands for {', '.join(PRICE)}.",
     )
     parser.add_argument("--quick", action="store_true", help="only show that each suite runs")
     parser.add_argument("--build", type=Path, default=ROOT / "build", help="the build's folder")
     parser.add_argument("--results", type=Path, help="default: bench-results in the build's folder")
     options = parser.parse_args()
+    named = (PRICE if name == "price" else [name] for name in options.suites)
+    options.suites = list(dict.fromkeys(name for some in named for name in some))
     for unknown in set(options.suites) - set(SUITES):
         parser.error(f"there is no suite {unknown}; the choices are {', '.join(SUITES)}")
     return options
@@ -97,6 +111,10 @@ def main() -> None:
         path.unlink(missing_ok=True)
         try:
             save(path, machine, measure(name, build, results, options.quick))
+        except Unavailable as reason:
+            print(f"SKIPPED: {name}, as {reason}", file=sys.stderr, flush=True)
+            if options.suites:
+                failed.append(name)
         except Exception:  # a peer that gives up must not cost the other suites their run
             traceback.print_exc()
             failed.append(name)

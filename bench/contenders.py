@@ -25,7 +25,7 @@ _PEER_VARIABLES = GLOO_SETTINGS | {
 }
 
 
-def _environment(**extra: str) -> dict[str, str]:
+def environment(**extra: str) -> dict[str, str]:
     return {k: v for k, v in os.environ.items() if not k.startswith("ELASTIC_")} | extra
 
 
@@ -50,7 +50,7 @@ class _Helper:
                 stdout=subprocess.PIPE,
                 stderr=errors,
                 text=True,
-                env=_environment(**_PEER_VARIABLES),
+                env=environment(**_PEER_VARIABLES),
             )
 
     def ask(self, **request) -> str:
@@ -64,7 +64,7 @@ class _Helper:
         self._process.communicate()
 
 
-class _Launched(Fleet):
+class Launched(Fleet):
     """Nodes that are each started by a command."""
 
     def _run(self, command: list, log: Path, variables: dict[str, str]) -> int:
@@ -77,7 +77,7 @@ class _Launched(Fleet):
         return process.pid
 
 
-class _Agents(_Launched):
+class _Agents(Launched):
     """elastic-agent with its default settings. The first one starts the private etcd."""
 
     def __init__(self, folder: Path, job: Path, nodes: str, build: Path):
@@ -88,10 +88,10 @@ class _Agents(_Launched):
         self._cleanup.callback(wait_for, lambda: not processes_naming(folder), "etcd to end")
 
     def _launch(self, name, events, log):
-        return self._run([*self._command, "--node-id", name], log, _environment(**self.variables))
+        return self._run([*self._command, "--node-id", name], log, environment(**self.variables))
 
 
-class _Torchruns(_Launched):
+class _Torchruns(Launched):
     def __init__(self, folder: Path, job: Path, nodes: str, store: str, quick_heartbeat: bool):
         super().__init__(folder)
         self._job = job
@@ -106,7 +106,7 @@ class _Torchruns(_Launched):
 
     def _launch(self, name, events, log):
         worker = [PEERS / "torchrun_worker.py", self._job, events, self.folder / "checkpoint.pt"]
-        return self._run([*self._command, *worker], log, _environment(**_PEER_VARIABLES))
+        return self._run([*self._command, *worker], log, environment(**_PEER_VARIABLES))
 
     def kill(self, node: Node) -> None:
         """torchrun's workers would outlive it."""

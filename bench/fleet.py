@@ -91,7 +91,7 @@ class Node:
 
     def steps(self, world: int | None = None, after: float = 0) -> list[dict]:
         steps = self.events("step")
-        return [s for s in steps if s["time"] > after and world in (None, s["world"])]
+        return [s for s in steps if s["time"] > after and world in (None, s.get("world"))]
 
 
 class Fleet:

@@ -20,6 +20,10 @@ GLOO_SETTINGS = KEEP_MEMORY | {"GLOO_SOCKET_IFNAME": "lo"}
 Sample = TypeVar("Sample")
 
 
+class Unavailable(Exception):
+    """This machine, or this user, cannot run a suite."""
+
+
 @dataclass(frozen=True)
 class Bench:
     """What a suite is given."""
@@ -41,6 +45,7 @@ class Comparison:
     samples: Mapping[str, list[float]]  # by contender, with OURS among them
     higher_is_better: bool = False
     notes: list[str] = field(default_factory=list)
+    yardstick: str | None = None  # the peer to compare with, even if another is better
 
     def median(self, contender: str) -> float:
         return statistics.median(self.samples[contender])
@@ -48,7 +53,7 @@ class Comparison:
     @property
     def best_peer(self) -> str:
         peers = [name for name in self.samples if name != OURS]
-        return (max if self.higher_is_better else min)(peers, key=self.median)
+        return self.yardstick or (max if self.higher_is_better else min)(peers, key=self.median)
 
     @property
     def advantage(self) -> float:
