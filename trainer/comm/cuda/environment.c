@@ -9,8 +9,9 @@
 #include "common/base/text.h"
 #include "trainer/cuda/runtime.h"
 
-/* Before this, an abort was too likely to hang. */
-enum { OLDEST_VERSION = NCCL_VERSION(2, 25, 0) };
+/* Earlier ones keep a call that is in progress in the storage of the thread that made it, and ours
+ * may end before the call does. */
+enum { OLDEST_VERSION = NCCL_VERSION(2, 27, 0) };
 
 /* Gives the variable's number times `scale`. */
 static el_status read_limit(const char *variable, double fallback, double scale, uint64_t *out,
@@ -61,7 +62,7 @@ el_status el_nccl_environment_read(el_nccl_environment *out, el_error *err)
     EL_TRY(read_limit(EL_NCCL_INIT_LIMIT_VARIABLE, 32, 1, &out->abandoned_limit, err));
     int version = 0;
     if (ncclGetVersion(&version) != ncclSuccess || version < OLDEST_VERSION)
-        return el_fail(err, EL_INVALID, "NCCL %d.%d is too old; 2.25 or later is needed",
+        return el_fail(err, EL_INVALID, "NCCL %d.%d is too old; 2.27 or later is needed",
                        version / 10000, version / 100 % 100);
     out->family = (uint64_t)version;
     return EL_OK;
