@@ -60,7 +60,7 @@ cublasStatus_t cublasDestroy(cublasHandle_t handle)
 {
     static const char call[] = "cublasDestroy";
     cudaError_t status = double_start(call, NULL);
-    double_check_may_block(call);
+    double_await_collectives(call);
     double_handle_destroy(call, handle, DOUBLE_CUBLAS);
     return finish(status);
 }

@@ -53,7 +53,9 @@ void double_enqueue(cudaStream_t stream, const double_work *work);
 /* Runs as much of the stream's work as can run now, and says whether none is left. */
 bool double_advance(cudaStream_t stream);
 /* Counts collectives from their call until they end or are aborted. While there is one, a call
- * that may block is a violation. */
+ * that may block is a violation, unless another thread is there to poll it. */
 void double_count_collective(int change);
+/* This thread now polls the collectives, until another does or it ends. Beginning one does too. */
+void double_note_poll(void);
 
 #endif

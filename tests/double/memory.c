@@ -191,11 +191,11 @@ static cudaError_t release(const char *call, void *pointer, double_place place)
 {
     cudaError_t status = double_start(call, NULL);
     if (!pointer) return status;
+    double_await_collectives(call);
     allocation *a = find(pointer, place);
     if (!a || offset_in(a, pointer) != 0)
         double_violation("free", "%s: %p starts no live allocation of that kind", call, pointer);
     double_check_gpu(call, a->gpu);
-    double_check_may_block(call);
     if (a->users > 0 && double_sticky_error() == cudaSuccess)
         double_violation("free-in-use", "%s: queued work still uses these %zu bytes", call,
                          a->bytes);

@@ -28,8 +28,10 @@ cudaError_t double_finish(cudaError_t status);
 void double_check_gpu(const char *call, int gpu);
 /* A violation unless the GPUs can compute in bf16. */
 void double_check_bf16(const char *call);
-/* A violation while a collective is pending. */
+/* A violation while a collective is pending that no other thread polls. */
 void double_check_may_block(const char *call);
+/* For a call that waits for the whole GPU: the same, and then waits until they have ended. */
+void double_await_collectives(const char *call);
 
 /* A handle points to `bytes` of zeroed state, belongs to the current GPU and is never reused. Only
  * the caller refers to it, so LeakSanitizer reports one that is lost. */

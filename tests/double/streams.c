@@ -1,11 +1,13 @@
 /* Streams and events. Work runs only when the host asks for it, directly or through an event, so
  * whatever is not waited for has not happened. */
+#include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "parts.h"
 
-enum { POLLS_BEFORE_RUNNING = 2 };
+enum { POLLS_BEFORE_RUNNING = 2, LEAST_PRIORITY = 0, GREATEST_PRIORITY = -5 };
 
 /* The moment at which a queue has run this many items. Without a queue it has passed. */
 typedef struct {
@@ -42,7 +44,9 @@ struct CUevent_st {
 };
 
 static queue *newest_queue;
-static int pending_collectives;
+static uint64_t collectives_begun, collectives_ended;
+static _Thread_local char this_thread;
+static _Atomic(char *) poller; /* its `this_thread`; NULL once it has ended */
 
 static bool has_passed(moment m)
 {
@@ -89,10 +93,11 @@ static bool lies_behind_peers(moment m) /* NOLINT(misc-no-recursion) */
 
 static cudaError_t wait_for(const char *call, moment m)
 {
-    if (lies_behind_peers(m)) double_check_may_block(call);
-    while (!run_until(m))
+    for (;;) {
+        if (lies_behind_peers(m)) double_check_may_block(call);
+        if (run_until(m)) return double_sticky_error();
         double_pause(200);
-    return double_sticky_error();
+    }
 }
 
 static cudaError_t poll_for(moment m, unsigned *polls)
@@ -112,15 +117,43 @@ static item *append(queue *q, size_t data_bytes)
     return added;
 }
 
+static void forget_poller(void *thread)
+{
+    (void)atomic_compare_exchange_strong(&poller, &(char *){thread}, NULL);
+}
+
+void double_note_poll(void)
+{
+    static pthread_key_t key;
+    static bool has_key;
+    if (!has_key && pthread_key_create(&key, forget_poller) != 0) abort();
+    has_key = true;
+    if (pthread_setspecific(key, &this_thread) != 0) abort();
+    poller = &this_thread;
+}
+
 void double_count_collective(int change)
 {
-    pending_collectives += change;
+    if (change > 0) double_note_poll();
+    *(change > 0 ? &collectives_begun : &collectives_ended) += (uint64_t)abs(change);
 }
 
 void double_check_may_block(const char *call)
 {
-    if (pending_collectives > 0 && double_sticky_error() == cudaSuccess)
-        double_violation("blocking", "%s may block, and a collective is pending", call);
+    if (collectives_ended == collectives_begun || double_sticky_error() != cudaSuccess) return;
+    const char *thread = poller;
+    if (!thread || thread == &this_thread)
+        double_violation("blocking", "%s may block, and no other thread polls a pending collective",
+                         call);
+}
+
+void double_await_collectives(const char *call)
+{
+    uint64_t begun = collectives_begun;
+    while (collectives_ended < begun && double_sticky_error() == cudaSuccess) {
+        double_check_may_block(call);
+        double_pause(200);
+    }
 }
 
 void double_check_stream(const char *call, cudaStream_t stream)
@@ -162,19 +195,43 @@ cudaError_t double_synchronize(const char *call, cudaStream_t stream)
     return wait_for(call, end_of(stream));
 }
 
-cudaError_t cudaStreamCreateWithFlags(cudaStream_t *pStream, unsigned int flags)
+static cudaError_t create_stream(const char *call, cudaStream_t *out, unsigned flags, int priority)
 {
-    cudaError_t status = double_start(__func__, NULL);
+    double_lock();
+    double_trace_detail("priority %d", priority);
+    cudaError_t status = double_start(call, NULL);
+    double_leave();
     if (status != cudaSuccess) return double_finish(status);
-    if (flags & ~(unsigned)cudaStreamNonBlocking)
-        double_violation("argument", "%s: flags %#x", __func__, flags);
+    if (flags & ~(unsigned)cudaStreamNonBlocking || priority > LEAST_PRIORITY ||
+        priority < GREATEST_PRIORITY)
+        double_violation("argument", "%s: flags %#x, priority %d", call, flags, priority);
     queue *q = double_allocate(1, sizeof *q);
     *q = (queue){.older = newest_queue,
                  .number = newest_queue ? newest_queue->number + 1 : 1,
-                 .gpu = double_current_gpu(__func__)};
+                 .gpu = double_current_gpu(call)};
     newest_queue = q;
-    *pStream = double_handle_create(__func__, DOUBLE_STREAM, sizeof **pStream);
-    (*pStream)->queue = q;
+    *out = double_handle_create(call, DOUBLE_STREAM, sizeof **out);
+    (*out)->queue = q;
+    return double_finish(cudaSuccess);
+}
+
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t *pStream, unsigned int flags)
+{
+    return create_stream(__func__, pStream, flags, LEAST_PRIORITY);
+}
+
+cudaError_t cudaStreamCreateWithPriority(cudaStream_t *pStream, unsigned int flags, int priority)
+{
+    return create_stream(__func__, pStream, flags, priority);
+}
+
+cudaError_t cudaDeviceGetStreamPriorityRange(int *leastPriority, int *greatestPriority)
+{
+    cudaError_t status = double_start(__func__, NULL);
+    if (status != cudaSuccess) return double_finish(status);
+    (void)double_current_gpu(__func__);
+    *leastPriority = LEAST_PRIORITY;
+    *greatestPriority = GREATEST_PRIORITY;
     return double_finish(cudaSuccess);
 }
 

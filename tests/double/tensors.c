@@ -51,7 +51,7 @@ cudnnStatus_t cudnnCreate(cudnnHandle_t *handle)
 cudnnStatus_t cudnnDestroy(cudnnHandle_t handle)
 {
     cudaError_t status = double_start(__func__, NULL);
-    double_check_may_block(__func__);
+    double_await_collectives(__func__);
     double_handle_destroy(__func__, handle, DOUBLE_CUDNN);
     return double_cudnn_finish(status);
 }

@@ -2,6 +2,7 @@
 #include "children.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -178,6 +179,54 @@ static void around_a_collective(void)
     must(cudaFree(spare));
 }
 
+typedef struct {
+    cudaStream_t stream;
+    atomic_bool has_begun, may_end, has_ended;
+} polled_collective;
+
+static bool end_when_allowed(void *data)
+{
+    polled_collective *c = *(polled_collective **)data;
+    c->has_ended = c->may_end;
+    return c->has_ended && end_collective(NULL);
+}
+
+static void *poll_collective(void *argument)
+{
+    polled_collective *c = argument;
+    must(cudaSetDevice(0));
+    (void)double_enter("collective", c->stream);
+    double_count_collective(1);
+    double_enqueue(c->stream, &(double_work){"collective", end_when_allowed, &argument,
+                                             sizeof argument, true});
+    double_leave();
+    c->has_begun = true;
+    if (mistake("the polling thread blocks")) must(cudaStreamSynchronize(c->stream));
+    while (!mistake("the polling thread has ended") &&
+           cudaStreamQuery(c->stream) == cudaErrorNotReady)
+        double_pause(1000);
+    return NULL;
+}
+
+/* The other thread may block, and a free waits for the collective. */
+static void beside_a_collective(void)
+{
+    polled_collective c = {.stream = new_stream()};
+    cudaStream_t own = new_stream();
+    pthread_t thread;
+    must(pthread_create(&thread, NULL, poll_collective, &c));
+    while (!c.has_begun)
+        double_pause(1000);
+    if (mistake("the polling thread has ended") || mistake("the polling thread blocks"))
+        must(pthread_join(thread, NULL));
+    float *device = upload(own, FLOATS(1, 2));
+    expect(holds(own, device, FLOATS(1, 2)));
+    c.may_end = true;
+    must(cudaFree(device));
+    expect(c.has_ended);
+    must(pthread_join(thread, NULL));
+}
+
 static void forking(void)
 {
     if (mistake("fork after use")) must(cudaSetDevice(0));
@@ -191,17 +240,17 @@ static void forking(void)
 static void kernel_ranges(void)
 {
     cudaStream_t stream = new_stream();
-    el_accumulate_args args = {
-        .sums = (int64_t *)(new_floats(8) + mistake("misaligned kernel argument")),
-        .values = upload(stream, FLOATS(1, 2, 3)),
-        .peak = (uint32_t *)upload(stream, FLOATS(0)),
-        .count = 3 + (size_t)mistake("kernel reads past the end"),
-        .stride = 2,
-        .factor = 4};
-    must(cudaMemsetAsync(args.sums, 0, 3 * sizeof(int64_t), stream));
+    uint32_t *words = (uint32_t *)((char *)new_floats(8) + mistake("misaligned kernel argument"));
+    el_accumulate_args args = {.sums = {words, words + 3},
+                               .values = upload(stream, FLOATS(1, 2, 3)),
+                               .peak = (uint32_t *)upload(stream, FLOATS(0)),
+                               .count = 3 + (size_t)mistake("kernel reads past the end"),
+                               .stride = 2,
+                               .factor = 4};
+    must(cudaMemsetAsync(words, 0, 6 * sizeof *words, stream));
     must(el_launch_accumulate(stream, &args, 2 + (size_t)mistake("wrong number of indices")));
-    el_to_float_args back = {new_floats(3), args.sums, 0.5};
-    must(el_launch_to_float(stream, &back, 3));
+    el_words_to_float_args back = {new_floats(3), args.sums, 0.5};
+    must(el_launch_words_to_float(stream, &back, 3));
     back.factor = 0; /* the launcher took a copy */
     expect(holds(stream, back.out, FLOATS(2, 4, 6)));
 }
@@ -255,6 +304,8 @@ int main(void)
         {"pageable copy during a collective", around_a_collective, "blocking"},
         {"free during a collective", around_a_collective, "blocking"},
         {"allocation during a collective", around_a_collective, "blocking"},
+        {"the polling thread blocks", beside_a_collective, "blocking"},
+        {"the polling thread has ended", beside_a_collective, "blocking"},
         {"fork after use", forking, "fork"},
         {"misaligned kernel argument", kernel_ranges, "alignment"},
         {"kernel reads past the end", kernel_ranges, "bounds"},

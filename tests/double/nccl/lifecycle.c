@@ -158,6 +158,7 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *asyncError)
 {
     ncclResult_t result = suffer(__func__, handle_enter(__func__, comm, NULL));
     check_output(__func__, asyncError);
+    double_note_poll();
     if (result == ncclSuccess) *asyncError = advance(comm);
     handle_leave(comm);
     return result;

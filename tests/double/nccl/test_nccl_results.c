@@ -77,6 +77,23 @@ static void byte_sums_wrap_without_a_carry(void **state)
     assert_passes(2, play_byte_sum);
 }
 
+/* The low words' sum wraps, and must not reach the high ones. */
+static void play_word_sum(member *self)
+{
+    join(self);
+    int64_t *terms = device_series(self, 2, 0x190000000), *sum = device_series(self, 1, 0);
+    launch(self, ncclReduceScatter(terms, sum, 2, ncclUint32, ncclSum, self->comm, self->stream));
+    expect(complete(self) == ncclSuccess);
+    expect(holds_series(self, sum, 1, 0x220000000 + 2 * self->rank, 0));
+    leave(self);
+}
+
+static void word_sums_wrap_without_a_carry(void **state)
+{
+    (void)state;
+    assert_passes(2, play_word_sum);
+}
+
 static void play_broadcasts(member *self)
 {
     join(self);
@@ -164,6 +181,7 @@ int main(void)
         cmocka_unit_test(sums_are_scattered_and_gathered),
         cmocka_unit_test(eight_ranks_sum_megabytes),
         cmocka_unit_test(byte_sums_wrap_without_a_carry),
+        cmocka_unit_test(word_sums_wrap_without_a_carry),
         cmocka_unit_test(any_root_broadcasts),
         cmocka_unit_test(empty_collectives_involve_no_peer),
         cmocka_unit_test(work_queued_too_early_overtakes_the_collective),

@@ -1,4 +1,5 @@
-add_executable(test_comm test_comm.c calls.c crew.c cycles.c faults.c group.c jobs.c queue.c rank.c)
+add_executable(test_comm test_comm.c calls.c crew.c cycles.c faults.c group.c jobs.c queue.c rank.c
+                         threads.c)
 target_link_libraries(test_comm PRIVATE test_support test_gpu el_core_group)
 target_link_options(test_comm PRIVATE LINKER:--wrap=el_is_loopback)
 set_target_properties(test_comm PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests")

@@ -155,7 +155,7 @@ static el_status check_gathered(const test_rank *rank, el_error *err)
     return status;
 }
 
-static el_status start_call(const test_rank *rank, el_error *err)
+el_status start_call(const test_rank *rank, el_error *err)
 {
     el_comm *comm = rank->comm;
     const call *c = &rank->order->call;
@@ -181,8 +181,13 @@ el_status job_call(test_rank *rank, el_error *err)
         EL_TRY(rank->comm->ops->poll(rank->comm, &rank->wait, &done, err));
     }
     report->finished = true;
-    EL_TRY(rank_vote(rank, err));
+    return check_call(rank, err);
+}
 
+el_status check_call(test_rank *rank, el_error *err)
+{
+    const rank_order *order = rank->order;
+    EL_TRY(rank_vote(rank, err));
     if (order->call.kind == ALL_GATHER) return check_gathered(rank, err);
     if (order->call.kind == BROADCAST) return check_buffer(rank, "the copy", order->call.root, err);
     if (order->call.kind == REDUCE_SCATTER || order->rank == 0) EL_TRY(check_sums(rank, err));

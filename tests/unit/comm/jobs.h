@@ -11,6 +11,9 @@ rank_job job_build;
 rank_job job_prepare;
 /* Makes that call, and checks the result. */
 rank_job job_call;
+/* Its first and last parts. The last votes, and then checks. */
+el_status start_call(const test_rank *rank, el_error *err);
+rank_job check_call;
 /* Checks what a failed sum must have left alone. */
 rank_job job_check_memory;
 /* Keeps the communicator, so the peers have only the closed links to go by. */

@@ -17,6 +17,10 @@ crew_test ranks_that_disagree_about_the_call_are_caught;
 /* queue.c */
 crew_test collectives_keep_their_place_in_the_side_queue;
 
+/* threads.c */
+crew_test one_thread_begins_a_collective_while_another_computes_and_then_finishes_it;
+crew_test an_abort_from_the_polling_thread_ends_a_wait_for_the_whole_gpu;
+
 /* faults.c */
 crew_test an_abort_wakes_a_blocked_rank_and_spreads;
 crew_test a_rank_that_hangs_up_fails_all_the_others;

@@ -35,6 +35,8 @@ static int run_suite(test_crew *crew)
         with_crew(broadcast_copies_any_size),
         with_crew(any_rank_can_be_the_root_between_other_calls),
         with_crew(collectives_keep_their_place_in_the_side_queue),
+        with_crew(one_thread_begins_a_collective_while_another_computes_and_then_finishes_it),
+        with_crew(an_abort_from_the_polling_thread_ends_a_wait_for_the_whole_gpu),
         with_crew(ranks_that_disagree_about_the_call_are_caught),
         with_crew(an_abort_wakes_a_blocked_rank_and_spreads),
         with_crew(a_rank_that_hangs_up_fails_all_the_others),
