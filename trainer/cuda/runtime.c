@@ -109,6 +109,18 @@ el_status el_cuda_stream_create(cudaStream_t *out, el_error *err)
     return EL_OK;
 }
 
+el_status el_cuda_urgent_stream_create(cudaStream_t *out, el_error *err)
+{
+    int least;
+    int greatest;
+    cudaStream_t stream;
+    EL_CUDA_TRY(cudaDeviceGetStreamPriorityRange(&least, &greatest), "creating a stream");
+    EL_CUDA_TRY(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, greatest),
+                "creating a stream");
+    *out = stream;
+    return EL_OK;
+}
+
 el_status el_cuda_event_create(cudaEvent_t *out, el_error *err)
 {
     cudaEvent_t event;

@@ -37,7 +37,10 @@ void el_cuda_release_pinned(const el_cuda_queue *queue, void *memory);
 /* A stream that ignores the default one, and an event whose waiters sleep. */
 el_status el_cuda_stream_create(cudaStream_t *out, el_error *err);
 el_status el_cuda_event_create(cudaEvent_t *out, el_error *err);
-/* Both accept NULL. A stream's work is finished first. */
+/* Such a stream whose kernels take the next free multiprocessors, even if another stream's kernel
+ * has blocks waiting. */
+el_status el_cuda_urgent_stream_create(cudaStream_t *out, el_error *err);
+/* These accept NULL. A stream's work is finished first. */
 void el_cuda_stream_destroy(cudaStream_t stream);
 void el_cuda_event_destroy(cudaEvent_t event);
 /* Makes what `later` is given from now on wait for what `earlier` has been given so far. */

@@ -265,7 +265,9 @@ static const el_device table = {.memory = ELASTIC_CUDA,
 static el_status init(cuda_gpu *gpu, const char *host, el_error *err)
 {
     EL_TRY(enter(&gpu->main, err));
-    EL_TRY(el_cuda_stream_create(&gpu->side.queue.stream, err));
+    /* A bucket is a chain of short kernels, and all ranks wait while one of them queues behind a
+     * backward pass. */
+    EL_TRY(el_cuda_urgent_stream_create(&gpu->side.queue.stream, err));
     EL_TRY(el_cuda_stream_create(&gpu->fetches, err));
     EL_TRY(el_cuda_event_create(&gpu->fetchable, err));
     EL_TRY(el_nccl_init(&gpu->nccl, gpu->side.queue, host, err));
