@@ -16,6 +16,7 @@ from . import _guards, _launch, _memory, _numerics, _schedule, _settings
 from . import _library as c
 from ._evaluation import Evaluate, Evaluation, is_best_lowest
 from ._feed import Feed
+from ._gradients import Gradients
 from ._loader import Loader, Source, to_device
 from ._model import Parameters, name_parameters, unwrap, unwrap_accelerated
 from ._recipe import Recipe
@@ -176,7 +177,7 @@ class Job:
         }
         self._device = _main_device(self._name_parameters().all())
         self._batch_device = self._device if move_batches else _memory.CPU
-        self._fields["numerics"] = _numerics.pin(self._device).encode()
+        self._fields["numerics"] = _numerics.pin(self._device, self._model).encode()
         self._fields["computes_on_gpu"] = self._device.type == "cuda"
         self._fields["fell_back_to_cpu"] = self._device.type == "cpu"
         if self._device.type == "cpu":
@@ -220,12 +221,13 @@ class Job:
             stack.callback(session.close)
             stack.callback(sums.clear_gradients)
             stack.callback(sums.passes.undo)
+            gradients = stack.enter_context(contextlib.closing(Gradients(sums.trained(), session)))
             for optimizer in self._optimizers.values():
                 stack.enter_context(optimizer.register_step_pre_hook(self._check_update))
             while (task := self._next(session, sums)).kind in (c.TRAIN, c.EVALUATE):
                 sums.clear_gradients()
                 if task.kind == c.TRAIN:
-                    yield from self._train(task, session, sums, feed)
+                    yield from self._train(task, session, sums, gradients, feed)
                 elif evaluation and (scores := evaluation.run(session, feed.batches(False))):
                     sums.watch_passes()
                     self._conclude_evaluation(task, session, scores)
@@ -302,7 +304,9 @@ class Job:
         session.rewind = _guards.Untouched(sums, self._schedulers).rewind
         return self._task
 
-    def _train(self, task: c.Task, session: Session, sums: Sums, feed: Feed) -> Iterator[Step]:
+    def _train(
+        self, task: c.Task, session: Session, sums: Sums, gradients: Gradients, feed: Feed
+    ) -> Iterator[Step]:
         layouts: list[object] = []
 
         def on_commit(step: Step) -> None:
@@ -316,7 +320,7 @@ class Job:
 
         if not self._has_trained:
             _guards.check_schedule_pace(self._checked_schedulers, task.step - 1, task.total_steps)
-        step = Step(task, session, sums, self._batches(feed), on_commit)
+        step = Step(task, session, sums, gradients, self._batches(feed), on_commit)
         _numerics.seed("before", self._fields["seed"], task.step, device=self._device)
         sums.watch_passes()
         yield step

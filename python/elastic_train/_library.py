@@ -60,8 +60,14 @@ class State(Structure):
     )
 
 
+class Span(Structure):
+    _fields_ = (("data", c_void_p), ("bytes", c_size_t), ("memory", c_int))
+
+
 Describe = CFUNCTYPE(c_int, c_void_p, POINTER(State), POINTER(Error))
 Adopt = CFUNCTYPE(c_int, c_void_p, POINTER(State), c_bool, POINTER(Error))
+Place = CFUNCTYPE(c_int, c_void_p, POINTER(Tensor), POINTER(Error))
+ListBytes = CFUNCTYPE(c_int, c_void_p, POINTER(POINTER(Span)), POINTER(c_size_t), POINTER(Error))
 
 
 class Callbacks(Structure):
@@ -113,7 +119,8 @@ class Config(Structure):
         ("option_names", OptionNames),
         *_fields(c_uint64, "skip_nonfinite cross_check_every"),
         ("roll_back", c_bool),
-        ("place", c_void_p),
+        ("place", Place),
+        ("list_bytes", ListBytes),
     )
 
 
@@ -146,6 +153,8 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "sample": (c_uint64, _JOB, POINTER(Micro), c_uint64),
     "add": (None, _JOB, POINTER(Micro), c_size_t, c_void_p),
     "is_repeat": (c_bool, _JOB, POINTER(Micro)),
+    "is_overlapped": (c_bool, _JOB, POINTER(Micro)),
+    "retract": (None, _JOB, c_size_t, c_void_p),
     "foresee": (c_bool, _JOB, c_uint64, POINTER(Foreseen), POINTER(c_uint64)),
     "commit": (c_int, _JOB, POINTER(c_bool), _ERROR),
     "skipped": (c_bool, _JOB),

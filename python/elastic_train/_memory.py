@@ -3,7 +3,7 @@
 import ctypes
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from types import SimpleNamespace
 
 import torch
@@ -41,7 +41,7 @@ def expose(tensors: Mapping[str, torch.Tensor], device: torch.device) -> dict[st
     exposed: dict[str, torch.Tensor] = {}
     copies: dict[object, torch.Tensor] = {}
     for name, tensor in tensors.items():
-        _check(name, tensor)
+        check(name, tensor)
         flags = tensor.dtype, tensor.is_conj(), tensor.is_neg()
         place = tensor.device, tensor.data_ptr(), tensor.shape, tensor.stride(), flags
         if place not in copies:
@@ -51,7 +51,7 @@ def expose(tensors: Mapping[str, torch.Tensor], device: torch.device) -> dict[st
     return exposed
 
 
-def _check(name: str, tensor: torch.Tensor) -> None:
+def check(name: str, tensor: torch.Tensor) -> None:
     if tensor.dtype not in _NAMES or tensor.layout != torch.strided or tensor.dim() > c.MAX_DIMS:
         raise TypeError(
             f"{name} is a {tensor.layout} tensor of {tensor.dtype} with {tensor.dim()} dimensions, "
@@ -59,10 +59,46 @@ def _check(name: str, tensor: torch.Tensor) -> None:
         )
 
 
+def in_memory_order(tensor: torch.Tensor) -> torch.Tensor:
+    """A view, which is contiguous if the tensor is dense."""
+    strides = tensor.stride()
+    return tensor.detach().permute(sorted(range(tensor.dim()), key=lambda dim: -strides[dim]))
+
+
+def is_dense(tensor: torch.Tensor) -> bool:
+    """Whether its memory holds its values and nothing else, in whatever order."""
+    if tensor.is_conj() or tensor.is_neg():
+        return False
+    return tensor.is_contiguous() or in_memory_order(tensor).is_contiguous()
+
+
+def spans(
+    tensors: Iterable[torch.Tensor], device: torch.device, copies: list[torch.Tensor]
+) -> list[tuple[int, int, int]]:
+    """The fields of an elastic_span for each. `copies` gets what must outlive them."""
+    found = []
+    for tensor in tensors:
+        check("a part of the state", tensor)
+        readable = tensor
+        if not (tensor.is_cpu or tensor.device == device) or not is_dense(tensor):
+            # In the layout that a peer's copy has.
+            readable = torch.empty_like(tensor, device=CPU if tensor.device != device else device)
+            copies.append(readable.copy_(tensor.detach()))
+        found.append((readable.data_ptr(), readable.nbytes, memory_of(readable)))
+    return found
+
+
+def memory_of(tensor: torch.Tensor) -> int:
+    return c.CUDA if tensor.is_cuda else c.HOST
+
+
+def form_of(tensor: c.Tensor) -> tuple[torch.dtype, list[int]]:
+    return _DTYPES[tensor.dtype], tensor.shape[: tensor.dims]
+
+
 def describe(name: str, role: int, tensor: torch.Tensor) -> c.Tensor:
     """For a tensor from `expose`, which must outlive the result."""
-    memory = c.CUDA if tensor.is_cuda else c.HOST
-    shape = tuple(tensor.shape)
+    memory, shape = memory_of(tensor), tuple(tensor.shape)
     return c.Tensor(
         name.encode(), _NAMES[tensor.dtype], role, memory, len(shape), shape, tensor.data_ptr()
     )
@@ -70,7 +106,7 @@ def describe(name: str, role: int, tensor: torch.Tensor) -> c.Tensor:
 
 def view(tensor: c.Tensor, device: torch.device) -> torch.Tensor:
     """The library's memory, which is valid only during its callback."""
-    dtype, shape = _DTYPES[tensor.dtype], tensor.shape[: tensor.dims]
+    dtype, shape = form_of(tensor)
     size = math.prod(shape) * dtype.itemsize
     if size == 0:
         return torch.empty(shape, dtype=dtype)
@@ -83,7 +119,7 @@ def view(tensor: c.Tensor, device: torch.device) -> torch.Tensor:
 
 
 def keep_freed_pages() -> None:
-    """Every micro-batch frees all its gradients at once. glibc would return their pages to the
+    """Every micro-batch frees its gradients and activations. glibc would return their pages to the
     kernel and fault them in again, which costs more than the exact sum does."""
     trim_threshold, mmap_threshold = -1, -3
     if "malloc" in os.environ.get("GLIBC_TUNABLES", "") or "MALLOC_TRIM_THRESHOLD_" in os.environ:

@@ -12,11 +12,13 @@ import torch
 os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
 
 
-def pin(device: torch.device) -> str:
+def pin(device: torch.device, model: torch.nn.Module) -> str:
     """Returns what else decides the bits on this machine."""
     # Kernels split their sums by the number of threads.
     torch.set_num_threads(1)
     numerics = f"PyTorch {torch.__version__}, {torch.backends.cpu.get_cpu_capability()}"
+    if not all(parameter.is_contiguous() for parameter in model.parameters()):
+        numerics += ", channels last"  # or another layout, which the replicas' checksums follow
     if device.type != "cuda":
         return numerics
     torch.backends.cudnn.benchmark = False

@@ -11,11 +11,13 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 
-from . import _format1, _optimizer, _schedule
+from . import _format1, _memory, _optimizer, _schedule
+from ._inventory import Inventory
+from ._landing import Landing
 from ._launch import Consent, option
 from ._model import Parameters, name_loose, plain_name
 from ._recipe import Changes, Recipe
-from ._tree import Packer, unpack
+from ._tree import Keep, Packer, unpack
 
 _FORMAT = 2  # of the blob, which elastic-ckpt also reads for its "model"
 
@@ -64,12 +66,46 @@ class Replica:
         }
         return State(model, packer.tensors, json.dumps(tree).encode())
 
+    def take_inventory(self) -> Inventory:
+        """Of all that `describe` gives."""
+        inventory = Inventory(self._names)
+        for name, part in (("model", self._model), ("loose", self._parameters.loose)):
+            inventory.add(name, part)
+        for name, part in self._parts.items():
+            inventory.add(name, part)
+        return inventory
+
+    def prepare_landing(self, device: torch.device) -> Landing:
+        """For a state that is to replace this one, whatever becomes of its transfer."""
+        state = self.describe(copy_buffers=False)
+        optimizers = [name for name, part in self._parts.items() if isinstance(part, Optimizer)]
+        modules = [name for name, part in self._parts.items() if isinstance(part, nn.Module)]
+        devices = {
+            f"{optimizer}/{name}": parameter.device
+            for optimizer in optimizers
+            for name, parameter in self._parameters.all().items()
+        }
+
+        def below(parts: Sequence[str]) -> dict[str, torch.Tensor]:
+            prefixes = tuple(f"{part}/" for part in parts)
+            return {name: t for name, t in state.others.items() if name.startswith(prefixes)}
+
+        def device_for(name: str) -> torch.device:
+            if name in state.others:
+                return state.others[name].device
+            return devices.get(name.rpartition("/")[0], _memory.CPU)
+
+        # A dict's tensors, or an optimizer's options, may well be the script's own.
+        owned = {n: t for n, t in below(optimizers).items() if n.rpartition("/")[0] in devices}
+        return Landing(state.model | below(["loose", *modules]), owned, device, device_for)
+
     def adopt(
         self,
         model: dict[str, torch.Tensor],
         others: dict[str, torch.Tensor],
         blob: bytes | None,
         changes: Changes,
+        keep: Keep | None,
     ) -> None:
         """Only the weights, if `blob` is None. Raises ValueError if the state does not fit."""
         if blob is None:
@@ -84,8 +120,8 @@ class Replica:
         entries = {plain_name(key): value for key, value in self._model.state_dict().items()}
         self._load_model(model | unpack(tree["model"], others, entries))
         ours = {name: self._state_of(part) for name, part in self._parts.items()}
-        saved = self._unpack_parts(tree["parts"], others, ours, changes)
-        loose = unpack(tree["loose"], others, self._parameters.loose)
+        saved = self._unpack_parts(tree["parts"], others, ours, changes, keep)
+        loose = unpack(tree["loose"], others, self._parameters.loose, keep)
         if tree["format"] == 1:
             loose = self._name_anew(tree["parts"], saved, loose)
             changes = self._add_unrecorded(changes, tree["settings"], saved)
@@ -119,6 +155,7 @@ class Replica:
         tensors: Mapping[str, torch.Tensor],
         ours: Mapping[str, Any],
         changes: Changes,
+        keep: Keep | None,
     ) -> dict[str, Any]:
         if spare := sorted(packed.keys() - ours.keys()):
             warnings.warn(f"the script has no use for the saved {', '.join(spare)}", stacklevel=1)
@@ -129,7 +166,7 @@ class Replica:
             elif name in changes and name in self._recipe.optimizers:
                 warnings.warn(f"the {name} was {changes[name]}, so it starts anew", stacklevel=1)
             else:
-                saved[name] = unpack(packed[name], tensors, state)
+                saved[name] = unpack(packed[name], tensors, state, keep)
         return saved
 
     def _name_anew(

@@ -14,6 +14,7 @@ from torch.utils._pytree import tree_leaves
 
 from . import _launch, _memory
 from . import _library as c
+from ._landing import Landing
 from ._replica import Replica
 
 
@@ -86,7 +87,12 @@ class Session:
         self._failure: BaseException | None = None
         self._described: c.State | None = None
         self._lent: list[object] = []  # what the library may read until the next commit
-        self._callbacks = c.Callbacks(c.Describe(self._describe), c.Adopt(self._adopt))
+        self._landing: Landing | None = None
+        self._callbacks = {
+            "callbacks": c.Callbacks(c.Describe(self._describe), c.Adopt(self._adopt)),
+            "place": c.Place(self._place),
+            "list_bytes": c.ListBytes(self._list_bytes),
+        }
         self._option_names = c.OptionNames(
             *(_launch.option(field[0]).encode() for field in c.OptionNames._fields_)
         )
@@ -94,33 +100,38 @@ class Session:
         self.results = torch.zeros(length + c.RESULT_PADDING, dtype=torch.float32, device=device)
         config = c.Config(
             size=ctypes.sizeof(c.Config),
-            callbacks=self._callbacks,
             option_names=self._option_names,
             train_sums=_declare(train_sums),
             train_sum_count=len(train_sums),
             test_sums=_declare(test_sums),
             test_sum_count=len(test_sums),
             results=self.results.data_ptr(),
+            **self._callbacks,
             **fields,
         )
         if device.type == "cuda":
             config.memory, config.cuda_device = c.CUDA, device.index
-            config.cuda_stream = torch.cuda.current_stream(device).cuda_stream
+            self._stream = torch.cuda.current_stream(device)
+            config.cuda_stream = self._stream.cuda_stream
         self.check_state()
         self._call(self._library.elastic_open, byref(config), byref(self._job))
 
     def close(self) -> None:
         job, self._job = self._job, ctypes.c_void_p()
         self._library.elastic_close(job)
+        self._lent, self._landing, self.results = [], None, self.results.new_empty(0)
 
     def check_state(self) -> None:
         """So that a state which cannot travel is refused now, and not at the first save."""
-        self._lend()
-        self._lent.pop()
+        state = self._replica.describe(copy_buffers=False)
+        for name, tensor in (*state.model.items(), *state.others.items()):
+            _memory.check(name, tensor)
 
     def next(self) -> c.Task:
         task = c.Task()
         self._call(self._library.elastic_next, self._open_job(), byref(task))
+        if self._device == _memory.CPU:  # only a GPU's tensors are still being read
+            self._lent.clear()
         return task
 
     def take(self, training: bool) -> Request | None:
@@ -165,6 +176,22 @@ class Session:
     def is_repeat(self) -> bool:
         """Of the micro-batch that was last taken."""
         return bool(self._library.elastic_is_repeat(self._open_job(), self._micro))
+
+    def is_overlapped(self) -> bool:
+        """Of the micro-batch that was last taken."""
+        return bool(self._library.elastic_is_overlapped(self._open_job(), self._micro))
+
+    def can_read_now(self, values: torch.Tensor) -> bool:
+        """Within a backward pass, which may run parts of a model on other streams."""
+        if values.device != self._device:
+            return False
+        return not values.is_cuda or torch.cuda.current_stream(self._device) == self._stream
+
+    def retract(self, index: int, out: torch.Tensor | None = None) -> None:
+        """The task will come again. `out` gets that sum over this rank's micro-batches so far."""
+        self._library.elastic_retract(
+            self._open_job(), index, None if out is None else out.data_ptr()
+        )
 
     def release_results(self, parts: Iterable[object]) -> None:
         """A gradient is a view of the results, so one that the state keeps needs its own copy."""
@@ -226,18 +253,36 @@ class Session:
             raise _reported(error.message.decode(errors="replace"), error.status)
 
     def _describe(self, _user: object, out: Any, error: Any) -> int:
+        def describe() -> None:
+            out[0] = self._described = self._described or self._lend()
+
+        return self._read_state(describe, error)
+
+    def _list_bytes(self, _user: object, out: Any, count: Any, error: Any) -> int:
+        def list_bytes() -> None:
+            inventory = self._replica.take_inventory()
+            text, tensors = inventory.text(), inventory.tensors()
+            copies: list[torch.Tensor] = []
+            spans = _memory.spans(tensors, self._device, copies)
+            spans.append((ctypes.cast(text, ctypes.c_void_p).value or 0, len(text), c.HOST))
+            table = (c.Span * len(spans))(*spans)
+            self._lent.append((text, tensors, copies, table))
+            out[0], count[0] = table, len(table)
+
+        return self._read_state(list_bytes, error)
+
+    def _read_state(self, read: Callable[[], None], error: Any) -> int:
         if self._failure is not None:
             return c.IO
         try:
             if not self._in_call:
                 self.rewind()
                 self._in_call = True  # for good, as the job is being closed
-            self._described = self._described or self._lend()
+            read()
         except BaseException as failure:
             self._failure = failure
             error[0].message = str(failure).encode(errors="replace")[: c.MESSAGE_BYTES - 1]
             return c.IO
-        out[0] = self._described
         return c.OK
 
     def _lend(self) -> c.State:
@@ -252,9 +297,22 @@ class Session:
         self._lent.append((tensors, table, blob))
         return c.State(table, len(tensors), ctypes.addressof(blob), len(blob))
 
+    def _place(self, _user: object, given: Any, error: Any) -> int:
+        tensor = given[0]
+        try:
+            self._landing = self._landing or self._replica.prepare_landing(self._device)
+            place = self._landing.place(tensor.name.decode(), *_memory.form_of(tensor))
+        except BaseException as failure:
+            self._failure = failure
+            error[0].message = str(failure).encode(errors="replace")[: c.MESSAGE_BYTES - 1]
+            return c.IO
+        if place is not None:
+            tensor.data, tensor.memory = place.data_ptr(), _memory.memory_of(place)
+        return c.OK
+
     def _adopt(self, _user: object, given: Any, weights_only: bool, error: Any) -> int:
-        state = given[0]
-        self._described = None
+        state, landing = given[0], self._landing
+        self._described = self._landing = None
         try:
             model: dict[str, torch.Tensor] = {}
             others: dict[str, torch.Tensor] = {}
@@ -263,7 +321,9 @@ class Session:
                 named[tensor.name.decode()] = _memory.view(tensor, self._device)
             blob = None if weights_only else ctypes.string_at(state.blob, state.blob_bytes)
             changes = json.loads(state.changed_settings or "{}")
-            self._replica.adopt(model, others, blob, changes)
+            if landing:
+                landing.settle(model, others)
+            self._replica.adopt(model, others, blob, changes, landing.keep if landing else None)
         except ValueError as misfit:
             error[0].message = str(misfit).encode(errors="replace")[: c.MESSAGE_BYTES - 1]
             return c.INVALID

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from . import _library as c
+from ._gradients import Gradients
 from ._session import Session
 from ._sums import Number, Sums
 
@@ -36,6 +37,7 @@ class Step:
         task: c.Task,
         session: Session,
         sums: Sums,
+        gradients: Gradients,
         batches: Iterator[Any],
         on_commit: Callable[["Step"], None],
     ) -> None:
@@ -43,6 +45,7 @@ class Step:
         self.epoch, self.ends_epoch = task.epoch, task.step_in_epoch == task.steps_per_epoch
         self.committed, self.skipped, self.metrics = None, False, {}
         self._session, self._sums, self._on_commit = session, sums, on_commit
+        self._gradients = gradients
         self._batches: Iterator[Any] | None = batches
         self._recorded: dict[str, Number] | None = None  # while a micro-batch is out
 
@@ -54,8 +57,9 @@ class Step:
         self._sums.begin()  # only now, as a schedule may set a buffer at the top of the loop
         for batch in batches:
             self._recorded = {}
-            yield batch
-            self._sums.harvest(self._session, self._recorded)
+            with self._gradients.taking():
+                yield batch
+            self._sums.harvest(self._session, self._gradients, self._recorded)
             self._recorded = None
 
     @property

@@ -11,19 +11,11 @@ from torch import nn
 
 from . import _library as c
 from ._buffers import group_buffers
+from ._gradients import Gradients, length_of
 from ._scratch import Passes, Scratch
 from ._session import Session, Sum
 
 Number = float | torch.Tensor
-
-
-def _length(parameter: torch.Tensor) -> int:
-    return parameter.numel() * (2 if parameter.is_complex() else 1)
-
-
-def _flat_gradient(gradient: torch.Tensor) -> torch.Tensor:
-    dense = gradient.detach().to_dense()
-    return torch.view_as_real(dense.resolve_conj()) if dense.is_complex() else dense
 
 
 def _gradient_for(parameter: torch.Tensor, mean: torch.Tensor) -> torch.Tensor:
@@ -57,11 +49,14 @@ class Sums:
         self._buffers = list(group_buffers(model))
         self._model, self._scratch = model, Scratch(model)
         self.passes = Passes(self._copy_scratch)
-        self.declared = [Sum(name, _length(p)) for name, p in self._trained.items()]
+        self.declared = [Sum(name, length_of(p)) for name, p in self._trained.items()]
         for group in self._buffers:
             self.declared += map(Sum, group.names, group.lengths)
         self.declared += [Sum(f"the {name}", 1, c.METRIC_MEAN) for name in metrics]
         self.declared.append(Sum("what was there", 2 * len(self._trained) + len(metrics)))
+
+    def trained(self) -> list[torch.Tensor]:
+        return list(self._trained.values())
 
     def begin(self) -> None:
         """Before a task's micro-batches, each of which starts from the buffers as they are now."""
@@ -100,15 +95,11 @@ class Sums:
             if parameter.grad is not None:
                 raise RuntimeError(f"{name} has a gradient, but {why}")
 
-    def harvest(self, session: Session, recorded: Mapping[str, Number]) -> None:
+    def harvest(
+        self, session: Session, gradients: Gradients, recorded: Mapping[str, Number]
+    ) -> None:
         """Adds the micro-batch's part of every sum, and puts the model back as it was."""
-        used, sparse = [], []
-        for index, parameter in enumerate(self._trained.values()):
-            gradient, parameter.grad = parameter.grad, None
-            used.append(gradient is not None)
-            sparse.append(gradient is not None and gradient.is_sparse)
-            values = None if gradient is None else _flat_gradient(gradient)
-            session.add(index, values, [_length(parameter)])
+        used, sparse = gradients.add_rest()
         self.refuse_gradients("was frozen when the loop began; freeze it only within the loop")
         index = len(self._trained)
         for group in self._buffers:

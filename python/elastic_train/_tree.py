@@ -6,11 +6,13 @@ which the check that replicas agree relies on. Anything but a JSON scalar is [ki
 
 import collections
 import enum
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy
 import torch
+
+Keep = Callable[[str, list[int] | None], torch.Tensor | None]  # by a tensor's name and strides
 
 _SEQUENCES = {"list": list, "tuple": tuple, "set": set, "size": torch.Size}
 _MAPPINGS = {"dict": dict, "ordered": collections.OrderedDict, "counter": collections.Counter}
@@ -89,8 +91,11 @@ def _copy(tensor: torch.Tensor, strides: list[int] | None, ours: Any) -> torch.T
     )
 
 
-def unpack(packed: Any, tensors: Mapping[str, torch.Tensor], ours: Any) -> Any:
-    """Copies the tensors. `ours` is this rank's value so far, which gives devices and code."""
+def unpack(
+    packed: Any, tensors: Mapping[str, torch.Tensor], ours: Any, keep: Keep | None = None
+) -> Any:
+    """Copies the tensors, but for those that `keep` gives. `ours` is this rank's value so far, which
+    gives devices and code."""
     if not isinstance(packed, list):
         return packed
     kind, content = packed
@@ -100,14 +105,17 @@ def unpack(packed: Any, tensors: Mapping[str, torch.Tensor], ours: Any) -> Any:
             result = collections.defaultdict(ours.default_factory)
         for packed_key, item in content:
             key = unpack(packed_key, tensors, None)
-            result[key] = unpack(item, tensors, _child(ours, key))
+            result[key] = unpack(item, tensors, _child(ours, key), keep)
         return result
     if kind in _SEQUENCES:
-        items = [unpack(item, tensors, _child(ours, i)) for i, item in enumerate(content)]
+        items = [unpack(item, tensors, _child(ours, i), keep) for i, item in enumerate(content)]
         return _SEQUENCES[kind](items)
     match kind:
         case "tensor":
-            return _copy(tensors[content[0]], content[1], ours)
+            name, strides = content
+            if not keep or (kept := keep(name, strides)) is None:
+                return _copy(tensors[name], strides, ours)
+            return kept.to(ours.device) if isinstance(ours, torch.Tensor) else kept
         case "array" | "number":
             array = tensors[content].cpu().numpy().copy()
             return array if kind == "array" else array[()]

@@ -308,12 +308,11 @@ el_status el_task_pause(el_task *task, el_error *err)
 static el_status check_replica(el_task *task, const el_state *state, size_t world,
                                el_ballot *ballot, el_error *err)
 {
-    uint64_t checksum;
+    uint64_t checksum = 0;
     /* A lone rank needs one only to undo the commit, which is not worth a pass in every step. */
     bool ends_evaluation = !task->batch.training && !state->settings->evaluate_only &&
                            el_assignment_all_taken(&task->assignment);
-    EL_TRY(ends_evaluation ? el_replica_hash(state, &checksum, err)
-                           : el_replica_checksum(state, world, &checksum, err));
+    if (world > 1 || ends_evaluation) EL_TRY(el_replica_hash(state, &checksum, err));
     task->undo = el_undo_note(state, checksum);
     /* A rank with another grid adds at another scale, and all would get the same wrong sum. */
     ballot->checksum = el_comparison_of(checksum + el_grids_hash(task->sums, true));

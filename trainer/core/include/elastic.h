@@ -108,6 +108,18 @@ typedef struct {
  * off, it begins again with further calls. */
 typedef elastic_status elastic_place(void *user, elastic_tensor *tensor, elastic_error *err);
 
+typedef struct {
+    const void *data;
+    size_t bytes;
+    elastic_memory memory;
+} elastic_span;
+
+/* Stands in for `describe` in elastic_commit, which only takes a checksum, for callers whose
+ * `describe` is slow. Point at all of the state, blob included, in any form that is the same on
+ * every rank. It must stay as it is until the library's call returns. */
+typedef elastic_status elastic_list_bytes(void *user, const elastic_span **spans, size_t *count,
+                                          elastic_error *err);
+
 /* Sums */
 
 typedef enum {
@@ -309,6 +321,7 @@ typedef struct {
     /* The program: optional callbacks */
 
     elastic_place *place;
+    elastic_list_bytes *list_bytes; /* on all ranks or on none */
 } elastic_config;
 
 typedef struct elastic_job elastic_job;

@@ -1,6 +1,7 @@
 #include "trainer/core/state/replica_check.h"
 
 #include "common/base/random.h"
+#include "trainer/bridge/errors.h"
 #include "trainer/core/sum/grids.h"
 
 /* `cut_short` stays out. A vote that broke half way leaves it on some ranks only, and the next one
@@ -24,31 +25,68 @@ static uint64_t checksum_own(const el_state *state)
     return checksum;
 }
 
-el_status el_replica_hash(const el_state *state, uint64_t *out, el_error *err)
+/* What is on the device is summed there, into the state's `checksum`. */
+static void add_span(const el_state *state, elastic_span span, uint32_t key, uint64_t *on_host)
 {
-    *out = 0;
-    const el_device *device = state->device;
+    bool is_on_host = span.memory == ELASTIC_HOST;
+    const el_device *owner = is_on_host ? &el_host_device : state->device;
+    owner->checksum(owner, is_on_host ? on_host : state->checksum, span.data, span.bytes, key);
+}
+
+static el_status add_described(const el_state *state, uint64_t *on_host, el_error *err)
+{
     elastic_state view;
     EL_TRY(el_state_view(state, &view, err));
-    device->zero(device, state->checksum, sizeof *out);
-    el_host_device.checksum(&el_host_device, out, view.blob, view.blob_bytes, 0);
+    add_span(state, (elastic_span){view.blob, view.blob_bytes, ELASTIC_HOST}, 0, on_host);
     for (size_t i = 0; i < view.tensor_count; i++) {
         const elastic_tensor *tensor = &view.tensors[i];
-        bool on_host = tensor->memory == ELASTIC_HOST;
-        const el_device *owner = on_host ? &el_host_device : device;
-        owner->checksum(owner, on_host ? out : state->checksum, tensor->data,
-                        el_state_tensor_bytes(tensor), (uint32_t)el_random(0, i));
+        add_span(state, (elastic_span){tensor->data, el_state_tensor_bytes(tensor), tensor->memory},
+                 (uint32_t)el_random(0, i), on_host);
     }
-    uint64_t on_device;
-    EL_TRY(device->copy(device, &on_device, state->checksum, sizeof on_device, err));
-    *out += on_device + checksum_own(state);
     return EL_OK;
+}
+
+static el_status add_listed(const el_state *state, uint64_t *on_host, el_error *err)
+{
+    const elastic_span *spans = NULL;
+    size_t count = 0;
+    elastic_error failure;
+    *failure.message = '\0';
+    elastic_status status = state->list_bytes(state->callbacks.user, &spans, &count, &failure);
+    EL_TRY(el_error_from_public(status, &failure, err));
+    if (count == 0) return el_fail(err, EL_INVALID, "list_bytes gave nothing of the state");
+    for (size_t i = 0; i < count; i++) {
+        if (spans[i].memory != ELASTIC_HOST && spans[i].memory != state->device->memory)
+            return el_fail(err, EL_INVALID,
+                           "span %zu of the state needs memory of the host or of the job's device",
+                           i);
+        add_span(state, spans[i], (uint32_t)el_random(0, i), on_host);
+    }
+    return EL_OK;
+}
+
+static el_status hash(const el_state *state, bool is_listed, uint64_t *out, el_error *err)
+{
+    const el_device *device = state->device;
+    uint64_t on_host = 0;
+    uint64_t on_device;
+    *out = 0;
+    device->zero(device, state->checksum, sizeof on_device);
+    EL_TRY(is_listed ? add_listed(state, &on_host, err) : add_described(state, &on_host, err));
+    EL_TRY(device->copy(device, &on_device, state->checksum, sizeof on_device, err));
+    *out = on_host + on_device + checksum_own(state);
+    return EL_OK;
+}
+
+el_status el_replica_hash(const el_state *state, uint64_t *out, el_error *err)
+{
+    return hash(state, state->list_bytes != NULL, out, err);
 }
 
 el_status el_replica_checksum(const el_state *state, size_t world, uint64_t *out, el_error *err)
 {
     *out = 0;
-    return world == 1 ? EL_OK : el_replica_hash(state, out, err);
+    return world == 1 ? EL_OK : hash(state, false, out, err);
 }
 
 el_status el_replica_check(el_state *state, el_group *group, bool *finishing, el_error *err)

@@ -10,9 +10,10 @@
 #include "trainer/core/state/state.h"
 
 /* Of the caller's state, the progress, the grids, and the step of a best evaluation that is to be
- * kept. */
+ * kept. It is for a commit, and reads the caller's `list_bytes` if there is one. */
 el_status el_replica_hash(const el_state *state, uint64_t *out, el_error *err);
-/* The same, to compare with other ranks'. In a world of one it is 0, and costs nothing. */
+/* Of the same, but as it would be sent or saved, so the two are not comparable. In a world of one
+ * it is 0, and costs nothing. */
 el_status el_replica_checksum(const el_state *state, size_t world, uint64_t *out, el_error *err);
 /* Has the ranks compare checksums, and sets `replicas`. This is the first that they hear of each
  * other between a commit and its save, so it also replaces *finishing by "on any rank". */

@@ -44,7 +44,8 @@ typedef struct {
     const el_device *device;
     el_sums *train_sums; /* for their grids */
     elastic_callbacks callbacks;
-    elastic_place *place; /* or NULL */
+    elastic_place *place; /* these two may be NULL */
+    elastic_list_bytes *list_bytes;
     void *checksum;       /* device memory for one */
     el_run run;
 
