@@ -116,44 +116,32 @@ def test_an_awkward_model_keeps_its_bits_through_faults_and_ctrl_c(tmp_path):
 
 def test_overlap_learners_and_a_late_look_at_a_gradient_keep_the_bits(tmp_path):
     small = {"ELASTIC_BUCKET_BYTES": 1 << 16, "ELASTIC_JOIN_PAUSE_MS": 0}
-    cluster = Scripted(tmp_path, OVERLAPPING, tmp_path, **small, **WITH_PYTORCH)
-
-    def train_a_little(node, world):
-        node.wait_training(world)
-        goal = node.step + 10
-        node.wait_until(lambda: node.step >= goal, "ten more steps")
-
+    cluster = Scripted(tmp_path, OVERLAPPING, **small, **WITH_PYTORCH)
     try:
-        nodes = []
-        for world in (1, 2, 3):
-            nodes.append(cluster.start("--nodes", "1:3", "--in-place"))
-            train_a_little(nodes[-1], world)
-        (tmp_path / "look").touch()
-        for node in nodes:
-            node.wait_until(lambda node=node: "comes again" in node.output, "a retraction")
-        train_a_little(nodes[0], 3)
-        cluster.hold_after(nodes[0].step + 100)
-        last_step = max(node.step for node in nodes) + 110
-        (tmp_path / "draft").write_text(str(last_step))
-        (tmp_path / "draft").replace(tmp_path / "last")
-        cluster.release()
-        for node in nodes:
+        cluster.hold_after(0)
+        for world, last_step in ((1, 10), (2, 30), (3, 50)):
+            node = cluster.start("--nodes", "1:3", "--in-place")
+            cluster.nodes[0].wait_event("generation", world=world)
+            cluster.hold_after(last_step)
+            node.wait_event("step", step=last_step, world=world)
+        for node in cluster.nodes:
             node.wait_exit()
     finally:
         cluster.close()
 
-    for node in nodes:
+    first, *joiners = cluster.nodes
+    for node in cluster.nodes:
         assert_unbroken(node)
         assert not node.events("corruption")
-        assert node.output.count("comes again") == 1
-    for joiner in nodes[1:]:
-        assert nodes[0].events("learning", node=joiner.name)
+        assert node.output.count("step 46 comes again") == 1
+    for joiner in joiners:
+        assert first.events("learning", node=joiner.name)
         assert "replayed step" in joiner.output
-    assert "comes again" not in python(OVERLAPPING, tmp_path, cwd=tmp_path)
+    assert "step 46 comes again" not in python(OVERLAPPING, cwd=tmp_path)
     reference = tmp_path / "runs/overlapping"
     assert exported(cluster.work) == exported(reference)
     expected = {event["step"]: event["loss"] for event in local_events(reference)("step")}
-    for node in nodes:
+    for node in cluster.nodes:
         assert all(event["loss"] == expected[event["step"]] for event in node.events("step"))
 
 
