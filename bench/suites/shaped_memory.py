@@ -7,33 +7,35 @@ from pathlib import Path
 import shaped
 from fleet import Node, memory_mb
 from harness import OURS, Bench, Comparison
-from shaped import DDP, WARM_UP, ShapedFleet, Training
+from shaped import DDP, NODES, WARM_UP, ShapedFleet, Training
 
 TRANSFORMER = Training(width=1024, depth=6, context=16, gbits=10)
 UNIT = "bytes a parameter"
 
 
 class Gauge:
-    """Reads the fullest of some workers, less what each had once it had imported PyTorch."""
+    """Reads the fullest of the holders, less what each had once it had imported PyTorch."""
 
     def __init__(self, fleet: ShapedFleet, training: Training):
         self._fleet, self._parameters = fleet, training.parameters
+
+    @property
+    def _holders(self) -> list[Node]:
+        return self._fleet.nodes[:NODES]
 
     def _share(self, node: Node, megabytes: float) -> float:
         return 1e6 * (megabytes - node.events("imported")[0]["resident_mb"]) / self._parameters
 
     def reset(self) -> None:
-        for node in self._fleet.nodes:
+        for node in self._holders:
             Path(f"/proc/{_worker(node)}/clear_refs").write_text("5")
 
     def peak(self, nodes: Iterable[Node] = ()) -> float:
-        return max(
-            self._share(n, memory_mb(_worker(n), "VmHWM")) for n in nodes or self._fleet.nodes
-        )
+        return max(self._share(n, memory_mb(_worker(n), "VmHWM")) for n in nodes or self._holders)
 
     def resident(self) -> float:
         """At the end of the last step, since it rises and falls within one."""
-        return max(self._share(n, n.steps()[-1]["resident_mb"]) for n in self._fleet.nodes)
+        return max(self._share(n, n.steps()[-1]["resident_mb"]) for n in self._holders)
 
 
 def _worker(node: Node) -> int:
@@ -58,7 +60,7 @@ def run(bench: Bench) -> Iterator[Comparison]:
     peers = {n: _peer(bench, training, n) for n in ([DDP] if bench.quick else shaped.peers())}
     ddp, title = {f"{DDP}, in training": peers[DDP]}, training.title
     with shaped.start(bench, training) as fleet:
-        gauge, holders = Gauge(fleet, training), fleet.nodes[:]
+        gauge, joiner = Gauge(fleet, training), fleet.prepare_joiner()
         fleet.next_steps(WARM_UP + 1)
         yield _compare(f"Peak memory in training, {title}", gauge.peak(), peers)
 
@@ -70,12 +72,11 @@ def run(bench: Bench) -> Iterator[Comparison]:
         yield _compare(f"Resident memory after a save, {title}", gauge.resident(), before)
 
         gauge.reset()
-        joiner = fleet.prepare_joiner()
         fleet.join(joiner)
-        yield _compare(f"Peak memory of 2 holders over a join, {title}", gauge.peak(holders), ddp)
+        yield _compare(f"Peak memory of 2 holders over a join, {title}", gauge.peak(), ddp)
         yield _compare(f"Peak memory of the joiner, {title}", gauge.peak([joiner]), ddp)
 
-        fleet.kill(holders[1])  # the fewer the holders, the more each has to save
+        fleet.kill(fleet.nodes[1])  # the fewer the holders, the more each has to save
         fleet.next_steps(2)
         gauge.reset()
         fleet.finish()
