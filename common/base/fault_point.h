@@ -31,6 +31,7 @@
     X(RECOVERY_CONNECTED, "recovery-connected")                                                    \
     X(RECOVERY_COMPARED, "recovery-compared") /* the ranks know who holds what */                  \
     X(RECOVERY_COPYING, "recovery-copying")   /* a piece of a state has been sent or received */   \
+    X(WORKER_READY, "worker-ready")           /* it is about to ask for a seat */                  \
     X(CATCHING_UP, "catching-up")             /* a step begins in which some rank is a learner */  \
     X(REPLAYING, "replaying")       /* a learner is about to apply a step that it has missed */    \
     X(SAVE_WRITING, "save-writing") /* in the middle of a shard; takes `slow` too */               \

@@ -58,6 +58,7 @@ static el_status announce(elastic_job *job, el_error *err)
                                     .start = settings->start,
                                     .numerics = settings->numerics};
     if (!ready.settings) return el_fail_nomem(err, "reporting to the agent");
+    (void)el_fault_point(EL_POINT_WORKER_READY);
     el_job_enter(job, EL_JOB_READY);
     el_agent_line_send(&job->agent, &(el_worker_message){EL_WORKER_READY, .ready = ready});
     json_decref(ready.settings);
@@ -305,8 +306,10 @@ el_status el_loop_next(elastic_job *job, el_error *err)
 el_status el_loop_commit(elastic_job *job, el_error *err)
 {
     EL_ASSERT(job->phase < EL_JOB_ENDED && el_group_is_open(&job->group));
-    if (el_catch_up_is_replaying(&job->catch_up))
+    if (el_catch_up_is_replaying(&job->catch_up)) {
+        job->agent.active = true; /* it neither adds nor waits, for several steps */
         return note_failure(job, el_backlog_apply(&job->catch_up.backlog, err));
+    }
     EL_TRY(el_task_check_adds(&job->task, err));
     if (el_suspicion_covers(&job->suspicion, job->state.run.progress.step))
         el_report_computing(&job->reporter, "");

@@ -158,9 +158,12 @@ void el_report_learning(el_worker_reporter *reporter, const el_group *group, con
     for (size_t rank = 0; rank < group->links.world; rank++) {
         if (!learners[rank] || el_same(seats[rank].node, last_node)) continue;
         last_node = seats[rank].node;
-        if (speaks_of(group, rank))
-            emit(reporter, json_pack("{s:s, s:s, s:I, s:I}", "event", "learning", "node", last_node,
-                                     "step", (json_int_t)step, "behind", (json_int_t)behind));
+        bool is_told_by_rank_0 = group->links.rank > 0 && el_same(seats[0].node, last_node);
+        if (speaks_of(group, rank) && !is_told_by_rank_0)
+            emit(reporter,
+                 json_pack("{s:s, s:s, s:I, s:I, s:I}", "event", "learning", "node", last_node,
+                           "step", (json_int_t)step, "behind", (json_int_t)behind, "generation",
+                           (json_int_t)group->generation.number));
     }
 }
 
