@@ -188,6 +188,22 @@ static void show_quarantines(const json_t *status)
     }
 }
 
+/* No node of a plain program holds a state. */
+static void show_joiners(const json_t *nodes)
+{
+    bool any_holds = false;
+    size_t i;
+    const json_t *node;
+    json_array_foreach (nodes, i, node) {
+        any_holds |= el_json_flag(node, "holds_state");
+    }
+    json_array_foreach (nodes, i, node) {
+        if (any_holds && el_same(el_json_text(node, "role"), "member") &&
+            !el_json_flag(node, "holds_state"))
+            el_ctl_print("node %s is still getting the state", el_json_text(node, "name"));
+    }
+}
+
 static void show_changes(const json_t *status)
 {
     const json_t *changes = json_object_get(status, "changes");
@@ -197,13 +213,18 @@ static void show_changes(const json_t *status)
     el_ctl_print("%-8s  %-8s  %-5s  %-8s  %s", "AGO", "STEP", "NODES", "PAUSE", "CHANGE");
     for (size_t i = 1; i <= EL_MIN(count, CHANGES_SHOWN); i++) {
         const json_t *change = json_array_get(changes, count - i);
-        el_ctl_print("%-8s  %-8" PRId64 "  %-5" PRId64 "  %-8s  %s",
+        size_t steps = (size_t)el_json_integer(change, "catch_up_steps");
+        char catch_up[64] = "";
+        if (steps > 0)
+            el_format(catch_up, sizeof catch_up, "; caught up during %zu step%s", steps,
+                      el_plural(steps));
+        el_ctl_print("%-8s  %-8" PRId64 "  %-5" PRId64 "  %-8s  %s%s",
                      age_of(status, el_json_real(change, "time")).text,
                      el_json_integer(change, "step"), el_json_integer(change, "nodes"),
                      has(change, "pause_seconds")
                          ? duration(el_json_real(change, "pause_seconds")).text
                          : "-",
-                     el_json_text(change, "reason"));
+                     el_json_text(change, "reason"), catch_up);
     }
 }
 
@@ -213,6 +234,7 @@ void el_ctl_show(const json_t *status)
     show_steps(status);
     show_saves(status);
     show_nodes(json_object_get(status, "nodes"));
+    show_joiners(json_object_get(status, "nodes"));
     show_quarantines(status);
     show_changes(status);
 }

@@ -145,7 +145,8 @@ function happenings(timeline) {
   const changes = timeline.changes.map((change) => ({
     ...change,
     colour: change.cause === "join" ? "green" : "red",
-    text: change.reason + (change.waiting ? "; too few are left to train" : ""),
+    text: change.reason + (change.waiting ? "; too few are left to train" : "") +
+      (change.catch_up_steps ? `; caught up during ${change.catch_up_steps} step${change.catch_up_steps > 1 ? "s" : ""}` : ""),
   }));
   const marks = timeline.marks.map((mark) => {
     const [colour, text] = describeMark(mark);

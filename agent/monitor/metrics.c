@@ -48,6 +48,8 @@ static const struct {
      "Saves that failed on any node while this one took part.", false},
     {"worker_failures_total", "counts", "failed_workers",
      "Workers of this node that ended unasked.", false},
+    {"catch_up_steps_total", "counts", "catch_up_steps",
+     "Steps committed while a joiner caught up; counted on its node and at rank 0.", false},
     {"corruptions_total", "counts", "corruptions", "Replicas that this node has found to differ.",
      false},
 };

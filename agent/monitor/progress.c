@@ -215,6 +215,21 @@ static bool add_change(el_job_progress *p, const char *node, json_t *event, bool
                                     "told_by", el_json_string(node)));
 }
 
+/* Rank 0 and each learner tell of the same steps. */
+static bool add_learning(el_job_progress *p, const json_t *event)
+{
+    int64_t behind = (uint16_t)el_json_integer(event, "behind");
+    for (size_t i = json_array_size(p->changes); i-- > 0;) {
+        json_t *change = json_array_get(p->changes, i);
+        if (el_json_integer(change, "generation") != el_json_integer(event, "generation")) continue;
+        int64_t known = el_json_integer(change, "catch_up_steps");
+        if (behind <= known) return false;
+        p->catch_up_steps += behind - known;
+        return json_object_set_new(change, "catch_up_steps", json_integer(behind)) == 0;
+    }
+    return false;
+}
+
 static bool add_restore(el_job_progress *p, json_t *event)
 {
     if (!el_same(el_json_text(event, "source"), "checkpoint")) return false;
@@ -260,6 +275,7 @@ bool el_job_progress_add(el_job_progress *p, const char *node, json_t *event)
     if (el_same(kind, "evaluation")) return add_evaluation(p, event);
     if (el_same(kind, "generation")) return add_change(p, node, event, false);
     if (el_same(kind, "waiting")) return add_change(p, node, event, true);
+    if (el_same(kind, "learning")) return add_learning(p, event);
     if (el_same(kind, "restored")) return add_restore(p, event);
     if (el_same(kind, "checkpoint")) return add_checkpoint(p, event);
     if (el_same(kind, "checkpoint_failed")) return add_failed_save(p, event);
@@ -300,12 +316,12 @@ static json_t *pauses_to_json(const el_pauses *pauses)
 
 static json_t *counts_to_json(const el_job_progress *p)
 {
-    return json_pack("{s:I, s:I, s:I, s:I, s:I, s:o, s:o}", "steps", (json_int_t)p->steps,
+    return json_pack("{s:I, s:I, s:I, s:I, s:I, s:I, s:o, s:o}", "steps", (json_int_t)p->steps,
                      "samples", (json_int_t)p->samples, "failed_saves", (json_int_t)p->failed_saves,
                      "failed_workers", (json_int_t)p->failed_workers, "corruptions",
-                     (json_int_t)p->corruptions, el_cause_names[EL_JOIN],
-                     pauses_to_json(&p->pauses[EL_JOIN]), el_cause_names[EL_RECOVERY],
-                     pauses_to_json(&p->pauses[EL_RECOVERY]));
+                     (json_int_t)p->corruptions, "catch_up_steps", (json_int_t)p->catch_up_steps,
+                     el_cause_names[EL_JOIN], pauses_to_json(&p->pauses[EL_JOIN]),
+                     el_cause_names[EL_RECOVERY], pauses_to_json(&p->pauses[EL_RECOVERY]));
 }
 
 json_t *el_job_progress_to_json(const el_job_progress *p, double now)

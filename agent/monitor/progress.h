@@ -44,7 +44,7 @@ typedef struct {
     } recent;
 
     double seconds, lost_seconds;
-    int64_t steps, samples, failed_saves, failed_workers, corruptions;
+    int64_t steps, samples, failed_saves, failed_workers, corruptions, catch_up_steps;
     el_pauses pauses[EL_CAUSES];
 } el_job_progress;
 

@@ -50,9 +50,10 @@ typedef struct {
     const char *evidence; /* why a script was taken to use libelastic before it ran, or NULL */
     /* When the first workers stop waiting for each other; 0 until one is ready. */
     uint64_t gathered_ms;
-    int64_t step;       /* of the state that the workers hold */
-    uint64_t join_ms;   /* that the last new worker took from its seat to the state */
-    int64_t saved_step; /* as they have said since they last joined a group */
+    int64_t step;     /* of the state that the workers hold */
+    uint64_t join_ms; /* that the last new worker took from its seat to the state, or to learning */
+    el_token learning_in; /* the last generation in which a worker of this node was a learner */
+    int64_t saved_step;   /* as they have said since they last joined a group */
     int64_t micro_batches;
     json_t *speeds;
     double longest_save_s;

@@ -56,7 +56,8 @@ static el_status hear_ready(el_in_place *in_place, el_follower *follower,
 static void hear_holding(el_in_place *in_place, el_follower *follower,
                          const el_holding_message *holding, uint64_t now_ms)
 {
-    if (!follower->holds_state && follower->seated_ms != 0)
+    if (!follower->holds_state && follower->seated_ms != 0 &&
+        holding->generation != in_place->learning_in)
         in_place->join_ms = now_ms - follower->seated_ms;
     follower->holds_state = true;
     follower->is_behind = follower->is_disputed = false;
@@ -75,6 +76,19 @@ static void note_save(el_in_place *in_place, double seconds)
     in_place->longest_save_s = EL_MAX(in_place->longest_save_s, EL_MIN(seconds, LONGEST_SAVE_S));
 }
 
+/* A join costs the group only the time until it trains again, so quarantine counts no more. */
+static void hear_learning(el_in_place *in_place, const json_t *event, uint64_t now_ms)
+{
+    if (el_json_integer(event, "behind") != 1) return;
+    const char *name = el_json_text(event, "node");
+    el_log("node %s is catching up, while the others train", name);
+    if (!el_same(name, in_place->node->key.name)) return;
+    in_place->learning_in = in_place->node->generation;
+    for (size_t i = 0; i < in_place->workers->count; i++)
+        if (!in_place->followers[i].holds_state && in_place->followers[i].seated_ms != 0)
+            in_place->join_ms = now_ms - in_place->followers[i].seated_ms;
+}
+
 static void hear_event(el_in_place *in_place, json_t *event, uint64_t now_ms)
 {
     const char *kind = el_json_text(event, "event");
@@ -83,6 +97,7 @@ static void hear_event(el_in_place *in_place, json_t *event, uint64_t now_ms)
         el_local_node_note_step(in_place->node, now_ms);
         el_hangs_note_step(&in_place->hang_rules, el_json_integer(event, "generation"), now_ms);
     }
+    if (el_same(kind, "learning")) hear_learning(in_place, event, now_ms);
     if (el_same(kind, "checkpoint")) note_save(in_place, el_json_real(event, "seconds"));
     el_event_log_relay(in_place->log, event);
 }
