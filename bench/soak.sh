@@ -33,9 +33,10 @@ soak_toy() {
     kinds+=,freeze-all/15,cut-peers/12,cut-both/12,cut-one-way/12,cut-link/12,freeze-store/8
     kinds+=,block-output/8,hang-worker/8,freeze-node/8,straggler/4,disk-full/4,crash-save/2
     kinds+=,flap-node/2,wrong-newcomer/2
-    # The toy hurries through whatever is left after the last fault.
-    echo "{\"epochs\": $((100 + FAULTS * 3 / 5)), \"every_steps\": 12, \"cross_check_every\": 15}" \
-        >"$WORK/job.json"
+    # The toy hurries through whatever is left after the last fault. Its layers have narrow sums,
+    # which leave early and now and then overflow.
+    local keys='"every_steps": 12, "cross_check_every": 15, "layers": 2'
+    echo "{\"epochs\": $((100 + FAULTS * 3 / 5)), $keys}" >"$WORK/job.json"
     "$build/tests/soak/elastic-chaos" "$WORK/job.json" --faults "$kinds" "${options[@]}" --survivor \
         --nodes 3:5 --heartbeat-timeout 0.7 --hang-timeout 1 --stall-timeout 60 "$@"
 }

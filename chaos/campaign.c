@@ -184,7 +184,7 @@ static double allowed_seconds(const campaign *run, const el_fault *fault)
 {
     double step_seconds = el_normal_step_seconds(run->trace, fault->generation, fault->time);
     return run->injection.plan.seconds + run->settings->stall_seconds +
-           (EL_STEADY_STEPS + 2) * step_seconds;
+           (EL_STEADY_STEPS + EL_CATCH_UP_STEPS + 2) * step_seconds;
 }
 
 static el_status follow_fault(campaign *run, el_error *err)
@@ -206,6 +206,7 @@ static el_status follow_fault(campaign *run, el_error *err)
     }
     /* Saves and checks may be far apart. Meanwhile the stall timer sees to it that steps go on. */
     if (el_fault_awaits_turn(trace, trace->fault_count - 1)) run->begun_time = now;
+    run->begun_time = EL_MAX(run->begun_time, run->injection.tried_time);
     if (now - run->begun_time < allowed_seconds(run, fault)) return EL_OK;
     return el_fail(err, EL_IO, "fault %zu, %s, %s within %g s (--stall-timeout)",
                    trace->fault_count, el_fault_name(fault->kind),

@@ -65,6 +65,9 @@ static el_status gather_evidence(el_chaos_settings *settings, el_children *child
     if (!evidence->reference.has_losses)
         el_log("the steps report no loss, so only the final weights are compared");
     EL_TRY(el_scope_to_job(settings, &evidence->reference, err));
+    uint64_t weight_bytes;
+    EL_TRY(el_export_reference(settings, children, &weight_bytes, err));
+    EL_TRY(el_scope_to_weights(settings, weight_bytes, err));
 
     el_log("chaos run: training again on %" PRId64 " node%s, with faults from seed %" PRId64,
            settings->start_nodes, el_plural((size_t)settings->start_nodes), settings->seed);

@@ -1,7 +1,9 @@
 #include "chaos/cluster/tools.h"
 
+#include <endian.h>
 #include <math.h>
 #include <stdio.h>
+#include <sys/stat.h>
 
 #include "chaos/cluster/run_folder.h"
 #include "chaos/cluster/stall_timer.h"
@@ -121,10 +123,16 @@ el_status el_run_reference(const el_chaos_settings *settings, el_children *child
     return err->status;
 }
 
+static el_status export_path(const el_chaos_settings *settings, const char *name, el_path *out,
+                             el_error *err)
+{
+    return el_path_format(out, err, "%s/%s.safetensors", settings->work_dir, name);
+}
+
 static el_status export_weights(const el_chaos_settings *settings, el_children *children,
                                 const char *source, const char *name, el_path *out, el_error *err)
 {
-    EL_TRY(el_path_format(out, err, "%s/%s.safetensors", settings->work_dir, name));
+    EL_TRY(export_path(settings, name, out, err));
     tool export = {.program = "elastic-ckpt", .subject = "the export", .log_name = "export"};
     el_words_add(&export.arguments, "export");
     el_words_add(&export.arguments, source);
@@ -135,13 +143,28 @@ static el_status export_weights(const el_chaos_settings *settings, el_children *
     return el_chaos_fail_for_exit(settings->work_dir, export.log_name, wait_status, err);
 }
 
+el_status el_export_reference(const el_chaos_settings *settings, el_children *children,
+                              uint64_t *out_weight_bytes, el_error *err)
+{
+    el_path folder, path;
+    EL_TRY(el_path_join(&folder, settings->work_dir, REFERENCE, err));
+    EL_TRY(export_weights(settings, children, folder.text, REFERENCE, &path, err));
+    FILE *file = fopen(path.text, "rbe");
+    uint64_t header_bytes;
+    struct stat whole;
+    bool is_read = file && fread(&header_bytes, sizeof header_bytes, 1, file) == 1 &&
+                   fstat(fileno(file), &whole) == 0;
+    if (file) (void)fclose(file);
+    if (!is_read) return el_fail(err, EL_IO, "cannot read %s", path.text);
+    *out_weight_bytes = (uint64_t)whole.st_size - sizeof header_bytes - le64toh(header_bytes);
+    return EL_OK;
+}
+
 el_status el_compare_exports(const el_chaos_settings *settings, el_children *children,
                              el_error *err)
 {
-    el_path folder;
-    EL_TRY(el_path_join(&folder, settings->work_dir, REFERENCE, err));
     el_path expected;
-    EL_TRY(export_weights(settings, children, folder.text, REFERENCE, &expected, err));
+    EL_TRY(export_path(settings, REFERENCE, &expected, err));
     el_path actual;
     EL_TRY(export_weights(settings, children, settings->work_dir, "chaos", &actual, err));
     return el_compare_files(expected.text, actual.text, err);

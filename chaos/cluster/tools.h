@@ -13,7 +13,10 @@ el_status el_check_job(const el_chaos_settings *settings, el_children *children,
 /* Trains the job undisturbed, and fills the empty trace `reference`. */
 el_status el_run_reference(const el_chaos_settings *settings, el_children *children,
                            el_trace *reference, el_error *err);
-/* Exports the final weights of both runs, and fails unless the files are the same. */
+/* Exports its final weights, and tells how large they are. */
+el_status el_export_reference(const el_chaos_settings *settings, el_children *children,
+                              uint64_t *out_weight_bytes, el_error *err);
+/* Exports those of the disturbed run, and fails unless the two files are the same. */
 el_status el_compare_exports(const el_chaos_settings *settings, el_children *children,
                              el_error *err);
 /* Fails, saying where, unless two files hold the same bytes. */

@@ -21,6 +21,7 @@ static bool fault_needs_steps(const el_trace *trace, const el_fault *fault)
     if (el_fault_awaits_turn(trace, index)) return true;
     if (fault->healed_time > 0) return !el_fault_is_cleared(trace, index);
     el_fault_kind kind = fault->kind;
+    if (kind == EL_CRASH_EXCHANGE) return fault->pending;
     return (kind == EL_DRAIN || kind == EL_STRAGGLER || kind == EL_FLIP ||
             kind == EL_BLOCK_OUTPUT || el_fault_is(kind, EL_LASTS | EL_NEEDS_SAVES)) &&
            !el_fault_detection(trace, index);

@@ -1,6 +1,7 @@
 #include "chaos/inject/injection.h"
 
 #include <errno.h>
+#include <math.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -13,6 +14,9 @@
 #include "common/base/text.h"
 
 enum { SAVES_PER_VICTIM = 2, STEPS_PER_VICTIM = 4, TURNS_PER_VICTIM = 2 };
+enum { STEPS_FOR_A_RESEND = 12 };
+/* A step in which a worker was lost is under suspicion, and no catch-up begins with it. */
+enum { STEPS_PAST_A_LOSS = 3 };
 static const double DEATH_SECONDS = 30;
 static const double LOOK_SECONDS = 0.001;
 
@@ -174,7 +178,21 @@ static el_status poison(el_injection *injection, const el_fault *fault, el_error
     return arm_victim(injection, fault, err);
 }
 
-static el_status inject(el_injection *injection, const el_fault *fault, el_error *err)
+/* Kills the peer's worker, and keeps its replacement from asking for a seat. */
+static el_status make_learner(el_injection *injection, el_fault *fault, el_error *err)
+{
+    const el_cluster *cluster = injection->cluster;
+    fault->worker = 0;
+    fault->armed_generation = 0;
+    injection->killed_generation = cluster->trace->seating.generation;
+    injection->tried_time = el_unix_seconds();
+    EL_TRY(el_cluster_find_worker(cluster, fault->peer, injection->plan.local_rank,
+                                  &fault->peer_worker, err));
+    EL_TRY(arm_node(injection, fault->peer, EL_POINT_WORKER_READY, "block", err));
+    return send_signal(fault->peer_worker, SIGKILL, err);
+}
+
+static el_status inject(el_injection *injection, el_fault *fault, el_error *err)
 {
     el_cluster *cluster = injection->cluster;
     switch (fault->kind) {
@@ -193,7 +211,10 @@ static el_status inject(el_injection *injection, const el_fault *fault, el_error
     case EL_FLAP_NODE:
     case EL_WRONG_DEVICE:
     case EL_CRASH_STEP:
+    case EL_CRASH_EXCHANGE:
     case EL_CRASH_SAVE: return arm_victim(injection, fault, err);
+    case EL_CRASH_DONOR:
+    case EL_CRASH_LEARNER: return make_learner(injection, fault, err);
     case EL_CRASH_RECOVERY:
         EL_TRY(arm_victim(injection, fault, err));
         return send_signal(fault->peer_worker, SIGKILL, err);
@@ -306,7 +327,7 @@ el_status el_injection_begin(el_injection *injection, el_error *err)
         EL_TRY(el_cluster_find_worker(cluster, fault.node, plan->local_rank, &fault.worker, err));
     if (plan->kind == EL_CRASH_RECOVERY)
         EL_TRY(el_cluster_find_worker(cluster, fault.peer, 0, &fault.peer_worker, err));
-    if (plan->kind == EL_WRONG_NEWCOMER) {
+    if (plan->kind == EL_WRONG_NEWCOMER || plan->kind == EL_CRASH_LEARNER) {
         fault.peer = fault.node;
         fault.peer_worker = fault.worker;
     }
@@ -322,7 +343,7 @@ el_status el_injection_begin(el_injection *injection, el_error *err)
 
 /* Only one rank publishes or prunes, and some may have no micro-batch, so the order goes round. If
  * the publisher is always the spared one, a point that was chosen at random gives way to one that
- * all pass. */
+ * all pass. So it does if no sum is sent twice. */
 static el_status try_next_victim(el_injection *injection, el_fault *fault, el_error *err)
 {
     el_cluster *cluster = injection->cluster;
@@ -336,6 +357,8 @@ static el_status try_next_victim(el_injection *injection, el_fault *fault, el_er
     if (fault->kind == EL_CRASH_SAVE && tried >= TURNS_PER_VICTIM * (size_t)fault->world &&
         !injection->plan.names_point)
         fault->point = EL_POINT_SAVE_WRITTEN;
+    if (fault->kind == EL_CRASH_EXCHANGE && !injection->plan.names_point)
+        fault->point = EL_POINT_BUCKET_SUMMED;
     EL_TRY(el_cluster_find_worker(
         cluster, fault->node, (injection->plan.local_rank + tried) % workers, &fault->worker, err));
     return arm_victim(injection, fault, err);
@@ -354,6 +377,8 @@ static bool is_passed_by(const el_injection *injection, const el_fault *fault)
     const el_trace *trace = injection->cluster->trace;
     if (fault->kind == EL_CRASH_SAVE)
         return trace->save_count >= injection->armed_saves + SAVES_PER_VICTIM;
+    if (fault->point == EL_POINT_SUMS_RESENT && !injection->plan.names_point)
+        return trace->commit_count >= injection->armed_commits + STEPS_FOR_A_RESEND;
     return order_of(fault).point == EL_POINT_SHARE_TAKEN &&
            trace->commit_count >= injection->armed_commits + STEPS_PER_VICTIM;
 }
@@ -408,6 +433,40 @@ static el_status watch_flapping(el_injection *injection, el_fault *fault, el_err
     return arm_victim(injection, fault, err);
 }
 
+/* Once the group has trained on without the replacement, arms the victim and lets that in. */
+static el_status admit_learner(el_injection *injection, el_fault *fault, el_error *err)
+{
+    const el_cluster *cluster = injection->cluster;
+    const el_trace *trace = cluster->trace;
+    size_t local_rank = injection->plan.local_rank;
+    size_t resumed = el_trace_find_commit(trace, injection->killed_generation + 1, 0);
+    if (trace->commit_count < resumed + STEPS_PAST_A_LOSS ||
+        el_trace_worker(trace, fault->peer, local_rank) == fault->peer_worker ||
+        el_trace_ended_by(trace, INFINITY))
+        return EL_OK;
+    EL_TRY(el_cluster_find_worker(cluster, fault->node, local_rank, &fault->worker, err));
+    fault->armed_generation = trace->seating.generation;
+    injection->tried_time = el_unix_seconds();
+    EL_TRY(arm_victim(injection, fault, err));
+    return el_order_withdraw(cluster, injection->ordered_agent, NULL, err);
+}
+
+/* A joiner that comes just before an evaluation gets its state at once. Then it is killed again. */
+static el_status watch_catch_up(el_injection *injection, el_fault *fault, el_error *err)
+{
+    const el_cluster *cluster = injection->cluster;
+    if (!fault->worker) return admit_learner(injection, fault, err);
+    fault->pending = el_order_stands(cluster, fault->worker);
+    if (!fault->pending || fault->misses == EL_MISS_LIMIT ||
+        el_trace_ended_by(cluster->trace, INFINITY) ||
+        !el_is_whole_and_steady(cluster->trace, (size_t)cluster->settings->workers_per_node))
+        return EL_OK;
+    EL_TRY(el_order_withdraw(cluster, fault->worker, &fault->pending, err));
+    if (!fault->pending) return EL_OK;
+    fault->missed_workers[fault->misses++] = fault->peer_worker;
+    return make_learner(injection, fault, err);
+}
+
 static void watch_lasting_order(const el_cluster *cluster, el_fault *fault)
 {
     double now = el_unix_seconds();
@@ -422,6 +481,7 @@ el_status el_injection_watch(el_injection *injection, el_error *err)
     if (!fault->pending) return EL_OK;
     if (fault->kind == EL_POISON_BATCH) return watch_poison(injection, fault, err);
     if (fault->kind == EL_FLAP_NODE) return watch_flapping(injection, fault, err);
+    if (el_fault_is(fault->kind, EL_IN_CATCH_UP)) return watch_catch_up(injection, fault, err);
     if (lands_when_armed(fault)) return watch_order(injection, fault, err);
     if (lands_when_met(fault->kind)) {
         watch_lasting_order(cluster, fault);

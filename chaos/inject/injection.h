@@ -14,6 +14,8 @@ typedef struct {
     size_t armed_saves, armed_commits; /* the trace's counts when this victim was armed */
     pid_t ordered_agent;               /* whose node has been given an order, or 0 */
     size_t victims_tried;
+    int64_t killed_generation; /* in which a worker was last killed to make a learner */
+    double tried_time;         /* when that was, or when the learner was let in; in Unix seconds */
 } el_injection;
 
 /* Whether the plan can be carried out now, given a whole and steady group. */

@@ -17,7 +17,8 @@ static bool is_steady(const el_trace *trace)
 {
     int64_t generation = trace->seating.generation;
     size_t first = el_trace_find_commit(trace, generation, 0);
-    return trace->commit_count - first >= EL_STEADY_STEPS &&
+    return trace->commit_count - first >=
+               EL_STEADY_STEPS + el_trace_catch_up_steps(trace, generation) &&
            trace->commits[trace->commit_count - 1].generation == generation;
 }
 

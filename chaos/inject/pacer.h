@@ -7,8 +7,9 @@
 #include "chaos/trace/trace.h"
 
 enum {
-    EL_STEADY_STEPS = 5,  /* a generation commits this many before it is disturbed */
-    EL_CLOSING_STEPS = 5, /* with fewer left, no recovery would be seen */
+    EL_STEADY_STEPS = 5, /* a generation commits this many with no learner before it is disturbed */
+    EL_CATCH_UP_STEPS = 4, /* at most, before those */
+    EL_CLOSING_STEPS = 5,  /* with fewer left, no recovery would be seen */
 };
 
 typedef struct {

@@ -1,5 +1,6 @@
 #include "chaos/inject/scope.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 #include "chaos/cluster/namespaces.h"
@@ -11,6 +12,8 @@
 /* A job saves at its end anyway. */
 enum { LEAST_SAVES = 3 };
 enum { LEAST_CHECKS = 5 };
+/* A state of two buckets is sent at once. The limit is for a job that trains few of its weights. */
+enum { LEAST_BUCKETS = 3, SMALLEST_BUCKET_BYTES = 8, LARGEST_BUCKET_BYTES = 1 << 20 };
 
 static el_status rule_out(el_fault_set *set, el_fault_kind kind, const char *why, el_error *err)
 {
@@ -66,4 +69,32 @@ el_status el_scope_to_job(el_chaos_settings *settings, const el_trace *reference
     return rule_out(set, EL_DAMAGE_CHECKPOINT,
                     "the job keeps no older checkpoint to fall back on; raise checkpoint.keep",
                     err);
+}
+
+/* The agents and their workers inherit it. */
+static el_status set_unless_given(const char *name, uint64_t value, const char *why, el_error *err)
+{
+    if (getenv(name)) return EL_OK;
+    char text[24];
+    el_format(text, sizeof text, "%" PRIu64, value);
+    el_log("setting %s=%s, so that %s", name, text, why);
+    return setenv(name, text, 1) == 0 ? EL_OK : el_fail_errno(err, EL_IO, "cannot set %s", name);
+}
+
+el_status el_scope_to_weights(el_chaos_settings *settings, uint64_t weight_bytes, el_error *err)
+{
+    el_fault_set *set = &settings->faults;
+    uint64_t bucket_bytes = EL_MIN(weight_bytes / LEAST_BUCKETS, LARGEST_BUCKET_BYTES);
+    for (el_fault_kind kind = 0; (size_t)kind < EL_FAULT_KINDS; kind++) {
+        if (!el_fault_is(kind, EL_NEEDS_BUCKETS)) continue;
+        if (bucket_bytes < SMALLEST_BUCKET_BYTES)
+            EL_TRY(rule_out(set, kind, "the model is too small to be sent in pieces", err));
+        if (!set->has[kind]) continue;
+        EL_TRY(set_unless_given("ELASTIC_BUCKET_BYTES", bucket_bytes,
+                                "sums and states travel in several pieces", err));
+        if (el_fault_is(kind, EL_IN_CATCH_UP))
+            EL_TRY(set_unless_given("ELASTIC_JOIN_PAUSE_MS", 0,
+                                    "joiners catch up whenever they can", err));
+    }
+    return EL_OK;
 }

@@ -27,6 +27,8 @@ static bool is_victim(const window *w, const char *name)
 static const char *find_change(const window *w, el_change_kind kind)
 {
     for (const el_notice *notice = w->first; notice < w->end; notice++) {
+        /* The loss that made a learner is not the one to be noticed. */
+        if (notice->generation <= w->fault->armed_generation) continue;
         for (size_t i = 0; i < notice->changes.count; i++) {
             const el_change *change = &notice->changes.items[i];
             /* A node with several workers is put out as a whole. */

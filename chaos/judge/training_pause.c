@@ -4,7 +4,7 @@
 
 enum {
     NORMAL_GAPS = 32,
-    JOIN_MARGIN_GAPS = 2, /* on either side of the gap in which the generation changes */
+    JOIN_MARGIN_GAPS = 2, /* before the generation changes, and after its catch-up */
 };
 
 static int compare_reals(const void *a, const void *b)
@@ -49,9 +49,10 @@ static bool measure_join(const el_trace *trace, const el_fault *fault, el_traini
 {
     int64_t generation = trace->nodes[fault->node].first_generation;
     size_t admitted = el_trace_find_commit(trace, generation, 0);
-    if (admitted == 0 || admitted + JOIN_MARGIN_GAPS >= trace->commit_count) return false;
+    size_t last = admitted + el_trace_catch_up_steps(trace, generation) + JOIN_MARGIN_GAPS;
+    if (admitted == 0 || last >= trace->commit_count) return false;
     size_t first = admitted > JOIN_MARGIN_GAPS ? admitted - JOIN_MARGIN_GAPS : 1;
-    for (size_t i = first; i <= admitted + JOIN_MARGIN_GAPS; i++) {
+    for (size_t i = first; i <= last; i++) {
         const el_trace_commit *before = &trace->commits[i - 1];
         double gap = trace->commits[i].time - before->time;
         /* An evaluation nearby is not the newcomer's doing. */

@@ -19,9 +19,9 @@ typedef struct {
 double el_normal_step_seconds(const el_trace *trace, int64_t generation, double time);
 
 /* The pause of a fault that stops the steps runs to the first step of a newer generation. That of a
- * join is the longest gap between the steps around the newcomer's admission, and that of any other
- * the longest until the job was whole again. False unless steps were committed both before the
- * fault and after it. */
+ * join is the longest gap between the steps around the newcomer's admission and catch-up, and that
+ * of any other the longest until the job was whole again. False unless steps were committed both
+ * before the fault and after it. */
 bool el_training_pause_measure(const el_trace *trace, const el_fault *fault,
                                el_training_pause *out);
 

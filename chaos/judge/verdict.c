@@ -79,8 +79,7 @@ static bool was_killed(const el_trace *run, size_t node, pid_t worker)
 {
     for (size_t i = 0; i < run->fault_count; i++) {
         const el_fault *fault = &run->faults[i];
-        if ((worker == fault->worker || worker == fault->peer_worker) &&
-            el_fault_ended_workers(fault, node) > 0)
+        if (el_fault_names_worker(fault, worker) && el_fault_ended_workers(fault, node) > 0)
             return true;
     }
     return false;
@@ -143,8 +142,10 @@ static bool was_lost(const el_trace *run, const el_trace_record *earlier,
     if (fault && fault->kind == EL_FLIP) return el_fault_left_no_holder(fault);
     /* The last holder saves before it takes a micro-batch that has killed another. */
     if (fault && fault->kind == EL_POISON_BATCH) return false;
-    if (!fault || earlier->generation > fault->generation || later->generation <= fault->generation)
-        return false;
+    if (!fault) return false;
+    int64_t struck =
+        el_fault_is(fault->kind, EL_IN_CATCH_UP) ? earlier->generation : fault->generation;
+    if (earlier->generation > struck || later->generation <= struck) return false;
     if (el_fault_left_no_holder(fault)) return true;
     /* A worker can be killed just after it alone has learnt that a step is committed. */
     size_t commit = el_trace_find_commit(run, earlier->generation, earlier->step);
@@ -209,7 +210,8 @@ static bool came_in_last_moments(const el_trace *run)
     size_t steps = 0;
     for (size_t i = 0; i < run->commit_count; i++)
         steps += run->commits[i].time > since;
-    return steps <= EL_STEADY_STEPS + 2 || el_trace_ended_by(run, since + LAST_SECONDS);
+    return steps <= EL_STEADY_STEPS + 2 + el_trace_catch_up_steps(run, run->seating.generation) ||
+           el_trace_ended_by(run, since + LAST_SECONDS);
 }
 
 static void check_all_injected(const el_evidence *evidence, el_check *check)

@@ -8,6 +8,7 @@ enum {
     CRASH = EL_AT_WORKER | EL_LETHAL | EL_STOPS_STEPS,
     CUT = EL_CUTS | EL_LASTS | EL_STOPS_STEPS | EL_SICKENS,
     FAULTY = EL_AT_WORKER | EL_LETHAL | EL_SPOILS | EL_SICKENS,
+    CATCH_UP = EL_AT_WORKER | EL_LETHAL | EL_IN_CATCH_UP | EL_NEEDS_BUCKETS,
     WIPE = EL_AT_ALL | EL_LETHAL | EL_STOPS_STEPS,
 };
 
@@ -27,8 +28,13 @@ static const el_fault_class CLASSES[EL_FAULT_KINDS] = {
     [EL_STRAGGLER] = {"straggler", EL_AT_WORKER | EL_LASTS, 2, EL_CHANGE_NONE, NULL},
     [EL_FLIP] = {"flip-bit", EL_AT_WORKER | EL_SPOILS, 2, EL_CHANGE_NONE, NULL},
     [EL_CRASH_STEP] = {"crash-step", CRASH, 2, EL_CHANGE_WORKER_KILLED, "step-"},
+    [EL_CRASH_EXCHANGE] = {"crash-exchange", CRASH | EL_NEEDS_BUCKETS, 2, EL_CHANGE_WORKER_KILLED,
+                           "bucket-"},
     [EL_CRASH_RECOVERY] = {"crash-recovery", EL_AT_WORKER | EL_LETHAL | EL_AT_TWO, 3,
                            EL_CHANGE_WORKER_KILLED, "recovery-"},
+    [EL_CRASH_DONOR] = {"crash-donor", CATCH_UP | EL_AT_TWO, 3, EL_CHANGE_WORKER_KILLED,
+                        "catching-"},
+    [EL_CRASH_LEARNER] = {"crash-learner", CATCH_UP, 2, EL_CHANGE_WORKER_KILLED, "catching-"},
     [EL_CRASH_SAVE] = {"crash-save", CRASH | EL_NEEDS_SAVES, 2, EL_CHANGE_WORKER_KILLED, "save-"},
     [EL_DAMAGE_CHECKPOINT] = {"damage-checkpoint", WIPE | EL_NEEDS_SAVES, 1, EL_CHANGE_NONE, NULL},
     [EL_DISK_FULL] = {"disk-full", EL_AT_WORKER | EL_LASTS | EL_NEEDS_SAVES, 1, EL_CHANGE_NONE,
@@ -74,10 +80,12 @@ bool el_fault_strikes_one_node(el_fault_kind kind)
     return !(CLASSES[kind].traits & (EL_AT_ALL | EL_AT_ETCD | EL_AT_STORE));
 }
 
-/* A node in quarantine keeps its seat while the minimum needs it. */
+/* A node in quarantine keeps its seat while the minimum needs it, and a joiner catches up only with
+ * a group that trains without it. */
 size_t el_fault_least_nodes(el_fault_kind kind, int64_t min_nodes)
 {
-    return kind == EL_FLAP_NODE ? (size_t)min_nodes + 1 : CLASSES[kind].least_nodes;
+    bool does_without_one = kind == EL_FLAP_NODE || el_fault_is(kind, EL_IN_CATCH_UP);
+    return EL_MAX(CLASSES[kind].least_nodes, does_without_one ? (size_t)min_nodes + 1 : 0);
 }
 
 bool el_fault_removes_node(el_fault_kind kind)
@@ -88,6 +96,8 @@ bool el_fault_removes_node(el_fault_kind kind)
 bool el_fault_has_point(el_fault_kind kind, el_point point)
 {
     if (point == EL_POINT_VOTE_HALF_TOLD) return kind == EL_CRASH_STEP;
+    if (point == EL_POINT_SUMS_RESENT) return kind == EL_CRASH_EXCHANGE;
+    if (point == EL_POINT_REPLAYING) return kind == EL_CRASH_LEARNER;
     const char *prefix = CLASSES[kind].point_prefix;
     return prefix && el_starts_with(el_point_name(point), prefix);
 }
@@ -95,7 +105,7 @@ bool el_fault_has_point(el_fault_kind kind, el_point point)
 el_status el_fault_kind_parse(const char *name, el_fault_kind *out, el_error *err)
 {
     el_suggestion suggestion = {.typed = name};
-    char known[640] = "";
+    char known[768] = "";
     for (size_t kind = 0; kind < EL_FAULT_KINDS; kind++) {
         if (el_same(name, CLASSES[kind].name)) {
             *out = (el_fault_kind)kind;
@@ -189,9 +199,16 @@ bool el_fault_left_no_holder(const el_fault *fault)
     return el_fault_is(fault->kind, EL_AT_ALL) || fault->nodes_before == 1;
 }
 
+bool el_fault_names_worker(const el_fault *fault, pid_t worker)
+{
+    for (size_t i = 0; i < fault->misses; i++)
+        if (worker == fault->missed_workers[i]) return true;
+    return worker == fault->worker || worker == fault->peer_worker;
+}
+
 size_t el_fault_ended_workers(const el_fault *fault, size_t node)
 {
     if (!el_fault_is(fault->kind, EL_AT_WORKER | EL_LETHAL)) return 0;
     return (size_t)(fault->node == node && fault->worker && !fault->pending) +
-           (size_t)(fault->peer_worker && fault->peer == node);
+           (fault->peer_worker && fault->peer == node ? 1 + fault->misses : 0);
 }

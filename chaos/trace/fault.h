@@ -22,7 +22,10 @@ typedef enum {
     EL_STRAGGLER,
     EL_FLIP,
     EL_CRASH_STEP,
+    EL_CRASH_EXCHANGE,
     EL_CRASH_RECOVERY,
+    EL_CRASH_DONOR,
+    EL_CRASH_LEARNER,
     EL_CRASH_SAVE,
     EL_DAMAGE_CHECKPOINT,
     EL_DISK_FULL,
@@ -56,10 +59,15 @@ enum {
     EL_STOPS_STEPS = 1 << 6, /* no step follows in the generation that it strikes */
     EL_NEEDS_SAVES = 1 << 7,
     EL_CUTS = 1 << 8,
-    EL_AT_STORE = 1 << 9, /* it strikes no node */
-    EL_SPOILS = 1 << 10,  /* the job must find that the victim's state or gradients are wrong */
-    EL_SICKENS = 1 << 11, /* it counts toward the victim's quarantine */
+    EL_AT_STORE = 1 << 9,     /* it strikes no node */
+    EL_SPOILS = 1 << 10,      /* the job must find that the victim's state or gradients are wrong */
+    EL_SICKENS = 1 << 11,     /* it counts toward the victim's quarantine */
+    EL_IN_CATCH_UP = 1 << 12, /* a worker is killed first, so that its replacement is a learner */
+    EL_NEEDS_BUCKETS = 1 << 13, /* the sums and the state must travel in several pieces */
 };
+
+/* How often a learner may be tried for again, after a replacement that got its state at once. */
+enum { EL_MISS_LIMIT = 8 };
 
 typedef struct {
     const char *name;
@@ -88,6 +96,9 @@ typedef struct {
     size_t peer;        /* with EL_AT_TWO, or the node of `peer_worker` */
     pid_t peer_worker;  /* killed to set the fault off, or its other victim; or 0 */
     el_point point;     /* with a `point_prefix` */
+    pid_t missed_workers[EL_MISS_LIMIT]; /* earlier values of `peer_worker`, killed in vain */
+    size_t misses;
+    int64_t armed_generation; /* with EL_IN_CATCH_UP: the last before the learner's, or 0 */
     size_t nodes_before, nodes_after;
     size_t first_notice;          /* in the trace */
     bool pending;                 /* it has not been seen to land */
@@ -114,6 +125,8 @@ el_status el_fault_set_parse(const char *list, el_fault_set *out, el_error *err)
 
 /* Whether the fault left no worker whose state is believed, so that it survives only on disk. */
 bool el_fault_left_no_holder(const el_fault *fault);
+/* Whether the fault was aimed at this process, to end it or not. */
+bool el_fault_names_worker(const el_fault *fault, pid_t worker);
 /* How many of this node's workers the fault ended, for its agent to restart. */
 size_t el_fault_ended_workers(const el_fault *fault, size_t node);
 

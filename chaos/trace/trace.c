@@ -75,13 +75,19 @@ static EL_PRINTF(6) el_status
     return EL_OK;
 }
 
-static el_status add_generation(el_trace *trace, const json_t *event, el_error *err)
+static el_notice *find_generation(const el_trace *trace, int64_t number)
 {
-    int64_t number = el_json_integer(event, "generation");
     for (size_t i = trace->notice_count; number <= trace->newest_generation && i-- > 0;)
         if (trace->notices[i].kind == EL_NOTICE_GENERATION &&
             trace->notices[i].generation == number)
-            return EL_OK;
+            return &trace->notices[i];
+    return NULL;
+}
+
+static el_status add_generation(el_trace *trace, const json_t *event, el_error *err)
+{
+    int64_t number = el_json_integer(event, "generation");
+    if (find_generation(trace, number)) return EL_OK;
     trace->newest_generation = EL_MAX(trace->newest_generation, number);
     EL_TRY(add_notice(trace, EL_NOTICE_GENERATION, event, "", err, "%s",
                       el_json_text(event, "reason")));
@@ -239,6 +245,13 @@ static void note_evaluation(el_trace *trace, const json_t *event)
     trace->top1 = el_json_real(event, "top1");
 }
 
+static void note_learning(el_trace *trace, const json_t *event)
+{
+    el_notice *generation = find_generation(trace, el_json_integer(event, "generation"));
+    size_t behind = (size_t)el_json_integer(event, "behind");
+    if (generation) generation->catch_up_steps = EL_MAX(generation->catch_up_steps, behind);
+}
+
 el_status el_trace_add_event(el_trace *trace, size_t node, const json_t *event, el_error *err)
 {
     EL_ASSERT(node < trace->node_count);
@@ -255,6 +268,7 @@ el_status el_trace_add_event(el_trace *trace, size_t node, const json_t *event, 
 
     if (el_same(name, "generation")) note_generation(trace, node, event);
     if (el_same(name, "evaluation")) note_evaluation(trace, event);
+    if (el_same(name, "learning")) note_learning(trace, event);
     if (el_same(name, "finished"))
         el_copy(trace->nodes[node].digest, EL_DIGEST_TEXT_BYTES, el_json_text(event, "digest"));
     return add_any_notice(trace, node, event, err);
@@ -307,6 +321,12 @@ bool el_trace_is_straggling(const el_trace *trace, const char *name)
             newest = notice;
     }
     return newest && newest->kind == EL_NOTICE_STRAGGLER;
+}
+
+size_t el_trace_catch_up_steps(const el_trace *trace, int64_t generation)
+{
+    const el_notice *notice = find_generation(trace, generation);
+    return notice ? notice->catch_up_steps : 0;
 }
 
 const char *el_trace_victim(const el_trace *trace, const el_fault *fault)

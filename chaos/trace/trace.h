@@ -70,7 +70,8 @@ typedef struct {
     int64_t step, generation;
     char subject[EL_NODE_NAME_BYTES]; /* the node that it is about, or "" */
     char text[EL_NOTICE_BYTES];
-    el_changes changes; /* of a generation */
+    el_changes changes;    /* of a generation */
+    size_t catch_up_steps; /* that it committed while some rank was a learner */
 } el_notice;
 
 /* A step of a generation, as the whole group committed it. */
@@ -125,6 +126,8 @@ size_t el_trace_live_nodes(const el_trace *trace);
 bool el_trace_ended_by(const el_trace *trace, double time);
 /* Whether the newest generation has named this node as slow, and not taken that back. */
 bool el_trace_is_straggling(const el_trace *trace, const char *name);
+/* How many steps that generation is known to have committed while some rank was a learner. */
+size_t el_trace_catch_up_steps(const el_trace *trace, int64_t generation);
 /* The victim's name, "all", "etcd" or "store". */
 const char *el_trace_victim(const el_trace *trace, const el_fault *fault);
 /* The process that last started as this worker, or 0. */

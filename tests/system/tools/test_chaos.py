@@ -18,7 +18,7 @@ KINDS = CUTS | {
     *("hang-worker", "straggler", "flip-bit", "crash-step", "crash-recovery", "crash-save"),
     *("damage-checkpoint", "disk-full", "etcd-kill-leader", "etcd-pause", "etcd-restart-empty"),
     *("freeze-store", "poison-batch", "nan-device", "wrong-device", "wrong-newcomer"),
-    *("no-memory", "block-output", "flap-node"),
+    *("no-memory", "block-output", "flap-node", "crash-exchange", "crash-donor", "crash-learner"),
 }
 # Runs a command with no right to make a network namespace, as root too.
 POWERLESS = ["unshare", "--user", "--map-root-user", "sh", "-c"]
@@ -36,9 +36,9 @@ def can_cut():
     return tools and (succeeds("unshare", "-n", "true") or succeeds("unshare", "-rn", "true"))
 
 
-def command(folder, *options, epochs=20, every_steps=10):
+def command(folder, *options, epochs=20, every_steps=10, **keys):
     job = folder / "<job> & co.json"
-    job.write_text(json.dumps({"epochs": epochs, "every_steps": every_steps}))
+    job.write_text(json.dumps({"epochs": epochs, "every_steps": every_steps} | keys))
     files = ["--work-dir", folder / "work", "--json", folder / "result.json"]
     return [str(word) for word in (CHAOS, job, *files, *options)]
 
@@ -109,6 +109,17 @@ def test_a_short_job_is_held_until_its_faults_have_landed(tmp_path):
     assert [f["kind"] for f in result_in(tmp_path)["faults"]] == [f["fault"] for f in faults]
 
 
+@pytest.mark.parametrize("layers", [0, 2])
+def test_kills_land_within_an_exchange_and_a_catch_up(tmp_path, layers):
+    points = [("crash-exchange", "sums-resent" if layers else "bucket-summed")]
+    points += [("crash-donor", "catching-up")]
+    points += [("crash-learner", "catching-up" if layers else "replaying")]
+    path = scenario(tmp_path, [{"fault": kind, "point": point} for kind, point in points])
+    output = chaos(tmp_path, "--scenario", path, epochs=4, layers=layers)
+    assert "setting ELASTIC_JOIN_PAUSE_MS=0" in output
+    assert [(f["kind"], f["point"]) for f in result_in(tmp_path)["faults"]] == points
+
+
 def test_a_flip_between_two_nodes_sends_them_back_to_a_checkpoint(tmp_path):
     chaos(
         tmp_path, "--scenario", scenario(tmp_path, [{"fault": "flip-bit"}]), "--nodes", 2, epochs=4
@@ -159,6 +170,7 @@ def test_a_hang_that_is_not_noticed_fails_the_run(tmp_path):
         ([{"fault": "drain", "node": "node-2"}] * 2, '("node-1", "node-3"), not "node-2"'),
         ([{"fault": "drain"}, {"fault": "cut-link"}], "needs 3 nodes, and the job has 2"),
         ([{"fault": "drain"}, {"fault": "flap-node"}], "needs 3 nodes, and the job has 2"),
+        ([{"fault": "drain"}, {"fault": "crash-learner"}], "needs 3 nodes, and the job has 2"),
         ([{"fault": "join"}] * 2, "fault 2: the job is full"),
     ],
 )

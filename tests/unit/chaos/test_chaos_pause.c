@@ -1,3 +1,4 @@
+#include "chaos/inject/pacer.h"
 #include "chaos/judge/training_pause.h"
 #include "story.h"
 
@@ -87,6 +88,28 @@ static void a_join_is_the_longest_gap_around_the_admission(void **state)
     assert_near(pause.steps, 4);
 }
 
+static void a_join_lasts_until_the_learner_is_level(void **state)
+{
+    story *tale = *state;
+    story_train_to(tale, 10);
+    size_t fault = story_inject(tale, EL_JOIN_NODE, 0);
+    story_seat(tale);
+    for (int behind = 1; behind <= 4; behind++) {
+        story_log(tale, 0, "learning", "'generation': %d, 'behind': %d", (int)tale->generation,
+                  behind);
+        story_train_to(tale, tale->step + 1);
+    }
+    el_training_pause pause = {0};
+    tale->now += 0.4; /* the others wait for its replay */
+    story_train_to(tale, tale->step + 1);
+    assert_false(measure(tale, fault, &pause));
+    assert_false(el_is_whole_and_steady(&tale->evidence.run, 1));
+    story_train_to(tale, tale->step + EL_STEADY_STEPS - 1);
+    assert_true(el_is_whole_and_steady(&tale->evidence.run, 1));
+    assert_true(measure(tale, fault, &pause));
+    assert_near(pause.seconds, 0.5);
+}
+
 static void an_evaluation_is_left_out_of_a_pause_or_pointed_out(void **state)
 {
     story *tale = *state;
@@ -146,6 +169,7 @@ int main(void)
         story_test(a_step_counts_from_its_earliest_record_in_any_order),
         story_test(a_normal_step_is_the_median_just_before_the_fault),
         story_test(a_join_is_the_longest_gap_around_the_admission),
+        story_test(a_join_lasts_until_the_learner_is_level),
         story_test(an_evaluation_is_left_out_of_a_pause_or_pointed_out),
         story_test(a_pause_is_not_charged_to_the_fault_before),
         story_test(medians_are_per_kind_and_skip_unfinished_faults),
