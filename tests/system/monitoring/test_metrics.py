@@ -9,6 +9,7 @@ import signal
 import subprocess
 
 import pytest
+from catch_ups import STEPS, VARIABLES, CatchUp
 from harness import (
     BIN,
     PATIENCE_S,
@@ -146,6 +147,31 @@ def test_one_curve_through_a_failover_and_a_restore(cluster, finished):
     assert {row["world"] for row in rows(cluster.work, 1)} == {"2"}
     log = (cluster.work / f"logs/{third.name}.log").read_text()
     assert f"from step {third.events('step')[0]['step']} with 2 workers on 2 nodes" in log
+
+
+@needs_tensorboard
+def test_a_learner_has_the_steps_that_it_has_replayed(cluster, finished, reference):
+    cluster.variables |= VARIABLES | {"ELASTIC_BUCKET_BYTES": 1 << 18}
+    options = ("--nodes", "1:2", "--set", "checkpoint.every_steps=0")
+    cluster.hold_after(3)
+    donor = cluster.start(*options)
+    donor.wait_event("step", step=3)
+    catch_up = CatchUp(cluster, donor, *options)
+    cluster.hold_after(12)
+    catch_up.release()
+    learner, steps = catch_up.learner, catch_up.learnt()
+    assert len(steps) == STEPS
+    learner.wait_event("step", step=12)
+    donor.kill()
+    shutil.rmtree(cluster.work / "tensorboard")
+    cluster.release()
+    learner.wait_exit()
+    assert exported(cluster.work) == reference
+    assert_clean_curves(finished, cluster.work)
+    losses = [(row["step"], row["loss"]) for row in rows(finished)]
+    assert [(row["step"], row["loss"]) for row in rows(cluster.work, 1)] == losses[
+        steps[0] - 1 : 12
+    ]
 
 
 @needs_tensorboard

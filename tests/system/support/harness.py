@@ -359,9 +359,9 @@ class Toy(Cluster):
         reference = self.reference(epochs)
         assert exported(self.work) == exported(reference)
         for kind in ("step", "evaluation"):
-            losses = {event["step"]: event["loss"] for event in local_events(reference)(kind)}
+            losses = {e["step"]: e.get("loss") for e in local_events(reference)(kind)}
             for node in self.nodes:
-                assert all(event["loss"] == losses[event["step"]] for event in node.events(kind))
+                assert all(e.get("loss") == losses[e["step"]] for e in node.events(kind))
 
 
 class Etcd:

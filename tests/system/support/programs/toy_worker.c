@@ -165,6 +165,16 @@ static bool meet_poison(const toy *t, const elastic_task *task, const elastic_mi
     return true;
 }
 
+/* In the middle of a backward pass that the exchange overlaps, while the file TOY_STALL exists. */
+static void stall(const elastic_job *job, const elastic_micro *micro)
+{
+    const char *file = getenv("TOY_STALL");
+    if (!file || !elastic_is_overlapped(job, micro) || !el_exists(file)) return;
+    (void)fputs("the toy has stalled\n", stderr);
+    while (el_exists(file))
+        el_sleep_seconds(0.01);
+}
+
 static void compute(toy *t, elastic_job *job, const elastic_task *task, const elastic_micro *micro)
 {
     uint64_t key = micro->seed ^ t->blob;
@@ -192,6 +202,7 @@ static void compute(toy *t, elastic_job *job, const elastic_task *task, const el
     add(t, job, micro, LOSS_SUM, &loss, 1);
     toy_layers *layers = &t->layers;
     for (size_t i = layers->count; i-- > 0;) {
+        if (i == 0) stall(job, micro);
         toy_layer_compute(layers, i, task->step, key);
         if (isnan(gradient[5])) layers->gradient[5] = NAN;
         add(t, job, micro, FIRST_LAYER_SUM + i, layers->gradient, layers->values);
