@@ -167,16 +167,38 @@ def test_a_bad_limit_is_refused_by_name(tmp_path, job):
     )
 
 
-@pytest.mark.parametrize("room", [True, False])
-def test_a_joiner_gets_the_state_from_device_to_device_if_it_has_room(cluster, room):
+def passed_through_host(calls):
+    """Whether a state was copied to the host between the first initialisation and the first sum."""
+    names = [call[0] for call in calls]
+    during = calls[names.index("ncclCommInitRankConfig") : names.index("ncclReduceScatter")]
+    return any(c[2:3] == ["device>pageable"] and int(c[3]) > 1000 for c in during)
+
+
+def test_a_joiner_whose_gpu_is_full_takes_the_state_on_the_host(toy):
+    """The toy gives its weights no place, so the library needs room for them."""
+    trace = toy.folder / "trace"
+    toy.variables |= {"CUDA_DOUBLE_TRACE": trace}
+    first = toy.start("--nodes", "1:2")
+    first.wait_training(1)
+    allocations = [call[0] for call in trace_of(trace, first.worker_pids[0])].count("cudaMalloc")
+    joiner = toy.start("--nodes", "1:2", CUDA_DOUBLE_FAULTS=f"cudaMalloc@{allocations + 1}=error")
+    joiner.wait_training(2)
+    assert "CUDA double: fault" in joiner.output
+    assert len(joiner.worker_pids) == 1
+    # The toy itself would read them from the device on its own stream, which is the first.
+    calls = [call for call in trace_of(trace, joiner.worker_pids[0]) if call[1:2] != ["1"]]
+    assert passed_through_host(calls)
+    toy.check_against_reference()
+
+
+def test_a_joiner_gets_the_state_from_device_to_device(cluster):
     trace = cluster.folder / "trace"
     cluster.variables |= {"CUDA_DOUBLE_TRACE": trace}
     options = ["--nodes", "1:2", "--set", "epochs=1000", "--set", "model.classes=2000"]
     first = cluster.start(*options)
     first.wait_training(1)
     allocations = [call[0] for call in trace_of(trace, first.worker_pids[0])].count("cudaMalloc")
-    faults = "" if room else f"cudaMalloc@{allocations + 1}=error"
-    joiner = cluster.start(*options, CUDA_DOUBLE_FAULTS=faults)
+    joiner = cluster.start(*options)
     joiner.wait_training(2)
     joiner.wait_training(2)
     for node in (first, joiner):
@@ -187,9 +209,7 @@ def test_a_joiner_gets_the_state_from_device_to_device_if_it_has_room(cluster, r
         names = [call[0] for call in calls]
         assert names.count("cudaMalloc") == allocations + (node is joiner)
         assert names.count("ncclBroadcast") == 2  # the state is larger than one piece
-        during = calls[names.index("ncclCommInitRankConfig") : names.index("ncclReduceScatter")]
-        through_host = any(c[2:3] == ["device>pageable"] and int(c[3]) > 1000 for c in during)
-        assert through_host == (node is joiner and not room)
+        assert not passed_through_host(calls)
 
     # Had the copy gone wrong, the joiner's micro-batches would have changed these losses.
     cluster.work = cluster.folder / "alone"

@@ -11,7 +11,7 @@ import subprocess
 from typing import NamedTuple
 
 import pytest
-from harness import BIN, DOUBLE_LIBRARY, DOUBLE_MODULES, ROOT, checkpoints, exported, run
+from harness import BIN, DOUBLE_LIBRARY, DOUBLE_MODULES, ROOT, TOY_BIN, checkpoints, exported, run
 
 pytestmark = [pytest.mark.slow, pytest.mark.needs("cuda")]
 
@@ -55,7 +55,7 @@ MUTANTS = {
     "a pinned slot is reused too early": Mutant(
         OPS + "upload_ring.c", "cudaEventSynchronize(ring->emptied[slot])", "cudaSuccess", WRONG),
     "a save does not wait for the update": Mutant(
-        SUMS + "device.c", "el_cuda_order(self->queue.stream,", "el_cuda_order(self->fetches,",
+        SUMS + "device.c", "el_cuda_order(self->queue.stream,", "el_cuda_order(self->gpu->fetches,",
         WRONG, "sums"),
     "a save does not wait for its bytes": Mutant(
         SUMS + "device.c", "if (idle) return EL_OK;", "return EL_OK;", WRONG, "sums"),
@@ -102,8 +102,8 @@ MUTANTS = {
     "pinned memory is freed as device memory": Mutant(
         "trainer/cuda/runtime.c", "memory, cudaFreeHost)", "memory, cudaFree)", "free"),
     "a stream is destroyed twice": Mutant(
-        SUMS + "device.c", "el_cuda_stream_destroy(self->fetches);",
-        "el_cuda_stream_destroy(self->queue.stream);", "handle"),
+        SUMS + "device.c", "el_cuda_stream_destroy(gpu->fetches);",
+        "el_cuda_stream_destroy(gpu->main.queue.stream);", "handle"),
     "an initialisation blocks": Mutant(
         COMMUNICATOR, "config.blocking = 0", "config.blocking = 1", "nccl-blocking", "group"),
     "a config is not initialised": Mutant(
@@ -125,7 +125,7 @@ MUTANTS = {
         COMMUNICATOR, "el_cuda_is_idle(self->nccl->queue.stream, done, err)",
         "el_cuda_wait(&self->nccl->queue, err)", "blocking", "group"),
     "gradients are summed as floats": Mutant(
-        COMMUNICATOR, "chunk, ncclInt64", "chunk, ncclFloat64", "nccl-float-sum", "group"),
+        COMMUNICATOR, ": ncclUint64;", ": ncclFloat64;", "nccl-float-sum", "group"),
     "an all-gather is not properly in place": Mutant(
         COMMUNICATOR, " + self->links->rank * chunk_bytes", "", "nccl-overlap", "group"),
     "ranks disagree about the root": Mutant(
@@ -136,6 +136,23 @@ MUTANTS = {
     "a sum is applied without the vote": Mutant(
         "trainer/core/job.c", "EL_TRY(el_job_vote(job, ballot, task->sums->count, err));",
         "(void)el_job_vote(job, ballot, task->sums->count, err);", WRONG, "group"),
+    "a fence is not signalled": Mutant(
+        SUMS + "device.c", "cudaEventRecord(fence, self->queue.stream)", "cudaSuccess", WRONG,
+        "sums"),
+    "a fence holds up the wrong stream": Mutant(
+        SUMS + "device.c", "cudaStreamWaitEvent(self->queue.stream,",
+        "cudaStreamWaitEvent(self->gpu->main.queue.stream,", WRONG, "sums"),
+    "a bucket does not wait for its last addend": Mutant(
+        "trainer/core/sum/arrivals.c", "queue->await_fence(queue, arrivals->items[index].fence);",
+        "", WRONG, "overlap"),
+    "the fallback copies on the caller's stream": Mutant(
+        "trainer/core/group/staged.c", ".device = device->side", ".device = device", WRONG,
+        "overlap"),
+    "the last bucket is not waited for": Mutant(
+        "trainer/core/group/exchange.c", "return el_device_wait(exchange->queue, err);",
+        "return EL_OK;", WRONG, "overlap"),
+    "NCCL runs on the caller's stream": Mutant(
+        SUMS + "device.c", "gpu->side.queue, host", "gpu->main.queue, host", WRONG, "group"),
 }
 # fmt: on
 
@@ -180,11 +197,18 @@ def play(scenario, job, work, **variables):
     if scenario in SUITES:
         return run(*SUITES[scenario], expect=None, **variables), None
     command = ["elastic-train", job, "--work-dir", work, *SHORT, "--device", "cuda"]
+    if scenario == "overlap":
+        # Two of the toy's workers, which share a GPU, and send a layer while they compute the next.
+        job = work.with_name("toy.json")
+        job.write_text(json.dumps({"epochs": 1, "layers": 2, "layer_seconds": 0.002}))
+        command = [TOY_BIN / "elastic-agent", job, "--work-dir", work, "--nproc-per-node", 2]
+        command += ["--nodes", 1, "--max-restarts", 0]
+        variables |= {"ELASTIC_BUCKET_BYTES": 1 << 16}
     if scenario == "group":
-        # One of two workers fails a collective, which gives the other garbage.
+        # One of two workers fails the second step's last collective, so the other gets garbage.
         command = ["elastic-agent", *command[1:], "--max-restarts", 0, "--grace", 1]
         variables |= {"CUDA_DOUBLE_GPUS": 2, "NCCL_COMM_BLOCKING": 1}
-        variables |= {"CUDA_DOUBLE_FAULTS": "ncclAllGather@3=error", "CUDA_DOUBLE_ONCE": work}
+        variables |= {"CUDA_DOUBLE_FAULTS": "ncclAllGather@4=error", "CUDA_DOUBLE_ONCE": work}
         command += ["--nodes", 1, "--set", "checkpoint.every_steps=0"]
     result = run(*command, expect=None, **variables)
     if result.returncode != 0:
@@ -214,4 +238,5 @@ def test_the_double_notices(tmp_path, job, made_once, name):
     elif mutant.scenario in SUITES:
         assert "[  FAILED  ]" in output
     else:
-        assert "gave a NaN" in output or weights not in (None, expected), output
+        noticed = "gave a NaN" in output or "the replicas differ" in output
+        assert noticed or weights not in (None, expected), output

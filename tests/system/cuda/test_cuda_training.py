@@ -228,19 +228,24 @@ def test_a_step_allocates_nothing_and_waits_only_at_its_end(tmp_path, job):
 
     # From a micro-batch's first convolution to its last sum, the host only queues work.
     names = [c[0] for c in steady if c[0] != "cudaStreamQuery" or c[1] == compute]
-    marks = {"cudnnConvolutionForward": "(", "el_launch_accumulate": "+", "el_launch_to_float": "."}
+    marks = {
+        "cudnnConvolutionForward": "(",
+        "el_launch_accumulate": "+",
+        "el_launch_words_to_float": ".",
+    }
     waits = {"cudaStreamSynchronize", "cudaEventSynchronize", "cudaStreamQuery"}
     story = "".join("w" if name in waits else marks.get(name, "") for name in names)
     assert story.count("(") == 2 * story.count("((+++++++++") > 0
     # Between micro-batches it waits for free slots to upload into, but never for the stream.
-    assert names.count("cudaStreamSynchronize") == 2 * 3  # the window holds three steps
+    # In each of the window's three steps, it waits for the peaks, the review and the loss.
+    assert names.count("cudaStreamSynchronize") == 3 * 3
 
     copies = {(c[2], c[1] == compute) for c in steady if c[0] == "cudaMemcpyAsync"}
     assert copies == {
         ("pinned>device", False),
         ("device>pinned", False),
         ("device>device", True),
-        ("device>pageable", True),  # the peaks and the loss
+        ("device>pageable", True),  # the peaks, the review's counts and the loss
     }
 
 
