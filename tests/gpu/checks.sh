@@ -11,6 +11,8 @@ choose_sizes() {
         TIMED_JOB="{$small, \"data.train_limit\": 6}"
         CHAOS_JOB='{"epochs": 1, "batch": {"global": 3, "micro": 1}, "data": {"train_limit": 240,
             "test_limit": 2, "train_transforms": [], "test_transforms": []}}'
+        OVERLAP_JOB='{"epochs": 1, "batch": {"global": 2, "micro": 1}, "data": {"train_limit": 40,
+            "test_limit": 2, "train_transforms": [], "test_transforms": []}}'
         WARM_UP_EPOCHS=1
         NETWORKS=(resnet18)
         NETWORK_JOB='{"epochs": 1, "data": {"train_limit": 4, "test_limit": 1}}'
@@ -18,6 +20,7 @@ choose_sizes() {
         REPEAT_JOB='{"epochs": 2, "data.test_limit": 1000, "batch": {"global": 256, "micro": 64}}'
         TIMED_JOB='{}'
         CHAOS_JOB='{"epochs": 1, "batch": {"global": 12, "micro": 4}}'
+        OVERLAP_JOB='{"epochs": 1, "batch": {"global": 256, "micro": 64}}'
         WARM_UP_EPOCHS=5
         NETWORKS=(resnet50 densenet121 simple_dla)
         NETWORK_JOB='{"epochs": 1, "data": {"train_limit": 64, "test_limit": 8},
@@ -103,6 +106,19 @@ check_chaos() {
     ((${#landed} == faults)) || fail "the job ended after ${#landed} of $faults kills"
     ((${#nccl[@]} > faults)) || fail "only ${#nccl[@]} NCCL communicators for $faults kills"
     note "$faults kills, ${#nccl[@]} NCCL communicators, the weights of an undisturbed run"
+}
+
+# The job's gradients would fit one bucket of the usual size, and its state would arrive too fast
+# for a catch-up.
+check_overlap() {
+    local events
+    export ELASTIC_BUCKET_BYTES=1048576 ELASTIC_JOIN_PAUSE_MS=0
+    bounded elastic-chaos "$JOB" --device cuda --force-nccl --set "$OVERLAP_JOB" --work-dir work \
+        --nodes 2:3 --start 2 --faults join --every-steps 3 --max-faults 1
+    events=$(cat work/events/*.jsonl)
+    [[ $events != *'"via": "tcp"'* ]] || fail "a group did not use NCCL"
+    [[ $events == *'"event": "learning"'* ]] || fail "no worker caught up while another trained"
+    note "a join with a catch-up, the weights of an undisturbed run"
 }
 
 # The program is told to stop early enough to say how far it got.

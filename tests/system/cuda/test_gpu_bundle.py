@@ -36,6 +36,7 @@ CHECKS = [
     "staged",
     "mixed",
     "chaos",
+    "overlap",
     "throughput",
     "cycles",
 ]
@@ -207,7 +208,7 @@ def test_a_gpu_that_cannot_be_used_is_a_failure(check):
 def test_everything_passes_over_the_double_which_is_not_called_a_gpu(check, tmp_path):
     output = check(expect=0, ELASTIC_SET="epochs=0", **ON_DOUBLE)
     assert results(output) == dict.fromkeys(CHECKS, "passed")
-    assert "gpu-check: passed on a test double, not a GPU: all 12 checks" in output
+    assert "gpu-check: passed on a test double, not a GPU: all 13 checks" in output
     assert "Images a second" not in output
     logs = tmp_path / "the logs"
     assert str(logs) in output
