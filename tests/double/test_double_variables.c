@@ -217,8 +217,8 @@ static void the_trace_names_calls_streams_and_copies(void **state)
     assert_non_null(trace);
     text[fread(text, 1, sizeof text - 1, trace)] = '\0';
     assert_int_equal(fclose(trace), 0);
-    assert_string_equal(text, "cudaSetDevice 0\ncudaStreamCreateWithFlags 0\n"
-                              "cudaSetDevice 0\ncudaStreamCreateWithFlags 0\n"
+    assert_string_equal(text, "cudaSetDevice 0\ncudaStreamCreateWithFlags 0 priority 0\n"
+                              "cudaSetDevice 0\ncudaStreamCreateWithFlags 0 priority 0\n"
                               "cudaMalloc 0\ncudaMemcpyAsync 2 pageable>device 8\n"
                               "cudaMallocHost 0\ncudaMemcpyAsync 2 device>pinned 4\n");
 }
