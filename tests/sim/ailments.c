@@ -174,6 +174,7 @@ bool sim_ailment_stops(const elastic_task *task, const elastic_micro *micro)
 {
     if (task->kind == ELASTIC_TRAIN && task->step == sim.long_step) take_long();
     sim_tempt_flap();
+    if (sim.self->will_crash) sim_rescue_and_die(SIGABRT);
     if (sim.self->will_hang) {
         sim.self->struck = true;
         sim_compute(3600 * SECOND);

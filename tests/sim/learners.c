@@ -78,6 +78,8 @@ static void set_off(sim_fault fault)
     static const el_point points[] = {EL_POINT_CATCHING_UP, EL_POINT_RECOVERY_COPYING,
                                       EL_POINT_REPLAYING, EL_POINT_VOTE_HALF_TOLD};
     sim_process *self = sim.self;
+    /* Otherwise a stop begins with a save, and the catch-up ends for that. */
+    sim.forces_stop |= fault == FAULT_JOB_STOPPED && !sim_one_in(4);
     if (fault == FAULT_CATCH_UP_FINISH)
         sim.finish_step = self->job->state.run.progress.step + 1;
     else if (fault == FAULT_BIT_FLIPPED)

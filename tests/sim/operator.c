@@ -11,7 +11,7 @@ static el_status command(bool stops, el_error *err)
 {
     el_remote remote;
     el_status status = el_remote_open(&remote, &(el_target){.etcd = "etcd", .job_id = "job"}, err);
-    const el_ctl_terms terms = {.deadline_ms = el_now_ms() + TIMEOUT_MS};
+    const el_ctl_terms terms = {.deadline_ms = el_now_ms() + TIMEOUT_MS, .force = sim.forces_stop};
     if (status == EL_OK)
         status = stops ? el_ctl_stop(&remote, &terms, err) : el_ctl_resume(&remote, err);
     el_remote_close(&remote);

@@ -66,6 +66,50 @@ plant(any_complaint_believed rendezvous/blame.c "no progress|not settle" ""
   "!has_answered(&nodes[accused], &nodes[accuser]) && !mutual" "true"
   "pardon(c, i);" ";")
 
+# Narrow sums, and the exchange that overlaps.
+
+plant(wrapped_sum_committed trainer/core/task.c "a commit differs" ""
+  "EL_TRY(resend_overflowed(task, group, err));" "")
+
+plant(resent_without_vote trainer/core/task.c "a commit differs"
+  kill_in_a_second_exchange.txt
+  "(void)el_fault_point(EL_POINT_SUMS_RESENT);" "return EL_OK;")
+
+plant(bucket_leaves_early trainer/core/sum/arrivals.c "a commit differs" ""
+  ".missing = (long)addends;" ".missing = addends > 0;")
+
+plant(retraction_ignored trainer/core/step.c "a commit differs"
+  "--fault;value retracted"
+  "if (ballot->retracted) return EL_TASK_RETRACTED;" "")
+
+# Catching up.
+
+plant(replayed_out_of_order trainer/core/state/backlog.c "a replayed step differs"
+  "--fault;step replayed"
+  "el_backlog_step(backlog)->results" "backlog->steps[backlog->count - backlog->replayed].results"
+  "release_results(backlog, backlog->replayed);" "")
+
+plant(leaver_counts_on_a_learner trainer/core/step.c "its last holder"
+  catch_up_only_donor_drained.txt
+  "    if (shared->catch_up == EL_CATCH_UP_UNDER_WAY)"
+  "    if (shared->catch_up == EL_CATCH_UP_UNDER_WAY && !ballot->leaving)")
+
+plant(leaver_counts_on_a_replay trainer/core/step.c "its last holder"
+  catch_up_learner_dies_under_a_leaver.txt
+  "ballot->leaving && shared->catch_up == EL_CATCH_UP_REPLAYING" "false")
+
+plant(learner_said_to_hold trainer/core/joining.c "its last holder"
+  catch_up_hung_donor.txt
+  "(status == EL_OK && state->held)" "status == EL_OK")
+
+plant(overwritten_start_used trainer/core/state/heal.c "a commit differs"
+  catch_up_only_donor_dies.txt
+  "heal->state->lacks_start" "false")
+
+plant(check_put_off_for_good trainer/core/check/inquiry.c "a cross-check should have found"
+  catch_up_over_a_cross_check.txt
+  "periodic && rank < q->generation->world" "false")
+
 # Saving and restoring.
 
 plant(published_without_roll_call trainer/core/save/machine.c

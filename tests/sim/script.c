@@ -73,10 +73,10 @@ static void read_setting(const char *key, const char *value)
         sim.replicas = number_of(value);
     else if (el_same(key, "quarantine"))
         sim.quarantine = (double)number_of(value);
-    else if (el_same(key, "epochs"))
-        sim.epochs = number_of(value);
     else if (el_same(key, "bucket-bytes"))
         el_format(sim.bucket_bytes, sizeof sim.bucket_bytes, "%" PRIu64, number_of(value));
+    else if (el_same(key, "cross-check-every"))
+        sim.cross_check_every = number_of(value);
     else if (el_same(key, "narrow"))
         sim.narrow = true;
     else if (el_same(key, "garbage"))
@@ -123,7 +123,7 @@ void sim_script_read(const char *path)
             read_setting(key, strtok_r(NULL, " ", &words));
     }
     if (sim.node_count == 0 || sim.node_count >= SIM_NODE_LIMIT || sim.steps_per_epoch == 0 ||
-        sim.epochs * sim.steps_per_epoch > SIM_STEP_LIMIT)
+        sim.steps_per_epoch > SIM_STEP_LIMIT)
         sim_fail("the script needs nodes, and 1 to %d steps", SIM_STEP_LIMIT);
     for (size_t i = 0; i < sim.node_count; i++)
         if (!sim.nodes[i].disk) sim.nodes[i].disk = &sim.disks[sim.replicas > 0 ? i : 0];
@@ -162,6 +162,10 @@ static sim_process *act(char *action)
         sim_drain(node_of(word));
     else if (el_same(verb, "cut"))
         cut_link(node_of(word), node_of(strtok_r(NULL, " ", &words)));
+    else if (el_same(verb, "crash"))
+        worker_on(node_of(word))->will_crash = true;
+    else if (el_same(verb, "spoil"))
+        sim_spoil_device(FAULT_WRONG_DEVICE, node_of(word));
     else if (el_same(verb, "flip"))
         sim_flip(worker_on(node_of(word)), 0);
     else if (el_same(verb, "reset"))

@@ -200,7 +200,7 @@ typedef struct sim_process {
     uint64_t wholly_wrong_steps;     /* and for those that it began on a faulty device */
     const sim_generation *warned_in; /* where it first saw the poison kill */
     bool inherits_warning;
-    bool will_hang; /* in its next micro-batch */
+    bool will_hang, will_crash; /* in its next micro-batch */
 
     uint64_t catch_up_from; /* the step of the state that its last catch-up has sent */
     uint64_t put_off_steps; /* a bit for each that it last dealt with no cross-checks, */
@@ -277,7 +277,7 @@ typedef struct {
     uint64_t window_until_us[FAULT_COUNT];
     el_point armed_point[FAULT_COUNT];
     bool held_up; /* by a fault that may make one rank wait for another */
-    bool flipped, etcd_was_away, was_stopped, store_troubled, store_failed;
+    bool flipped, etcd_was_away, was_stopped, forces_stop, store_troubled, store_failed;
     sim_device device;
     sim_poison poison;
     sim_flapper flapper;
