@@ -187,5 +187,6 @@ void el_state_forget_run(el_state *state)
     EL_ASSERT(!state->held);
     el_run_deinit(&state->run);
     el_grids_set(state->train_sums, NULL);
+    state->adoptions++;
     state->lacks_start = true;
 }
