@@ -3,8 +3,8 @@ if(ELASTIC_SANITIZE MATCHES "thread")
   return()
 endif()
 
-set(sources ailments.c cluster.c crowd.c disk.c fiber.c flapping.c gateway.c holders.c main.c
-            collectives.c learners.c nemesis.c network.c operator.c oracle.c process.c runtime.c
+set(sources ailments.c cluster.c collectives.c crowd.c disk.c fiber.c flapping.c gateway.c holders.c
+            learners.c main.c nemesis.c network.c operator.c oracle.c process.c runtime.c
             script.c store.c trainee.c verdicts.c)
 add_library(sim_world OBJECT ${sources} "${PROJECT_SOURCE_DIR}/trainer/core/api.c")
 target_link_libraries(sim_world PUBLIC el_ctl el_core PkgConfig::SODIUM)

@@ -92,7 +92,8 @@ plant(replayed_out_of_order trainer/core/state/backlog.c "a replayed step differ
 plant(leaver_counts_on_a_learner trainer/core/step.c "its last holder"
   catch_up_only_donor_drained.txt
   "    if (shared->catch_up == EL_CATCH_UP_UNDER_WAY)"
-  "    if (shared->catch_up == EL_CATCH_UP_UNDER_WAY && !ballot->leaving)")
+  "    if (shared->catch_up == EL_CATCH_UP_UNDER_WAY && ballot->leaving) return EL_STEP_HAND_OVER;
+    if (shared->catch_up == EL_CATCH_UP_UNDER_WAY)")
 
 plant(leaver_counts_on_a_replay trainer/core/step.c "its last holder"
   catch_up_learner_dies_under_a_leaver.txt
@@ -196,7 +197,7 @@ plant(reread_ignored rendezvous/rendezvous.c "no progress"
 
 plant(smaller_side_kept rendezvous/blame.c "no progress"
   "--fault;partition that stays"
-  "judge(&higher) > worth" "false")
+  "if (worth > best_worth)" "if (false)")
 
 plant(reset_ring_unseen trainer/comm/tree.c "no progress"
   "--nodes;2;--fault;connection reset at a fault point"
@@ -223,7 +224,7 @@ plant(held_work_unchecked trainer/core/task.c "a cross-check should have found"
   "task->batch.training && el_checker_is_due(&task->checker, step)" "false")
 
 plant(leaver_regroups_for_ever trainer/comm/wait.c "its last holder"
-  "--fault;drain in a long step"
+  drain_while_connecting.txt
   "leave_by_ms > 0 &&" "false &&")
 
 plant(one_dispute_counted_thrice trainer/core/state/heal.c "have parted 3 times"

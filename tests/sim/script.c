@@ -142,6 +142,13 @@ static sim_process *worker_on(const sim_node *node)
     sim_fail("%s has no worker", node->name);
 }
 
+static void stay_busy(uint64_t duration_us)
+{
+    elastic_busy(sim.self->job, true);
+    sim_sleep(duration_us);
+    elastic_busy(sim.self->job, false);
+}
+
 /* Returns a process to kill, which must come last if the caller dies with it. */
 static sim_process *act(char *action)
 {
@@ -176,6 +183,8 @@ static sim_process *act(char *action)
         (void)sim_operator_stop();
     else if (el_same(verb, "hold"))
         sim_sleep(number_of(word) * MS);
+    else if (el_same(verb, "busy"))
+        stay_busy(number_of(word) * MS);
     else if (el_same(verb, "stall-store"))
         disk->until_us[DISK_STALLED] = sim.now_us + number_of(word) * MS;
     else if (el_same(verb, "fail-store"))
