@@ -361,6 +361,19 @@ void sim_tempt_flip(void)
     if (sim_may_flip(sim.self) && is_drawn(FAULT_BIT_FLIPPED)) sim_flip_any_bit(sim.self);
 }
 
+/* No agent can tell a saver that hangs from a store that stalls, or a worker that is not ready from
+ * one that is slow to start. So those hangs end. */
+static void hang_at(sim_process *worker, el_point point)
+{
+    bool saves = sim_fiber_self() != worker->main && point != EL_POINT_BUCKET_SUMMED &&
+                 point != EL_POINT_RECOVERY_COPYING;
+    bool lasts = !saves && point != EL_POINT_WORKER_READY;
+    worker->struck |= lasts;
+    worker->stuck |= lasts;
+    sim.store_troubled |= saves;
+    sim_sleep(lasts ? 3600 * SECOND : draw_duration());
+}
+
 FAKE(el_fault_action, el_fault_point, (el_point point))
 {
     sim_process *self = sim.self;
@@ -375,15 +388,7 @@ FAKE(el_fault_action, el_fault_point, (el_point point))
         if (sim_one_in(2)) kill_node(self->node, sim_one_in(2));
         sim_process_end(self, SIGKILL);
     }
-    if (is_due(FAULT_HUNG_AT_POINT, point)) {
-        /* No agent can tell a saver that hangs from a store that stalls, so that one ends. */
-        bool trains = sim_fiber_self() == self->main || point == EL_POINT_BUCKET_SUMMED ||
-                      point == EL_POINT_RECOVERY_COPYING;
-        self->struck |= trains;
-        self->stuck |= trains;
-        sim.store_troubled |= !trains;
-        sim_sleep(trains ? 3600 * SECOND : draw_duration());
-    }
+    if (is_due(FAULT_HUNG_AT_POINT, point)) hang_at(self, point);
     if (is_due(FAULT_PAUSED_AT_POINT, point)) {
         pause_node(FAULT_NODE_PAUSED, self->node, NULL);
         sim_sleep(1);
