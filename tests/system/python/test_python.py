@@ -25,6 +25,7 @@ from oracles import PYTHON, WITH_PYTORCH, needs_pytorch
 pytestmark = [needs_pytorch, pytest.mark.slow]
 EXAMPLES = ROOT / "examples/pytorch"
 HUGGING_FACE = "tests/python/test_hugging_face.py"
+ACCURACY = "tests/python/test_accuracy.py"
 AWKWARD = SCRIPTS / "awkward.py"
 OVERLAPPING = SCRIPTS / "overlapping.py"
 MISCOUNTING = SCRIPTS / "miscounting.py"
@@ -52,11 +53,15 @@ def run_tests(tmp_path, *chosen):
 
 def test_as_one_process(tmp_path, monkeypatch):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
-    run_tests(tmp_path, "tests/python", "--ignore", HUGGING_FACE)
+    run_tests(tmp_path, "tests/python", "--ignore", HUGGING_FACE, "--ignore", ACCURACY)
 
 
 def test_with_hugging_face(tmp_path):
     run_tests(tmp_path, HUGGING_FACE)
+
+
+def test_adams_update_is_as_accurate_as_with_a_float64_sum(tmp_path):
+    run_tests(tmp_path, ACCURACY)
 
 
 def test_an_awkward_model_keeps_its_bits_through_faults_and_ctrl_c(tmp_path):

@@ -331,7 +331,7 @@ static void check_largest(uint64_t micro_count, bool narrow, bool in_32_bits)
     assert_int_equal(sum->may_have_carried, !in_32_bits);
     el_sums_finish_alone(&sums, &many);
     double grid_step = el_sum_unit(sum, &many, 32);
-    assert_true(largest > 2 && fabsf(sums.results[0] - largest) <= grid_step);
+    assert_true(largest > 1 && fabsf(sums.results[0] - largest) <= grid_step);
     assert_true(sums.results[1] == -sums.results[0]);
     el_sums_deinit(&sums);
 }
@@ -364,9 +364,11 @@ static void a_tensor_with_many_small_values_or_mostly_zeros_is_wide(void **unuse
     static addends a;
     el_sums sums;
     open_sums(&sums);
-    assert_false(is_narrow_after(&sums, &a, 50, 0x1p-20F)); /* every 50th is small */
     assert_true(is_narrow_after(&sums, &a, 2, 0));          /* only every 2nd is not 0 */
-    assert_false(is_narrow_after(&sums, &a, 50, 0x1p-20F));
+    assert_false(is_narrow_after(&sums, &a, 50, 0x1p-20F)); /* every 50th is small */
+    assert_false(is_narrow_after(&sums, &a, 2, 0));         /* which is no way back */
+    assert_true(is_narrow_after(&sums, &a, 1, 1));
+    assert_true(is_narrow_after(&sums, &a, 2, 0));
     assert_false(is_narrow_after(&sums, &a, 10, 0));
     el_sums_deinit(&sums);
 }

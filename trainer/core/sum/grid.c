@@ -11,6 +11,8 @@ enum { QUARTERS = 4, ENVELOPE_LIMIT = 128 * QUARTERS };
 /* How far a peak may rise above the envelope. Beyond that a narrow sum is sent again, and a wide
  * one computed again. */
 enum { NARROW_HEADROOM_BITS = 2, GRADIENT_HEADROOM_BITS = 8, OTHER_HEADROOM_BITS = 16 };
+/* The peak of more addends is steadier, and their sum has fewer bits to spare. */
+enum { MANY_ADDENDS = 64, MANY_ADDENDS_HEADROOM_BITS = 1 };
 /* How far it may stay below the top of that room. */
 enum { NARROW_SLACK_BITS = 12, WIDE_SLACK_BITS = 32 };
 
@@ -20,6 +22,9 @@ enum { NARROW_SLACK_BITS = 12, WIDE_SLACK_BITS = 32 };
 enum { SMALL_GRID_STEPS = 64, VALUES_FOR_A_SMALL_ONE = 256 };
 /* In a sparser tensor, such as an embedding, most values have no past for Adam to divide by. */
 enum { VALUES_FOR_A_NONZERO_ONE = 4 };
+/* In one with more zeros, as beside a ReLU, some have none. Its small values come and go with the
+ * batch, so one result without any is no reason to trust it again. */
+enum { VALUES_FOR_A_ZERO = 8 };
 
 bool el_grid_is_large(size_t count)
 {
@@ -61,12 +66,16 @@ static int addend_bits(el_grid grid, el_grid_load load)
     return grid.narrow ? 31 - ceil_log2(load.addends) : wide_addend_bits(load);
 }
 
+static int headroom_bits(el_grid grid, el_grid_load load)
+{
+    if (!grid.narrow) return load.is_gradient ? GRADIENT_HEADROOM_BITS : OTHER_HEADROOM_BITS;
+    return load.addends > MANY_ADDENDS ? MANY_ADDENDS_HEADROOM_BITS : NARROW_HEADROOM_BITS;
+}
+
 int el_grid_scale(el_grid grid, el_grid_load load)
 {
-    int headroom = load.is_gradient ? GRADIENT_HEADROOM_BITS : OTHER_HEADROOM_BITS;
-    if (grid.narrow) headroom = NARROW_HEADROOM_BITS;
     return addend_bits(grid, load) - ceil_log2(load.weight) - exponent_above(grid.envelope) -
-           headroom;
+           headroom_bits(grid, load);
 }
 
 bool el_grid_holds(el_grid grid, el_grid_load load, uint64_t peak)
@@ -110,8 +119,10 @@ double el_grid_small_limit(el_grid grid, el_grid_load load)
     return ldexp(SMALL_GRID_STEPS * sqrt((double)load.addends), -el_grid_scale(grid, load));
 }
 
-el_grid el_grid_review(el_grid grid, el_value_counts counts, size_t count)
+el_grid el_grid_review(el_grid grid, el_value_counts counts, size_t count, bool afresh)
 {
+    bool has_zeros = (count - counts.nonzero) * VALUES_FOR_A_ZERO > count;
+    if (has_zeros && !grid.narrow && !afresh) return grid;
     uint64_t harmless = (grid.narrow ? 2 : 1) * counts.nonzero / VALUES_FOR_A_SMALL_ONE;
     grid.narrow = counts.nonzero * VALUES_FOR_A_NONZERO_ONE >= count && counts.small <= harmless;
     return grid;

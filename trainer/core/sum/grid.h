@@ -54,7 +54,8 @@ el_grid el_grid_follow(el_grid grid, uint64_t peak);
 
 /* A weighted sum below this would keep too few bits if the grid were narrow. */
 double el_grid_small_limit(el_grid grid, el_grid_load load);
-/* Makes the grid narrow or wide, by the counts of a result of `count` values. */
-el_grid el_grid_review(el_grid grid, el_value_counts counts, size_t count);
+/* Makes the grid narrow or wide, by the counts of a result of `count` values. A wide one with
+ * many zeros stays wide, unless it is judged `afresh`. */
+el_grid el_grid_review(el_grid grid, el_value_counts counts, size_t count, bool afresh);
 
 #endif

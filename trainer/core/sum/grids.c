@@ -3,7 +3,7 @@
 #include "common/base/random.h"
 
 /* A review reads all results, so it is left out of most steps once training has settled. */
-enum { EARLY_STEPS = 16, REVIEW_EVERY_STEPS = 8 };
+enum { EARLY_STEPS = 16, REVIEW_EVERY_STEPS = 8, AFRESH_EVERY_STEPS = 1024 };
 
 static bool is_finite(uint64_t peak)
 {
@@ -103,7 +103,7 @@ el_status el_grids_commit(el_sums *sums, const el_batch *batch, const uint64_t *
         el_sum *sum = &sums->items[i];
         el_grid next = next_grid(sum, peaks[i]);
         if (is_reviewed(sum, peaks[i], step))
-            next = el_grid_review(next, sums->host_counts[i], sum->count);
+            next = el_grid_review(next, sums->host_counts[i], sum->count, !sum->grid.has_history || step % AFRESH_EVERY_STEPS == 0);
         sum->prior = sum->grid;
         sum->grid = sum->trial = next;
         /* Now, as an optimizer is about to make its state after the first step. */
