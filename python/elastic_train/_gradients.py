@@ -57,7 +57,7 @@ class Gradients:
         """The session's first sums are those of `parameters`. Call `close` in the end."""
         self._parameters, self._session = parameters, session
         self._lengths = [length_of(parameter) for parameter in parameters]
-        parts = session.results[: sum(self._lengths)].split(self._lengths)
+        parts = torch.split(session.results[: sum(self._lengths)], self._lengths)
         self._slots = {
             id(parameter): _Slot(index, parameter, parts[index])
             for index, parameter in enumerate(parameters)

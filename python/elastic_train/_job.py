@@ -336,7 +336,7 @@ class Job:
         if self._update.was_dropped():
             session.rewind = _guards.refuse_to_rewind
             self._dropped.note(step.number, step.total)
-        session.release_results(self._parts.values())
+        session.release_results()
         if not self._has_trained:
             _guards.check_schedule_pace(self._checked_schedulers, step.number, step.total)
             session.check_state()  # an optimizer makes its state at its first step

@@ -74,8 +74,8 @@ def is_dense(tensor: torch.Tensor) -> bool:
 
 def spans(
     tensors: Iterable[torch.Tensor], device: torch.device, copies: list[torch.Tensor]
-) -> list[tuple[int, int, int]]:
-    """The fields of an elastic_span for each. `copies` gets what must outlive them."""
+) -> list[c.Span]:
+    """In memory order. `copies` gets what must outlive the result, as the tensors must."""
     found = []
     for tensor in tensors:
         check("a part of the state", tensor)
@@ -84,7 +84,7 @@ def spans(
             # In the layout that a peer's copy has.
             readable = torch.empty_like(tensor, device=CPU if tensor.device != device else device)
             copies.append(readable.copy_(tensor.detach()))
-        found.append((readable.data_ptr(), readable.nbytes, memory_of(readable)))
+        found.append(c.Span(readable.data_ptr(), readable.nbytes, memory_of(readable)))
     return found
 
 

@@ -64,7 +64,8 @@ class Replica:
             "loose": packer.pack(self._parameters.loose, "loose"),
             "parts": {n: packer.pack(self._state_of(part), n) for n, part in self._parts.items()},
         }
-        return State(model, packer.tensors, json.dumps(tree).encode())
+        others = {name: tensor.detach() for name, tensor in packer.tensors.items()}
+        return State(model, others, json.dumps(tree).encode())
 
     def take_inventory(self) -> Inventory:
         """Of all that `describe` gives."""

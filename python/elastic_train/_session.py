@@ -5,12 +5,11 @@ import ctypes
 import json
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from ctypes import byref
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils._pytree import tree_leaves
 
 from . import _launch, _memory
 from . import _library as c
@@ -193,15 +192,12 @@ class Session:
             self._open_job(), index, None if out is None else out.data_ptr()
         )
 
-    def release_results(self, parts: Iterable[object]) -> None:
+    def release_results(self) -> None:
         """A gradient is a view of the results, so one that the state keeps needs its own copy."""
         memory = self.results.untyped_storage().data_ptr()
-        for part in parts:
-            state = list(part.state.values()) if isinstance(part, torch.optim.Optimizer) else part
-            for leaf in tree_leaves(state):
-                is_dense = isinstance(leaf, torch.Tensor) and leaf.layout == torch.strided
-                if is_dense and leaf.untyped_storage().data_ptr() == memory:
-                    leaf.data = leaf.detach().clone()
+        for tensor in self._replica.take_inventory().tensors():
+            if tensor.layout == torch.strided and tensor.untyped_storage().data_ptr() == memory:
+                tensor.data = tensor.detach().clone()
 
     def report(self, values: Mapping[str, float]) -> None:
         metrics = (c.Metric * len(values))(*(c.Metric(k.encode(), v) for k, v in values.items()))
@@ -261,10 +257,10 @@ class Session:
     def _list_bytes(self, _user: object, out: Any, count: Any, error: Any) -> int:
         def list_bytes() -> None:
             inventory = self._replica.take_inventory()
-            text, tensors = inventory.text(), inventory.tensors()
+            text, tensors = ctypes.create_string_buffer(inventory.text()), inventory.tensors()
             copies: list[torch.Tensor] = []
             spans = _memory.spans(tensors, self._device, copies)
-            spans.append((ctypes.cast(text, ctypes.c_void_p).value or 0, len(text), c.HOST))
+            spans.append(c.Span(ctypes.addressof(text), len(text), c.HOST))
             table = (c.Span * len(spans))(*spans)
             self._lent.append((text, tensors, copies, table))
             out[0], count[0] = table, len(table)

@@ -64,7 +64,7 @@ class Packer:
     def _keep(self, tensor: torch.Tensor, name: str) -> str:
         while name in self.tensors:
             name += "'"
-        self.tensors[name] = tensor.detach()
+        self.tensors[name] = tensor
         return name
 
 
@@ -136,7 +136,7 @@ class Frozen:
     def __init__(self, value: Any, path: str) -> None:
         packer = Packer({})
         self._packed, self._original = packer.pack(value, path), value
-        self._tensors = {name: tensor.clone() for name, tensor in packer.tensors.items()}
+        self._tensors = {name: t.detach().clone() for name, t in packer.tensors.items()}
 
     def thaw(self) -> Any:
         return unpack(self._packed, self._tensors, self._original)

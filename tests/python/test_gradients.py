@@ -208,6 +208,28 @@ def test_a_gradient_is_gone_before_the_next_one_is_made(way, monkeypatch):
     assert found[1:] == [(None, [4] if way == "added" else [])] * (len(found) - 1)
 
 
+class Memory:
+    last = None
+
+    def state_dict(self):
+        return {"last": self.last}
+
+    def load_state_dict(self, state):
+        self.last = state["last"]
+
+
+def test_a_committed_gradient_that_the_state_keeps_outlasts_the_next_micro_batch():
+    model, memory, copy = large_network(), Memory(), None
+    for step in job_of(model, extra={"memory": memory}):
+        for batch in step:
+            plain(model, batch)
+            assert_same_bits(memory.last, copy)
+        if step.commit():
+            memory.last, copy = model[1].weight.grad, model[1].weight.grad.clone()
+            model.zero_grad()
+    assert copy.any()
+
+
 def test_a_repeat_leaves_the_results_to_the_exchange(monkeypatch):
     sessions = []
     check_state = Session.check_state

@@ -186,8 +186,8 @@ def test_a_commit_asks_for_no_state_dict(monkeypatch):
             patch.setattr(Replica, "describe", None)
             return commit(session)
 
-    take_inventory = Replica.take_inventory
-    monkeypatch.setattr(Replica, "take_inventory", lambda r: calls.append(r) or take_inventory(r))
+    listed = Session._list_bytes
+    monkeypatch.setattr(Session, "_list_bytes", lambda *given: calls.append(1) or listed(*given))
     monkeypatch.setattr(Session, "commit", watched_commit)
     assert train(job_of(Network(), test_dataset=points(), evaluate=lambda _: {"one": 1}))
     assert len(calls) == 2  # a lone rank has a checksum only for its evaluations
