@@ -4,7 +4,7 @@ So there is never a second set of gradients, and buckets leave while the pass go
 *held* in its own part of the results, which are idle, and added to its sum after the micro-batch.
 In a micro-batch that the exchange overlaps, it is *added* at once. The bits are the same.
 
-A script that uses `.grad` within a micro-batch gets all gradients back, and keeps them from then on.
+A script that uses `.grad` within a micro-batch gets all gradients back, and no more are taken.
 """
 
 import contextlib

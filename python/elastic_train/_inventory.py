@@ -18,6 +18,12 @@ from ._tree import Packer
 _MODULE_METHODS = ("state_dict", "_save_to_state_dict", "get_extra_state")
 
 
+def _has_usual_state(optimizer: Optimizer) -> bool:
+    if optimizer._optimizer_state_dict_pre_hooks or optimizer._optimizer_state_dict_post_hooks:
+        return False
+    return getattr(optimizer.state_dict, "__func__", None) is Optimizer.state_dict
+
+
 class Inventory:
     def __init__(self, names: _optimizer.Names) -> None:
         self._names = names
@@ -75,8 +81,7 @@ class Inventory:
                 self._add_module(name, child, found)
 
     def _add_optimizer(self, name: str, optimizer: Optimizer) -> None:
-        hooks = optimizer._optimizer_state_dict_pre_hooks, optimizer._optimizer_state_dict_post_hooks
-        if any(hooks) or getattr(optimizer.state_dict, "__func__", None) is not Optimizer.state_dict:
+        if not _has_usual_state(optimizer):
             self._add_value(name, _optimizer.state_of(optimizer, self._names))
             return
         ids = map(id, parameters_of(optimizer))

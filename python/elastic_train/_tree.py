@@ -94,8 +94,8 @@ def _copy(tensor: torch.Tensor, strides: list[int] | None, ours: Any) -> torch.T
 def unpack(
     packed: Any, tensors: Mapping[str, torch.Tensor], ours: Any, keep: Keep | None = None
 ) -> Any:
-    """Copies the tensors, but for those that `keep` gives. `ours` is this rank's value so far, which
-    gives devices and code."""
+    """Copies the tensors, but for those that `keep` gives. `ours` is this rank's value so far,
+    which gives devices and code."""
     if not isinstance(packed, list):
         return packed
     kind, content = packed

@@ -119,7 +119,9 @@ def cut(tokens, length):
 
 
 def matrices(model, within):
-    return [n for n, p in model.named_parameters() if p.requires_grad and p.dim() == 2 and within in n]
+    return [
+        n for n, p in model.named_parameters() if p.requires_grad and p.dim() == 2 and within in n
+    ]
 
 
 @pytest.fixture

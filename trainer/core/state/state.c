@@ -31,7 +31,7 @@ el_status el_state_init(el_state *state, el_settings *settings, const elastic_co
                         .train_sums = train_sums,
                         .callbacks = config->callbacks,
                         .place = config->place,
-.list_bytes = config->list_bytes};
+                        .list_bytes = config->list_bytes};
     return device->allocate(device, sizeof(uint64_t), &state->checksum, err);
 }
 

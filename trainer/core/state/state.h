@@ -46,7 +46,7 @@ typedef struct {
     elastic_callbacks callbacks;
     elastic_place *place; /* these two may be NULL */
     elastic_list_bytes *list_bytes;
-    void *checksum;       /* device memory for one */
+    void *checksum; /* device memory for one */
     el_run run;
 
     /* What this rank knows of its copy. */

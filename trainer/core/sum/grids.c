@@ -103,7 +103,8 @@ el_status el_grids_commit(el_sums *sums, const el_batch *batch, const uint64_t *
         el_sum *sum = &sums->items[i];
         el_grid next = next_grid(sum, peaks[i]);
         if (is_reviewed(sum, peaks[i], step))
-            next = el_grid_review(next, sums->host_counts[i], sum->count, !sum->grid.has_history || step % AFRESH_EVERY_STEPS == 0);
+            next = el_grid_review(next, sums->host_counts[i], sum->count,
+                                  !sum->grid.has_history || step % AFRESH_EVERY_STEPS == 0);
         sum->prior = sum->grid;
         sum->grid = sum->trial = next;
         /* Now, as an optimizer is about to make its state after the first step. */
