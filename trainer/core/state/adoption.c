@@ -73,19 +73,20 @@ static el_status take_run(el_state *state, const el_layout *layout, const json_t
                              progress->step, err);
 }
 
-static el_status take_points(el_state *state, const el_layout *layout, const el_place *places,
-                             el_error *err)
+static el_status take_points(el_state *state, const el_layout *layout,
+                             const el_tensor_place *places, el_error *err)
 {
     size_t count = count_points(layout);
     if (count == 0) return EL_OK;
-    const el_place *place = &places[el_layout_find(layout, EL_HISTORY_TENSOR) - layout->tensors];
+    const el_tensor_place *place =
+        &places[el_layout_find(layout, EL_HISTORY_TENSOR) - layout->tensors];
     return state->device->copy(state->device, state->run.history.points, place->data,
                                count * sizeof(elastic_point), err);
 }
 
 /* Without `changes`, only the weights. */
 static el_status hand_to_caller(const el_state *state, const el_layout *layout,
-                                const el_place *places, const json_t *changes, el_error *err)
+                                const el_tensor_place *places, const json_t *changes, el_error *err)
 {
     bool weights_only = !changes;
     elastic_tensor *tensors = calloc(layout->count + 1, sizeof *tensors);
@@ -133,7 +134,7 @@ static el_status read_progress(const el_state *state, const json_t *run, el_prog
     return el_fail(err, EL_INVALID, "it does not say how far its run had come");
 }
 
-el_status el_state_adopt(el_state *state, const el_layout *layout, const el_place *places,
+el_status el_state_adopt(el_state *state, const el_layout *layout, const el_tensor_place *places,
                          const json_t *run, el_error *err)
 {
     el_progress progress;
@@ -156,10 +157,10 @@ el_status el_state_adopt(el_state *state, const el_layout *layout, const el_plac
 el_status el_state_adopt_bytes(el_state *state, const el_layout *layout, const uint8_t *bytes,
                                const json_t *run, el_error *err)
 {
-    el_place *places = calloc(layout->count + 1, sizeof *places);
+    el_tensor_place *places = calloc(layout->count + 1, sizeof *places);
     if (!places) return el_fail_nomem(err, "taking on a state");
     for (size_t i = 0; i < layout->count; i++)
-        places[i] = (el_place){bytes + layout->tensors[i].offset, ELASTIC_HOST};
+        places[i] = (el_tensor_place){bytes + layout->tensors[i].offset, ELASTIC_HOST};
     el_status status = el_state_adopt(state, layout, places, run, err);
     free(places);
     return status;
@@ -175,8 +176,9 @@ el_status el_state_adopt_run(el_state *state, const el_layout *layout, const jso
     return take_run(state, layout, run, &progress, *out_changes, err);
 }
 
-el_status el_state_adopt_tensors(el_state *state, const el_layout *layout, const el_place *places,
-                                 const json_t *changes, el_error *err)
+el_status el_state_adopt_tensors(el_state *state, const el_layout *layout,
+                                 const el_tensor_place *places, const json_t *changes,
+                                 el_error *err)
 {
     EL_TRY(hand_to_caller(state, layout, places, changes, err));
     return take_points(state, layout, places, err);

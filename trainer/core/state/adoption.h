@@ -8,10 +8,10 @@
 typedef struct {
     const uint8_t *data;
     elastic_memory memory;
-} el_place;
+} el_tensor_place;
 
 /* With a NULL `run`, the weights only. */
-el_status el_state_adopt(el_state *state, const el_layout *layout, const el_place *places,
+el_status el_state_adopt(el_state *state, const el_layout *layout, const el_tensor_place *places,
                          const json_t *run, el_error *err);
 /* The same from the layout's bytes, in one run of host memory. */
 el_status el_state_adopt_bytes(el_state *state, const el_layout *layout, const uint8_t *bytes,
@@ -21,8 +21,9 @@ el_status el_state_adopt_bytes(el_state *state, const el_layout *layout, const u
  * caller gets the tensors later. Release *out_changes, which the second half needs. */
 el_status el_state_adopt_run(el_state *state, const el_layout *layout, const json_t *run,
                              json_t **out_changes, el_error *err);
-el_status el_state_adopt_tensors(el_state *state, const el_layout *layout, const el_place *places,
-                                 const json_t *changes, el_error *err);
+el_status el_state_adopt_tensors(el_state *state, const el_layout *layout,
+                                 const el_tensor_place *places, const json_t *changes,
+                                 el_error *err);
 /* If the second half never comes. */
 void el_state_forget_run(el_state *state);
 

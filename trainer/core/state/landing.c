@@ -20,7 +20,7 @@ void el_landing_stop_expecting(el_state *state)
     state->spare_bytes = 0;
 }
 
-static el_status ask_caller(el_state *state, const el_tensor_info *info, el_place *out,
+static el_status ask_caller(el_state *state, const el_tensor_info *info, el_tensor_place *out,
                             el_error *err)
 {
     elastic_tensor tensor = el_state_public_tensor(info);
@@ -32,7 +32,7 @@ static el_status ask_caller(el_state *state, const el_tensor_info *info, el_plac
         return el_fail(err, EL_INVALID,
                        "%s was placed in memory that is neither the host's nor the job's",
                        info->name);
-    *out = (el_place){tensor.data, tensor.memory};
+    *out = (el_tensor_place){tensor.data, tensor.memory};
     state->lacks_start |= tensor.data != NULL;
     return EL_OK;
 }
@@ -79,7 +79,7 @@ el_status el_landing_open(el_landing *landing, el_state *state, const el_layout 
     const uint8_t *next = landing->block;
     for (size_t i = 0; i < layout->count; i++) {
         if (landing->places[i].data) continue;
-        landing->places[i] = (el_place){next, landing->keeper->memory};
+        landing->places[i] = (el_tensor_place){next, landing->keeper->memory};
         next += padded_bytes(&layout->tensors[i]);
     }
     /* The pieces may come through the side queue. */

@@ -10,7 +10,7 @@
 /* Zero is a closed one. */
 typedef struct {
     const el_layout *layout;
-    el_place *places;        /* one for each of its tensors */
+    el_tensor_place *places; /* one for each of its tensors */
     const el_device *keeper; /* of the block */
     void *block;             /* for the tensors that the caller has not placed */
 } el_landing;
