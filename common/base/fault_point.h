@@ -30,7 +30,7 @@
     X(STEP_VOTED, "step-voted")         /* between the vote and the update */                      \
     X(RECOVERY_CONNECTED, "recovery-connected")                                                    \
     X(RECOVERY_COMPARED, "recovery-compared") /* the ranks know who holds what */                  \
-    X(RECOVERY_COPYING, "recovery-copying")   /* a piece of a state has been sent or received */   \
+    X(RECOVERY_COPYING, "recovery-copying")   /* a piece of a state has moved; takes `flip` */     \
     X(WORKER_READY, "worker-ready")           /* it is about to ask for a seat */                  \
     X(CATCHING_UP, "catching-up")             /* a step begins in which some rank is a learner */  \
     X(REPLAYING, "replaying")       /* a learner is about to apply a step that it has missed */    \

@@ -77,16 +77,25 @@ static void review_suspicion(elastic_job *job, bool has_newcomer)
         el_suspicion_note_cross_check(&job->suspicion, step);
 }
 
+/* Learners add no copy of the state, so a join must not let the job train with only one, unless it
+ * already did. And a group that was waiting has no steps to keep short. */
+static bool can_teach(const el_generation *last, const el_generation *next)
+{
+    size_t nodes = el_generation_nodes(last);
+    return !last->waiting &&
+           (nodes == 1 || nodes - el_generation_nodes_with_losses(next, last) > 1);
+}
+
 /* A catch-up is for a group that has plain steps ahead. A learner is no safe place for the state,
  * so none of them may be suspected of ending workers. */
-static el_catch_up_terms offer_terms(const elastic_job *job)
+static el_catch_up_terms offer_terms(const elastic_job *job, bool may_teach)
 {
     const el_state *state = &job->state;
     if (job->group.generation.waiting || job->agent.leaving) return (el_catch_up_terms){0};
     if (!state->held) return (el_catch_up_terms){.most_steps = EL_BACKLOG_LIMIT};
     const el_plan *plan = &job->settings.plan;
     el_progress at = state->run.progress;
-    if (job->agent.fatal_steps.steps[0] >= (int64_t)at.step ||
+    if (!may_teach || job->agent.fatal_steps.steps[0] >= (int64_t)at.step ||
         el_suspicion_covers(&job->suspicion, at.step) ||
         (job->settings.roll_back && state->run.doubt.convicted_from > 0))
         return (el_catch_up_terms){0};
@@ -109,6 +118,7 @@ static el_status join(elastic_job *job, el_generation *generation, size_t rank, 
     bool save_goes_on = job->notes.handed_over && generation->number == last->number + 1 &&
                         keeps_all && !job->lone_save.has_begun;
     bool has_newcomer = !el_generation_keeps(last, generation);
+    bool may_teach = can_teach(last, generation);
     el_saver_regroup(job->saver, save_goes_on);
     el_lone_save_note_join(&job->lone_save, !job->notes.handed_over && keeps_all && !has_newcomer);
     note_losses(job, generation);
@@ -122,7 +132,7 @@ static el_status join(elastic_job *job, el_generation *generation, size_t rank, 
     (void)el_fault_point(EL_POINT_RECOVERY_CONNECTED);
     EL_TRY(el_task_regroup(&job->task, job->group.links.world, err));
     EL_TRY(el_job_build_comm(job, err));
-    if (!job->settings.evaluate_only) EL_TRY(el_job_heal(job, offer_terms(job), err));
+    if (!job->settings.evaluate_only) EL_TRY(el_job_heal(job, offer_terms(job, may_teach), err));
     review_suspicion(job, has_newcomer);
     return el_job_vote_between_tasks(job, err);
 }

@@ -282,3 +282,28 @@ def test_without_memory_for_a_share_the_state_is_sent_at_once(toy):
         assert not node.events("learning")
         assert_unbroken(node)
     toy.check_against_reference()
+
+
+def test_a_node_does_not_train_alone_below_the_minimum_beside_a_learner(toy):
+    holder, leaver = start_holders(toy, 2)
+    leaver.signal(signal.SIGTERM)
+    toy.release()
+    leaver.wait_exit(75)
+    holder.wait_event("waiting")
+    joiner = toy.start()
+    joiner.wait_training(2)
+    assert not joiner.events("learning")
+    toy.check_against_reference()
+
+
+def test_a_bit_that_flips_in_a_share_reaches_no_learner(toy):
+    (donor,) = start_holders(toy, 1)
+    catch_up = CatchUp(toy, donor, "--nproc-per-node", 2)  # who could outvote it
+    give_order(toy, donor.process.pid, "recovery-copying flip")
+    catch_up.release()
+    catch_up.learner.wait_training(3)
+    restored = catch_up.learner.events("restored")
+    assert min(event["generation"] for event in restored) > catch_up.generation
+    assert not donor.events("corruption")
+    assert_unbroken(donor)
+    toy.check_against_reference()

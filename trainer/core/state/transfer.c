@@ -68,6 +68,13 @@ size_t el_transfer_piece_bytes(const el_transfer *transfer)
     return EL_MIN(transfer->group->bucket_bytes, EL_TRANSIT_BYTES);
 }
 
+static uint64_t checksum_share(const el_transfer *t)
+{
+    uint64_t checksum = 0;
+    el_host_device.checksum(&el_host_device, &checksum, t->share, t->share_length, 1);
+    return checksum;
+}
+
 static el_status load_from_share(el_transfer *t, el_parcel *parcel, el_error *err)
 {
     const el_device *queue = t->state->device->side;
@@ -76,7 +83,11 @@ static el_status load_from_share(el_transfer *t, el_parcel *parcel, el_error *er
     parcel->bytes = EL_MIN(parcel->bytes, t->share_bytes - offset);
     if (parcel->root != t->group->links.rank) return EL_OK;
     EL_TRY(queue->copy(queue, parcel->buffer, t->share + offset, parcel->bytes, err));
-    if (offset + parcel->bytes < t->share_bytes) return EL_OK;
+    if (offset + parcel->bytes < t->share_length) return EL_OK;
+    /* All learners would get the same flipped bit, and could outvote the holders. */
+    if (checksum_share(t) != t->share_checksum)
+        return el_fail(err, EL_PEER_LOST, "rank %zu's copy of the state changed by itself",
+                       parcel->root);
     free(t->share);
     t->share = NULL;
     return EL_OK;
@@ -99,7 +110,8 @@ static el_status unload(void *transfer, const el_parcel *parcel, el_error *err)
     el_transfer *t = transfer;
     size_t begin = t->sent;
     t->sent += parcel->bytes;
-    (void)el_fault_point(EL_POINT_RECOVERY_COPYING);
+    if (el_fault_point(EL_POINT_RECOVERY_COPYING) == EL_FLIP_BIT && t->share)
+        t->share[t->share_length / 2] ^= 1;
     if (!t->is_needed) return EL_OK;
     return el_landing_write(&t->landing, t->state->device->side, begin, t->sent, parcel->buffer,
                             err);
@@ -156,6 +168,8 @@ static el_status copy_share(el_transfer *t, size_t nth, el_error *err)
     if (status == EL_OK && live.layout->total_bytes != t->layout.total_bytes)
         status = el_fail_nomem(err, "copying a share of a state that is laid out differently");
     if (status == EL_OK) status = el_state_read((void *)&live, begin, end, t->share, err);
+    t->share_length = end - begin;
+    t->share_checksum = checksum_share(t);
     el_layout_deinit(&own);
     return status;
 }

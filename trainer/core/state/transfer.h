@@ -28,6 +28,8 @@ typedef struct {
     size_t *senders;
     size_t shares_begin, share_bytes;
     uint8_t *share; /* this rank's, until it has been sent */
+    size_t share_length;
+    uint64_t share_checksum;
 } el_transfer;
 
 /* Tells all ranks what is to come. el_transfer_close must follow even if this fails; after any
