@@ -30,6 +30,8 @@ el_status el_group_init(el_group *group, const el_group_options *options, el_err
     EL_TRY(el_exchange_init(&group->exchange, options->device, options->most_values,
                             options->parameter_server, err));
     EL_TRY(el_overlap_init(&group->overlap, options->aborted, err));
+    /* It is zeroed in the main queue, and written from the side queue. */
+    EL_TRY(el_device_wait(options->device, err));
     return el_listen(options->host, &group->listener, &group->address, err);
 }
 
