@@ -230,3 +230,7 @@ plant(leaver_regroups_for_ever trainer/comm/wait.c "its last holder"
 plant(one_dispute_counted_thrice trainer/core/state/heal.c "have parted 3 times"
   repair_cut_short_twice.txt
   "+= !heal->any_dispute;" "+= 1;")
+
+plant(disputed_state_counts agent/supervise/in_place_messages.c "no progress"
+  disputed_state_and_a_quarantined_holder.txt
+  "follower->is_disputed = true;" ";")
