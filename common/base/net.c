@@ -139,8 +139,11 @@ bool el_is_loopback(int fd)
 
 void el_tune_for_bulk(int fd)
 {
-    const int bytes = 160 << 10;
-    if (el_is_loopback(fd)) (void)setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &bytes, sizeof bytes);
+    const int bytes = 320 << 10;
+    static const char unpaced[] = "reno"; /* every kernel has it, and lets any user choose it */
+    if (!el_is_loopback(fd)) return;
+    (void)setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &bytes, sizeof bytes);
+    (void)setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, unpaced, sizeof unpaced - 1);
 }
 
 bool el_is_retransmitting(int fd)

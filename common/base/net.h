@@ -33,8 +33,8 @@ void el_set_low_water(int fd);
 /* Whether this end sees a connection that stays within the machine: one with 127.0.0.0/8, ::1 or
  * its own address. */
 bool el_is_loopback(int fd);
-/* Within one machine, sends through a buffer that stays in the cache, which takes a third less time
- * than the megabytes that the kernel would choose. A real network needs those, and keeps them. */
+/* Within one machine, sends through a buffer that stays in the cache, and without BBR's pacing. A
+ * real network needs the kernel's megabytes and its congestion control, and keeps them. */
 void el_tune_for_bulk(int fd);
 /* Whether a packet has been sent again several times and is still not acknowledged. A peer that
  * merely does not read still acknowledges. */

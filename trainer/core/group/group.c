@@ -17,8 +17,9 @@ enum { CONNECT_TIMEOUT_MS = 120000 };
  * longer. */
 enum { FAILURE_LIMIT = 3, REST_TIMEOUTS = 5, REST_DOUBLINGS = 8 };
 /* A ring's chunk stays in the cache from one hop to the next, and the round trips between hops cost
- * little beside its bytes. */
-enum { RING_CHUNK_BYTES = 2 << 20 };
+ * little beside its bytes. Within a machine they cost nothing, and a chunk that fits the socket's
+ * buffer stays in the core's own cache. */
+enum { RING_CHUNK_BYTES = 2 << 20, LOCAL_RING_CHUNK_BYTES = 256 << 10 };
 
 el_status el_group_init(el_group *group, const el_group_options *options, el_error *err)
 {
@@ -120,9 +121,13 @@ static el_objection own_objection(const el_group *group)
     return *group->options.leaving ? EL_OBJECTION_LEAVING : EL_NO_OBJECTION;
 }
 
-static size_t choose_bucket_bytes(size_t wanted, bool is_ring, size_t world)
+static size_t choose_bucket_bytes(const el_transport *transport, bool is_ring, size_t world)
 {
-    size_t usual = is_ring ? world * RING_CHUNK_BYTES : EL_BUCKET_LIMIT_BYTES;
+    /* A GPU's chunks pass through host memory, with a wait for each. */
+    bool is_local = !transport->spans_machines && !transport->obstacle;
+    size_t chunk = is_local ? LOCAL_RING_CHUNK_BYTES : RING_CHUNK_BYTES;
+    size_t usual = is_ring ? world * chunk : EL_BUCKET_LIMIT_BYTES;
+    size_t wanted = transport->bucket_bytes;
     size_t bytes = EL_MIN(wanted > 0 ? wanted : usual, EL_BUCKET_LIMIT_BYTES);
     /* A full bucket then divides evenly among the ranks. */
     size_t unit = world * sizeof(uint64_t);
@@ -137,12 +142,16 @@ static el_status create_comm(el_group *group, el_comm_choice *out, el_error *err
     el_error wear;
     group->worn_out = device->check_wear(device, &wear) != EL_OK;
     el_wait wait = el_group_wait(group, "the other ranks to build a communicator");
-    el_transport transport = {own_objection(group), .bucket_bytes = group->options.bucket_bytes};
+    el_transport transport = {own_objection(group),
+                              .spans_machines = !el_is_loopback(links->connections[EL_LINK_NEXT].fd),
+                              .bucket_bytes = group->options.bucket_bytes};
     EL_TRY(el_transport_agree(device, links, &wait, &transport, err));
     const char *obstacle = transport.obstacle;
     bool is_ring = obstacle || device->comm_family == 0;
     group->comm_has_deadline = group->fallback.on_trial = !is_ring;
-    group->bucket_bytes = choose_bucket_bytes(transport.bucket_bytes, is_ring, links->world);
+    group->bucket_bytes = choose_bucket_bytes(&transport, is_ring, links->world);
+    group->piece_bytes = EL_TRANSIT_BYTES;
+    if (transport.bucket_bytes > 0) group->piece_bytes = EL_MIN(group->bucket_bytes, EL_TRANSIT_BYTES);
     size_t max_chunk =
         el_exchange_chunk_bytes(group->options.most_values, group->bucket_bytes, links->world);
     EL_TRY(obstacle ? el_comm_create_staged(device, links, max_chunk, &wait, &group->comm, err)

@@ -24,16 +24,18 @@ el_status el_transport_agree(const el_device *device, el_links *links, el_wait *
         [EL_OBJECTION_WORN_OUT] = "a worker can no longer use NCCL, and is about to be replaced",
         [EL_OBJECTION_FAILING] =
             "NCCL keeps failing among these workers; NCCL_DEBUG=WARN shows more"};
-    enum { FAMILY, NOT_FAMILY, OBJECTION, BUCKET_BYTES, COUNT };
+    enum { FAMILY, NOT_FAMILY, OBJECTION, SPANS_MACHINES, BUCKET_BYTES, COUNT };
     uint64_t most[COUNT] = {[FAMILY] = device->comm_family,
                             [NOT_FAMILY] = ~device->comm_family,
                             [OBJECTION] = transport->objection,
+                            [SPANS_MACHINES] = transport->spans_machines,
                             [BUCKET_BYTES] = transport->bucket_bytes};
     EL_TRY(el_tree_reduce(links, EL_TREE_MAX, most, COUNT, wait, err));
     uint64_t least_family = ~most[NOT_FAMILY];
     bool shared = false;
     if (least_family != 0) EL_TRY(find_shared_place(device, links, wait, &shared, err));
 
+    transport->spans_machines = most[SPANS_MACHINES];
     transport->bucket_bytes = most[BUCKET_BYTES];
     transport->objection = (el_objection)EL_MIN(most[OBJECTION], EL_OBJECTION_FAILING);
     transport->obstacle = most[FAMILY] != 0 ? objections[transport->objection] : NULL;

@@ -15,6 +15,7 @@ typedef enum {
 /* This rank's wishes, and then the group's. */
 typedef struct {
     el_objection objection;
+    bool spans_machines;  /* as the ring does */
     size_t bucket_bytes;  /* 0 for the usual; the largest counts */
     const char *obstacle; /* NULL if the devices' own communicator can be used, or else why not */
 } el_transport;

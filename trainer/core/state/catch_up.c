@@ -31,7 +31,7 @@ static el_status plan(el_catch_up *c, el_catch_up_terms terms, el_error *err)
 {
     enum { NOT_MOST_STEPS, STEP_US, LONGEST_PAUSE_US, COUNT };
     el_transfer *transfer = &c->transfer;
-    size_t piece = el_transfer_piece_bytes(transfer);
+    size_t piece = c->group->piece_bytes;
     if (transfer->layout.total_bytes <= 2 * piece) return EL_OK;
     /* A rank that holds an older state keeps it until the new one is whole. */
     if (transfer->is_needed && (c->state->held || c->was_cut_short)) terms.most_steps = 0;

@@ -63,11 +63,6 @@ void el_transfer_close(el_transfer *transfer)
 
 /* Pieces. */
 
-size_t el_transfer_piece_bytes(const el_transfer *transfer)
-{
-    return EL_MIN(transfer->group->bucket_bytes, EL_TRANSIT_BYTES);
-}
-
 static uint64_t checksum_share(const el_transfer *t)
 {
     uint64_t checksum = 0;
@@ -96,7 +91,7 @@ static el_status load_from_share(el_transfer *t, el_parcel *parcel, el_error *er
 static el_status load(void *transfer, el_parcel *out, el_error *err)
 {
     el_transfer *t = transfer;
-    size_t bytes = EL_MIN(t->due - t->sent, el_transfer_piece_bytes(t));
+    size_t bytes = EL_MIN(t->due - t->sent, t->group->piece_bytes);
     *out = (el_parcel){t->group->transit, bytes, t->source};
     if (bytes == 0) return EL_OK;
     if (t->senders) return load_from_share(t, out, err);

@@ -38,7 +38,6 @@ el_status el_transfer_open(el_transfer *transfer, el_state *state, el_group *gro
                            bool is_needed, el_error *err);
 void el_transfer_close(el_transfer *transfer);
 
-size_t el_transfer_piece_bytes(const el_transfer *transfer);
 /* What el_state_adopt takes as `run`. */
 const json_t *el_transfer_run(const el_transfer *transfer);
 
