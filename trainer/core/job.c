@@ -72,6 +72,15 @@ static bool is_task_over(const el_task *task)
     return task->phase == EL_TASK_COMMITTED || task->phase == EL_TASK_SKIPPED;
 }
 
+static el_status expect_joiners(elastic_job *job, el_error *err)
+{
+    if (!job->agent.superseded || job->agent.aborted || job->agent.leaving ||
+        job->notes.expects_joiners || !job->task.batch.training)
+        return EL_OK;
+    job->notes.expects_joiners = true;
+    return el_catch_up_expect(&job->catch_up, err);
+}
+
 /* A rank votes only once its own sum has finished, so a complete vote proves every rank's sum. */
 static el_status sum_and_vote(elastic_job *job, el_error *err)
 {
@@ -80,7 +89,9 @@ static el_status sum_and_vote(elastic_job *job, el_error *err)
     EL_TRY(el_state_prepare_commit(&job->state, err));
     if (job->agent.aborted) return el_fail(err, EL_PEER_LOST, "the group changed during a task");
     el_ballot ballot = {.unfinished = job->failing};
+    EL_TRY(expect_joiners(job, err));
     EL_TRY(el_task_exchange(task, &job->state, &job->group, &ballot, err));
+    EL_TRY(expect_joiners(job, err));
     el_progress after = el_plan_advance(&job->settings.plan, job->state.run.progress, &task->batch);
     ballot.save.due = el_saver_is_due(job->saver, &after);
     ballot.suspect_next = el_job_must_save_after(job, after.step);
@@ -117,6 +128,7 @@ static el_status begin_task(elastic_job *job, el_error *err)
      * to finish goes straight there, and its caller never sees the task. */
     bool has_news = el_job_wants_to_finish(job) && !job->state.run.progress.cut_short;
     if (!has_news && !el_catch_up_is_learning(&job->catch_up)) return EL_OK;
+    el_catch_up_use_idle_time(&job->catch_up);
     EL_TRY(try_to_commit(job, err));
     if (is_task_over(&job->task)) el_task_end(&job->task); /* it is in the learner's backlog */
     return EL_OK;

@@ -38,10 +38,11 @@ typedef enum {
 /* What the loop remembers about the current group, or else the last one. */
 typedef struct {
     bool has_voted;
-    bool voted_to_leave; /* this rank did, in the last vote */
-    bool save_followed;  /* the saver has acted on the last vote */
-    bool handed_over;    /* it closed at a boundary, with every rank agreeing to */
-    uint64_t looked_ms;  /* for the job's end, while waiting for nodes */
+    bool voted_to_leave;  /* this rank did, in the last vote */
+    bool save_followed;   /* the saver has acted on the last vote */
+    bool expects_joiners; /* it has heard of a newer generation that keeps all members */
+    bool handed_over;     /* it closed at a boundary, with every rank agreeing to */
+    uint64_t looked_ms;   /* for the job's end, while waiting for nodes */
 } el_group_notes;
 
 struct elastic_job {

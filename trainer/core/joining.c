@@ -133,6 +133,7 @@ static el_status join(elastic_job *job, el_generation *generation, size_t rank, 
     EL_TRY(el_task_regroup(&job->task, job->group.links.world, err));
     EL_TRY(el_job_build_comm(job, err));
     if (!job->settings.evaluate_only) EL_TRY(el_job_heal(job, offer_terms(job, may_teach), err));
+    el_catch_up_stop_expecting(&job->catch_up);
     review_suspicion(job, has_newcomer);
     return el_job_vote_between_tasks(job, err);
 }

@@ -133,6 +133,7 @@ void el_close_job(elastic_job *job)
     el_signals_release(&job->guard);
     el_group_close(&job->group);
     el_catch_up_abandon(&job->catch_up);
+    el_catch_up_stop_expecting(&job->catch_up);
     el_saver_destroy(job->saver); /* before the line, the reporter and the device, which it uses */
     el_restorer_destroy(job->restorer);
     el_agent_line_deinit(&job->agent);

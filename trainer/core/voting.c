@@ -36,7 +36,9 @@ el_status el_job_vote(elastic_job *job, el_ballot ballot, size_t peak_count, el_
     ballot.failing = job->failing;
     ballot.save.suspect = el_job_must_save_after(job, job->state.run.progress.step);
     ballot.stopping = job->agent.stopping;
-    ballot.superseded = job->agent.superseded;
+    /* While tasks go on, the joiners had better wait than the group. */
+    bool puts_off = peak_count > 0 && el_catch_up_is_making_room(&job->catch_up);
+    ballot.superseded = job->agent.superseded && !puts_off;
     ballot.finishing = el_job_wants_to_finish(job);
     ballot.retry_nccl = el_group_wants_nccl_retry(&job->group);
     ballot.time_us = job->settings.keep_history ? (uint64_t)(el_unix_seconds() * 1e6) : 0;
@@ -59,6 +61,7 @@ el_status el_job_survive(elastic_job *job, el_status status, const el_error *err
     if (status != EL_PEER_LOST) return status;
     el_group_close(&job->group);
     el_catch_up_abandon(&job->catch_up);
+    el_catch_up_stop_expecting(&job->catch_up);
     /* Usually a member has died and the agents know. If not, they form the same group again. */
     el_report_broken(&job->reporter, &job->group,
                      job->agent.abandoned ? "its worker waited for the others in vain"

@@ -79,11 +79,25 @@ static void the_largest_bucket_that_any_rank_asks_for_counts(void **state)
         assert_int_equal(m.transports[i].bucket_bytes, 100);
 }
 
+static void one_link_between_machines_counts_for_all(void **state)
+{
+    (void)state;
+    meeting m = convene(0);
+    assert_obstacle(&m, NULL);
+    assert_false(m.transports[0].spans_machines);
+    m = convene(0);
+    m.transports[1].spans_machines = true;
+    assert_obstacle(&m, NULL);
+    for (size_t i = 0; i < WORLD; i++)
+        assert_true(m.transports[i].spans_machines);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(like_devices_use_their_own_communicator),
         cmocka_unit_test(any_one_rank_can_be_the_obstacle),
+        cmocka_unit_test(one_link_between_machines_counts_for_all),
         cmocka_unit_test(the_largest_bucket_that_any_rank_asks_for_counts),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

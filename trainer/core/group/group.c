@@ -143,7 +143,8 @@ static el_status create_comm(el_group *group, el_comm_choice *out, el_error *err
     group->worn_out = device->check_wear(device, &wear) != EL_OK;
     el_wait wait = el_group_wait(group, "the other ranks to build a communicator");
     el_transport transport = {own_objection(group),
-                              .spans_machines = !el_is_loopback(links->connections[EL_LINK_NEXT].fd),
+                              .spans_machines =
+                                  !el_is_loopback(links->connections[EL_LINK_NEXT].fd),
                               .bucket_bytes = group->options.bucket_bytes};
     EL_TRY(el_transport_agree(device, links, &wait, &transport, err));
     const char *obstacle = transport.obstacle;
@@ -151,7 +152,8 @@ static el_status create_comm(el_group *group, el_comm_choice *out, el_error *err
     group->comm_has_deadline = group->fallback.on_trial = !is_ring;
     group->bucket_bytes = choose_bucket_bytes(&transport, is_ring, links->world);
     group->piece_bytes = EL_TRANSIT_BYTES;
-    if (transport.bucket_bytes > 0) group->piece_bytes = EL_MIN(group->bucket_bytes, EL_TRANSIT_BYTES);
+    if (transport.bucket_bytes > 0)
+        group->piece_bytes = EL_MIN(group->bucket_bytes, EL_TRANSIT_BYTES);
     size_t max_chunk =
         el_exchange_chunk_bytes(group->options.most_values, group->bucket_bytes, links->world);
     EL_TRY(obstacle ? el_comm_create_staged(device, links, max_chunk, &wait, &group->comm, err)

@@ -59,7 +59,7 @@ typedef struct {
     el_links links;           /* as do its `rank` and `world` */
     el_comm *comm;            /* NULL in a world of one */
     size_t bucket_bytes;
-    size_t piece_bytes; /* of a state, in `transit` */
+    size_t piece_bytes;     /* of a state, in `transit` */
     bool comm_has_deadline; /* its collectives do, as NCCL's */
     bool worn_out;          /* this rank has joined only to hand over its state; see check_wear */
     el_fallback fallback;

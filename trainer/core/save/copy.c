@@ -3,30 +3,12 @@
 #include <string.h>
 
 #include "common/base/fault_point.h"
-#include "common/base/thread.h"
 
 enum { HISTORY_ROOM_BYTES = 1 << 20, KEPT_BYTES = 4 << 20 };
 
-static void *allocate(void *argument)
-{
-    el_copy_aside *copy = argument;
-    void *pinned;
-    el_error met_again_by_the_save;
-    if (copy->device->allocate_pinned(copy->device, copy->capacity, &pinned,
-                                      &met_again_by_the_save) == EL_OK)
-        copy->pinned = pinned;
-    return NULL;
-}
-
-static void await_allocator(el_copy_aside *copy)
-{
-    if (copy->is_allocating) EL_ASSERT(pthread_join(copy->allocator, NULL) == 0);
-    copy->is_allocating = false;
-}
-
 static void give_back(el_copy_aside *copy)
 {
-    await_allocator(copy);
+    el_room_release(&copy->room);
     if (copy->pinned) copy->device->release_pinned(copy->device, copy->pinned);
     copy->pinned = NULL;
 }
@@ -34,12 +16,11 @@ static void give_back(el_copy_aside *copy)
 void el_copy_aside_tend(el_copy_aside *copy, bool is_near, const el_group *group)
 {
     if (copy->capacity <= KEPT_BYTES) return;
-    el_error unused;
     if (!is_near)
         give_back(copy);
-    else if (!copy->is_allocating && !copy->pinned && copy->capacity <= el_group_spare_bytes(group))
-        copy->is_allocating = el_thread_start(&copy->allocator, allocate, copy,
-                                              "make room for a checkpoint", &unused) == EL_OK;
+    else if (el_room_is_empty(&copy->room) && !copy->pinned &&
+             copy->capacity <= el_group_spare_bytes(group))
+        el_room_prepare(&copy->room, copy->device, copy->capacity);
 }
 
 void el_copy_aside_release(el_copy_aside *copy)
@@ -51,7 +32,7 @@ void el_copy_aside_release(el_copy_aside *copy)
 static el_status reserve(el_copy_aside *copy, size_t bytes, const el_state *state,
                          const el_group *group, el_error *err)
 {
-    await_allocator(copy);
+    if (!copy->pinned) copy->pinned = el_room_take(&copy->room, copy->capacity);
     bool refused = el_fault_point(EL_POINT_COPY_ALLOCATING) == EL_FAIL_CALL;
     if (!refused && copy->pinned && bytes <= copy->capacity) return EL_OK;
     el_copy_aside_release(copy);

@@ -5,6 +5,7 @@
 
 #include "trainer/core/group/group.h"
 #include "trainer/core/save/writing.h"
+#include "trainer/core/state/room.h"
 #include "trainer/core/state/state.h"
 
 /* Zero but for `device` is an empty one. */
@@ -12,8 +13,7 @@ typedef struct {
     const el_device *device;
     uint8_t *pinned; /* NULL between saves, if it is large */
     size_t capacity; /* which it has, or last had */
-    pthread_t allocator;
-    bool is_allocating; /* `pinned` is that thread's */
+    el_room room;    /* for the next save, while there is no `pinned` */
     /* The shards follow each other, wrapping round at the state's end. */
     size_t first_byte, state_bytes;
 } el_copy_aside;
@@ -23,7 +23,7 @@ typedef struct {
 el_status el_copy_aside_take(el_copy_aside *copy, const el_live_state *live, el_writing *writing,
                              const el_group *group, el_error *err);
 /* At each boundary at which no save is reading it. Gives a large copy's memory back, or if a save
- * `is_near`, gets it again in the background: fresh pages take far longer than the copying. */
+ * `is_near`, gets it again in the background. */
 void el_copy_aside_tend(el_copy_aside *copy, bool is_near, const el_group *group);
 void el_copy_aside_release(el_copy_aside *copy);
 

@@ -31,6 +31,14 @@ void el_backlog_close(el_backlog *backlog)
     *backlog = (el_backlog){0};
 }
 
+void el_backlog_touch_next(el_backlog *backlog)
+{
+    const el_sums *sums = backlog->sums;
+    size_t next = backlog->count + 1;
+    if (next < backlog->capacity && sums->device->memory == ELASTIC_HOST)
+        sums->device->zero(sums->device, backlog->steps[next].results, sums->total * sizeof(float));
+}
+
 void el_backlog_add(el_backlog *backlog, const el_progress *before, const el_batch *batch)
 {
     EL_ASSERT(backlog->count < backlog->capacity && backlog->phase == EL_REPLAY_NONE);

@@ -34,6 +34,9 @@ typedef struct {
 void el_backlog_open(el_backlog *backlog, el_sums *sums, size_t steps, size_t spare_bytes);
 void el_backlog_close(el_backlog *backlog);
 
+/* Brings in the pages for the results of the step after the present one. Otherwise its exchange
+ * would wait for them. */
+void el_backlog_touch_next(el_backlog *backlog);
 /* The sums' results are those of a committed step. */
 void el_backlog_add(el_backlog *backlog, const el_progress *before, const el_batch *batch);
 

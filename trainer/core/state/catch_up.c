@@ -11,6 +11,11 @@ enum { SHORT_PAUSE_US = 100000, SHORT_PAUSES_IN_A_STEP = 8 };
 /* The links are surely idle for this part of a step, until its last backward pass. */
 enum { IDLE_PARTS_IN_A_STEP = 4 };
 
+/* Enough to time a link, and little beside a step. */
+enum { PROBE_BYTES = 1 << 20 };
+/* The pages of a smaller share come too fast to be worth putting a join off for. */
+enum { LARGE_SHARE_BYTES = 16 << 20 };
+
 static const char awaited[] = "the other ranks to plan a catch-up";
 
 size_t el_catch_up_count_steps(el_catch_up_terms terms, uint64_t pause_us,
@@ -26,7 +31,28 @@ static uint64_t longest_pause_us(const el_catch_up *c, el_catch_up_terms terms)
     return EL_MAX(SHORT_PAUSE_US, terms.step_us / SHORT_PAUSES_IN_A_STEP);
 }
 
-/* The first piece shows how long the rest would take. */
+el_status el_catch_up_expect(el_catch_up *catch_up, el_error *err)
+{
+    if (catch_up->stage != EL_CATCH_UP_NONE || !el_room_is_empty(&catch_up->room)) return EL_OK;
+    size_t bytes;
+    EL_TRY(el_state_measure(catch_up->state, &bytes, err));
+    size_t share = bytes / catch_up->group->links.world + 1;
+    if (share >= LARGE_SHARE_BYTES && share <= el_group_spare_bytes(catch_up->group))
+        el_room_prepare(&catch_up->room, &el_host_device, share);
+    return EL_OK;
+}
+
+bool el_catch_up_is_making_room(const el_catch_up *catch_up)
+{
+    return el_room_is_pending(&catch_up->room);
+}
+
+void el_catch_up_stop_expecting(el_catch_up *catch_up)
+{
+    el_room_release(&catch_up->room);
+}
+
+/* The first bytes show how long the rest would take. */
 static el_status plan(el_catch_up *c, el_catch_up_terms terms, el_error *err)
 {
     enum { NOT_MOST_STEPS, STEP_US, LONGEST_PAUSE_US, COUNT };
@@ -40,10 +66,11 @@ static el_status plan(el_catch_up *c, el_catch_up_terms terms, el_error *err)
     terms = (el_catch_up_terms){EL_MIN(~words[NOT_MOST_STEPS], EL_BACKLOG_LIMIT), words[STEP_US]};
     if (terms.most_steps == 0) return EL_OK;
 
+    size_t probe = EL_MIN(piece, PROBE_BYTES);
     double began_seconds = el_now_seconds();
-    EL_TRY(el_transfer_send(transfer, piece, err));
-    double pieces_left = (double)(transfer->layout.total_bytes - piece) / (double)piece;
-    uint64_t pause_us = (uint64_t)((el_now_seconds() - began_seconds) * 1e6 * pieces_left) + 1;
+    EL_TRY(el_transfer_send(transfer, probe, err));
+    double probes_left = (double)(transfer->layout.total_bytes - probe) / (double)probe;
+    uint64_t pause_us = (uint64_t)((el_now_seconds() - began_seconds) * 1e6 * probes_left) + 1;
     EL_TRY(el_group_reduce(c->group, EL_TREE_MAX, &pause_us, 1, awaited, err));
     c->steps = el_catch_up_count_steps(terms, pause_us, words[LONGEST_PAUSE_US]);
     return EL_OK;
@@ -67,7 +94,7 @@ static el_status list_learners(el_catch_up *c, el_error *err)
 static el_status make_room(el_catch_up *c, el_error *err)
 {
     el_transfer *transfer = &c->transfer;
-    el_status status = el_transfer_divide(transfer, c->learners, err);
+    el_status status = el_transfer_divide(transfer, c->learners, &c->room, err);
     if (status != EL_OK && status != EL_NOMEM) return status;
     uint64_t lacking = status == EL_OK ? 0 : c->steps;
     if (transfer->is_needed) {
@@ -85,6 +112,7 @@ static el_status make_room(el_catch_up *c, el_error *err)
 static el_status send_at_once(el_catch_up *c, el_error *err)
 {
     el_transfer *transfer = &c->transfer;
+    el_catch_up_stop_expecting(c);
     el_transfer_undivide(transfer);
     el_backlog_close(&c->backlog);
     EL_TRY(el_transfer_finish(transfer, err));
@@ -165,6 +193,11 @@ el_cargo el_catch_up_begin_round(el_catch_up *catch_up)
     el_transfer *transfer = &catch_up->transfer;
     size_t part = (transfer->layout.total_bytes - transfer->shares_begin) / catch_up->steps + 1;
     return el_transfer_cargo(transfer, transfer->shares_begin + (catch_up->steps_done + 1) * part);
+}
+
+void el_catch_up_use_idle_time(el_catch_up *catch_up)
+{
+    if (el_catch_up_is_learning(catch_up)) el_backlog_touch_next(&catch_up->backlog);
 }
 
 void el_catch_up_hurry(el_catch_up *catch_up)

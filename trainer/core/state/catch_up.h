@@ -38,6 +38,7 @@ typedef struct {
     bool *learners; /* by rank; NULL at stage none */
     size_t steps, steps_done;
     el_transfer transfer;
+    el_room room; /* for a holder's share in the next one */
 
     /* On a learner. */
     el_backlog backlog;
@@ -49,6 +50,14 @@ typedef struct {
  * if the group had better wait. Pure. */
 size_t el_catch_up_count_steps(el_catch_up_terms terms, uint64_t pause_us,
                                uint64_t longest_pause_us);
+
+/* For a holder that has heard of a newer generation, which may bring joiners. Starts to make room
+ * for its share, if that is large. */
+el_status el_catch_up_expect(el_catch_up *catch_up, el_error *err);
+/* Whether that is still going on, so that the group had better take another step first. */
+bool el_catch_up_is_making_room(const el_catch_up *catch_up);
+/* Once the next group has healed, or is not going to. */
+void el_catch_up_stop_expecting(el_catch_up *catch_up);
 
 /* Every rank calls it, and those for which it is `needed` take on the source's state: at once, or
  * by a catch-up that is then under way. A failure closes the group. */
@@ -66,6 +75,8 @@ bool el_catch_up_is_replaying(const el_catch_up *catch_up);
 
 /* For each round of a task. */
 el_cargo el_catch_up_begin_round(el_catch_up *catch_up);
+/* For a learner whose round has begun, and which has nothing to compute. */
+void el_catch_up_use_idle_time(el_catch_up *catch_up);
 /* The round cannot be settled while some ranks have no state. */
 void el_catch_up_hurry(el_catch_up *catch_up);
 /* Just before a task is committed or skipped. */

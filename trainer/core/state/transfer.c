@@ -147,14 +147,20 @@ el_status el_transfer_finish(el_transfer *transfer, el_error *err)
 
 /* Shares. */
 
-static el_status copy_share(el_transfer *t, size_t nth, el_error *err)
+static uint8_t *allocate_share(const el_transfer *t, el_room *room, size_t bytes)
+{
+    if (el_fault_point(EL_POINT_COPY_ALLOCATING) == EL_FAIL_CALL) return NULL;
+    uint8_t *prepared = el_room_take(room, bytes);
+    if (prepared) return prepared;
+    return bytes <= el_group_spare_bytes(t->group) ? el_allocate_lazily(bytes) : NULL;
+}
+
+static el_status copy_share(el_transfer *t, size_t nth, el_room *room, el_error *err)
 {
     size_t begin = EL_MIN(t->shares_begin + nth * t->share_bytes, t->layout.total_bytes);
     size_t end = EL_MIN(begin + t->share_bytes, t->layout.total_bytes);
-    if (el_fault_point(EL_POINT_COPY_ALLOCATING) == EL_FAIL_CALL ||
-        end - begin > el_group_spare_bytes(t->group) ||
-        !(t->share = el_allocate_lazily(end - begin)))
-        return el_fail_nomem(err, "copying a share of the state");
+    t->share = allocate_share(t, room, end - begin);
+    if (!t->share) return el_fail_nomem(err, "copying a share of the state");
     bool is_source = t->group->links.rank == t->source;
     el_layout own = {0};
     elastic_state view = t->view;
@@ -169,7 +175,7 @@ static el_status copy_share(el_transfer *t, size_t nth, el_error *err)
     return status;
 }
 
-el_status el_transfer_divide(el_transfer *transfer, const bool *needs, el_error *err)
+el_status el_transfer_divide(el_transfer *transfer, const bool *needs, el_room *room, el_error *err)
 {
     const el_links *links = &transfer->group->links;
     transfer->senders = calloc(links->world, sizeof *transfer->senders);
@@ -183,7 +189,7 @@ el_status el_transfer_divide(el_transfer *transfer, const bool *needs, el_error 
     EL_ASSERT(count > 0);
     transfer->shares_begin = transfer->sent;
     transfer->share_bytes = (transfer->layout.total_bytes - transfer->sent) / count + 1;
-    return transfer->is_needed ? EL_OK : copy_share(transfer, nth, err);
+    return transfer->is_needed ? EL_OK : copy_share(transfer, nth, room, err);
 }
 
 void el_transfer_undivide(el_transfer *transfer)

@@ -10,6 +10,7 @@
 
 #include "trainer/core/group/group.h"
 #include "trainer/core/state/landing.h"
+#include "trainer/core/state/room.h"
 
 /* Zero is a closed one. It must not move while it is open. */
 typedef struct {
@@ -46,9 +47,11 @@ el_status el_transfer_send(el_transfer *transfer, size_t end, el_error *err);
 /* Sends the rest, and waits until every rank has it. Only then do the bytes count. */
 el_status el_transfer_finish(el_transfer *transfer, el_error *err);
 
-/* Needs no peer. `needs` has, by rank, whether it needs the state. EL_NOMEM if there is no room for
- * this rank's share; unless every rank succeeds, all must call el_transfer_undivide. */
-el_status el_transfer_divide(el_transfer *transfer, const bool *needs, el_error *err);
+/* Needs no peer. `needs` has, by rank, whether it needs the state. This rank's share goes into
+ * `room`, which is the host device's, if it fits. EL_NOMEM if there is no memory for it; unless
+ * every rank succeeds, all must call el_transfer_undivide. */
+el_status el_transfer_divide(el_transfer *transfer, const bool *needs, el_room *room,
+                             el_error *err);
 void el_transfer_undivide(el_transfer *transfer);
 /* The pieces up to that byte, of a transfer that is divided. They count after the round's vote. */
 el_cargo el_transfer_cargo(el_transfer *transfer, size_t end);
