@@ -5,12 +5,21 @@
 #include "common/base/fault_point.h"
 
 enum { HISTORY_ROOM_BYTES = 1 << 20, KEPT_BYTES = 4 << 20 };
+/* As in a virtual machine whose host has to find the pages too. */
+enum { FRESH_BYTES_PER_MS = 400 << 10 };
 
 static void give_back(el_copy_aside *copy)
 {
     el_room_release(&copy->room);
     if (copy->pinned) copy->device->release_pinned(copy->device, copy->pinned);
     copy->pinned = NULL;
+}
+
+/* Memory that is there is kept for longer, or each slower step would give it back. */
+uint64_t el_copy_aside_lead_ms(const el_copy_aside *copy)
+{
+    if (copy->capacity <= KEPT_BYTES) return 0;
+    return copy->capacity / FRESH_BYTES_PER_MS * (el_room_is_empty(&copy->room) ? 1 : 2);
 }
 
 void el_copy_aside_tend(el_copy_aside *copy, bool is_near, const el_group *group)

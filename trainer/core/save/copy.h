@@ -22,6 +22,8 @@ typedef struct {
  * room for it; it is then empty. */
 el_status el_copy_aside_take(el_copy_aside *copy, const el_live_state *live, el_writing *writing,
                              const el_group *group, el_error *err);
+/* How long before a save its memory should be asked for. */
+uint64_t el_copy_aside_lead_ms(const el_copy_aside *copy);
 /* At each boundary at which no save is reading it. Gives a large copy's memory back, or if a save
  * `is_near`, gets it again in the background. */
 void el_copy_aside_tend(el_copy_aside *copy, bool is_near, const el_group *group);

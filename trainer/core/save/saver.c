@@ -431,15 +431,22 @@ static el_save_boundary describe_boundary(const el_saver *saver, const el_save_v
                               .hold_ms = hold_ms(saver, ballot)};
 }
 
-/* Whether one is likely to be due after the next task, if that takes about as long as the last. */
+/* Whether one is likely to be due before its copy's memory could be had, if the next tasks take
+ * about as long as the last. */
 static bool is_save_near(const el_saver *saver, const el_save_machine *machine, uint64_t now_ms)
 {
+    enum { MOST_TASKS = 64 };
+    if (saver->group->generation.waiting) return false;
     const el_plan *plan = &saver->state->settings->plan;
-    const el_progress *at = &saver->state->run.progress;
-    if (el_plan_complete(plan, at) || saver->group->generation.waiting) return false;
-    el_batch next = el_plan_next_batch(plan, at);
-    el_progress after = el_plan_advance(plan, *at, &next);
-    return el_save_is_due(machine, plan, &after, 0, now_ms + 2 * (now_ms - saver->boundary_ms));
+    el_progress at = saver->state->run.progress;
+    uint64_t task_ms = now_ms - saver->boundary_ms + 1;
+    uint64_t tasks = EL_MIN(el_copy_aside_lead_ms(&saver->copy) / task_ms + 1, MOST_TASKS);
+    for (uint64_t ahead = 1; ahead <= tasks && !el_plan_complete(plan, &at); ahead++) {
+        el_batch next = el_plan_next_batch(plan, &at);
+        at = el_plan_advance(plan, at, &next);
+        if (el_save_is_due(machine, plan, &at, 0, now_ms + (ahead + 1) * task_ms)) return true;
+    }
+    return false;
 }
 
 static void tend_copy(el_saver *saver)
