@@ -65,6 +65,7 @@ def _strike(fleet: Fleet) -> bool:
 
 
 def _stretch(fleet: Fleet, every: int, steps: int, calm_steps: int) -> Stretch:
+    """The undisturbed steps are taken before and after it, as the machine's speed drifts."""
     calm = fleet.settle(NODES, calm_steps + 1)
     calm_step_ms = statistics.mean(gaps_ms(calm))
     commits, kills = [calm[-1]], 0
@@ -77,6 +78,8 @@ def _stretch(fleet: Fleet, every: int, steps: int, calm_steps: int) -> Stretch:
             time.sleep(max(0, moment - time.time()))
             kills += _strike(fleet)
         commits.append(_commit_of(fleet, commits[-1]["step"] + 1))
+    after = fleet.settle(NODES, calm_steps + 2)[1:]  # a newcomer's first step is cross-checked
+    calm_step_ms = statistics.mean([*gaps_ms(calm), *gaps_ms(after)])
     mean_nodes = statistics.mean(commit["world"] for commit in commits[1:])
     return Stretch(calm_step_ms, statistics.mean(gaps_ms(commits)), steps, kills, mean_nodes)
 
@@ -104,7 +107,7 @@ def run(bench: Bench) -> Iterator[Comparison]:
     with Contenders(bench) as contenders:
         workloads = {name: _sized(contenders, name) for name in [OURS, *peers]}
         turns = {n: functools.partial(_stretches, contenders, w, n) for n, w in workloads.items()}
-        rounds = in_turns(turns, bench.rounds(3))
+        rounds = in_turns(turns, bench.rounds(4))
     for every in PERIODS:
         stretches = {name: [found[every] for found in rounds[name]] for name in rounds}
         kept = {n: [100 * s.calm_step_ms / s.step_ms for s in stretches[n]] for n in stretches}

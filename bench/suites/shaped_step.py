@@ -52,7 +52,7 @@ def run_bytes(bench: Bench) -> Iterator[Comparison]:
 
 def _time(bench: Bench, gbits: float) -> Comparison:
     training = dataclasses.replace(TRANSFORMER, gbits=gbits).sized_for(bench)
-    rounds = _rounds(bench, training, 9)[0]
+    rounds = _rounds(bench, training, 16)[0]
     names = sorted(rounds[0]["seconds"])
     samples = {name: [1e3 * each["seconds"][name] for each in rounds] for name in names}
     return _compare(f"A step on {NODES} nodes, {training.title}, {gbits} Gbit/s", "ms", samples)
