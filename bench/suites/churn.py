@@ -78,7 +78,7 @@ def _stretch(fleet: Fleet, every: int, steps: int, calm_steps: int) -> Stretch:
             time.sleep(max(0, moment - time.time()))
             kills += _strike(fleet)
         commits.append(_commit_of(fleet, commits[-1]["step"] + 1))
-    after = fleet.settle(NODES, calm_steps + 2)[1:]  # a newcomer's first step is cross-checked
+    after = fleet.settle(NODES, calm_steps + 1)
     calm_step_ms = statistics.mean([*gaps_ms(calm), *gaps_ms(after)])
     mean_nodes = statistics.mean(commit["world"] for commit in commits[1:])
     return Stretch(calm_step_ms, statistics.mean(gaps_ms(commits)), steps, kills, mean_nodes)
