@@ -19,9 +19,10 @@ _MODULE_METHODS = ("state_dict", "_save_to_state_dict", "get_extra_state")
 
 
 def _has_usual_state(optimizer: Optimizer) -> bool:
-    if optimizer._optimizer_state_dict_pre_hooks or optimizer._optimizer_state_dict_post_hooks:
-        return False
-    return getattr(optimizer.state_dict, "__func__", None) is Optimizer.state_dict
+    """A wrapper such as Lookahead never calls Optimizer.__init__, and so has no tables of hooks."""
+    return getattr(optimizer.state_dict, "__func__", None) is Optimizer.state_dict and not (
+        optimizer._optimizer_state_dict_pre_hooks or optimizer._optimizer_state_dict_post_hooks
+    )
 
 
 class Inventory:

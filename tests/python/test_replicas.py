@@ -4,6 +4,7 @@ These call the callbacks as the library does. tests/system/python has the same w
 """
 
 import ctypes
+from collections import OrderedDict
 
 import pytest
 import torch
@@ -118,7 +119,28 @@ def start():
         rank.loop.close()
 
 
-@pytest.mark.parametrize("kind", [optim.AdamW, optim.Adagrad])
+class Wrapper(optim.Optimizer):
+    """As timm's Lookahead, which leaves out Optimizer.__init__."""
+
+    def __init__(self, parameters, lr):
+        self._optimizer_step_pre_hooks = OrderedDict()
+        self._optimizer_step_post_hooks = OrderedDict()
+        self.inner = optim.AdamW(parameters, lr)
+        self.param_groups, self.defaults = self.inner.param_groups, self.inner.defaults
+        self.state = {}
+
+    def step(self):
+        self.inner.step()
+
+    def state_dict(self):
+        return self.inner.state_dict()
+
+    def load_state_dict(self, state):
+        self.inner.load_state_dict(state)
+        self.param_groups = self.inner.param_groups
+
+
+@pytest.mark.parametrize("kind", [optim.AdamW, optim.Adagrad, Wrapper])
 def test_a_state_stays_where_it_arrives_also_at_the_second_try(start, kind):
     donor, joiner = start(3, kind), start(0, kind, order=-1)
     before = joiner.optimizer.state.get(joiner.model.first.weight, {}).get("sum")
