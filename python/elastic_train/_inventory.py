@@ -65,9 +65,11 @@ class Inventory:
 
     def _add_module(self, name: str, module: nn.Module, found: list[torch.Tensor]) -> None:
         if not self._is_usual(module):
+            # The layout of extra state is up to set_extra_state, and may differ on a peer.
+            parameters = {parameter.data_ptr() for parameter in module.parameters()}
             for key, value in module.state_dict().items():
                 if isinstance(value, torch.Tensor):
-                    found.append(value)
+                    found.append(value if value.data_ptr() in parameters else value.contiguous())
                 else:
                     self._add_value(f"{name}/{key}", value)
             return

@@ -15,6 +15,7 @@ from . import _format1, _memory, _optimizer, _schedule
 from ._inventory import Inventory
 from ._landing import Landing
 from ._launch import Consent, option
+from ._layouts import Layouts
 from ._model import Parameters, name_loose, plain_name
 from ._recipe import Changes, Recipe
 from ._tree import Keep, Packer, unpack
@@ -41,6 +42,8 @@ class Replica:
         self._model, self._parameters, self._parts = model, parameters, parts
         self._recipe, self._consent = recipe, consent
         self._names = parameters.names()
+        self._modules = {name: part for name, part in parts.items() if isinstance(part, nn.Module)}
+        self._layouts = Layouts({"model": model} | self._modules, parameters.loose)
         for name, part in parts.items():
             # Loading fills in defaults, so ranks that have loaded would differ from the rest.
             if isinstance(part, Optimizer):
@@ -64,6 +67,8 @@ class Replica:
             "loose": packer.pack(self._parameters.loose, "loose"),
             "parts": {n: packer.pack(self._state_of(part), n) for n, part in self._parts.items()},
         }
+        if changed := self._layouts.changed():
+            tree["strides"] = changed
         others = {name: tensor.detach() for name, tensor in packer.tensors.items()}
         return State(model, others, json.dumps(tree).encode())
 
@@ -80,7 +85,6 @@ class Replica:
         """For a state that is to replace this one, whatever becomes of its transfer."""
         state = self.describe(copy_buffers=False)
         optimizers = [name for name, part in self._parts.items() if isinstance(part, Optimizer)]
-        modules = [name for name, part in self._parts.items() if isinstance(part, nn.Module)]
         devices = {
             f"{optimizer}/{name}": parameter.device
             for optimizer in optimizers
@@ -98,7 +102,7 @@ class Replica:
 
         # A dict's tensors, or an optimizer's options, may well be the script's own.
         owned = {n: t for n, t in below(optimizers).items() if n.rpartition("/")[0] in devices}
-        return Landing(state.model | below(["loose", *modules]), owned, device, device_for)
+        return Landing(state.model | below(["loose", *self._modules]), owned, device, device_for)
 
     def adopt(
         self,
@@ -131,6 +135,7 @@ class Replica:
         for name, part in self._parts.items():
             if name in saved:
                 self._load(name, part, saved[name])
+        self._layouts.follow(tree.get("strides", {}))
         with _fitting("scheduler"):
             _schedule.wind(targets)
 

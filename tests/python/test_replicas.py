@@ -157,6 +157,33 @@ def test_a_state_stays_where_it_arrives_also_at_the_second_try(start, kind):
     assert not joiner.constant.any()
 
 
+class Rotating(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.basis = torch.eye(3)
+
+    def get_extra_state(self):
+        return self.basis
+
+    def set_extra_state(self, state):
+        self.basis = state.clone()
+
+
+def test_a_layout_that_an_update_has_changed_arrives_too_and_can_be_taken_back(start):
+    donor, joiner, behind = start(3), start(0), start(1)
+    for rank in (donor, joiner, behind):
+        rank.model.rotating = Rotating()
+    donor.model.rotating.basis = torch.linalg.qr(torch.randn(3, 3)).Q  # column-major
+    for model in (donor.model, donor.average.module):
+        model.first.weight.data = model.first.weight.data.contiguous()
+    joiner.receive(donor.describe())
+    assert joiner.model.second.weight.is_contiguous()
+    assert joiner.listed_bytes() == donor.listed_bytes()
+    assert joiner.saved_bytes() == donor.saved_bytes()
+    joiner.adopt(behind.describe())
+    assert joiner.listed_bytes() == behind.listed_bytes()
+
+
 def test_a_checkpoint_may_follow_a_transfer_that_broke_off(start):
     donor, joiner = start(3), start(0)
     joiner.receive(donor.describe(), is_cut_short=True)
