@@ -29,6 +29,8 @@ class Inventory:
     def __init__(self, names: _optimizer.Names) -> None:
         self._names = names
         self._tensors: list[torch.Tensor] = []
+        # Tied parameters count once. Memory that an update has shared is not shared on a joiner.
+        self._listed: set[int] = set()
         self._values: list[object] = []
         self._packer = Packer({})
         self._usual_kinds: dict[type, bool] = {}
@@ -43,10 +45,7 @@ class Inventory:
     def add(self, name: str, part: Any) -> None:
         """A module, an optimizer, a dict, or anything with a state dict."""
         if isinstance(part, nn.Module):
-            found: list[torch.Tensor] = []
-            self._add_module(name, part, found)
-            untied = {(t.data_ptr(), t.nbytes, t.stride()): t for t in found}
-            self._tensors += untied.values()
+            self._add_module(name, part)
         elif isinstance(part, Optimizer):
             self._add_optimizer(name, part)
         else:
@@ -63,25 +62,28 @@ class Inventory:
         is_hooked = module._state_dict_hooks or module._state_dict_pre_hooks
         return self._usual_kinds[kind] and not is_hooked and "state_dict" not in vars(module)
 
-    def _add_module(self, name: str, module: nn.Module, found: list[torch.Tensor]) -> None:
+    def _add_module(self, name: str, module: nn.Module) -> None:
         if not self._is_usual(module):
             # The layout of extra state is up to set_extra_state, and may differ on a peer.
             parameters = {parameter.data_ptr() for parameter in module.parameters()}
             for key, value in module.state_dict().items():
                 if isinstance(value, torch.Tensor):
-                    found.append(value if value.data_ptr() in parameters else value.contiguous())
+                    is_parameter = value.data_ptr() in parameters
+                    self._tensors.append(value if is_parameter else value.contiguous())
                 else:
                     self._add_value(f"{name}/{key}", value)
             return
         for _, parameter in module._parameters.items():
-            if parameter is not None:
-                found.append(parameter)
+            if parameter is not None and id(parameter) not in self._listed:
+                self._tensors.append(parameter)
+                if id(parameter) in self._names:
+                    self._listed.add(id(parameter))
         for key, buffer in module._buffers.items():
             if buffer is not None and key not in module._non_persistent_buffers_set:
-                found.append(buffer)
+                self._tensors.append(buffer)
         for _, child in module._modules.items():
             if child is not None:
-                self._add_module(name, child, found)
+                self._add_module(name, child)
 
     def _add_optimizer(self, name: str, optimizer: Optimizer) -> None:
         if not _has_usual_state(optimizer):

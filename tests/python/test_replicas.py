@@ -184,6 +184,14 @@ def test_a_layout_that_an_update_has_changed_arrives_too_and_can_be_taken_back(s
     assert joiner.listed_bytes() == behind.listed_bytes()
 
 
+def test_tensors_that_share_memory_only_on_the_donor_have_the_same_checksum(start):
+    donor, joiner = start(3), start(0)
+    donor.model.norm.running_mean = donor.model.norm.running_var
+    donor.average.module.first.bias.data = donor.average.module.second.bias.data
+    joiner.receive(donor.describe())
+    assert joiner.listed_bytes() == donor.listed_bytes()
+
+
 def test_a_checkpoint_may_follow_a_transfer_that_broke_off(start):
     donor, joiner = start(3), start(0)
     joiner.receive(donor.describe(), is_cut_short=True)
