@@ -18,7 +18,7 @@ from ._tree import Packer
 _MODULE_METHODS = ("state_dict", "_save_to_state_dict", "get_extra_state")
 
 
-def _has_usual_state(optimizer: Optimizer) -> bool:
+def has_usual_state(optimizer: Optimizer) -> bool:
     """A wrapper such as Lookahead never calls Optimizer.__init__, and so has no tables of hooks."""
     return getattr(optimizer.state_dict, "__func__", None) is Optimizer.state_dict and not (
         optimizer._optimizer_state_dict_pre_hooks or optimizer._optimizer_state_dict_post_hooks
@@ -86,7 +86,7 @@ class Inventory:
                 self._add_module(name, child)
 
     def _add_optimizer(self, name: str, optimizer: Optimizer) -> None:
-        if not _has_usual_state(optimizer):
+        if not has_usual_state(optimizer):
             self._add_value(name, _optimizer.state_of(optimizer, self._names))
             return
         ids = map(id, parameters_of(optimizer))

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 from torch.optim import Optimizer
+from torch.utils._pytree import tree_leaves
 
 from . import _format1, _memory, _optimizer, _schedule
-from ._inventory import Inventory
+from ._inventory import Inventory, has_usual_state
 from ._landing import Landing
 from ._launch import Consent, option
 from ._layouts import Layouts
@@ -80,6 +81,13 @@ class Replica:
         for name, part in self._parts.items():
             inventory.add(name, part)
         return inventory
+
+    def kept_tensors(self) -> list[torch.Tensor]:
+        """Those of the inventory, and those that an optimizer's own state dict may only copy."""
+        optimizers = [part for part in self._parts.values() if isinstance(part, Optimizer)]
+        entries = [list(o.state.values()) for o in optimizers if not has_usual_state(o)]
+        kept = [leaf for leaf in tree_leaves(entries) if isinstance(leaf, torch.Tensor)]
+        return kept + self.take_inventory().tensors()
 
     def prepare_landing(self, device: torch.device) -> Landing:
         """For a state that is to replace this one, whatever becomes of its transfer."""

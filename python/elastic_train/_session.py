@@ -195,7 +195,7 @@ class Session:
     def release_results(self) -> None:
         """A gradient is a view of the results, so one that the state keeps needs its own copy."""
         memory = self.results.untyped_storage().data_ptr()
-        for tensor in self._replica.take_inventory().tensors():
+        for tensor in self._replica.kept_tensors():
             if tensor.layout == torch.strided and tensor.untyped_storage().data_ptr() == memory:
                 tensor.data = tensor.detach().clone()
 

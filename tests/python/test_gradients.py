@@ -3,6 +3,8 @@
 A lone process has no exchange to overlap, so these tests say that it has one. All else is real.
 """
 
+from copy import deepcopy
+
 import pytest
 import torch
 from elastic_train import _gradients
@@ -227,6 +229,22 @@ def test_a_committed_gradient_that_the_state_keeps_outlasts_the_next_micro_batch
         if step.commit():
             memory.last, copy = model[1].weight.grad, model[1].weight.grad.clone()
             model.zero_grad()
+    assert copy.any()
+
+
+def test_so_does_one_that_an_optimizer_keeps_and_its_state_dict_only_copies():
+    model, copy = large_network(), None
+    optimizer = torch.optim.SGD(model.parameters())
+    optimizer.register_state_dict_post_hook(lambda _, state: deepcopy(state))
+    entry = {}
+    for step in job_of(model, optimizer):
+        for batch in step:
+            plain(model, batch)
+            assert_same_bits(entry.get("last"), copy)
+        if step.commit():
+            entry = optimizer.state[model[1].weight]
+            entry["last"], copy = model[1].weight.grad, model[1].weight.grad.clone()
+            optimizer.step()
     assert copy.any()
 
 
