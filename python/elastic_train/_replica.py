@@ -10,11 +10,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 from torch.optim import Optimizer
+from torch.utils._pytree import tree_leaves
 
 from . import _format1, _memory, _optimizer, _schedule
-from ._inventory import Inventory
+from ._inventory import Inventory, has_usual_state
 from ._landing import Landing
 from ._launch import Consent, option
+from ._layouts import Layouts
 from ._model import Parameters, name_loose, plain_name
 from ._recipe import Changes, Recipe
 from ._tree import Keep, Packer, unpack
@@ -41,6 +43,8 @@ class Replica:
         self._model, self._parameters, self._parts = model, parameters, parts
         self._recipe, self._consent = recipe, consent
         self._names = parameters.names()
+        self._modules = {name: part for name, part in parts.items() if isinstance(part, nn.Module)}
+        self._layouts = Layouts({"model": model} | self._modules, parameters.loose)
         for name, part in parts.items():
             # Loading fills in defaults, so ranks that have loaded would differ from the rest.
             if isinstance(part, Optimizer):
@@ -64,6 +68,8 @@ class Replica:
             "loose": packer.pack(self._parameters.loose, "loose"),
             "parts": {n: packer.pack(self._state_of(part), n) for n, part in self._parts.items()},
         }
+        if changed := self._layouts.changed():
+            tree["strides"] = changed
         others = {name: tensor.detach() for name, tensor in packer.tensors.items()}
         return State(model, others, json.dumps(tree).encode())
 
@@ -76,11 +82,17 @@ class Replica:
             inventory.add(name, part)
         return inventory
 
+    def kept_tensors(self) -> list[torch.Tensor]:
+        """Those of the inventory, and those that an optimizer's own state dict may only copy."""
+        optimizers = [part for part in self._parts.values() if isinstance(part, Optimizer)]
+        entries = [list(o.state.values()) for o in optimizers if not has_usual_state(o)]
+        kept = [leaf for leaf in tree_leaves(entries) if isinstance(leaf, torch.Tensor)]
+        return kept + self.take_inventory().tensors()
+
     def prepare_landing(self, device: torch.device) -> Landing:
         """For a state that is to replace this one, whatever becomes of its transfer."""
         state = self.describe(copy_buffers=False)
         optimizers = [name for name, part in self._parts.items() if isinstance(part, Optimizer)]
-        modules = [name for name, part in self._parts.items() if isinstance(part, nn.Module)]
         devices = {
             f"{optimizer}/{name}": parameter.device
             for optimizer in optimizers
@@ -98,7 +110,7 @@ class Replica:
 
         # A dict's tensors, or an optimizer's options, may well be the script's own.
         owned = {n: t for n, t in below(optimizers).items() if n.rpartition("/")[0] in devices}
-        return Landing(state.model | below(["loose", *modules]), owned, device, device_for)
+        return Landing(state.model | below(["loose", *self._modules]), owned, device, device_for)
 
     def adopt(
         self,
@@ -131,6 +143,7 @@ class Replica:
         for name, part in self._parts.items():
             if name in saved:
                 self._load(name, part, saved[name])
+        self._layouts.follow(tree.get("strides", {}))
         with _fitting("scheduler"):
             _schedule.wind(targets)
 

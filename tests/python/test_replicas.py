@@ -4,6 +4,7 @@ These call the callbacks as the library does. tests/system/python has the same w
 """
 
 import ctypes
+from collections import OrderedDict
 
 import pytest
 import torch
@@ -118,7 +119,28 @@ def start():
         rank.loop.close()
 
 
-@pytest.mark.parametrize("kind", [optim.AdamW, optim.Adagrad])
+class Wrapper(optim.Optimizer):
+    """As timm's Lookahead, which leaves out Optimizer.__init__."""
+
+    def __init__(self, parameters, lr):
+        self._optimizer_step_pre_hooks = OrderedDict()
+        self._optimizer_step_post_hooks = OrderedDict()
+        self.inner = optim.AdamW(parameters, lr)
+        self.param_groups, self.defaults = self.inner.param_groups, self.inner.defaults
+        self.state = {}
+
+    def step(self):
+        self.inner.step()
+
+    def state_dict(self):
+        return self.inner.state_dict()
+
+    def load_state_dict(self, state):
+        self.inner.load_state_dict(state)
+        self.param_groups = self.inner.param_groups
+
+
+@pytest.mark.parametrize("kind", [optim.AdamW, optim.Adagrad, Wrapper])
 def test_a_state_stays_where_it_arrives_also_at_the_second_try(start, kind):
     donor, joiner = start(3, kind), start(0, kind, order=-1)
     before = joiner.optimizer.state.get(joiner.model.first.weight, {}).get("sum")
@@ -133,6 +155,41 @@ def test_a_state_stays_where_it_arrives_also_at_the_second_try(start, kind):
         assert tensor.dim() == 0 or tensor.data_ptr() == places[name], name
     assert before is None or before.data_ptr() == places["optimizer/first.weight/sum"]
     assert not joiner.constant.any()
+
+
+class Rotating(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.basis = torch.eye(3)
+
+    def get_extra_state(self):
+        return self.basis
+
+    def set_extra_state(self, state):
+        self.basis = state.clone()
+
+
+def test_a_layout_that_an_update_has_changed_arrives_too_and_can_be_taken_back(start):
+    donor, joiner, behind = start(3), start(0), start(1)
+    for rank in (donor, joiner, behind):
+        rank.model.rotating = Rotating()
+    donor.model.rotating.basis = torch.linalg.qr(torch.randn(3, 3)).Q  # column-major
+    for model in (donor.model, donor.average.module):
+        model.first.weight.data = model.first.weight.data.contiguous()
+    joiner.receive(donor.describe())
+    assert joiner.model.second.weight.is_contiguous()
+    assert joiner.listed_bytes() == donor.listed_bytes()
+    assert joiner.saved_bytes() == donor.saved_bytes()
+    joiner.adopt(behind.describe())
+    assert joiner.listed_bytes() == behind.listed_bytes()
+
+
+def test_tensors_that_share_memory_only_on_the_donor_have_the_same_checksum(start):
+    donor, joiner = start(3), start(0)
+    donor.model.norm.running_mean = donor.model.norm.running_var
+    donor.average.module.first.bias.data = donor.average.module.second.bias.data
+    joiner.receive(donor.describe())
+    assert joiner.listed_bytes() == donor.listed_bytes()
 
 
 def test_a_checkpoint_may_follow_a_transfer_that_broke_off(start):
