@@ -140,7 +140,8 @@ class Gradients:
     def _put_away(self, slot: _Slot, gradient: torch.Tensor) -> None:
         if slot.is_held:
             gradient = slot.room.add_(gradient)
-        if self._is_overlapped and slot.passes == slot.most_passes:
+        is_last = slot.passes == slot.most_passes or self._session.is_rehearsing
+        if self._is_overlapped and is_last:
             self._session.add(slot.index, gradient, [gradient.numel()])
             slot.is_held, slot.is_added = False, True
         elif not self._may_hold:

@@ -77,12 +77,17 @@ class Session:
         self.rewind: Callable[[], None] = lambda: None
         """Puts the state back as it was when the task began, or raises. If the script fails within
         a task, the library saves that state, from `close` or from a crash's signal handler."""
+        self.is_rehearsing = False
+        """The micro-batch that is out is not the library's, and adds nothing."""
         self._in_call = False
         self._library = c.load()
         self._replica, self._device = replica, device
         self._job = ctypes.c_void_p()
         self._micro = c.Micro()
         self._longest = fields["micro_batch"] + fields["smallest_micro_batch"]
+        self._first_length = min(
+            fields[n] for n in ("micro_batch", "global_batch", "train_samples")
+        )
         self._failure: BaseException | None = None
         self._described: c.State | None = None
         self._lent: list[object] = []  # what the library may read until the next commit
@@ -141,6 +146,15 @@ class Session:
         samples = (self._library.elastic_sample(job, micro, i) for i in range(micro.samples))
         return Request(training, micro.seed, tuple(samples))
 
+    @contextlib.contextmanager
+    def rehearse(self) -> Iterator[Request]:
+        """In place of `take`: the data set's first micro-batch."""
+        self.is_rehearsing = True
+        try:
+            yield Request(True, 0, tuple(range(self._first_length)))
+        finally:
+            self.is_rehearsing = False
+
     def foresee(self, count: int) -> list[Request]:
         """Up to that many of the micro-batches that are likely to follow."""
         found: list[Request] = []
@@ -153,6 +167,8 @@ class Session:
 
     def add(self, index: int, values: torch.Tensor | None, lengths: Sequence[int]) -> None:
         """Adds to the sums from `index` on, whose values lie end to end. None is zeros."""
+        if self.is_rehearsing:
+            return
         job, address = self._open_job(), 0
         if values is not None:
             if values.numel() != sum(lengths):
@@ -174,11 +190,13 @@ class Session:
 
     def is_repeat(self) -> bool:
         """Of the micro-batch that was last taken."""
-        return bool(self._library.elastic_is_repeat(self._open_job(), self._micro))
+        job = self._open_job()
+        return self.is_rehearsing or bool(self._library.elastic_is_repeat(job, self._micro))
 
     def is_overlapped(self) -> bool:
         """Of the micro-batch that was last taken."""
-        return bool(self._library.elastic_is_overlapped(self._open_job(), self._micro))
+        job = self._open_job()
+        return self.is_rehearsing or bool(self._library.elastic_is_overlapped(job, self._micro))
 
     def can_read_now(self, values: torch.Tensor) -> bool:
         """Within a backward pass, which may run parts of a model on other streams."""
@@ -188,9 +206,11 @@ class Session:
 
     def retract(self, index: int, out: torch.Tensor | None = None) -> None:
         """The task will come again. `out` gets that sum over this rank's micro-batches so far."""
-        self._library.elastic_retract(
-            self._open_job(), index, None if out is None else out.data_ptr()
-        )
+        if not self.is_rehearsing:
+            address = None if out is None else out.data_ptr()
+            self._library.elastic_retract(self._open_job(), index, address)
+        elif out is not None:
+            out.zero_()
 
     def release_results(self) -> None:
         """A gradient is a view of the results, so one that the state keeps needs its own copy."""
@@ -276,10 +296,13 @@ class Session:
                 self._in_call = True  # for good, as the job is being closed
             read()
         except BaseException as failure:
-            self._failure = failure
-            error[0].message = str(failure).encode(errors="replace")[: c.MESSAGE_BYTES - 1]
-            return c.IO
+            return self._fail_callback(failure, error)
         return c.OK
+
+    def _fail_callback(self, failure: BaseException, error: Any) -> int:
+        self._failure = failure
+        error[0].message = str(failure).encode(errors="replace")[: c.MESSAGE_BYTES - 1]
+        return c.IO
 
     def _lend(self) -> c.State:
         state = self._replica.describe(copy_buffers=self._device.type == "cuda")
@@ -299,9 +322,7 @@ class Session:
             self._landing = self._landing or self._replica.prepare_landing(self._device)
             place = self._landing.place(tensor.name.decode(), *_memory.form_of(tensor))
         except BaseException as failure:
-            self._failure = failure
-            error[0].message = str(failure).encode(errors="replace")[: c.MESSAGE_BYTES - 1]
-            return c.IO
+            return self._fail_callback(failure, error)
         if place is not None:
             tensor.data, tensor.memory = place.data_ptr(), _memory.memory_of(place)
         return c.OK

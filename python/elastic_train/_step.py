@@ -64,7 +64,7 @@ class Step:
 
     @property
     def is_repeat(self) -> bool:
-        """The present micro-batch only checks another's result. Compute it as any other."""
+        """The present micro-batch is not summed, as in a cross-check. Compute it as any other."""
         return self._recorded is not None and self._session.is_repeat()
 
     def record(self, **means: Number) -> None:
