@@ -124,6 +124,7 @@ static el_status join(elastic_job *job, el_generation *generation, size_t rank, 
     note_losses(job, generation);
     job->notes = (el_group_notes){0};
     job->state.replicas = EL_REPLICAS_UNCHECKED;
+    job->state.lists_differ = false;
     el_catch_up_abandon(&job->catch_up);
     EL_TRY(el_group_connect(&job->group, generation, rank, &job->agent.secret, err));
     /* From here on a mere join waits for the next vote, as an abandoned NCCL initialisation leaks.

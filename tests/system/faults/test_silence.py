@@ -155,6 +155,17 @@ def test_a_flipped_bit_is_named_and_repaired_from_the_majority(toy, rank):
     toy.check_against_reference()
 
 
+def test_a_worker_that_no_repair_helps_fails_and_the_others_go_on(toy):
+    nodes = toy.start_group(2, "--nodes", "2:3")
+    odd = toy.start("--nodes", "2:3", "--max-restarts", 0, TOY_ADOPTS_WRONGLY=1)
+    odd.wait_exit(1)
+    assert "has differed from the majority's 3 times" in odd.output
+    for node in nodes:
+        node.wait_training(2)
+        assert_unbroken(node)
+    toy.check_against_reference()
+
+
 @pytest.mark.parametrize("saves", [True, False])
 def test_with_no_majority_all_go_back(toy, saves):
     toy.configure(epochs=1_000_000, every_steps=40 if saves else 0)

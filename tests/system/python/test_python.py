@@ -125,7 +125,8 @@ def test_overlap_learners_and_a_late_look_at_a_gradient_keep_the_bits(tmp_path):
     try:
         cluster.hold_after(0)
         for world, last_step in ((1, 10), (2, 30), (3, 50)):
-            node = cluster.start("--nodes", "1:3", "--in-place")
+            layout = {"COLUMN_MAJOR": 1} if world == 3 else {}
+            node = cluster.start("--nodes", "1:3", "--in-place", **layout)
             cluster.nodes[0].wait_event("generation", world=world)
             cluster.hold_after(last_step)
             node.wait_event("step", step=last_step, world=world)

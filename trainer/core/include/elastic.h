@@ -116,7 +116,8 @@ typedef struct {
 
 /* Stands in for `describe` in elastic_commit, which only takes a checksum, for callers whose
  * `describe` is slow. Point at all of the state, blob included, in any form that is the same on
- * every rank. It must stay as it is until the library's call returns. */
+ * every rank. It must stay as it is until the library's call returns. If equal states turn out to
+ * differ in this form, the task comes again, and that group uses `describe`. */
 typedef elastic_status elastic_list_bytes(void *user, const elastic_span **spans, size_t *count,
                                           elastic_error *err);
 

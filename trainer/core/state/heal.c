@@ -52,6 +52,15 @@ static bool is_outvoted(el_holding holding, el_holding best)
     return best.held > 0 && holding.held == best.held && !el_holding_equal(holding, best);
 }
 
+static void note_outvoted(el_state *state)
+{
+    uint64_t step = state->run.progress.step;
+    if (state->outvotes.step != step) state->outvotes = (el_outvotes){.step = step};
+    /* It stays out of use even if its repair is cut short, which is then no new fault. */
+    state->outvotes.times += !state->dispute.open;
+    state->dispute.open = true;
+}
+
 static void judge(el_heal *heal, const el_holding *ranks)
 {
     const el_links *links = &heal->group->links;
@@ -63,8 +72,7 @@ static void judge(el_heal *heal, const el_holding *ranks)
         if (is_outvoted(ranks[rank], best))
             el_report_corruption(heal->reporter, heal->group, (int64_t)rank, step_of(best.held));
     }
-    /* An outvoted state stays out of use even if its repair is cut short. */
-    heal->state->dispute.open |= is_outvoted(ranks[links->rank], best);
+    if (is_outvoted(ranks[links->rank], best)) note_outvoted(heal->state);
     if (heal->census.disputed) open_dispute(heal, step_of(newest));
     heal->min_saved_order = best.held > 0 ? order_of(best.held) + 1 : 0;
 }
@@ -113,6 +121,15 @@ el_status el_heal_compare(el_heal *heal, el_error *err)
                        "the replicas have parted %d times after step %" PRIu64
                        "; does every rank apply the same update, to the bit?",
                        DISPUTE_LIMIT, heal->state->dispute.step);
+    if (heal->state->outvotes.times >= DISPUTE_LIMIT)
+        return el_fail(err, EL_DEVICE_LOST,
+                       "this rank's state has differed from the majority's %d times after step "
+                       "%" PRIu64 ", although it was copied from theirs; is this node's program "
+                       "or memory at fault?",
+                       DISPUTE_LIMIT, heal->state->outvotes.step);
+    /* Or the task would be spoilt, and the states found equal, without end. */
+    if (heal->state->replicas == EL_REPLICAS_DIFFER && heal->census.level)
+        heal->state->lists_differ = true;
     /* A checkpoint needs the memory. */
     if (heal->census.best.held == 0) el_landing_stop_expecting(heal->state);
     return EL_OK;

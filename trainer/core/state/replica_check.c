@@ -80,7 +80,7 @@ static el_status hash(const el_state *state, bool is_listed, uint64_t *out, el_e
 
 el_status el_replica_hash(const el_state *state, uint64_t *out, el_error *err)
 {
-    return hash(state, state->list_bytes != NULL, out, err);
+    return hash(state, state->list_bytes && !state->lists_differ, out, err);
 }
 
 el_status el_replica_checksum(const el_state *state, size_t world, uint64_t *out, el_error *err)

@@ -39,6 +39,11 @@ typedef struct {
     uint64_t step;
 } el_dispute;
 
+/* How often a majority has overruled this rank's copy, and repaired it, at one step. */
+typedef struct {
+    uint64_t step, times;
+} el_outvotes;
+
 typedef struct {
     el_settings *settings; /* these three are borrowed */
     const el_device *device;
@@ -46,7 +51,8 @@ typedef struct {
     elastic_callbacks callbacks;
     elastic_place *place; /* these two may be NULL */
     elastic_list_bytes *list_bytes;
-    void *checksum; /* device memory for one */
+    bool lists_differ; /* in this group, although the states are equal; so `describe` serves */
+    void *checksum;    /* device memory for one */
     el_run run;
 
     /* What this rank knows of its copy. */
@@ -55,6 +61,7 @@ typedef struct {
     bool lacks_start; /* it has left its starting point unread, or overwritten it, for another state
                        */
     el_replicas replicas;
+    el_outvotes outvotes;
     el_dispute dispute;
     uint64_t adoptions; /* of other states; what was computed before the last is void */
     void *spare_block;  /* host memory for a peer's state; see el_landing_expect */

@@ -12,7 +12,7 @@
  * ELASTIC_MODULE_PATH its sums are on a GPU, while its state stays on the host. For bad data and
  * faulty devices, see `spoil` and `meet_poison`. TOY_JOIN is what a worker suffers as it takes on a
  * state, and the job's `after_retry` what it suffers after a later step than the first was not
- * committed.
+ * committed. With TOY_ADOPTS_WRONGLY, each state that it takes on is a little off.
  */
 #include <math.h>
 #include <signal.h>
@@ -89,6 +89,7 @@ static elastic_status adopt(void *user, const elastic_state *state, bool weights
     memset(t->late, 0, sizeof t->late);
     if (t->has_late) toy_read(&t->memory, t->late, from->data, from->memory, sizeof t->late);
     if (!weights_only) memcpy(&t->blob, state->blob, sizeof t->blob);
+    t->blob += getenv("TOY_ADOPTS_WRONGLY") != NULL;
     return ELASTIC_OK;
 }
 
