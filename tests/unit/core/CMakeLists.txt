@@ -9,13 +9,14 @@ foreach(name assignment census inquiry plan prefetch step stragglers sums transp
 endforeach()
 unit_test(arguments el_common)
 unit_test(loan el_core_save)
+unit_test(room el_core_save)
 unit_test(save_machine el_core_save)
 unit_test(runs elastic el_storage)
 unit_test(peers el_core)
 target_sources(test_peers PRIVATE "${PROJECT_SOURCE_DIR}/trainer/core/api.c")
 unit_test(device test_gpu)
 gpu_test(device_cuda test_device cuda)
-threaded_tests(assignment links peers sums tree)
+threaded_tests(assignment links peers room sums tree)
 
 # The library runs only the best version of a vector loop, so each is also built on its own.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")

@@ -35,7 +35,8 @@ el_status el_catch_up_expect(el_catch_up *catch_up, el_error *err)
 {
     if (catch_up->stage != EL_CATCH_UP_NONE || !el_room_is_empty(&catch_up->room)) return EL_OK;
     size_t bytes;
-    EL_TRY(el_state_measure(catch_up->state, &bytes, err));
+    el_status status = el_state_measure(catch_up->state, &bytes, err);
+    if (status != EL_OK) return status == EL_NOMEM ? EL_OK : status;
     size_t share = bytes / catch_up->group->links.world + 1;
     if (share >= LARGE_SHARE_BYTES && share <= el_group_spare_bytes(catch_up->group))
         el_room_prepare(&catch_up->room, &el_host_device, share);

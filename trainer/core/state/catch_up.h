@@ -52,7 +52,7 @@ size_t el_catch_up_count_steps(el_catch_up_terms terms, uint64_t pause_us,
                                uint64_t longest_pause_us);
 
 /* For a holder that has heard of a newer generation, which may bring joiners. Starts to make room
- * for its share, if that is large. */
+ * for its share, if that is large and there is memory. */
 el_status el_catch_up_expect(el_catch_up *catch_up, el_error *err);
 /* Whether that is still going on, so that the group had better take another step first. */
 bool el_catch_up_is_making_room(const el_catch_up *catch_up);
