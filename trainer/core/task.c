@@ -139,7 +139,6 @@ static void deal(el_task *task, const el_group *group, uint64_t step)
     el_assignment_deal(&task->assignment, group->links.rank, group->links.world,
                        el_stragglers_costs(&task->stragglers), task->catch_up->learners);
     if (!task->batch.training) return;
-    el_arrivals_expect(&task->arrivals, task->assignment.share);
     if (task->catch_up->learners)
         el_checker_put_off(&task->checker, step);
     else
@@ -148,6 +147,8 @@ static void deal(el_task *task, const el_group *group, uint64_t step)
 
 static el_status reorder_sums(el_task *task, el_group *group, el_error *err)
 {
+    /* It would have the group wait for the learners before it computes. */
+    if (task->catch_up->stage == EL_CATCH_UP_REPLAYING) return EL_OK;
     if (task->steps_begun++ % REORDER_EVERY_STEPS != 1 || !el_group_can_overlap(group, task->sums))
         return EL_OK;
     el_arrivals_list_turns(&task->arrivals, true);
@@ -162,7 +163,8 @@ static void begin_exchange(el_task *task, el_group *group)
     task->overlaps = false;
     if (group->links.world == 1) return;
     el_grids_choose_widths(task->sums);
-    el_arrivals_open(&task->arrivals);
+    /* Repeats count too, as the caller may compute them in the memory of the results. */
+    el_arrivals_open(&task->arrivals, task->assignment.queued - task->assignment.taken);
     el_group_begin_exchange(group, task->sums, &task->batch,
                             el_catch_up_begin_round(task->catch_up),
                             task->batch.training ? &task->arrivals : NULL);
@@ -243,7 +245,7 @@ void el_task_add(el_task *task, const elastic_micro *micro, size_t sum, const fl
         el_probe_add(&task->checker.probe, micro->index, sum, values, item->count);
     if (spoilt) device->release(device, spoilt);
     el_assignment_count_add(&task->assignment, micro->index, sum);
-    if (task->batch.training && use != EL_USE_REPEAT) el_arrivals_note_add(&task->arrivals, sum);
+    if (task->overlaps) el_arrivals_note_add(&task->arrivals, sum);
 }
 
 void el_task_retract(el_task *task, size_t sum, float *out)

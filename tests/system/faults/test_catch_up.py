@@ -3,10 +3,14 @@
 import json
 import shutil
 import signal
+import time
+from pathlib import Path
 
 import pytest
 from catch_ups import STEPS, VARIABLES, CatchUp, give_order, wait_struck
 from harness import (
+    UNDER_ASAN,
+    UNDER_TSAN,
     assert_unbroken,
     checkpoints,
     exported,
@@ -59,6 +63,56 @@ def test_the_others_train_while_a_joiner_learns(toy, holders):
         assert_unbroken(node)
     toy.check_against_reference()
     assert not any(node.warnings for node in toy.nodes)
+
+
+def test_the_others_do_not_wait_for_the_replay_of_a_single_step(toy):
+    toy.variables["TOY_SLOW_FROM"] = 18  # which only has it say so
+    (donor,) = start_holders(toy, 1)
+    learner = toy.start()
+    replay = give_order(toy, learner.process.pid, "replaying block")
+    donor.wait_event("generation", nodes=2)
+    time.sleep(0.3)  # beside so long a step 16, the state needs only step 17
+    toy.release()
+    wait_struck(toy, learner.worker_pids[-1])
+    donor.wait_output("the toy is slow")
+    replay.unlink()
+    learner.wait_training(2)
+    toy.check_against_reference()
+
+
+def resident_bytes(pid):
+    fields = dict(line.split(":") for line in Path(f"/proc/{pid}/status").read_text().splitlines())
+    return int(fields["RssAnon"].split()[0]) << 10
+
+
+@pytest.mark.threads
+def test_room_for_a_large_share_is_made_before_the_pause_and_given_back(toy):
+    share = 33 << 20  # malloc may keep a smaller block
+    (donor,) = start_holders(toy, 1, ballast_bytes=share)
+    worker = donor.worker_pids[-1]
+    usual = resident_bytes(worker)
+
+    def wait_given_back():
+        if not (UNDER_ASAN or UNDER_TSAN):
+            wait_for(lambda: resident_bytes(worker) < usual + share / 2, "the room to be freed")
+
+    connected = donor.arm("recovery-connected block")
+    doomed = toy.start()
+    donor.wait_event("generation", nodes=2)
+    toy.release()
+    wait_struck(toy, worker)
+    assert resident_bytes(worker) > usual + 0.9 * share
+    doomed.kill()
+    wait_for(lambda: len(donor.events("generation", nodes=1)) > 1, "the joiner to be dropped")
+    connected.unlink()
+    donor.wait_training(1)
+    wait_given_back()
+    learner = toy.start()
+    learner.wait_training(2)
+    assert learner.events("learning")
+    wait_given_back()
+    assert_unbroken(donor)
+    toy.check_against_reference()
 
 
 def test_the_status_shows_a_learner(toy):

@@ -49,6 +49,30 @@ def test_the_bits_are_those_of_one_process(toy, nodes, workers, server):
     toy.check_results(1)
 
 
+def test_gradients_may_be_computed_where_the_results_go(toy):
+    """Also those of a repeat, for a cross-check or a NaN, which follows all that the rank sums."""
+    bad_data = {"nan_at": 4, "skip_nonfinite": 1}
+    configure(toy, in_results=True, **bad_data)
+    toy.model |= bad_data
+    toy.hold_after(5)
+    nodes = [toy.start("--nodes", 2) for _ in range(2)]
+    for node in nodes:
+        node.wait_until(lambda node=node: node.step == 5 or node.warnings, "a warning")
+        assert all("it is skipped" in warning for warning in node.warnings)
+    train_to(toy, nodes, 5)
+    assert [len(node.warnings) for node in nodes] == [1, 1]
+    toy.release()
+    toy.check_against_reference()
+
+
+def test_within_a_machine_sums_of_under_a_megabyte_leave_in_buckets(toy):
+    toy.configure(epochs=1, layers=LAYERS, layer_values=50_000)
+    nodes = start_stallable(toy, 2, "--nodes", 2)
+    (toy.folder / nodes[0].name).touch()
+    toy.release()
+    nodes[0].wait_output("the toy has stalled")
+
+
 def bytes_received(pid):
     """What has been sent may still be on its way to the counter; what has been read is not."""
     listing = subprocess.run(["ss", "-tinpHO"], capture_output=True, text=True, check=True).stdout

@@ -18,6 +18,7 @@ import pytest
 ROOT = Path(__file__).resolve().parents[3]
 BIN = Path(os.environ.get("ELASTIC_TEST_BIN", ROOT / "build/bin")).resolve()
 UNDER_TSAN = BIN.parent.name == "build-threads"
+UNDER_ASAN = BIN.parent.name == "build-sanitize"
 TOY_BIN = BIN.parent / "tests/toy"
 DOUBLE_MODULES = BIN.parent / "tests/double-modules"
 DOUBLE_LIBRARY = BIN.parent / "tests"  # its folder
@@ -318,7 +319,7 @@ class Scripted(Cluster):
 class Toy(Cluster):
     """Runs toy_worker.c, whose epochs have 50 steps of about a millisecond."""
 
-    MODEL_KEYS = ("layers", "layer_values", "jump_every")  # see toy_layers.h
+    MODEL_KEYS = ("layers", "layer_values", "jump_every", "ballast_bytes")
 
     def __init__(self, folder):
         super().__init__(folder, folder / "toy.json", TOY_BIN, TOY_GATE=folder / "gate")

@@ -135,7 +135,7 @@ static el_status add_and_exchange(test_rank *rank, step *s, const el_round *roun
     for (size_t i = 0; i < TENSORS; i++)
         arrivals->turns[i] = el_random(s->seed, i) % 3;
     el_arrivals_order_sums(arrivals);
-    el_arrivals_expect(arrivals, share);
+    el_arrivals_open(arrivals, share);
     el_grids_choose_widths(round->sums);
     el_exchange_begin(exchange, round);
     el_overlap_start(overlap, exchange, arrivals);

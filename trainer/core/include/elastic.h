@@ -114,9 +114,10 @@ typedef struct {
     elastic_memory memory;
 } elastic_span;
 
-/* Stands in for `describe` in elastic_commit, which only takes a checksum, for callers whose
- * `describe` is slow. Point at all of the state, blob included, in any form that is the same on
- * every rank. It must stay as it is until the library's call returns. */
+/* Stands in for `describe` in the checksum of each elastic_commit, for callers whose `describe` is
+ * slow. A commit then calls that only before a join, to learn the state's size. Point at all of the
+ * state, blob included, in any form that is the same on every rank. It must stay as it is until the
+ * library's call returns. */
 typedef elastic_status elastic_list_bytes(void *user, const elastic_span **spans, size_t *count,
                                           elastic_error *err);
 
@@ -262,8 +263,9 @@ typedef struct {
     /* Where the results go */
 
     /* NULL, or memory of the job's kind for the results, which then outlast elastic_close. It holds
-     * the sums of either kind of task, and ELASTIC_RESULT_PADDING floats more. Within a task,
-     * a sum's part of it is yours until you add that sum for a micro-batch that is overlapped. */
+     * the sums of either kind of task, and ELASTIC_RESULT_PADDING floats more. From
+     * elastic_next on, a sum's part of it is yours until you have added that sum for all of this
+     * rank's micro-batches. The last of them may be any for which elastic_is_overlapped. */
     float *results;
 
     /* What tells this job from another: its command line */
@@ -390,8 +392,8 @@ ELASTIC_API void elastic_add(elastic_job *job, const elastic_micro *micro, size_
 /* Whether this rank computes the micro-batch only to check a result, and it is not summed here.
  * Compute and add it as any other; this is for your own counts. Thread-safe. */
 ELASTIC_API bool elastic_is_repeat(const elastic_job *job, const elastic_micro *micro);
-/* Whether the exchange is only waiting for this micro-batch, or has begun. It then overlaps your
- * backward pass if you add each gradient as soon as you have it. Thread-safe. */
+/* Whether the exchange may overlap this micro-batch's backward pass, if you add each gradient as
+ * soon as you have it: it is the last that this rank sums, or a repeat after that. Thread-safe. */
 ELASTIC_API bool elastic_is_overlapped(const elastic_job *job, const elastic_micro *micro);
 /* For a caller that finds it has added a value too early. Go on with the task as usual; it will not
  * commit, and comes again. `out`, unless NULL, gets that sum over this rank's micro-batches so far,

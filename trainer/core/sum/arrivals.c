@@ -31,8 +31,9 @@ void el_arrivals_deinit(el_arrivals *arrivals)
     el_close(&arrivals->news_fd);
 }
 
-void el_arrivals_expect(el_arrivals *arrivals, size_t addends)
+void el_arrivals_open(el_arrivals *arrivals, size_t addends)
 {
+    arrivals->is_closed = false;
     arrivals->arrived = 0;
     for (size_t i = 0; i < arrivals->sums->count; i++) {
         arrivals->items[i].missing = (long)addends;
@@ -60,11 +61,6 @@ void el_arrivals_note_add(el_arrivals *arrivals, size_t index)
     item->turn = ++arrivals->arrived;
     item->has_arrived = true;
     give_news(arrivals);
-}
-
-void el_arrivals_open(el_arrivals *arrivals)
-{
-    arrivals->is_closed = false;
 }
 
 void el_arrivals_close(el_arrivals *arrivals)

@@ -25,12 +25,11 @@ typedef struct {
 el_status el_arrivals_init(el_arrivals *arrivals, el_sums *sums, el_error *err);
 void el_arrivals_deinit(el_arrivals *arrivals);
 
-/* After a deal: each sum is to get so many addends. */
-void el_arrivals_expect(el_arrivals *arrivals, size_t addends);
+/* Before a round, in which each sum is to get so many addends. */
+void el_arrivals_open(el_arrivals *arrivals, size_t addends);
 /* After each of those is queued, also if it is all zeros. Thread-safe. */
 void el_arrivals_note_add(el_arrivals *arrivals, size_t index);
-/* Around each round. Once it is closed, all sums count as arrived. */
-void el_arrivals_open(el_arrivals *arrivals);
+/* After the round. All sums then count as arrived. */
 void el_arrivals_close(el_arrivals *arrivals);
 
 /* For the thread that exchanges. If the sum has arrived, `queue` will wait for its last addend. */

@@ -12,7 +12,8 @@
  * ELASTIC_MODULE_PATH its sums are on a GPU, while its state stays on the host. For bad data and
  * faulty devices, see `spoil` and `meet_poison`. TOY_JOIN is what a worker suffers as it takes on a
  * state, and the job's `after_retry` what it suffers after a later step than the first was not
- * committed.
+ * committed. With the job's `in_results`, the layers' gradients are computed in the memory of the
+ * results. Its `ballast_bytes` make the state larger, and not the sums.
  */
 #include <math.h>
 #include <signal.h>
@@ -31,6 +32,7 @@
 #include "toy_memory.h"
 
 enum { WEIGHTS = 1001, LATE_STEP = 3, WEIGHT_SUM = 0, LOSS_SUM = 1, FIRST_LAYER_SUM = 2 };
+enum { BALLAST_STRIDE = 65521 };
 
 typedef struct {
     float weights[WEIGHTS];
@@ -40,8 +42,11 @@ typedef struct {
     uint64_t micro_batches; /* that this rank has computed in this attempt at a task */
     uint64_t computed;      /* micro-batches, by this process */
     bool has_slipped;
-    elastic_tensor tensors[2 + TOY_LAYER_LIMIT];
+    elastic_tensor tensors[3 + TOY_LAYER_LIMIT];
     toy_layers layers;
+    float *results;
+    uint8_t *ballast;
+    size_t ballast_bytes;
     json_t *job;
     toy_memory memory;
 } toy;
@@ -55,6 +60,9 @@ static elastic_status describe(void *user, elastic_state *out, elastic_error *er
     size_t count = 1;
     for (size_t i = 0; i < t->layers.count; i++)
         t->tensors[count++] = toy_layer_tensor(&t->layers, i);
+    if (t->ballast)
+        t->tensors[count++] = (elastic_tensor){
+            "ballast", "U8", ELASTIC_MODEL, ELASTIC_HOST, 1, {t->ballast_bytes}, t->ballast};
     t->tensors[count] =
         (elastic_tensor){"late", "I64", ELASTIC_MODEL, ELASTIC_HOST, 1, {2}, t->late};
     *out = (elastic_state){.tensors = t->tensors,
@@ -85,7 +93,11 @@ static elastic_status adopt(void *user, const elastic_state *state, bool weights
         if (from->data != t->layers.weights[i])
             toy_read(&t->memory, t->layers.weights[i], from->data, from->memory,
                      t->layers.values * sizeof(float));
-    t->has_late = state->tensor_count > 1 + t->layers.count;
+    if (t->ballast) {
+        toy_read(&t->memory, t->ballast, from->data, from->memory, t->ballast_bytes);
+        from++;
+    }
+    t->has_late = from < state->tensors + state->tensor_count;
     memset(t->late, 0, sizeof t->late);
     if (t->has_late) toy_read(&t->memory, t->late, from->data, from->memory, sizeof t->late);
     if (!weights_only) memcpy(&t->blob, state->blob, sizeof t->blob);
@@ -175,6 +187,19 @@ static void stall(const elastic_job *job, const elastic_micro *micro)
         el_sleep_seconds(0.01);
 }
 
+/* A repeat's gradient lies there for long enough that an exchange would get at it. */
+static void add_layer(toy *t, elastic_job *job, const elastic_micro *micro, size_t layer)
+{
+    size_t count = t->layers.values;
+    const float *gradient = t->layers.gradient;
+    if (t->results) {
+        gradient =
+            memcpy(t->results + WEIGHTS + 1 + layer * count, gradient, count * sizeof(float));
+        if (elastic_is_repeat(job, micro)) el_sleep_seconds(0.01);
+    }
+    add(t, job, micro, FIRST_LAYER_SUM + layer, gradient, count);
+}
+
 static void compute(toy *t, elastic_job *job, const elastic_task *task, const elastic_micro *micro)
 {
     uint64_t key = micro->seed ^ t->blob;
@@ -205,7 +230,7 @@ static void compute(toy *t, elastic_job *job, const elastic_task *task, const el
         if (i == 0) stall(job, micro);
         toy_layer_compute(layers, i, task->step, key);
         if (isnan(gradient[5])) layers->gradient[5] = NAN;
-        add(t, job, micro, FIRST_LAYER_SUM + i, layers->gradient, layers->values);
+        add_layer(t, job, micro, i);
     }
     add(t, job, micro, WEIGHT_SUM, gradient, WEIGHTS);
 }
@@ -231,6 +256,8 @@ static elastic_status apply(toy *t, elastic_job *job, const elastic_task *task, 
                  t->memory.kind, t->layers.values * sizeof(float));
         t->blob = el_random(t->blob, toy_layer_update(&t->layers, i, task->step));
     }
+    for (size_t i = 0; i < t->ballast_bytes; i += BALLAST_STRIDE)
+        t->ballast[i] += (uint8_t)el_random(t->blob, i);
     t->blob += (int64_t)task->step == number_from(getenv("TOY_STRAY_AT"), -1);
     t->has_late = task->step > LATE_STEP;
     if (t->has_late) t->late[task->step % 2] ^= (int64_t)(t->blob >> 1);
@@ -356,12 +383,22 @@ static elastic_status open_job(toy *t, const char *work_dir, elastic_job **out, 
         .cross_check_every = (uint64_t)el_json_integer(t->job, "cross_check_every"),
         .roll_back = el_json_flag(t->job, "roll_back"),
         .accept_changes = el_json_flag(t->job, "accept_changes"),
+        .results = t->results,
         .place = t->layers.count > 0 ? place : NULL,
     };
     toy_memory_init(&t->memory, EL_MAX(WEIGHTS, t->layers.values), &config);
     elastic_status status = elastic_open(&config, out, err);
     free(settings);
     return status;
+}
+
+static void allocate_extras(toy *t)
+{
+    size_t results = WEIGHTS + 1 + t->layers.count * t->layers.values + ELASTIC_RESULT_PADDING;
+    if (el_json_flag(t->job, "in_results") && !(t->results = calloc(results, sizeof(float))))
+        abort();
+    t->ballast_bytes = (size_t)el_json_integer(t->job, "ballast_bytes");
+    if (t->ballast_bytes > 0 && !(t->ballast = calloc(t->ballast_bytes, 1))) abort();
 }
 
 int main(int argc, char **argv)
@@ -377,6 +414,7 @@ int main(int argc, char **argv)
         return elastic_fail(&(elastic_error){ELASTIC_IO, "the toy was told to fail"});
     toy t = {.job = json_load_file(job_path, 0, NULL)};
     toy_layers_init(&t.layers, t.job);
+    allocate_extras(&t);
     elastic_job *job = NULL;
     elastic_task task = {0};
     elastic_error err;
@@ -385,6 +423,8 @@ int main(int argc, char **argv)
     elastic_close(job);
     toy_memory_deinit(&t.memory);
     toy_layers_deinit(&t.layers);
+    free(t.results);
+    free(t.ballast);
     json_decref(t.job);
     if (status != ELASTIC_OK) return elastic_fail(&err);
     return task.kind == ELASTIC_LEFT ? ELASTIC_EXIT_LEFT : 0;
