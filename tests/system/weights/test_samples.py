@@ -142,5 +142,7 @@ def test_format_version_1_still_opens(tmp_path):
     shutil.copytree(DATA / "format-1", work / "checkpoints/step-00000050-04686c18f2c955")
     run(TOY_BIN / "elastic-train", job, "--work-dir", work)
     assert local_events(work)("step")[0]["step"] == 51
+    assert local_events(work)("mixed_numerics", step=50)  # by the grids alone; the toy names none
     run(TOY_BIN / "elastic-train", job, "--work-dir", tmp_path / "whole")
+    assert not local_events(tmp_path / "whole")("mixed_numerics")
     assert exported(work) == exported(tmp_path / "whole")

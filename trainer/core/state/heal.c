@@ -26,7 +26,7 @@ enum {
 
 static uint64_t numerics_hash(const el_state *state)
 {
-    return el_random_named(EL_GRID_VERSION, state->settings->numerics) >> 11 | 1;
+    return el_random(el_random_named(0, state->settings->numerics), EL_GRID_VERSION) >> 11 | 1;
 }
 
 static uint64_t order_of(uint64_t held)
