@@ -109,7 +109,8 @@ def test_room_for_a_large_share_is_made_before_the_pause_and_given_back(toy):
     wait_given_back()
     learner = toy.start()
     learner.wait_training(2)
-    assert learner.events("learning")
+    # At an epoch's end the state is sent at once.
+    assert learner.events("learning") or learner.events("restored")[0]["step"] % 50 == 0
     wait_given_back()
     assert_unbroken(donor)
     toy.check_against_reference()

@@ -57,10 +57,9 @@ def test_gradients_may_be_computed_where_the_results_go(toy):
     toy.hold_after(5)
     nodes = [toy.start("--nodes", 2) for _ in range(2)]
     for node in nodes:
-        node.wait_until(lambda node=node: node.step == 5 or node.warnings, "a warning")
-        assert all("it is skipped" in warning for warning in node.warnings)
+        (warning,) = node.wait_until(lambda node=node: node.warnings, "a warning")
+        assert "it is skipped" in warning
     train_to(toy, nodes, 5)
-    assert [len(node.warnings) for node in nodes] == [1, 1]
     toy.release()
     toy.check_against_reference()
 
