@@ -12,7 +12,7 @@ source "$SOURCE/scripts/packages.sh"
 readonly LIMIT_BYTES=45000000
 readonly DATA=/usr/share/datasets/fashion-mnist
 readonly PROGRAMS=(elastic-train elastic-agent elastic-chaos elastic-ckpt)
-readonly TESTS=(test_backend_cuda test_device test_comm)
+readonly TESTS=(test_backend_cuda test_device test_comm kernel_speeds cudnn_engines)
 readonly MODULES=(cuda-probe.so cuda-sums.so cuda-ops.so)
 readonly GLIBC='^(ld-linux.*|lib(c|m|mvec|dl|rt|pthread|resolv|util|anl))\.so'
 readonly NVIDIA='^lib(cudart|cublas|cublasLt|cudnn.*|nccl)\.so'
@@ -87,7 +87,13 @@ pack_scripts() {
     local folder=$SOURCE/tests/gpu
     install "$folder/gpu-check" "$top"
     install -m 644 "$folder/env.sh" "$folder/README.md" "$folder/job.json" "$SOURCE/LICENSE" "$top"
-    install -m 644 "$folder/checks.sh" "$folder/machine.sh" "$folder/torch_peer.py" "$top/tests"
+    install -m 644 "$folder"/{checks,machine,plan,results}.sh "$folder"/*.py "$folder/h100.json" \
+        "$top/tests"
+}
+
+pack_package() {
+    install -D -m 644 -t "$top/python/elastic_train" "$SOURCE"/python/elastic_train/{*.py,py.typed}
+    ln -s ../../lib/libelastic.so.0 "$top/python/elastic_train/libelastic.so"
 }
 
 (($# == 2)) || die "usage: gpu_bundle.sh BUILD_FOLDER ARCHIVE"
@@ -104,6 +110,7 @@ rm -f "$archive"
 pack_programs
 pack_data
 pack_scripts
+pack_package
 tar --create --gzip --file "$scratch/archive" --sort=name --owner=0 --group=0 --numeric-owner \
     --mode=go=rX --directory "$scratch" "${top##*/}"
 bytes=$(stat --format=%s "$scratch/archive")

@@ -66,6 +66,7 @@ endfunction()
 
 if(ELASTIC_HAS_CUDA)
   add_subdirectory(double)
+  add_subdirectory(gpu)
 endif()
 if(ELASTIC_SANITIZE MATCHES thread)
   set(only_threaded EXCLUDE_FROM_ALL)

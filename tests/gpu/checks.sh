@@ -1,27 +1,32 @@
 # shellcheck shell=bash
 # The checks of gpu-check, which sources this. Each runs in a subshell of its own, in an empty
 # folder of its own, with its output going to a log. It passes by returning 0, and may leave a
-# remark for the summary with `note`. Every program runs through `bounded`.
+# remark and figures, as results.sh describes. Every program runs through `bounded`.
 
-# Settings that differ from job.json, which is the job that is timed.
+# Settings that differ from job.json.
 choose_sizes() {
     if is_double; then
-        local small='"epochs": 2, "data.test_limit": 2, "batch": {"global": 3, "micro": 2}'
-        REPEAT_JOB="{$small, \"data.train_limit\": 7}"
-        TIMED_JOB="{$small, \"data.train_limit\": 6}"
+        on_double=true
+        local small='"data.test_limit": 2, "batch": {"global": 3, "micro": 2}'
+        REPEAT_JOB="{$small, \"epochs\": 2, \"data.train_limit\": 7}"
+        TIMED_JOB="{$small, \"epochs\": 1, \"data.train_limit\": 6}"
         CHAOS_JOB='{"epochs": 1, "batch": {"global": 3, "micro": 1}, "data": {"train_limit": 240,
             "test_limit": 2, "train_transforms": [], "test_transforms": []}}'
         OVERLAP_JOB='{"epochs": 1, "batch": {"global": 2, "micro": 1}, "data": {"train_limit": 40,
             "test_limit": 2, "train_transforms": [], "test_transforms": []}}'
-        WARM_UP_EPOCHS=1
+        WARM_UP_STEPS=1 KERNEL_IMAGES=1 TORCH_DEVICE=cpu TRANSFORMERS=(tiny)
         NETWORKS=(resnet18)
         NETWORK_JOB='{"epochs": 1, "data": {"train_limit": 4, "test_limit": 1}}'
     else
         REPEAT_JOB='{"epochs": 2, "data.test_limit": 1000, "batch": {"global": 256, "micro": 64}}'
-        TIMED_JOB='{}'
+        local enlarge='[{"op": "resize", "size": 224},
+            {"op": "normalize", "mean": [0.286], "std": [0.353]}]'
+        TIMED_JOB='{"model": {"name": "resnet50", "channels": 3, "classes": 1000}, "epochs": 1,
+            "batch": {"global": 256, "micro": 256}, "data": {"train_limit": 6400, "test_limit": 2,
+            "train_transforms": '$enlarge', "test_transforms": '$enlarge'}}'
         CHAOS_JOB='{"epochs": 1, "batch": {"global": 12, "micro": 4}}'
         OVERLAP_JOB='{"epochs": 1, "batch": {"global": 256, "micro": 64}}'
-        WARM_UP_EPOCHS=5
+        WARM_UP_STEPS=5 KERNEL_IMAGES=256 TORCH_DEVICE=cuda TRANSFORMERS=(124M 1B)
         NETWORKS=(resnet50 densenet121 simple_dla)
         NETWORK_JOB='{"epochs": 1, "data": {"train_limit": 64, "test_limit": 8},
             "batch": {"global": 32, "micro": 16}}'
@@ -29,12 +34,25 @@ choose_sizes() {
 }
 
 note() {
-    echo "$*" | tee note
+    echo "note: $*"
+}
+
+skip() {
+    note "$@"
+    exit "$EXIT_SKIPPED"
 }
 
 fail() {
     note "$@"
     exit 1
+}
+
+# Of the run in work/.
+require_nccl() {
+    local events
+    events=$(cat work/events/*.jsonl)
+    [[ $events == *'"via": "nccl"'* && $events != *'"via": "tcp"'* ]] ||
+        fail "a group did not use NCCL"
 }
 
 # train WORK_FOLDER PRECISION SETTINGS
@@ -111,13 +129,12 @@ check_chaos() {
 # The job's gradients would fit one bucket of the usual size, and its state would arrive too fast
 # for a catch-up.
 check_overlap() {
-    local events
     export ELASTIC_BUCKET_BYTES=1048576 ELASTIC_JOIN_PAUSE_MS=0
     bounded elastic-chaos "$JOB" --device cuda --force-nccl --set "$OVERLAP_JOB" --work-dir work \
         --nodes 2:3 --start 2 --faults join --every-steps 3 --max-faults 1
-    events=$(cat work/events/*.jsonl)
-    [[ $events != *'"via": "tcp"'* ]] || fail "a group did not use NCCL"
-    [[ $events == *'"event": "learning"'* ]] || fail "no worker caught up while another trained"
+    require_nccl
+    [[ $(cat work/events/*.jsonl) == *'"event": "learning"'* ]] ||
+        fail "no worker caught up while another trained"
     note "a join with a catch-up, the weights of an undisturbed run"
 }
 
@@ -127,39 +144,131 @@ check_cycles() {
     bounded "$TOP/tests/test_comm" nccl cycles 100 --seconds "$((seconds > 0 ? seconds : 1))"
 }
 
-# images_per_second EVENTS_FILE: after the warm-up, and without the gaps that hold an evaluation.
+# The machine.
+
+check_host() {
+    [[ $on_double == true ]] || ! command -v nvidia-smi || {
+        bounded nvidia-smi --query >gpus.txt
+        bounded nvidia-smi topo --matrix >topology.txt || : # some drivers lack it
+    }
+    head -n 30 /proc/cpuinfo /proc/meminfo /proc/version
+    note "$(nproc) cores; $(pytorch_version)"
+}
+
+# The double does not run cuDNN's engines, but the real library plans for a described card.
+check_cudnn() {
+    if [[ $on_double == true ]]; then
+        bounded "$TOP/tests/cudnn_engines" "$TOP/tests/h100.json" >engines.csv
+    else
+        bounded "$TOP/tests/cudnn_engines" --describe >card.json
+        bounded "$TOP/tests/cudnn_engines" >engines.csv
+    fi
+    note "$(($(wc -l <engines.csv) - 1)) deterministic engines, in cudnn/engines.csv"
+}
+
+# Our own kernels and the memory around the libraries' calls. A few steps reach them all.
+check_sanitizer() {
+    local sanitizer=(compute-sanitizer --tool memcheck --report-api-errors no --error-exitcode 9)
+    PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin
+    [[ $on_double == false ]] || skip "a test double has no kernels to watch"
+    command -v compute-sanitizer || skip "compute-sanitizer is not installed"
+    # Not into the log, where its times would pass for figures.
+    if ! bounded "${sanitizer[@]}" "$TOP/tests/kernel_speeds" 1 >kernels.txt; then
+        [[ $(<kernels.txt) != *'Device not supported'* ]] || skip "compute-sanitizer refuses this GPU"
+        fail "see sanitizer/kernels.txt"
+    fi
+    bounded "${sanitizer[@]}" "$TOP/tests/test_device" cuda
+    bounded "${sanitizer[@]}" elastic-train "$JOB" --device cuda --work-dir work --set "$NETWORK_JOB" \
+        --set model.name=resnet18 --set precision=bf16
+}
+
+# The Python package. PyTorch cannot use the double, so there it computes on the CPU.
+
+# Sets PYTHON_EXEC, which the agent reads too.
+need_pytorch() {
+    local version
+    version=$(pytorch_version)
+    [[ $version == PyTorch* ]] || skip "$version"
+    [[ $on_double == true || $version != *'sees no GPU' ]] || skip "$version"
+    PYTHON_EXEC=$(find_python)
+    export PYTHON_EXEC
+}
+
+# run_script NAME ARGUMENT...
+run_script() {
+    need_pytorch
+    bounded "$PYTHON_EXEC" "$TOP/tests/$1.py" "${@:2}"
+}
+
+# chaos_with_script OPTION... SCRIPT ARGUMENT...
+chaos_with_script() {
+    need_pytorch
+    export ELASTIC_BUCKET_BYTES=1048576
+    bounded elastic-chaos --device "$TORCH_DEVICE" --force-nccl --work-dir work --json result.json "$@"
+    [[ $on_double == true ]] || require_nccl
+}
+
+check_side_stream() { run_script package side-stream; }
+check_syncs() { run_script package syncs; }
+
+check_ranks() {
+    echo '[{"fault": "kill-node", "step": 5}, {"fault": "join", "step": 15}]' >scenario.json
+    ELASTIC_JOIN_PAUSE_MS=0 chaos_with_script --nodes 2:3 --start 3 --scenario scenario.json \
+        "$TOP/tests/package.py" plain
+}
+
+check_full_card() {
+    [[ $on_double == false ]] || skip "it needs a GPU"
+    chaos_with_script --nodes 1:2 --start 1 --faults join --every-steps 5 --max-faults 1 \
+        "$TOP/tests/package.py" full-card
+    [[ -e filled ]] || fail "the card was never filled"
+}
+
+# Speed.
+
+check_kernels() {
+    local program=$TOP/tests/kernel_speeds
+    [[ $on_double == false ]] || program=$ELASTIC_MODULE_PATH/kernel_speeds
+    bounded "$program" "$KERNEL_IMAGES"
+}
+
+# images_per_second EVENTS_FILE: over the steps after the warm-up, all of one epoch.
 images_per_second() {
-    local line now epoch last=0 last_epoch=0 steps=0 microseconds=0
-    local step='"time": ([0-9]+)\.?([0-9]*), "event": "step".*"epoch": ([0-9]+)'
-    [[ $TIMED_JOB$(<"$JOB") =~ \"global\":\ ([0-9]+) ]]
-    local batch=${BASH_REMATCH[1]}
+    local line now first=0 images=0
+    local step='"time": ([0-9]+)\.?([0-9]*), "event": "step", "step": ([0-9]+).*"samples": ([0-9]+)'
     while IFS= read -r line; do
         [[ $line =~ $step ]] || continue
         now=${BASH_REMATCH[2]}000000
         now=${BASH_REMATCH[1]}${now:0:6}
-        epoch=${BASH_REMATCH[3]}
-        if ((epoch > WARM_UP_EPOCHS && epoch == last_epoch)); then
-            steps=$((steps + 1))
-            microseconds=$((microseconds + now - last))
-        fi
-        last=$now last_epoch=$epoch
+        ((BASH_REMATCH[3] != WARM_UP_STEPS)) || first=$now
+        ((BASH_REMATCH[3] <= WARM_UP_STEPS)) || images=$((images + BASH_REMATCH[4]))
     done <"$1"
-    ((microseconds > 0)) && echo $((steps * batch * 1000000 / microseconds))
+    ((images > 0)) && echo $((images * 1000000 / (now - first)))
 }
 
 check_throughput() {
-    local precision
-    for precision in fp32 tf32 bf16; do
+    local precision rate
+    for precision in bf16 tf32 fp32; do
         train "$precision" "$precision" "$TIMED_JOB"
-        images_per_second "$precision/events/local.jsonl" >"$precision.rate" ||
+        rate=$(images_per_second "$precision/events/local.jsonl") ||
             fail "the $precision run has no steps to time"
+        echo "figure: $rate images/s ResNet-50, elastic-train, $precision"
     done
 }
 
-# Not a check of ours: it only gives the figures to compare with.
-check_pytorch() {
-    local python
-    python=$(command -v python3 || command -v python) || fail "there is no Python on PATH"
-    LD_LIBRARY_PATH=$HOST_LIBRARY_PATH bounded "$python" "$TOP/tests/torch_peer.py" "$JOB" \
-        --warm-up-epochs "$WARM_UP_EPOCHS"
+check_eager() { run_script resnet_peer; }
+check_compiled() { run_script resnet_peer --compile; }
+
+check_transformers() {
+    local size
+    for size in "${TRANSFORMERS[@]}"; do run_script package_speed "$size"; done
+}
+
+# The ranks take turns on one GPU and talk over sockets, so a cluster's figure will differ.
+check_recovery() {
+    bounded elastic-chaos "$JOB" --device cuda --force-nccl --set "$CHAOS_JOB" --work-dir work \
+        --nodes 2:4 --start 4 --faults kill-node --every-steps 10 --max-faults 2 --json result.json
+    require_nccl
+    [[ $(<result.json) =~ \"medians\"[^}]*\"pause_ms\":\ ([0-9]+) ]] || fail "no pause was measured"
+    echo "figure: ${BASH_REMATCH[1]} ms from a kill to the next step, of 4 and of 3 ranks on one GPU"
 }

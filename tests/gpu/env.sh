@@ -1,7 +1,7 @@
 # shellcheck shell=bash
-# Source this from bash to run the bundle's programs yourself. It puts them on PATH, and adds to
-# LD_LIBRARY_PATH the folders that hold NVIDIA's libraries. The bundle's own libraries are found
-# through each file's RUNPATH, so they hide nothing from other programs.
+# Source this from bash to run the bundle's programs yourself. It puts them on PATH and the package
+# on PYTHONPATH, and adds to LD_LIBRARY_PATH the folders that hold NVIDIA's libraries. The bundle's
+# own libraries are found through each file's RUNPATH, so they hide nothing from other programs.
 
 elastic_site_folders() {
     local prefix python
@@ -47,6 +47,8 @@ elastic_set_up() {
     local top folder name loaded nvidia=(libcudart.so.13 libcublas.so.13 libcudnn.so.9 libnccl.so.2)
     top=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")
     [[ :$PATH: == *":$top/bin:"* ]] || export PATH=$top/bin:$PATH
+    [[ :${PYTHONPATH:-}: == *":$top/python:"* ]] ||
+        export PYTHONPATH=$top/python${PYTHONPATH:+:$PYTHONPATH}
 
     # Folder by folder, so that one which is added for one library hides no better copy of another.
     while IFS= read -r folder; do

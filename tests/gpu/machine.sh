@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# What gpu-check finds on the host. Sourced by it, after env.sh.
+# shellcheck disable=SC2154 # the variables are gpu-check's
+# What gpu-check finds on the host. Sourced by it.
 
 # Prints "NAME FILE" for each library that the modules load and that the host may have to provide.
 host_libraries() {
@@ -18,6 +19,34 @@ is_double() {
 has_gpu_hardware() {
     compgen -G '/dev/nvidia[0-9]*' >/dev/null ||
         [[ $(bounded nvidia-smi --list-gpus 2>&1) == GPU* ]]
+}
+
+find_python() {
+    command -v "${PYTHON_EXEC:-python3}" || command -v python
+}
+
+# Starts with "PyTorch" if there is one, and otherwise says why not. The import is slow, so the
+# answer is kept.
+pytorch_version() {
+    [[ -s $logs/pytorch.txt ]] || {
+        ask_pytorch >"$logs/pytorch.$BASHPID" || return
+        mv "$logs/pytorch.$BASHPID" "$logs/pytorch.txt"
+    }
+    cat "$logs/pytorch.txt"
+}
+
+ask_pytorch() {
+    local python said question='import torch
+print("PyTorch", torch.__version__, "sees", "the" if torch.cuda.is_available() else "no", "GPU")'
+    if ! python=$(find_python); then
+        echo "there is no Python on PATH"
+    elif said=$(bounded "$python" -c "$question"); then
+        echo "$said"
+    elif ((SECONDS < deadline)); then
+        echo "$python cannot import PyTorch"
+    else
+        return "$EXIT_INCOMPLETE"
+    fi
 }
 
 describe_machine() {

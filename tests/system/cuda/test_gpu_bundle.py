@@ -7,10 +7,12 @@ import shutil
 import signal
 import subprocess
 import sys
+import tarfile
 from pathlib import Path
 
 import pytest
 from harness import BIN, DOUBLE_MODULES, KEEP_MEMORY, PATIENCE_S, ROOT, environment, wait_for
+from needed_tools import PYTORCH
 
 pytestmark = [pytest.mark.slow, pytest.mark.needs("cuda", "patchelf")]
 
@@ -25,21 +27,17 @@ WHEELS = {
     "libcudnn.so.9": "cudnn",
     "libnccl.so.2": "nccl",
 }
-CHECKS = [
-    "operations",
-    "sums",
-    "repeat-fp32",
-    "repeat-tf32",
-    "repeat-bf16",
-    "networks",
-    "nccl",
-    "staged",
-    "mixed",
-    "chaos",
-    "overlap",
-    "throughput",
-    "cycles",
-]
+STAGES = {
+    "machine": "host cudnn",
+    "arithmetic": "operations sums repeat-fp32 repeat-tf32 repeat-bf16 networks sanitizer",
+    "python": "side-stream syncs ranks full-card",
+    "speed": "kernels throughput eager transformers recovery",
+    "faults": "chaos overlap staged mixed nccl",
+    "leaks": "cycles",
+    "compile": "compiled",
+}
+CHECKS = " ".join(STAGES.values()).split()
+NEED_PYTORCH = [*STAGES["python"].split(), "eager", "transformers", "compiled"]
 ON_DOUBLE = {
     "ELASTIC_MODULE_PATH": DOUBLE_MODULES,
     "CUDA_VISIBLE_DEVICES": 0,
@@ -66,9 +64,10 @@ def bundle(archive, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def bare_path(tmp_path_factory):
-    """A PATH with bash, ldd and some of coreutils: no Python, etcd, grep or sed."""
+    """A PATH with bash, ldd, tar, gzip and some of coreutils: no Python, etcd, grep or sed."""
     folder = tmp_path_factory.mktemp("path")
-    names = "bash ldd cat dirname head ls mkdir mktemp readlink rm sha256sum sort tee timeout"
+    names = "bash ldd tar gzip cat dirname head ls mkdir mktemp mv nproc readlink rm sha256sum"
+    names += " sort tail tee timeout wc"
     for name in names.split():
         (folder / name).symlink_to(shutil.which(name))
     return folder
@@ -123,13 +122,21 @@ def results(output):
     return dict(re.findall(r"^  (\S+) +(passed|failed|skipped|incomplete)\b", output, re.MULTILINE))
 
 
+def brought_back(folder):
+    """The JSON file's verdict and its checks by name, and the archive's files by name."""
+    summary = json.loads((folder / "gpu-check.json").read_text())
+    with tarfile.open(folder / "gpu-check.tar.gz") as packed:
+        files = {m.name[2:]: packed.extractfile(m).read() for m in packed if m.isfile()}
+    return summary["verdict"], {each["name"]: each for each in summary["checks"]}, files
+
+
 def libraries_of(path, **variables):
     listing = subprocess.check_output(["ldd", path], text=True, env=environment(**variables))
     return dict(re.findall(r"\t(\S+) => (.*?)(?: \(0x\w+\))?$", listing, re.MULTILINE))
 
 
 def elf_files(bundle):
-    files = (path for path in bundle.rglob("*") if path.is_file())
+    files = (path for path in bundle.rglob("*") if path.is_file() and not path.is_symlink())
     return [path for path in files if path.read_bytes().startswith(b"\x7fELF")]
 
 
@@ -205,11 +212,26 @@ def test_a_gpu_that_cannot_be_used_is_a_failure(check):
     assert re.search("gpu-check: failed: .*compute capability 7.0", output)
 
 
+@pytest.mark.longest
 def test_everything_passes_over_the_double_which_is_not_called_a_gpu(check, tmp_path):
-    output = check(expect=0, ELASTIC_SET="epochs=0", **ON_DOUBLE)
-    assert results(output) == dict.fromkeys(CHECKS, "passed")
-    assert "gpu-check: passed on a test double, not a GPU: all 13 checks" in output
-    assert "Images a second" not in output
+    options = ["--out", tmp_path / "out", "--seconds", 4500]  # its own limits are for a GPU host
+    output = check(*options, expect=0, ELASTIC_SET="epochs=0", **ON_DOUBLE)
+    expected = dict.fromkeys(CHECKS, "passed")
+    expected |= dict.fromkeys(["sanitizer", *NEED_PYTORCH], "skipped")
+    assert results(output) == expected
+    assert "gpu-check: passed on a test double, not a GPU: only 17 of 25 checks" in output
+    assert "images/s" not in output
+    assert len(list((tmp_path / "out").iterdir())) == 2
+    verdict, checks, files = brought_back(tmp_path / "out")
+    assert verdict == "passed"
+    assert [(name, each["result"]) for name, each in checks.items()] == list(expected.items())
+    assert not any(each["figures"] for each in checks.values())
+    assert files["throughput.log"].count(b" images/s ResNet-50") == 3
+    assert re.search(rb"figure: \d+ ms from a kill", files["recovery.log"])
+    # ResNet-50 has 23 shapes of convolution, each with three passes at two precisions.
+    rows = files["cudnn/engines.csv"].splitlines()[1:]
+    assert len({tuple(row.split(b",")[:7]) for row in rows}) == 23 * 3 * 2
+    assert not [name for name in files if re.search("safetensors|checkpoints/|etcd/", name)]
     logs = tmp_path / "the logs"
     assert str(logs) in output
     assert results((logs / "summary.txt").read_text()) == results(output)
@@ -219,18 +241,72 @@ def test_everything_passes_over_the_double_which_is_not_called_a_gpu(check, tmp_
     assert [fault["nodes_after"] for fault in faults] == [2, 2, 2]
 
 
+@pytest.mark.needs("pytorch")
+def test_the_packages_checks_run_on_the_cpu_beside_the_double(check, tmp_path):
+    output = check(
+        "--seconds",
+        700,
+        "ranks",
+        "transformers",
+        "syncs",
+        expect=0,
+        PYTHON_EXEC=PYTORCH,
+        **ON_DOUBLE,
+    )
+    assert results(output) == {"ranks": "passed", "transformers": "passed", "syncs": "skipped"}
+    files = brought_back(tmp_path / "the logs")[2]
+    faults = json.loads(files["ranks/result.json"])["faults"]
+    assert [(f["kind"], f["nodes_after"]) for f in faults] == [("kill-node", 2), ("join", 3)]
+    assert files["transformers.log"].count(b"figure: ") == 4
+
+
+def test_stages_are_chosen_by_name_and_run_in_their_own_order(check):
+    output = check("leaks", "sums", "machine", expect=77)
+    assert list(results(output)) == ["host", "cudnn", "sums", "cycles"]
+    assert "unknown argument" in check("20", expect=2)
+
+
+def test_figures_and_any_remark_come_back_as_json(check, bundle, tmp_path):
+    """The double is hidden here, by an ldd that says nothing."""
+    script = r"""echo 'figure: 2.5 GB/s a "kernel"'; echo 'figure: inf GB/s b'
+        printf 'note: \\ "\t\377\n'"""
+    top = copy_with(bundle, tmp_path, "tests/kernel_speeds", script)
+    (top / "bin/ldd").symlink_to(shutil.which("true"))
+    assert "2.5 GB/s" in check("kernels", top=top, expect=0, **ON_DOUBLE)
+    kernels = brought_back(tmp_path / "the logs")[1]["kernels"]
+    assert kernels["note"] == '\\ "??'
+    assert kernels["figures"] == [
+        {"name": 'a "kernel"', "value": 2.5, "unit": "GB/s"},
+        {"name": "b", "value": None, "unit": "GB/s"},
+    ]
+
+
+def test_a_failed_check_runs_again_with_logs_and_stays_failed(check, bundle, tmp_path):
+    script = 'echo "$NCCL_DEBUG ${CUDNN_LOGLEVEL_DBG:-}"; [ "$NCCL_DEBUG" = INFO ]'
+    top = copy_with(bundle, tmp_path, "tests/test_device", script)
+    check("sums", top=top, expect=1, **ON_DOUBLE)
+    verdict, checks, files = brought_back(tmp_path / "the logs")
+    assert (verdict, checks["sums"]["result"], checks["sums"]["again"]) == (
+        "failed",
+        "failed",
+        "passed",
+    )
+    assert (files["sums.log"], files["sums.again.log"]) == (b"WARN \n", b"INFO 2\n")
+
+
 def test_a_broken_gpu_fails_the_checks_that_it_breaks(check):
     broken = ["operations", "repeat-fp32", "chaos", "throughput"]
     faults = "cudnnConvolutionForward@1=sticky"
     output = check("sums", *broken, expect=1, CUDA_DOUBLE_FAULTS=faults, **ON_DOUBLE)
-    assert results(output) == dict.fromkeys(broken, "failed") | {"sums": "passed"}
+    twice = [*broken, *(f"{name}.again" for name in broken)]
+    assert results(output) == dict.fromkeys(twice, "failed") | {"sums": "passed"}
     assert "gpu-check: failed on a test double" in output
 
 
 def test_runs_that_end_differently_fail(check, bundle, tmp_path):
     top = copy_with(bundle, tmp_path, "bin/elastic-ckpt", 'echo "$2" >"$3"')
     output = check("repeat-tf32", top=top, expect=1, **ON_DOUBLE)
-    assert results(output) == {"repeat-tf32": "failed"}
+    assert results(output) == {"repeat-tf32": "failed", "repeat-tf32.again": "failed"}
     assert "different weights" in output
 
 
@@ -248,11 +324,12 @@ def test_a_check_that_hangs_is_ended_and_incomplete(check):
 
 
 def test_an_interruption_ends_all_that_was_started(start_check, tmp_path):
-    process = start_check("operations", "chaos", CUDA_DOUBLE_FAULTS=HANG, **ON_DOUBLE)
-    logs = [
-        tmp_path / "the logs" / name for name in ("operations.log", "chaos/work/logs/reference.log")
-    ]
-    wait_for(lambda: all(log.exists() and HANG in log.read_text() for log in logs), "the hangs")
+    process = start_check("host", "chaos", CUDA_DOUBLE_FAULTS=HANG, **ON_DOUBLE)
+    log = tmp_path / "the logs/chaos/work/logs/reference.log"
+    wait_for(lambda: log.exists() and HANG in log.read_text(), "the hang")
+    verdict, checks, _ = brought_back(tmp_path / "the logs")
+    assert verdict == "incomplete"
+    assert [each["result"] for each in checks.values()] == ["passed", "not run"]
     process.send_signal(signal.SIGTERM)
     assert "interrupted" in process.communicate(timeout=PATIENCE_S)[0]
     assert process.returncode == 1

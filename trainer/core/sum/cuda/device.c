@@ -8,9 +8,6 @@
 #include "trainer/core/sum/cuda/kernels.h"
 #include "trainer/core/sum/device.h"
 
-/* More where each thread ends in an atomic addition to one word. */
-enum { VALUES_PER_THREAD = 8, COUNTED_VALUES_PER_THREAD = 256, CHECKSUM_BYTES_PER_THREAD = 256 };
-
 typedef struct cuda_gpu cuda_gpu;
 
 typedef struct {
@@ -151,7 +148,7 @@ static void accumulate(const el_device *device, el_totals sums, const float *val
                        double factor, uint32_t *peak)
 {
     cuda_device *self = cuda_of(device);
-    size_t threads = (count + VALUES_PER_THREAD - 1) / VALUES_PER_THREAD;
+    size_t threads = (count + EL_VALUES_PER_THREAD - 1) / EL_VALUES_PER_THREAD;
     el_accumulate_args args = {sums, values, peak, count, threads, factor};
     if (enter_quietly(self))
         remember(self, el_launch_accumulate(self->queue.stream, &args, threads));
@@ -160,7 +157,7 @@ static void accumulate(const el_device *device, el_totals sums, const float *val
 static void find_peak(const el_device *device, uint32_t *peak, const float *values, size_t count)
 {
     cuda_device *self = cuda_of(device);
-    size_t threads = (count + VALUES_PER_THREAD - 1) / VALUES_PER_THREAD;
+    size_t threads = (count + EL_VALUES_PER_THREAD - 1) / EL_VALUES_PER_THREAD;
     el_find_peak_args args = {peak, values, count, threads};
     if (enter_quietly(self))
         remember(self, el_launch_find_peak(self->queue.stream, &args, threads));
@@ -194,7 +191,7 @@ static void count_values(const el_device *device, el_value_counts *counts, const
                          size_t count, float limit)
 {
     cuda_device *self = cuda_of(device);
-    size_t threads = (count + COUNTED_VALUES_PER_THREAD - 1) / COUNTED_VALUES_PER_THREAD;
+    size_t threads = (count + EL_COUNTED_VALUES_PER_THREAD - 1) / EL_COUNTED_VALUES_PER_THREAD;
     el_count_values_args args = {&counts->nonzero, &counts->small, values, count, threads, limit};
     if (enter_quietly(self))
         remember(self, el_launch_count_values(self->queue.stream, &args, threads));
@@ -204,7 +201,7 @@ static void checksum(const el_device *device, uint64_t *total, const void *memor
                      uint32_t key)
 {
     cuda_device *self = cuda_of(device);
-    size_t threads = (bytes + CHECKSUM_BYTES_PER_THREAD - 1) / CHECKSUM_BYTES_PER_THREAD;
+    size_t threads = (bytes + EL_CHECKSUM_BYTES_PER_THREAD - 1) / EL_CHECKSUM_BYTES_PER_THREAD;
     el_checksum_args args = {total, memory, bytes, threads, key};
     if (enter_quietly(self)) remember(self, el_launch_checksum(self->queue.stream, &args, threads));
 }

@@ -7,6 +7,13 @@
 #include "trainer/core/sum/totals.h"
 #include "trainer/cuda/kernel.h"
 
+/* For the strided kernels; more where each thread ends in an atomic addition to one word. */
+enum {
+    EL_VALUES_PER_THREAD = 8,
+    EL_COUNTED_VALUES_PER_THREAD = 256,
+    EL_CHECKSUM_BYTES_PER_THREAD = 256
+};
+
 EL_DEVICE_FUNCTION uint32_t el_magnitude_bits(float value)
 {
     uint32_t bits;
