@@ -2,6 +2,9 @@
 
 #include "common/base/clock.h"
 
+/* A joiner is not kept waiting for a longer step. It would soon give up on connecting. */
+enum { LONGEST_PUT_OFF_US = 30000000 };
+
 bool el_job_wants_to_finish(const elastic_job *job)
 {
     /* A wish from before a rollback is void; the caller comes to that step again. */
@@ -37,7 +40,8 @@ el_status el_job_vote(elastic_job *job, el_ballot ballot, size_t peak_count, el_
     ballot.save.suspect = el_job_must_save_after(job, job->state.run.progress.step);
     ballot.stopping = job->agent.stopping;
     /* While tasks go on, the joiners had better wait than the group. */
-    bool puts_off = peak_count > 0 && el_catch_up_is_making_room(&job->catch_up);
+    bool puts_off = peak_count > 0 && job->task.step_us < LONGEST_PUT_OFF_US &&
+                    el_catch_up_is_making_room(&job->catch_up);
     ballot.superseded = job->agent.superseded && !puts_off;
     ballot.finishing = el_job_wants_to_finish(job);
     ballot.retry_nccl = el_group_wants_nccl_retry(&job->group);
