@@ -1,5 +1,6 @@
 #include "trainer/core/open.h"
 
+#include <limits.h>
 #include <stdlib.h>
 
 #include "common/base/module.h"
@@ -8,6 +9,22 @@
 #include "trainer/core/config.h"
 #include "trainer/core/job.h"
 #include "trainer/core/start/start.h"
+
+static const char bucket_bytes[] = "ELASTIC_BUCKET_BYTES";
+static const char join_pause_ms[] = "ELASTIC_JOIN_PAUSE_MS";
+static const char last_save_seconds[] = "ELASTIC_LAST_SAVE_SECONDS";
+
+static el_status check_variables(el_error *err)
+{
+    const char *const names[] = {bucket_bytes, join_pause_ms, last_save_seconds};
+    for (size_t i = 0; i < EL_COUNT(names); i++) {
+        const char *text = getenv(names[i]);
+        if (text && *text && el_variable_number(names[i], -1) < 0)
+            return el_fail(err, EL_INVALID, "%s: expected a whole number from 0 to %d, not \"%s\"",
+                           names[i], INT_MAX, text);
+    }
+    return EL_OK;
+}
 
 static el_status open_device(elastic_job *job, const elastic_config *config, el_error *err)
 {
@@ -34,7 +51,7 @@ static el_status init_group(elastic_job *job, const elastic_config *config, el_e
                                       .most_peaks = EL_MAX(train->count, test->count),
                                       .parameter_server = config->parameter_server,
                                       .bucket_bytes =
-                                          (size_t)el_variable_number("ELASTIC_BUCKET_BYTES", 0),
+                                          (size_t)el_variable_number(bucket_bytes, 0),
                                       .aborted = &job->agent.aborted,
                                       .abort_fd = job->agent.abort_fd,
                                       .leaving = &job->agent.leaving,
@@ -48,7 +65,7 @@ static el_status init_group(elastic_job *job, const elastic_config *config, el_e
 /* Long, since the state is lost when it ends, and a file server may well come back. */
 static uint64_t last_save_ms(void)
 {
-    return (uint64_t)el_variable_number("ELASTIC_LAST_SAVE_SECONDS", 6 * 3600) * 1000;
+    return (uint64_t)el_variable_number(last_save_seconds, 6 * 3600) * 1000;
 }
 
 static el_status init_saving(elastic_job *job, const elastic_config *config, el_error *err)
@@ -95,7 +112,7 @@ static el_status init(elastic_job *job, const elastic_config *config, el_error *
     EL_TRY(init_saving(job, config, err));
     job->catch_up =
         (el_catch_up){&job->state, &job->group, &job->reporter,
-                      .longest_pause_ms = el_variable_number("ELASTIC_JOIN_PAUSE_MS", -1)};
+                      .longest_pause_ms = el_variable_number(join_pause_ms, -1)};
     job->lone_save = (el_lone_save){job->saver, job->restorer, &job->state, &job->group,
                                     .reporter = &job->reporter};
 
@@ -115,6 +132,7 @@ el_status el_open_job(const elastic_config *config, elastic_job **out, el_error 
 {
     elastic_config prepared;
     el_path default_work_dir;
+    EL_TRY(check_variables(err));
     EL_TRY(el_config_prepare(config, &prepared, &default_work_dir, err));
     elastic_job *job = calloc(1, sizeof *job);
     if (!job) return el_fail_nomem(err, "opening the job");

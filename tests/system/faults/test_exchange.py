@@ -155,3 +155,11 @@ def test_a_slow_rank_is_no_deadlock(toy):
     for node in nodes:
         assert len(node.events("generation")) == 1
         assert not node.warnings
+
+
+@pytest.mark.parametrize("name", ["ELASTIC_BUCKET_BYTES", "ELASTIC_JOIN_PAUSE_MS"])
+def test_a_variable_that_is_no_number_is_refused(toy, name):
+    configure(toy)
+    node = toy.start("--nodes", 1, **{name: "4M"})
+    node.wait_exit(2)
+    assert f'{name}: expected a whole number from 0 to 2147483647, not "4M"' in node.output
