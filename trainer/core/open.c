@@ -50,8 +50,7 @@ static el_status init_group(elastic_job *job, const elastic_config *config, el_e
                                       .most_values = EL_MAX(train->total, test->total),
                                       .most_peaks = EL_MAX(train->count, test->count),
                                       .parameter_server = config->parameter_server,
-                                      .bucket_bytes =
-                                          (size_t)el_variable_number(bucket_bytes, 0),
+                                      .bucket_bytes = (size_t)el_variable_number(bucket_bytes, 0),
                                       .aborted = &job->agent.aborted,
                                       .abort_fd = job->agent.abort_fd,
                                       .leaving = &job->agent.leaving,
@@ -110,9 +109,8 @@ static el_status init(elastic_job *job, const elastic_config *config, el_error *
     EL_TRY(el_state_init(&job->state, &job->settings, config, &job->task.train_sums, err));
     EL_TRY(init_group(job, config, err));
     EL_TRY(init_saving(job, config, err));
-    job->catch_up =
-        (el_catch_up){&job->state, &job->group, &job->reporter,
-                      .longest_pause_ms = el_variable_number(join_pause_ms, -1)};
+    job->catch_up = (el_catch_up){&job->state, &job->group, &job->reporter,
+                                  .longest_pause_ms = el_variable_number(join_pause_ms, -1)};
     job->lone_save = (el_lone_save){job->saver, job->restorer, &job->state, &job->group,
                                     .reporter = &job->reporter};
 

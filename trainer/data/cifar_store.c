@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/base/machine.h"
 #include "common/base/text.h"
 #include "trainer/data/cifar_file.h"
 #include "trainer/data/resident.h"
@@ -140,7 +141,8 @@ static el_status load(el_sample_store *store, el_error *err)
     cifar_state *self = store->state;
     for (size_t split = 0; split < el_sample_store_splits(store); split++) {
         size_t samples = store->samples[split];
-        uint8_t *pixels = self->resident.pixels[split] = malloc(samples * EL_CIFAR_IMAGE_BYTES);
+        uint8_t *pixels = self->resident.pixels[split] =
+            el_allocate_lazily(samples * EL_CIFAR_IMAGE_BYTES);
         uint8_t *labels = self->resident.labels[split] = malloc(samples);
         if (!pixels || !labels) return el_fail_nomem(err, "loading the data");
         for (size_t i = 0, done = 0; done < samples; i++) {

@@ -8,6 +8,7 @@
 #include <unistd.h>
 #include <zlib.h>
 
+#include "common/base/machine.h"
 #include "common/base/text.h"
 #include "trainer/data/transform.h"
 
@@ -205,18 +206,12 @@ static el_status read_body(gzFile file, const el_idx *idx, size_t keep_bytes, ui
                            el_error *err)
 {
     size_t announced = idx->count * item_bytes(idx);
-    size_t capacity = 0;
+    *bytes = el_allocate_lazily(keep_bytes + CHUNK_BYTES);
+    if (!*bytes) return el_fail_nomem(err, "reading it");
     size_t total = 0;
     size_t got = CHUNK_BYTES;
     while (got == CHUNK_BYTES && total <= announced) {
-        size_t offset = EL_MIN(total, keep_bytes);
-        if (offset + CHUNK_BYTES > capacity) {
-            capacity = EL_MIN(2 * offset, keep_bytes) + CHUNK_BYTES;
-            uint8_t *grown = realloc(*bytes, capacity);
-            if (!grown) return el_fail_nomem(err, "reading it");
-            *bytes = grown;
-        }
-        EL_TRY(read_some(file, *bytes + offset, CHUNK_BYTES, &got, err));
+        EL_TRY(read_some(file, *bytes + EL_MIN(total, keep_bytes), CHUNK_BYTES, &got, err));
         total += got;
     }
     return total == announced ? EL_OK : wrong_length(idx, total, err);
