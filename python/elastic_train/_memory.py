@@ -1,9 +1,10 @@
 """Tensors as libelastic sees them: dense, row-major, and in host memory or on the job's GPU."""
 
+import contextlib
 import ctypes
 import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from types import SimpleNamespace
 
 import torch
@@ -86,6 +87,27 @@ def spans(
             copies.append(readable.copy_(tensor.detach()))
         found.append(c.Span(readable.data_ptr(), readable.nbytes, memory_of(readable)))
     return found
+
+
+def as_floats(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Dense and on that device. From pageable memory, the copy would wait for all of its work."""
+    is_upload = tensor.is_cpu and device.type == "cuda"
+    if is_upload:
+        tensor = torch.empty(tensor.shape, dtype=torch.float32, pin_memory=True).copy_(tensor)
+    return tensor.to(device, torch.float32, non_blocking=is_upload).resolve_neg().contiguous()
+
+
+@contextlib.contextmanager
+def in_turn_on(stream: torch.cuda.Stream) -> Iterator[None]:
+    """What is queued within follows the current stream's work so far, and precedes its later work.
+    So neither reads too early, and the allocator reuses nothing that the other still needs."""
+    current = torch.cuda.current_stream(stream.device)
+    stream.wait_stream(current)
+    try:
+        with torch.cuda.stream(stream):
+            yield
+    finally:
+        current.wait_stream(stream)
 
 
 def memory_of(tensor: torch.Tensor) -> int:

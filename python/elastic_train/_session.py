@@ -122,7 +122,8 @@ class Session:
 
     def close(self) -> None:
         job, self._job = self._job, ctypes.c_void_p()
-        self._library.elastic_close(job)
+        with self._on_own_stream():
+            self._library.elastic_close(job)
         self._lent, self._landing, self.results = [], None, self.results.new_empty(0)
 
     def check_state(self) -> None:
@@ -173,11 +174,12 @@ class Session:
         if values is not None:
             if values.numel() != sum(lengths):
                 raise ValueError(f"sum {index} has {values.numel()} values, not {sum(lengths)}")
-            values = values.to(self._device, torch.float32).resolve_neg().contiguous()
+            values = _memory.as_floats(values, self._device)
             address = values.data_ptr()
-        for offset, length in enumerate(lengths):
-            self._library.elastic_add(job, self._micro, index + offset, address or None)
-            address += address and 4 * length
+        with self._on_own_stream():
+            for offset, length in enumerate(lengths):
+                self._library.elastic_add(job, self._micro, index + offset, address or None)
+                address += address and 4 * length
 
     def commit(self) -> bool:
         committed = ctypes.c_bool()
@@ -208,7 +210,8 @@ class Session:
         """The task will come again. `out` gets that sum over this rank's micro-batches so far."""
         if not self.is_rehearsing:
             address = None if out is None else out.data_ptr()
-            self._library.elastic_retract(self._open_job(), index, address)
+            with self._on_own_stream():
+                self._library.elastic_retract(self._open_job(), index, address)
         elif out is not None:
             out.zero_()
 
@@ -239,6 +242,12 @@ class Session:
         if self._job:
             self._library.elastic_leave(self._job)
 
+    def _on_own_stream(self) -> contextlib.AbstractContextManager[None]:
+        """The library keeps the stream on which the job was opened, and a script may change its."""
+        if self._device.type != "cuda" or torch.cuda.current_stream(self._device) == self._stream:
+            return contextlib.nullcontext()
+        return _memory.in_turn_on(self._stream)
+
     def _open_job(self) -> ctypes.c_void_p:
         if not self._job:
             raise RuntimeError("the loop over this job has ended")
@@ -259,7 +268,8 @@ class Session:
 
         sys.unraisablehook, self._in_call = catch, True
         try:
-            status = function(*arguments, byref(error))
+            with self._on_own_stream():
+                status = function(*arguments, byref(error))
         finally:
             sys.unraisablehook, self._in_call = usual_hook, False
             self._described = None
