@@ -84,6 +84,13 @@ static void attach(builder *b, descriptor on, cudnnBackendAttributeName_t name, 
     set(b, on, name, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, (const void *)&other);
 }
 
+/* A plan that is to run is made with the handle, as PyTorch makes its own. */
+static void attach_handle(builder *b, descriptor on, cudnnBackendAttributeName_t name,
+                          const target *t)
+{
+    set(b, on, name, CUDNN_TYPE_HANDLE, 1, (const void *)&t->handle);
+}
+
 static int64_t get(builder *b, descriptor from, cudnnBackendAttributeName_t name,
                    cudnnBackendAttributeType_t type, int64_t room, void *out)
 {
@@ -155,10 +162,11 @@ static size_t ask_heuristics(builder *b, const target *t, const convolution *c, 
     set(b, operation, p->alpha, CUDNN_TYPE_FLOAT, 1, &(float){1});
     set(b, operation, p->beta, CUDNN_TYPE_FLOAT, 1, &(float){0});
     descriptor graph = create(b, CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
+    if (t->handle) attach_handle(b, graph, CUDNN_ATTR_OPERATIONGRAPH_HANDLE, t);
     attach(b, graph, CUDNN_ATTR_OPERATIONGRAPH_OPS, finalize(b, operation));
     descriptor heuristics = create(b, CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
     attach(b, heuristics, CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, finalize(b, graph));
-    attach(b, heuristics, CUDNN_ATTR_ENGINEHEUR_DEVICEPROP, t->card);
+    if (!t->handle) attach(b, heuristics, CUDNN_ATTR_ENGINEHEUR_DEVICEPROP, t->card);
     set(b, heuristics, CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, 1,
         &(cudnnBackendHeurMode_t){CUDNN_HEUR_MODE_A});
     for (size_t i = 0; i < ENGINES_ASKED; i++)
@@ -204,7 +212,10 @@ static void make_plan(builder *b, const target *t, descriptor config, engine *e)
     if (b->status || !e->is_usable) return;
     e->plan = create(b, CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
     attach(b, e->plan, CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, config);
-    attach(b, e->plan, CUDNN_ATTR_EXECUTION_PLAN_DEVICEPROP, t->card);
+    if (t->handle)
+        attach_handle(b, e->plan, CUDNN_ATTR_EXECUTION_PLAN_HANDLE, t);
+    else
+        attach(b, e->plan, CUDNN_ATTR_EXECUTION_PLAN_DEVICEPROP, t->card);
     e->is_usable = !b->status && cudnnBackendFinalize(e->plan) == CUDNN_STATUS_SUCCESS;
     if (e->is_usable)
         (void)get(b, e->plan, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1,
