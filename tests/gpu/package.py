@@ -18,7 +18,7 @@ SIZE = SIZES["tiny"]
 STEPS = 40
 EXIT_SKIPPED = 77
 SLEEP_CYCLES = 20_000_000  # about 10 ms of a GPU
-JOINER_BYTES = 64 << 20  # enough for its sums, and far from enough for NCCL
+LEFT_FREE_BYTES = 128 << 20  # enough for a joiner's sums, and not for two ranks' NCCL
 
 
 def train(parts, around_step=lambda _: contextlib.nullcontext(), delay=lambda: None, **options):
@@ -46,14 +46,11 @@ def await_file(name):
 
 
 def fill_cache():
+    """No allocation may fail: PyTorch would empty its cache, and the loop beside this would die."""
     await_file("joiner-ready")
-    blocks, size = [], torch.cuda.mem_get_info()[0]
-    while size >= 2 << 20:
-        try:
-            blocks.append(torch.empty(size, dtype=torch.uint8, device=DEVICE))
-        except torch.cuda.OutOfMemoryError:
-            size //= 2
-    blocks.clear()
+    block = torch.cuda.caching_allocator_alloc(torch.cuda.mem_get_info()[0] - LEFT_FREE_BYTES)
+    torch.cuda.caching_allocator_delete(block)
+    print(f"the card has {torch.cuda.mem_get_info()[0] >> 20} MiB free")
     Path("filled").touch()
 
 
@@ -66,16 +63,14 @@ def full_card():
         Path("holder").touch(exist_ok=False)
         threading.Thread(target=fill_cache, daemon=True).start()
     except FileExistsError:
-        spare, spare_optimizer, windows = build(
-            SIZE, 1
-        )  # to load the kernels and fill the small pools
+        # A spare step loads the kernels that the job will use, and fills the small pools.
+        torch.use_deterministic_algorithms(True)
+        spare, spare_optimizer, windows = build(SIZE, 1)
         spare(windows[: SIZE.micro_batch].to(DEVICE)).backward()
         spare_optimizer.step()
-        ballast = torch.cuda.caching_allocator_alloc(JOINER_BYTES)
+        del spare, spare_optimizer
         Path("joiner-ready").touch()
         await_file("filled")
-        torch.cuda.caching_allocator_delete(ballast)
-        torch.cuda.empty_cache()
     return train(parts)
 
 
