@@ -93,7 +93,8 @@ def as_floats(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     """Dense and on that device. From pageable memory, the copy would wait for all of its work."""
     is_upload = tensor.is_cpu and device.type == "cuda"
     if is_upload:
-        tensor = torch.empty(tensor.shape, dtype=torch.float32, pin_memory=True).copy_(tensor)
+        pinned = torch.empty(tensor.shape, dtype=torch.float32, device=CPU, pin_memory=True)
+        tensor = pinned.copy_(tensor)
     return tensor.to(device, torch.float32, non_blocking=is_upload).resolve_neg().contiguous()
 
 
