@@ -21,9 +21,10 @@ choose_sizes() {
         REPEAT_JOB='{"epochs": 2, "data.test_limit": 1000, "batch": {"global": 256, "micro": 64}}'
         local enlarge='[{"op": "resize", "size": 224},
             {"op": "normalize", "mean": [0.286], "std": [0.353]}]'
+        # Data in memory gets one loader thread by default, which would be all that is timed.
         TIMED_JOB='{"model": {"name": "resnet50", "channels": 3, "classes": 1000}, "epochs": 1,
             "batch": {"global": 256, "micro": 256}, "data": {"train_limit": 6400, "test_limit": 2,
-            "train_transforms": '$enlarge', "test_transforms": '$enlarge'}}'
+            "loader_threads": 8, "train_transforms": '$enlarge', "test_transforms": '$enlarge'}}'
         CHAOS_JOB='{"epochs": 1, "batch": {"global": 12, "micro": 4}}'
         OVERLAP_JOB='{"epochs": 1, "batch": {"global": 256, "micro": 64}}'
         WARM_UP_STEPS=5 KERNEL_IMAGES=256 TORCH_DEVICE=cuda TRANSFORMERS=(124M 1B)
