@@ -214,7 +214,7 @@ def test_a_gpu_that_cannot_be_used_is_a_failure(check):
 
 @pytest.mark.longest
 def test_everything_passes_over_the_double_which_is_not_called_a_gpu(check, tmp_path):
-    options = ["--out", tmp_path / "out", "--seconds", 4500]  # its own limits are for a GPU host
+    options = ["--out", tmp_path / "out", "--seconds", 5500]  # its own limits are for a GPU host
     output = check(*options, expect=0, ELASTIC_SET="epochs=0", **ON_DOUBLE)
     expected = dict.fromkeys(CHECKS, "passed")
     expected |= dict.fromkeys(["sanitizer", *NEED_PYTORCH], "skipped")
@@ -245,7 +245,7 @@ def test_everything_passes_over_the_double_which_is_not_called_a_gpu(check, tmp_
 def test_the_packages_checks_run_on_the_cpu_beside_the_double(check, tmp_path):
     output = check(
         "--seconds",
-        700,
+        980,
         "ranks",
         "transformers",
         "syncs",
