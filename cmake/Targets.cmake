@@ -65,7 +65,7 @@ function(elastic_loadable name folder)
   set_target_properties(${target} PROPERTIES PREFIX "" OUTPUT_NAME ${name} LINKER_LANGUAGE C
                                              LIBRARY_OUTPUT_DIRECTORY "${folder}")
   if(target STREQUAL name)
-    set_target_properties(${name} PROPERTIES INSTALL_RPATH "${CUDAToolkit_LIBRARY_DIR}")
+    set_target_properties(${name} PROPERTIES INSTALL_RPATH "${ELASTIC_NVIDIA_FOLDERS}")
     install(TARGETS ${name} LIBRARY DESTINATION "${CMAKE_INSTALL_LIBDIR}/elastic-train")
   endif()
 endfunction()

@@ -15,7 +15,7 @@ readonly PROGRAMS=(elastic-train elastic-agent elastic-chaos elastic-ckpt)
 readonly TESTS=(test_backend_cuda test_device test_comm kernel_speeds cudnn_engines)
 readonly MODULES=(cuda-probe.so cuda-sums.so cuda-ops.so)
 readonly GLIBC='^(ld-linux.*|lib(c|m|mvec|dl|rt|pthread|resolv|util|anl))\.so'
-readonly NVIDIA='^lib(cudart|cublas|cublasLt|cudnn.*|nccl)\.so'
+readonly NVIDIA='^lib(cuda|cudart|cublas|cublasLt|cudnn.*|nccl)\.so'
 # NVIDIA's libraries need these too, and a process holds only one of each. So they are kept off the
 # search path, where they would hide the host's newer ones, until env.sh finds that it lacks them.
 readonly HOST_FIRST='^lib(stdc\+\+|gcc_s|z)\.so'

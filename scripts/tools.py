@@ -50,6 +50,8 @@ TOOLS = {
     "kubernetes": Tools(
         "kubernetes-server=1.34 kubernetes-client=1.34 kubernetes-helm=4 docker-compose"
     ),
+    # The oldest compiler for CUDA 12, whose PTX every driver since then takes.
+    "nvrtc": Tools("cuda-nvrtc=12.0"),
     "linters": Tools("python=3.12 pip", "ruff==0.17.8 mypy==2.5.0"),
 }
 

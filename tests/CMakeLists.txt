@@ -36,7 +36,7 @@ set(keep_memory GLIBC_TUNABLES=glibc.malloc.mmap_max=0:glibc.malloc.trim_thresho
 
 # gpu_test(NAME PROGRAM [ARGUMENT...]): runs it over the double, and on a GPU if there is one.
 function(gpu_test name)
-  if(NOT ELASTIC_HAS_CUDA)
+  if(NOT ELASTIC_HAS_TOOLKIT)
     return()
   endif()
   add_test(NAME ${name}_double COMMAND ${ARGN})
@@ -64,7 +64,7 @@ function(unit_test name)
   set_tests_properties(${name} PROPERTIES TIMEOUT 300)
 endfunction()
 
-if(ELASTIC_HAS_CUDA)
+if(ELASTIC_HAS_TOOLKIT)
   add_subdirectory(double)
   add_subdirectory(gpu)
 endif()

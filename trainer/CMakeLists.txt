@@ -1,4 +1,4 @@
-if(ELASTIC_HAS_CUDA)
+if(ELASTIC_CUDA)
   add_subdirectory(cuda)
 endif()
 add_subdirectory(bridge)

@@ -1,6 +1,7 @@
 #include "common/base/net.h"
 
 #include <errno.h>
+#include <ifaddrs.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -90,6 +91,35 @@ bool el_port_is_free(const el_address *address)
     el_close(&fd);
     freeaddrinfo(parsed);
     return is_free;
+}
+
+static bool is_at(const struct ifaddrs *interface, const struct sockaddr *wanted)
+{
+    const void *own = interface->ifa_addr;
+    if (!own || interface->ifa_addr->sa_family != wanted->sa_family) return false;
+    if (wanted->sa_family == AF_INET6)
+        return IN6_ARE_ADDR_EQUAL(&((const struct sockaddr_in6 *)own)->sin6_addr,
+                                  &((const struct sockaddr_in6 *)wanted)->sin6_addr);
+    in_addr_t ours = ((const struct sockaddr_in *)own)->sin_addr.s_addr;
+    in_addr_t theirs = ((const struct sockaddr_in *)wanted)->sin_addr.s_addr;
+    /* The loopback interface answers to all of 127.0.0.0/8. */
+    return ours == theirs || (ntohl(ours) >> 24 == 127 && ntohl(theirs) >> 24 == 127);
+}
+
+bool el_interface_of(const char *host, char out[EL_INTERFACE_BYTES])
+{
+    struct addrinfo *wanted = parse_address(host, 0);
+    struct ifaddrs *list;
+    bool found = false;
+    if (wanted && getifaddrs(&list) == 0) {
+        for (const struct ifaddrs *next = list; next && !found; next = next->ifa_next) {
+            found = is_at(next, wanted->ai_addr);
+            if (found) el_copy(out, EL_INTERFACE_BYTES, next->ifa_name);
+        }
+        freeifaddrs(list);
+    }
+    if (wanted) freeaddrinfo(wanted);
+    return found;
 }
 
 int el_accept(int listener)

@@ -8,7 +8,7 @@
 
 #include "common/base/error.h"
 
-enum { EL_HOST_BYTES = 64 };
+enum { EL_HOST_BYTES = 64, EL_INTERFACE_BYTES = 16 };
 
 typedef struct {
     char host[EL_HOST_BYTES];
@@ -22,6 +22,8 @@ el_status el_listen_on_port(const char *host, int port, int *out_fd, el_address 
                             el_error *err);
 /* Whether a server could listen there now. */
 bool el_port_is_free(const el_address *address);
+/* The name of the interface that has this address, if any. */
+bool el_interface_of(const char *host, char out[EL_INTERFACE_BYTES]);
 /* The next waiting connection, or -1. */
 int el_accept(int listener);
 /* Starts to connect; a failure shows here (-1 and errno) or on the first use of the socket. */

@@ -10,7 +10,7 @@
 #include "common/protocol/change.h"
 
 enum {
-    EL_PROTOCOL_VERSION = 6, /* of everything that agents and workers say to each other */
+    EL_PROTOCOL_VERSION = 7, /* of everything that agents and workers say to each other */
     EL_MAX_WORLD = 4096,
     EL_REASON_BYTES = 512,
 };

@@ -23,6 +23,7 @@ ARG EXTRA_PACKAGES=dataset-fashion-mnist
 COPY --from=build /elastic-train.deb /tmp/
 RUN apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends \
         --allow-change-held-packages --allow-downgrades libnccl2=${NCCL} \
+        libibverbs1 ibverbs-providers \
         /tmp/elastic-train.deb etcd-server ca-certificates ${EXTRA_PACKAGES} && \
     rm -rf /tmp/elastic-train.deb /var/lib/apt/lists/* && \
     groupadd --gid 10001 elastic && \

@@ -7,15 +7,17 @@ from typing import Any
 import torch
 
 from . import _numerics
-from ._loader import Loader, to_device
+from ._loader import Loader
 from ._session import Request, Session
+from ._upload import Upload, Uploader
 
 
 class Feed:
     def __init__(
-        self, session: Session, loader: Loader, device: torch.device, batch_device: torch.device
+        self, session: Session, loader: Loader, device: torch.device, uploader: Uploader
     ) -> None:
-        self._batch_device = batch_device
+        self._uploader = uploader
+        self._ahead: dict[Request, Upload] = {}
         self._session, self._loader, self._device = session, loader, device
         self._leaving = self._has_trained = False
         self.samples = 0  # of the micro-batch that is out
@@ -34,6 +36,14 @@ class Feed:
             self._has_trained = True
             with self._session.rehearse() as request:
                 yield self._load(request)
+        self._upload_ahead()
+
+    def _upload_ahead(self) -> None:
+        """A commit waits for the device, which would then idle during the next step's first copy.
+        Later copies start while it is still busy with the micro-batch before."""
+        for request in self._session.foresee(min(self._loader.ahead, 1)):
+            if request not in self._ahead and (batch := self._loader.peek(request)) is not None:
+                self._ahead = {request: self._uploader.start(batch)}
 
     def _load(self, request: Request) -> Any:
         try:
@@ -43,7 +53,8 @@ class Feed:
             if not self._leaving:
                 raise
             batch = self._loader.source.load(request)
-        batch = to_device(batch, self._batch_device)
+        ahead, self._ahead = self._ahead.get(request), {}
+        batch = self._uploader.finish(ahead or self._uploader.start(batch))
         _numerics.seed("compute", request.seed, device=self._device)
         self.samples = len(request.samples)
         return batch

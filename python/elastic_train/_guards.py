@@ -189,3 +189,24 @@ class DroppedUpdates:
                 f"division of the loss: {_NO_ACCUMULATION}. {mark}"
             )
         warnings.warn(f"{cause} is dropped. {mark}", stacklevel=1)
+
+
+class EmptySteps:
+    """Tells a script whose gradients never reach the job from one that skips a few steps."""
+
+    _LIMIT = 10
+
+    def __init__(self) -> None:
+        self._count = 0
+
+    def note(self, number: int, parameters: Iterable[torch.Tensor]) -> None:
+        """After that step's commit."""
+        wanted = [p for p in parameters if p.requires_grad]
+        is_empty = bool(wanted) and all(p.grad is None for p in wanted)
+        self._count = self._count + 1 if is_empty else 0
+        if self._count >= self._LIMIT:
+            raise refusal(
+                f"no parameter got a gradient in the {self._LIMIT} steps up to step {number}, so "
+                "nothing is being trained. Call backward() in each micro-batch. Replaying a CUDA "
+                "graph of it does not set .grad; use torch.cuda.make_graphed_callables instead."
+            )

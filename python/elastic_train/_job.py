@@ -17,7 +17,7 @@ from . import _library as c
 from ._evaluation import Evaluate, Evaluation, is_best_lowest
 from ._feed import Feed
 from ._gradients import Gradients
-from ._loader import Loader, Source, to_device
+from ._loader import Loader, Source
 from ._model import Parameters, name_parameters, unwrap, unwrap_accelerated
 from ._recipe import Recipe
 from ._replica import Replica
@@ -25,6 +25,7 @@ from ._session import Request, Session, choose_memory
 from ._signals import discard_dead_output, leave_on_signal
 from ._step import Step
 from ._sums import Sums
+from ._upload import Uploader
 
 StrPath = str | os.PathLike[str]
 
@@ -67,6 +68,7 @@ class Job:
             micro-batch of another, to find a faulty device. 0 is never.
         roll_back: when one is found, go back to a checkpoint from before the steps that it may have
             spoilt. Those steps then come again.
+        sums_on_host: for a GPU that the library cannot use, sum on the CPU, which is far slower.
         work_dir: by default the agent's, or else runs/ and the script's name.
         save_every_steps, save_every_epochs, save_every_seconds: 0 is never; the end always is.
         keep: how many checkpoints; 0 keeps all. With `keep_best`, also the one that scored best.
@@ -109,6 +111,7 @@ class Job:
         skip_nonfinite: int = 0,
         cross_check_every: int = 200,
         roll_back: bool = False,
+        sums_on_host: bool = False,
         work_dir: StrPath | None = None,
         save_every_steps: int = 0,
         save_every_epochs: int = 0,
@@ -176,7 +179,8 @@ class Job:
             **_class_fields(dataset),
         }
         self._device = _main_device(self._name_parameters().all())
-        self._batch_device = self._device if move_batches else _memory.CPU
+        self._uploader = Uploader(self._device if move_batches else _memory.CPU)
+        self._sums_on_host = sums_on_host
         self._fields["numerics"] = _numerics.pin(self._device, self._model).encode()
         self._fields["computes_on_gpu"] = self._device.type == "cuda"
         self._fields["fell_back_to_cpu"] = self._device.type == "cpu"
@@ -185,7 +189,8 @@ class Job:
         self._session: Session | None = None
         self._sums: Sums | None = None  # while the loop runs
         self._update: _guards.Update | None = None  # of the committed step
-        self._dropped = _guards.DroppedUpdates()
+        self._dropped, self._empty = _guards.DroppedUpdates(), _guards.EmptySteps()
+        self._hazards = _numerics.Hazards(self._device)
         self._may_update = self._has_trained = False
 
     @property
@@ -216,7 +221,7 @@ class Job:
             session = self._open(parameters, sums, evaluation, loader.fingerprints())
             self._session, self._sums = session, sums
             stack.callback(setattr, self, "_sums", None)
-            feed = Feed(session, loader, self._device, self._batch_device)
+            feed = Feed(session, loader, self._device, self._uploader)
             stack.enter_context(leave_on_signal(feed.leave))
             stack.callback(session.close)
             stack.callback(sums.clear_gradients)
@@ -265,7 +270,7 @@ class Job:
         size, count = self._fields["micro_batch"], self._fields["test_samples"]
         trials = [range(min(size, count)), range(max(count - count % size, size), count)]
         requests = (Request(False, 0, tuple(samples)) for samples in trials if samples)
-        batches = (to_device(loader.get(request, ()), self._batch_device) for request in requests)
+        batches = (self._uploader.move(loader.get(request, ())) for request in requests)
         return Evaluation(self._model, sums, self._evaluate, batches)
 
     def _best_fields(self, scores: Sequence[str]) -> dict[str, Any]:
@@ -283,7 +288,7 @@ class Job:
         fingerprints: Mapping[str, str],
     ) -> Session:
         recipe = Recipe(self._optimizers, self._schedulers, parameters.names())
-        replica = Replica(self._model, parameters, self._parts, recipe, self._consent)
+        replica = Replica(self._model, parameters, self._parts, recipe, self._consent, self._device)
         settings = self._settings | recipe.settings | fingerprints
         settings |= {name: type(part).__name__ for name, part in self._parts.items()}
         settings["model"] = _settings.of_model(self._model)
@@ -294,7 +299,7 @@ class Job:
         if evaluation:
             fields |= self._best_fields(evaluation.names)
         test_sums = evaluation.declared if evaluation else []
-        memory = choose_memory(self._device)
+        memory = choose_memory(self._device, self._sums_on_host)
         return Session(replica, memory, sums.declared, test_sums, fields)
 
     def _next(self, session: Session, sums: Sums) -> c.Task:
@@ -315,6 +320,7 @@ class Job:
             session.report(step.metrics | ({} if rate is None else {"lr": float(rate)}))
             self._allow_update("step", step.number)
             self._update = _guards.Update(p for group in groups for p in group["params"])
+            self._empty.note(step.number, sums.trained())
             layouts.append(self._layout())
             sums.watch_passes()
 
@@ -337,6 +343,7 @@ class Job:
             session.rewind = _guards.refuse_to_rewind
             self._dropped.note(step.number, step.total)
         session.release_results()
+        self._hazards.look()
         if not self._has_trained:
             _guards.check_schedule_pace(self._checked_schedulers, step.number, step.total)
             session.check_state()  # an optimizer makes its state at its first step

@@ -68,6 +68,7 @@ Describe = CFUNCTYPE(c_int, c_void_p, POINTER(State), POINTER(Error))
 Adopt = CFUNCTYPE(c_int, c_void_p, POINTER(State), c_bool, POINTER(Error))
 Place = CFUNCTYPE(c_int, c_void_p, POINTER(Tensor), POINTER(Error))
 ListBytes = CFUNCTYPE(c_int, c_void_p, POINTER(POINTER(Span)), POINTER(c_size_t), POINTER(Error))
+MakeRoom = CFUNCTYPE(None, c_void_p)
 
 
 class Callbacks(Structure):
@@ -121,6 +122,7 @@ class Config(Structure):
         ("roll_back", c_bool),
         ("place", Place),
         ("list_bytes", ListBytes),
+        ("make_room", MakeRoom),
     )
 
 

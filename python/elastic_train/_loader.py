@@ -1,13 +1,11 @@
 """Loads micro-batches, ahead of time if there are loader processes."""
 
 import ctypes
-import dataclasses
 import functools
 import os
 import signal
-from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor
-from copy import copy
 from typing import Any, NamedTuple
 
 import torch
@@ -105,27 +103,11 @@ class Loader:
             unwanted.cancel()
         return self._pending.pop(request).result()
 
+    def peek(self, request: Request) -> Any:
+        """The batch if it has been loaded ahead, or else None."""
+        future = self._pending.get(request)
+        return future.result() if future and future.done() and not future.exception() else None
+
     def close(self) -> None:
         if self._pool is not None:
             self._pool.shutdown(wait=False, cancel_futures=True)
-
-
-def to_device(batch: Any, device: torch.device) -> Any:
-    if device.type == "cpu":
-        return batch
-    if isinstance(batch, torch.Tensor):
-        pinnable = batch.device.type == "cpu" and device.type == "cuda" and not batch.is_sparse
-        return (batch.pin_memory() if pinnable else batch).to(device, non_blocking=pinnable)
-    if callable(getattr(batch, "to", None)):
-        return batch.to(device)
-    if dataclasses.is_dataclass(batch) and not isinstance(batch, type):
-        fields = {f.name: getattr(batch, f.name) for f in dataclasses.fields(batch) if f.init}
-        return dataclasses.replace(batch, **to_device(fields, device))
-    if isinstance(batch, Mapping):
-        moved = copy(batch) if isinstance(batch, MutableMapping) else {}
-        moved.update({key: to_device(value, device) for key, value in batch.items()})
-        return moved
-    if isinstance(batch, list | tuple):
-        items = [to_device(item, device) for item in batch]
-        return type(batch)(*items) if hasattr(batch, "_fields") else type(batch)(items)
-    return batch

@@ -32,6 +32,7 @@ _SPELLINGS = {
 _NAMES = {getattr(torch, ours): theirs.encode() for ours, theirs in _SPELLINGS.items()}
 _DTYPES = {name: dtype for dtype, name in _NAMES.items()}
 CPU = torch.device("cpu")
+_PLENTY_BYTES = 4 << 30  # for any communicator
 
 
 def expose(tensors: Mapping[str, torch.Tensor], device: torch.device) -> dict[str, torch.Tensor]:
@@ -109,6 +110,12 @@ def in_turn_on(stream: torch.cuda.Stream) -> Iterator[None]:
             yield
     finally:
         current.wait_stream(stream)
+
+
+def make_room(device: torch.device) -> None:
+    """NCCL cannot use what PyTorch's cache holds. Filling the cache again costs a slow step."""
+    if torch.cuda.mem_get_info(device)[0] < _PLENTY_BYTES:
+        torch.cuda.empty_cache()
 
 
 def memory_of(tensor: torch.Tensor) -> int:

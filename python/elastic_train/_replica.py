@@ -19,7 +19,7 @@ from ._launch import Consent, option
 from ._layouts import Layouts
 from ._model import Parameters, name_loose, plain_name
 from ._recipe import Changes, Recipe
-from ._tree import Keep, Packer, unpack
+from ._tree import Keep, Packer, Unpacker
 
 _FORMAT = 2  # of the blob, which elastic-ckpt also reads for its "model"
 
@@ -38,10 +38,11 @@ class Replica:
         parts: Mapping[str, Any],
         recipe: Recipe,
         consent: Consent,
+        device: torch.device,
     ) -> None:
         """`parts` are the optimizers, schedulers and extras: dicts, or objects with state dicts."""
         self._model, self._parameters, self._parts = model, parameters, parts
-        self._recipe, self._consent = recipe, consent
+        self._recipe, self._consent, self._device = recipe, consent, device
         self._names = parameters.names()
         self._modules = {name: part for name, part in parts.items() if isinstance(part, nn.Module)}
         self._layouts = Layouts({"model": model} | self._modules, parameters.loose)
@@ -61,7 +62,8 @@ class Replica:
                     model[plain_name(key)] = copies[id(buffer)]
         # So that tensors get names such as optimizer/conv1.weight/exp_avg.
         optimizers = [name for name, part in self._parts.items() if isinstance(part, Optimizer)]
-        packer = Packer({f"{name}/state": name for name in optimizers})
+        lazy = tuple(f"{name}/" for name in self._parts.keys() - {*optimizers, *self._modules})
+        packer = Packer({f"{name}/state": name for name in optimizers}, lazy)
         tree = {
             "format": _FORMAT,
             "model": packer.pack({k: v for k, v in entries.items() if k not in model}, "model"),
@@ -131,10 +133,11 @@ class Replica:
                 "it is not from this release of elastic_train; --load takes its weights"
             )
         entries = {plain_name(key): value for key, value in self._model.state_dict().items()}
-        self._load_model(model | unpack(tree["model"], others, entries))
+        self._load_model(model | Unpacker(others, self._device).unpack(tree["model"], entries))
         ours = {name: self._state_of(part) for name, part in self._parts.items()}
-        saved = self._unpack_parts(tree["parts"], others, ours, changes, keep)
-        loose = unpack(tree["loose"], others, self._parameters.loose, keep)
+        unpacker = Unpacker(others, self._device, keep)
+        saved = self._unpack_parts(tree["parts"], unpacker, ours, changes)
+        loose = unpacker.unpack(tree["loose"], self._parameters.loose)
         if tree["format"] == 1:
             loose = self._name_anew(tree["parts"], saved, loose)
             changes = self._add_unrecorded(changes, tree["settings"], saved)
@@ -166,10 +169,9 @@ class Replica:
     def _unpack_parts(
         self,
         packed: Mapping[str, Any],
-        tensors: Mapping[str, torch.Tensor],
+        unpacker: Unpacker,
         ours: Mapping[str, Any],
         changes: Changes,
-        keep: Keep | None,
     ) -> dict[str, Any]:
         if spare := sorted(packed.keys() - ours.keys()):
             warnings.warn(f"the script has no use for the saved {', '.join(spare)}", stacklevel=1)
@@ -180,7 +182,7 @@ class Replica:
             elif name in changes and name in self._recipe.optimizers:
                 warnings.warn(f"the {name} was {changes[name]}, so it starts anew", stacklevel=1)
             else:
-                saved[name] = unpack(packed[name], tensors, state, keep)
+                saved[name] = unpacker.unpack(packed[name], state)
         return saved
 
     def _name_anew(

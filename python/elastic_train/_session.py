@@ -4,7 +4,6 @@ import contextlib
 import ctypes
 import json
 import sys
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from ctypes import byref
 from typing import Any, NamedTuple
@@ -53,15 +52,17 @@ class Request(NamedTuple):
     samples: tuple[int, ...]
 
 
-def choose_memory(device: torch.device) -> torch.device:
+def choose_memory(device: torch.device, sums_on_host: bool) -> torch.device:
     """Where the library is to keep the sums of a model on that device."""
+    if device.type != "cuda" or sums_on_host:
+        return _memory.CPU
     why = c.Error()
-    if device.type == "cuda" and c.load().elastic_has_cuda(byref(why)):
-        return device
-    if device.type == "cuda":
-        reason = why.message.decode(errors="replace")
-        warnings.warn(f"sums go through host memory and TCP, which is slow: {reason}", stacklevel=1)
-    return _memory.CPU
+    if not c.load().elastic_has_cuda(byref(why)):
+        raise refusal(
+            f"cannot sum gradients on the GPU: {why.message.decode(errors='replace')}. "
+            "Job(sums_on_host=True) sums them on the CPU, which is far slower."
+        )
+    return device
 
 
 class Session:
@@ -96,6 +97,7 @@ class Session:
             "callbacks": c.Callbacks(c.Describe(self._describe), c.Adopt(self._adopt)),
             "place": c.Place(self._place),
             "list_bytes": c.ListBytes(self._list_bytes),
+            "make_room": c.MakeRoom(lambda _: _memory.make_room(device)),
         }
         self._option_names = c.OptionNames(
             *(_launch.option(field[0]).encode() for field in c.OptionNames._fields_)

@@ -26,17 +26,19 @@ def _is_code(value: object) -> bool:
 
 
 class Packer:
-    def __init__(self, aliases: Mapping[str, str]) -> None:
-        """A tensor is named by its path, in which `aliases` replace some beginnings."""
+    def __init__(self, aliases: Mapping[str, str], lazy: tuple[str, ...] = ()) -> None:
+        """A tensor is named by its path, in which `aliases` replace some beginnings. Below the
+        `lazy` ones its kind of device is noted too, as a newcomer may not have made it yet."""
         self.tensors: dict[str, torch.Tensor] = {}
-        self._aliases = aliases
+        self._aliases, self._lazy = aliases, lazy
 
     def pack(self, value: Any, path: str) -> Any:
         path = self._aliases.get(path, path)
         if value is None or type(value) in (bool, int, float, str):
             return value
         if isinstance(value, torch.Tensor):
-            return ["tensor", [self._keep(value, path), _unusual_strides(value)]]
+            place = [value.device.type] if path.startswith(self._lazy) and not value.is_cpu else []
+            return ["tensor", [self._keep(value, path), _unusual_strides(value), *place]]
         if isinstance(value, numpy.ndarray | numpy.generic) and value.dtype.kind in "biuf":
             kind = "array" if isinstance(value, numpy.ndarray) else "number"
             return [kind, self._keep(torch.from_numpy(numpy.array(value)), path)]
@@ -81,8 +83,7 @@ def _child(ours: Any, key: Any) -> Any:
     return ours[key] if isinstance(ours, list | tuple) and key in range(len(ours)) else None
 
 
-def _copy(tensor: torch.Tensor, strides: list[int] | None, ours: Any) -> torch.Tensor:
-    device = ours.device if isinstance(ours, torch.Tensor) else "cpu"
+def _copy(tensor: torch.Tensor, strides: list[int] | None, device: torch.device) -> torch.Tensor:
     if strides is None:
         return tensor.to(device, copy=True)
     order = sorted(range(tensor.dim()), key=lambda dim: -strides[dim])
@@ -91,43 +92,59 @@ def _copy(tensor: torch.Tensor, strides: list[int] | None, ours: Any) -> torch.T
     )
 
 
-def unpack(
-    packed: Any, tensors: Mapping[str, torch.Tensor], ours: Any, keep: Keep | None = None
-) -> Any:
-    """Copies the tensors, but for those that `keep` gives. `ours` is this rank's value so far,
-    which gives devices and code."""
-    if not isinstance(packed, list):
-        return packed
-    kind, content = packed
-    if kind in _MAPPINGS:
-        result = _MAPPINGS[kind]()
-        if isinstance(ours, collections.defaultdict):
-            result = collections.defaultdict(ours.default_factory)
-        for packed_key, item in content:
-            key = unpack(packed_key, tensors, None)
-            result[key] = unpack(item, tensors, _child(ours, key), keep)
-        return result
-    if kind in _SEQUENCES:
-        items = [unpack(item, tensors, _child(ours, i), keep) for i, item in enumerate(content)]
-        return _SEQUENCES[kind](items)
-    match kind:
-        case "tensor":
-            name, strides = content
-            if not keep or (kept := keep(name, strides)) is None:
-                return _copy(tensors[name], strides, ours)
-            return kept.to(ours.device) if isinstance(ours, torch.Tensor) else kept
-        case "array" | "number":
-            array = tensors[content].cpu().numpy().copy()
-            return array if kind == "array" else array[()]
-        case "deque":
-            return collections.deque(unpack(["list", content[0]], tensors, None), content[1])
-        case "bytes":
-            return bytes.fromhex(content)
-        case "enum" if isinstance(ours, enum.Enum):
-            return type(ours)[content]
-        case "code" if _is_code(ours):
-            return ours
-    raise ValueError(f"its state holds a value ({kind}) where this script has none of that kind")
+class Unpacker:
+    def __init__(
+        self, tensors: Mapping[str, torch.Tensor], device: torch.device, keep: Keep | None = None
+    ) -> None:
+        """Copies the tensors, but for those that `keep` gives. `device` is the model's."""
+        self._tensors, self._device, self._keep = tensors, device, keep
+
+    def unpack(self, packed: Any, ours: Any) -> Any:
+        """`ours` is this rank's value so far, which gives devices and code."""
+        if not isinstance(packed, list):
+            return packed
+        kind, content = packed
+        if kind in _MAPPINGS:
+            result = _MAPPINGS[kind]()
+            if isinstance(ours, collections.defaultdict):
+                result = collections.defaultdict(ours.default_factory)
+            for packed_key, item in content:
+                key = self.unpack(packed_key, None)
+                result[key] = self.unpack(item, _child(ours, key))
+            return result
+        if kind in _SEQUENCES:
+            items = [self.unpack(item, _child(ours, i)) for i, item in enumerate(content)]
+            return _SEQUENCES[kind](items)
+        match kind:
+            case "tensor":
+                return self._tensor(ours, *content)
+            case "array" | "number":
+                array = self._tensors[content].cpu().numpy().copy()
+                return array if kind == "array" else array[()]
+            case "deque":
+                return collections.deque(self.unpack(["list", content[0]], None), content[1])
+            case "bytes":
+                return bytes.fromhex(content)
+            case "enum" if isinstance(ours, enum.Enum):
+                return type(ours)[content]
+            case "code" if _is_code(ours):
+                return ours
+        raise ValueError(
+            f"its state holds a value ({kind}) where this script has none of that kind"
+        )
+
+    def _tensor(
+        self, ours: Any, name: str, strides: list[int] | None, kind: str = "cpu"
+    ) -> torch.Tensor:
+        kept = self._keep(name, strides) if self._keep else None
+        source = self._tensors[name] if kept is None else kept
+        if isinstance(ours, torch.Tensor):
+            device = ours.device
+        elif kind == "cpu":
+            device = torch.device("cpu") if kept is None else kept.device
+        else:
+            device = self._device if source.is_cpu else source.device
+        return _copy(source, strides, device) if kept is None else kept.to(device)
 
 
 class Frozen:
@@ -139,4 +156,4 @@ class Frozen:
         self._tensors = {name: t.detach().clone() for name, t in packer.tensors.items()}
 
     def thaw(self) -> Any:
-        return unpack(self._packed, self._tensors, self._original)
+        return Unpacker(self._tensors, torch.device("cpu")).unpack(self._packed, self._original)

@@ -105,6 +105,6 @@ def test_the_cuda_dockerfile_has_the_steps_of_the_one_that_is_run():
         return [word for step in steps for word in " ".join(step).split()]
 
     extra = {"--allow-change-held-packages", "--allow-downgrades", "g++"}
-    extra |= {"libnccl2=${NCCL}", "libnccl-dev=${NCCL}"}
+    extra |= {"libnccl2=${NCCL}", "libnccl-dev=${NCCL}", "libibverbs1", "ibverbs-providers"}
     cuda = [word for word in words("cuda.Dockerfile") if word not in extra]
     assert cuda == [word.replace("CUDA=OFF", "CUDA=ON") for word in words("cpu.Dockerfile")]

@@ -1,6 +1,7 @@
-# README.md says what this is. It stands in for cudart, cuBLAS and NCCL, so it links none of them.
+# README.md says what this is. It links none of the libraries that it stands in for.
 add_library(cuda_double SHARED arithmetic.c batch_norm.c calls.c convolution.c copies.c cublas.c
-                               gpus.c handles.c kernels.c memory.c pooling.c streams.c tensors.c)
+                               driver.c gpus.c handles.c kernels.c memory.c modules.c pooling.c
+                               streams.c tensors.c)
 set_source_files_properties(arithmetic.c PROPERTIES COMPILE_OPTIONS "-O3;-fno-sanitize=all")
 target_include_directories(cuda_double PUBLIC . PRIVATE "${PROJECT_SOURCE_DIR}")
 target_link_libraries(cuda_double PUBLIC nvidia_headers
@@ -24,6 +25,7 @@ add_library(double_children STATIC children.c)
 target_include_directories(double_children PUBLIC "${PROJECT_SOURCE_DIR}")
 target_link_libraries(double_children PUBLIC test_support cuda_double "${CUDNN_LIBRARY}"
                                              Threads::Threads m)
-foreach(name runtime cublas cudnn variables)
+unit_test(double_runtime el_cuda_sums el_cuda_ops double_children)
+foreach(name cublas cudnn variables)
   unit_test(double_${name} double_children)
 endforeach()

@@ -29,7 +29,7 @@ static cudaError_t sticky_error;
 static fault faults[32];
 static size_t fault_count;
 static int trace_fd = -1;
-static char trace_detail[64];
+static _Thread_local char trace_detail[64];
 
 void double_violation(const char *rule, const char *format, ...)
 {

@@ -37,16 +37,9 @@ static bool run_copy(void *data)
     return true;
 }
 
-static enum cudaMemcpyKind kind_of(const copy *c)
-{
-    if (c->from == DOUBLE_DEVICE)
-        return c->to == DOUBLE_DEVICE ? cudaMemcpyDeviceToDevice : cudaMemcpyDeviceToHost;
-    return c->to == DOUBLE_DEVICE ? cudaMemcpyHostToDevice : cudaMemcpyHostToHost;
-}
-
 static cudaError_t queue_copy(const copy *c, cudaStream_t stream)
 {
-    bool between_hosts = kind_of(c) == cudaMemcpyHostToHost;
+    bool between_hosts = c->from != DOUBLE_DEVICE && c->to != DOUBLE_DEVICE;
     if (between_hosts || c->from == DOUBLE_PAGEABLE || c->to == DOUBLE_PAGEABLE)
         double_check_may_block("cudaMemcpyAsync with pageable memory or no device memory");
     (void)reach(c->target, c->to, c->bytes);
@@ -77,9 +70,7 @@ cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t count, enum cudaM
     cudaError_t status = double_start_work(copy_call, stream);
     double_leave();
     if (status != cudaSuccess || count == 0) return double_finish(status);
-    if (kind != cudaMemcpyDefault && kind != kind_of(&c))
-        double_violation("copy-kind", "%s: kind %d, but from %s to %s memory", copy_call, (int)kind,
-                         places[c.from], places[c.to]);
+    (void)kind; /* the driver goes by the addresses */
     return double_finish(queue_copy(&c, stream));
 }
 

@@ -27,6 +27,11 @@ void double_leave(void);
 /* Gives up the lock for about this long. */
 void double_pause(unsigned microseconds);
 
+/* Adds this to the trace line of this thread's next call. */
+void double_trace_detail(const char *format, ...) __attribute__((format(printf, 1, 2)));
+/* The whole number in an environment variable. */
+size_t double_setting(const char *variable, size_t otherwise);
+
 /* The rest needs the lock. */
 
 /* cudaSuccess until a sticky error has happened. */

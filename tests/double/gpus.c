@@ -39,16 +39,16 @@ static int count_visible(void)
     return visible_count;
 }
 
-static cudaError_t find_device(int device)
+cudaError_t double_find_gpu(int index)
 {
     if (count_visible() == 0) return cudaErrorNoDevice;
-    return device >= 0 && device < visible_count ? cudaSuccess : cudaErrorInvalidDevice;
+    return index >= 0 && index < visible_count ? cudaSuccess : cudaErrorInvalidDevice;
 }
 
 static cudaError_t start_on(const char *call, int device)
 {
     cudaError_t status = double_start(call, NULL);
-    return status == cudaSuccess ? find_device(device) : status;
+    return status == cudaSuccess ? double_find_gpu(device) : status;
 }
 
 int double_current_gpu(const char *call)
@@ -86,7 +86,7 @@ cudaError_t cudaSetDevice(int device)
 {
     cudaError_t status = start_on(__func__, device);
     /* Whoever cleans up after a failure has done all that can be asked. */
-    if (find_device(device) == cudaSuccess) chosen = device;
+    if (double_find_gpu(device) == cudaSuccess) chosen = device;
     return double_finish(status);
 }
 
@@ -124,21 +124,22 @@ cudaError_t cudaDeviceGetPCIBusId(char *pciBusId, int len, int device)
     return double_finish(status);
 }
 
-static cudaError_t give_version(const char *call, int *version)
+static cudaError_t give_version(const char *call, size_t given, int *version)
 {
     cudaError_t status = double_start(call, NULL);
-    if (status == cudaSuccess) *version = CUDART_VERSION;
+    if (status == cudaSuccess) *version = (int)given;
     return double_finish(status);
 }
 
 cudaError_t cudaDriverGetVersion(int *driverVersion)
 {
-    return give_version(__func__, driverVersion);
+    return give_version(__func__, double_setting("CUDA_DOUBLE_DRIVER", CUDART_VERSION),
+                        driverVersion);
 }
 
 cudaError_t cudaRuntimeGetVersion(int *runtimeVersion)
 {
-    return give_version(__func__, runtimeVersion);
+    return give_version(__func__, CUDART_VERSION, runtimeVersion);
 }
 
 typedef struct {

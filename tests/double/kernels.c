@@ -220,17 +220,27 @@ static void count_values_reach(el_count_values_args *a, size_t n)
         return true;                                                                               \
     }                                                                                              \
                                                                                                    \
-    cudaError_t el_launch_##name(cudaStream_t stream, const el_##name##_args *args, size_t count)  \
+    static cudaError_t launch_##name(cudaStream_t stream, const void *args, size_t count)          \
     {                                                                                              \
-        cudaError_t status = double_start_work(__func__, stream);                                  \
-        if (status != cudaSuccess || count == 0) return double_finish(status);                     \
-        name##_launch l = {*args, count};                                                          \
-        el_##name##_args checked = *args;                                                          \
-        launcher = __func__;                                                                       \
+        const char *call = "el_launch_" #name;                                                     \
+        cudaError_t status = double_start_work(call, stream);                                      \
+        if (status != cudaSuccess) return double_finish(status);                                   \
+        name##_launch l = {*(const el_##name##_args *)args, count};                                \
+        el_##name##_args checked = l.args;                                                         \
+        launcher = call;                                                                           \
         name##_reach(&checked, count);                                                             \
-        double_enqueue(stream, &(double_work){__func__, run_##name, &l, sizeof l, false});         \
+        double_enqueue(stream, &(double_work){call, run_##name, &l, sizeof l, false});             \
         return double_finish(cudaSuccess);                                                         \
     }
 
 EL_LAYER_KERNELS(DEFINE_LAUNCHER)
 EL_SUM_KERNELS(DEFINE_LAUNCHER)
+
+const double_kernel *double_find_kernel(const char *name)
+{
+#define LIST(name) {EL_KERNEL_NAME(name) sizeof(el_##name##_args), launch_##name},
+    static const double_kernel kernels[] = {EL_LAYER_KERNELS(LIST) EL_SUM_KERNELS(LIST)};
+    for (size_t i = 0; i < sizeof kernels / sizeof *kernels; i++)
+        if (strcmp(kernels[i].name, name) == 0) return &kernels[i];
+    return NULL;
+}

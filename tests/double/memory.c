@@ -17,6 +17,7 @@ typedef struct double_allocation {
     size_t bytes, users;
     double_place place;
     int gpu;
+    bool is_filled; /* only at its first use, so that memory which is merely held costs none */
 } allocation;
 
 static allocation *allocations;
@@ -83,6 +84,12 @@ void double_uses_release(const double_uses *uses)
         uses->allocations[i]->users--;
 }
 
+static void fill_once(allocation *a)
+{
+    if (!a->is_filled) memset(contents_of(a), NAN_BYTE, a->bytes);
+    a->is_filled = true;
+}
+
 static void *resolve(const char *call, const void *pointer, size_t bytes, double_place place)
 {
     static max_align_t nothing;
@@ -96,6 +103,7 @@ static void *resolve(const char *call, const void *pointer, size_t bytes, double
         double_violation("bounds", "%s: uses %zu bytes from byte %zu of an allocation of %zu", call,
                          bytes, offset, a->bytes);
     note_use(a);
+    fill_once(a);
     return contents_of(a) + offset;
 }
 
@@ -159,6 +167,7 @@ static void *take_addresses(size_t bytes)
 
 static cudaError_t allocate(const char *call, void **out, size_t bytes, double_place place)
 {
+    double_trace_detail("%zu", bytes);
     cudaError_t status = double_start(call, NULL);
     if (status != cudaSuccess)
         return status == cudaErrorUnknown ? cudaErrorMemoryAllocation : status;
@@ -176,12 +185,13 @@ static cudaError_t allocate(const char *call, void **out, size_t bytes, double_p
     void *contents;
     if (bytes > region_bytes || posix_memalign(&contents, ALIGNMENT, bytes) != 0)
         return cudaErrorMemoryAllocation;
-    memset(contents, NAN_BYTE, bytes);
     if (place == DOUBLE_DEVICE) device_used_bytes += bytes;
 
     *out = start ? start : contents;
     allocation *a = double_allocate(1, sizeof *a);
-    *a = (allocation){allocations, ~(uintptr_t)*out, ~(uintptr_t)contents, bytes, 0, place, gpu};
+    *a = (allocation){allocations, ~(uintptr_t)*out, ~(uintptr_t)contents, bytes, 0, place, gpu,
+                      false};
+    if (place == DOUBLE_PINNED) fill_once(a);
     allocations = a;
     return cudaSuccess;
 }

@@ -9,10 +9,6 @@
 
 /* Takes the lock without counting as a call; double_leave gives it up. */
 void double_lock(void);
-/* Adds this to the trace line of the next call. */
-void double_trace_detail(const char *format, ...) __attribute__((format(printf, 1, 2)));
-/* The whole number in an environment variable. */
-size_t double_setting(const char *variable, size_t otherwise);
 /* Zeroed host memory for the double's own use; never NULL. */
 void *double_allocate(size_t count, size_t item_bytes);
 void *double_grow(void *items, size_t count, size_t item_bytes);
@@ -24,6 +20,8 @@ cudaError_t double_start_work(const char *call, cudaStream_t stream);
 /* double_leave, for the runtime's calls: keeps a failure for cudaGetLastError, and gives it. */
 cudaError_t double_finish(cudaError_t status);
 
+/* Fails unless a visible GPU has that index. */
+cudaError_t double_find_gpu(int index);
 /* A violation unless this thread has set that GPU. */
 void double_check_gpu(const char *call, int gpu);
 /* A violation unless the GPUs can compute in bf16. */
@@ -35,16 +33,32 @@ void double_await_collectives(const char *call);
 
 /* A handle points to `bytes` of zeroed state, belongs to the current GPU and is never reused. Only
  * the caller refers to it, so LeakSanitizer reports one that is lost. */
-typedef enum { DOUBLE_STREAM, DOUBLE_EVENT, DOUBLE_CUDNN, DOUBLE_CUBLAS } double_handle_kind;
+typedef enum {
+    DOUBLE_STREAM,
+    DOUBLE_EVENT,
+    DOUBLE_CUDNN,
+    DOUBLE_CUBLAS,
+    DOUBLE_MODULE
+} double_handle_kind;
 void *double_handle_create(const char *call, double_handle_kind kind, size_t bytes);
 bool double_handle_lives(const void *handle, double_handle_kind kind);
 void double_handle_check(const char *call, const void *handle, double_handle_kind kind);
 void double_handle_destroy(const char *call, void *handle, double_handle_kind kind);
 
+cudaStream_t double_stream_create(const char *call);
+/* The stream itself, or the one that stands for the current GPU's default stream. Needs no lock. */
+cudaStream_t double_stream_of(cudaStream_t stream);
 /* From 1, in the order of creation; 0 for anything but a live stream. */
 size_t double_stream_number(cudaStream_t stream);
 /* Blocks until the stream's work has run. */
 cudaError_t double_synchronize(const char *call, cudaStream_t stream);
+
+typedef struct {
+    const char *name; /* in an image */
+    size_t args_bytes;
+    cudaError_t (*launch)(cudaStream_t stream, const void *args, size_t count); /* needs no lock */
+} double_kernel;
+const double_kernel *double_find_kernel(const char *name);
 
 /* How much device memory this process may allocate. */
 size_t double_memory_bytes(void);

@@ -195,23 +195,27 @@ cudaError_t double_synchronize(const char *call, cudaStream_t stream)
     return wait_for(call, end_of(stream));
 }
 
-static cudaError_t create_stream(const char *call, cudaStream_t *out, unsigned flags, int priority)
+cudaStream_t double_stream_create(const char *call)
 {
-    double_lock();
-    double_trace_detail("priority %d", priority);
-    cudaError_t status = double_start(call, NULL);
-    double_leave();
-    if (status != cudaSuccess) return double_finish(status);
-    if (flags & ~(unsigned)cudaStreamNonBlocking || priority > LEAST_PRIORITY ||
-        priority < GREATEST_PRIORITY)
-        double_violation("argument", "%s: flags %#x, priority %d", call, flags, priority);
     queue *q = double_allocate(1, sizeof *q);
     *q = (queue){.older = newest_queue,
                  .number = newest_queue ? newest_queue->number + 1 : 1,
                  .gpu = double_current_gpu(call)};
     newest_queue = q;
-    *out = double_handle_create(call, DOUBLE_STREAM, sizeof **out);
-    (*out)->queue = q;
+    cudaStream_t stream = double_handle_create(call, DOUBLE_STREAM, sizeof *stream);
+    stream->queue = q;
+    return stream;
+}
+
+static cudaError_t create_stream(const char *call, cudaStream_t *out, unsigned flags, int priority)
+{
+    double_trace_detail("priority %d", priority);
+    cudaError_t status = double_start(call, NULL);
+    if (status != cudaSuccess) return double_finish(status);
+    if (flags & ~(unsigned)cudaStreamNonBlocking || priority > LEAST_PRIORITY ||
+        priority < GREATEST_PRIORITY)
+        double_violation("argument", "%s: flags %#x, priority %d", call, flags, priority);
+    *out = double_stream_create(call);
     return double_finish(cudaSuccess);
 }
 

@@ -48,9 +48,8 @@ static void pinned_round_trip(void)
     float *in = new_pinned_floats(2);
     float *out = new_pinned_floats(2);
     in[0] = in[1] = 7;
-    must(cudaMemcpyAsync(
-        device, in + mistake("copy beyond pinned memory"), BYTES,
-        mistake("wrong copy kind") ? cudaMemcpyDeviceToHost : cudaMemcpyHostToDevice, stream));
+    must(cudaMemcpyAsync(device, in + mistake("copy beyond pinned memory"), BYTES,
+                         cudaMemcpyDefault, stream));
     if (mistake("pinned source reused too early")) in[1] = 8;
     must(cudaMemcpyAsync(device + 2 - mistake("overlapping copy"), device, BYTES,
                          cudaMemcpyDeviceToDevice, stream));
@@ -237,9 +236,30 @@ static void forking(void)
     _exit(WEXITSTATUS(status));
 }
 
+static el_cuda_queue load(el_cuda_program program)
+{
+    static el_cuda_gpu gpu;
+    el_error err;
+    if (mistake("PTX for a newer driver")) program.image = "\n.version 9.0\n";
+    if (mistake("PTX with other arguments"))
+        program.image = "\n.version 8.0\n.param .align 8 .b8 accumulate_kernel_param_0[8],";
+    must(el_cuda_gpu_init(&gpu, 0, &program, &err));
+    return (el_cuda_queue){&gpu, new_stream()};
+}
+
+static void default_stream(void)
+{
+    cudaStream_t own = load(el_sum_program).stream;
+    float *device = new_floats(2);
+    must(el_cuda_fill(NULL, device, 0, BYTES));
+    if (!mistake("no wait for the default stream")) must(el_cuda_order(NULL, own, new_event()));
+    expect(holds(own, device, FLOATS(0, 0)));
+}
+
 static void kernel_ranges(void)
 {
-    cudaStream_t stream = new_stream();
+    el_cuda_queue queue = load(el_sum_program);
+    cudaStream_t stream = queue.stream;
     uint32_t *words = (uint32_t *)((char *)new_floats(8) + mistake("misaligned kernel argument"));
     el_accumulate_args args = {.sums = {words, words + 3},
                                .values = upload(stream, FLOATS(1, 2, 3)),
@@ -248,9 +268,9 @@ static void kernel_ranges(void)
                                .stride = 2,
                                .factor = 4};
     must(cudaMemsetAsync(words, 0, 6 * sizeof *words, stream));
-    must(el_launch_accumulate(stream, &args, 2 + (size_t)mistake("wrong number of indices")));
+    must(el_launch_accumulate(&queue, &args, 2 + (size_t)mistake("wrong number of indices")));
     el_words_to_float_args back = {new_floats(3), args.sums, 0.5};
-    must(el_launch_words_to_float(stream, &back, 3));
+    must(el_launch_words_to_float(&queue, &back, 3));
     back.factor = 0; /* the launcher took a copy */
     expect(holds(stream, back.out, FLOATS(2, 4, 6)));
 }
@@ -258,11 +278,12 @@ static void kernel_ranges(void)
 /* Copying each value one place down works in ascending order only. */
 static void kernel_order(void)
 {
-    cudaStream_t stream = new_stream();
+    el_cuda_queue queue = load(el_layer_program);
+    cudaStream_t stream = queue.stream;
     for (int launch = 0; launch < 2; launch++) {
         float *values = upload(stream, FLOATS(1, 2, 3));
         float *out = mistake("indices that depend on each other") ? values : new_floats(2);
-        must(el_launch_gate(stream, &(el_gate_args){out, values + 1, values + 1}, 2));
+        must(el_launch_gate(&queue, &(el_gate_args){out, values + 1, values + 1}, 2));
         expect(holds(stream, out, FLOATS(2, 3)));
     }
 }
@@ -281,7 +302,6 @@ int main(void)
         {"free of an inner pointer", device_memory, "free"},
         {"double free", device_memory, "free"},
         {"copy beyond pinned memory", pinned_round_trip, "bounds"},
-        {"wrong copy kind", pinned_round_trip, "copy-kind"},
         {"pinned source reused too early", pinned_round_trip, WRONG_ANSWER},
         {"overlapping copy", pinned_round_trip, "overlap"},
         {"free of pinned memory under queued work", pinned_round_trip, "free-in-use"},
@@ -307,6 +327,9 @@ int main(void)
         {"the polling thread blocks", beside_a_collective, "blocking"},
         {"the polling thread has ended", beside_a_collective, "blocking"},
         {"fork after use", forking, "fork"},
+        {"no wait for the default stream", default_stream, WRONG_ANSWER},
+        {"PTX for a newer driver", kernel_ranges, "image"},
+        {"PTX with other arguments", kernel_ranges, "image"},
         {"misaligned kernel argument", kernel_ranges, "alignment"},
         {"kernel reads past the end", kernel_ranges, "bounds"},
         {"wrong number of indices", kernel_ranges, "launch"},

@@ -219,8 +219,8 @@ static void the_trace_names_calls_streams_and_copies(void **state)
     assert_int_equal(fclose(trace), 0);
     assert_string_equal(text, "cudaSetDevice 0\ncudaStreamCreateWithFlags 0 priority 0\n"
                               "cudaSetDevice 0\ncudaStreamCreateWithFlags 0 priority 0\n"
-                              "cudaMalloc 0\ncudaMemcpyAsync 2 pageable>device 8\n"
-                              "cudaMallocHost 0\ncudaMemcpyAsync 2 device>pinned 4\n");
+                              "cudaMalloc 0 8\ncudaMemcpyAsync 2 pageable>device 8\n"
+                              "cudaMallocHost 0 4\ncudaMemcpyAsync 2 device>pinned 4\n");
 }
 
 #ifdef __SANITIZE_ADDRESS__

@@ -12,7 +12,6 @@
 #include "common/base/files.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
-#include "trainer/cuda/runtime.h"
 #include "trainer/model/networks.h"
 
 enum { BATCH = 256, ENGINES_LISTED = 4, ENGINES_ASKED = 16, REPEATS = 10 };
@@ -60,7 +59,7 @@ typedef struct {
 typedef struct {
     descriptor card;
     cudnnHandle_t handle; /* NULL for a card that is only described */
-    el_cuda_queue queue;
+    cudaStream_t stream;
     void *tensors[TENSORS];
 } target;
 
@@ -222,18 +221,27 @@ static void make_plan(builder *b, const target *t, descriptor config, engine *e)
                   &e->workspace_bytes);
 }
 
+/* The runtime, unlike the driver's library, loads on a machine without a GPU. */
+static el_status check_runtime(cudaError_t result, const char *doing, el_error *err)
+{
+    if (result == cudaSuccess) return EL_OK;
+    return el_fail(err, EL_DEVICE_LOST, "the GPU failed while %s: %s", doing,
+                   cudaGetErrorString(result));
+}
+
 static el_status run(const target *t, descriptor plan, descriptor pack, int times, el_error *err)
 {
     for (int i = 0; i < times; i++)
         EL_TRY(check(cudnnBackendExecute(t->handle, plan, pack), "running an engine", err));
-    return el_cuda_wait(&t->queue, err);
+    return check_runtime(cudaStreamSynchronize(t->stream), "computing", err);
 }
 
 static el_status time_engine(builder *b, const target *t, const engine *e, double *out_us,
                              el_error *err)
 {
     void *workspace;
-    EL_TRY(el_cuda_allocate(&t->queue, (size_t)e->workspace_bytes + 1, &workspace, err));
+    EL_TRY(
+        check_runtime(cudaMalloc(&workspace, (size_t)e->workspace_bytes + 1), "allocating", err));
     descriptor pack = create(b, CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
     set(b, pack, CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64, TENSORS,
         (int64_t[]){X, W, Y});
@@ -247,8 +255,7 @@ static el_status time_engine(builder *b, const target *t, const engine *e, doubl
     double began = el_now_seconds();
     if (status == EL_OK) status = run(t, e->plan, pack, REPEATS, err);
     *out_us = (el_now_seconds() - began) / REPEATS * 1e6;
-    el_cuda_release(&t->queue, workspace);
-    return status;
+    return status == EL_OK ? check_runtime(cudaFree(workspace), "freeing", err) : status;
 }
 
 static el_status list_engines(builder *b, const target *t, const convolution *c, const pass *p,
@@ -318,8 +325,9 @@ static el_status allocate_tensors(target *t, const convolution *all, size_t coun
             const int64_t *d = all[i].dims[id];
             bytes = EL_MAX(bytes, (size_t)(d[0] * d[1] * d[2] * d[3]) * sizeof(float));
         }
-        EL_TRY(el_cuda_allocate(&t->queue, bytes, &t->tensors[id], err));
-        EL_CUDA_TRY(cudaMemsetAsync(t->tensors[id], 0x3c, bytes, t->queue.stream), "filling");
+        EL_TRY(check_runtime(cudaMalloc(&t->tensors[id], bytes), "allocating", err));
+        EL_TRY(
+            check_runtime(cudaMemsetAsync(t->tensors[id], 0x3c, bytes, t->stream), "filling", err));
     }
     return EL_OK;
 }
@@ -345,10 +353,9 @@ static el_status list_all(target *t, el_error *err)
 
 static el_status open_gpu(builder *b, target *t, el_error *err)
 {
-    EL_TRY(el_cuda_enter(&t->queue, err));
-    EL_TRY(el_cuda_stream_create(&t->queue.stream, err));
+    EL_TRY(check_runtime(cudaStreamCreate(&t->stream), "starting", err));
     EL_TRY(check(cudnnCreate(&t->handle), "starting", err));
-    EL_TRY(check(cudnnSetStream(t->handle, t->queue.stream), "starting", err));
+    EL_TRY(check(cudnnSetStream(t->handle, t->stream), "starting", err));
     set(b, t->card, CUDNN_ATTR_DEVICEPROP_DEVICE_ID, CUDNN_TYPE_INT32, 1, &(int32_t){0});
     return EL_OK;
 }

@@ -1,6 +1,5 @@
 """The model and the data of gpu-check's Python scripts."""
 
-import warnings
 from typing import NamedTuple
 
 import elastic_train
@@ -10,8 +9,6 @@ from torch.nn import functional
 
 DEVICE = torch.device("cuda", 0) if torch.cuda.is_available() else torch.device("cpu")
 HEAD_WIDTH = 64
-
-warnings.filterwarnings("error", "sums go through host memory")
 
 
 class Size(NamedTuple):

@@ -10,11 +10,12 @@
 #include "common/base/text.h"
 #include "trainer/backend/cuda/kernels.h"
 #include "trainer/core/sum/cuda/kernels.h"
-#include "trainer/cuda/runtime.h"
+#include "trainer/cuda/queue.h"
 
 enum { CHANNELS = 256, SIDE = 56, PIXELS = SIDE * SIDE, CLASSES = 1000, BUFFERS = 4 };
 
 typedef struct {
+    el_cuda_gpu gpu;
     el_cuda_queue queue;
     size_t images, values;
     void *buffers[BUFFERS]; /* of 8 bytes a value */
@@ -182,7 +183,7 @@ static work checksum_case(const bench *b, el_checksum_args *out)
 static el_status fill(const bench *b, el_error *err)
 {
     for (size_t i = 0; i < BUFFERS; i++)
-        EL_CUDA_TRY(cudaMemsetAsync(b->buffers[i], 0x3c, 8 * N, b->queue.stream), "filling");
+        EL_CUDA_TRY(el_cuda_fill(b->queue.stream, b->buffers[i], 0x3c, 8 * N), "filling");
     return EL_OK;
 }
 
@@ -194,7 +195,7 @@ static el_status print(const char *name, work each, double seconds, el_error *er
     return EL_OK;
 }
 
-/* The first launch loads the kernel, and is not timed. */
+/* The first launch warms up, and is not timed. */
 #define DEFINE_TIMER(name)                                                                         \
     static el_status time_##name(const bench *b, el_error *err)                                    \
     {                                                                                              \
@@ -202,11 +203,11 @@ static el_status print(const char *name, work each, double seconds, el_error *er
         work each = name##_case(b, &args);                                                         \
         int repeats = b->images > 1 ? 20 : 1;                                                      \
         EL_TRY(fill(b, err));                                                                      \
-        EL_CUDA_TRY(el_launch_##name(b->queue.stream, &args, each.indices), "launching " #name);   \
+        EL_CUDA_TRY(el_launch_##name(&b->queue, &args, each.indices), "launching " #name);         \
         EL_TRY(el_cuda_wait(&b->queue, err));                                                      \
         double began = el_now_seconds();                                                           \
         for (int i = 0; i < repeats; i++)                                                          \
-            EL_CUDA_TRY(el_launch_##name(b->queue.stream, &args, each.indices), "timing " #name);  \
+            EL_CUDA_TRY(el_launch_##name(&b->queue, &args, each.indices), "timing " #name);        \
         EL_TRY(el_cuda_wait(&b->queue, err));                                                      \
         return print(#name, each, (el_now_seconds() - began) / repeats, err);                      \
     }
@@ -215,16 +216,16 @@ EL_LAYER_KERNELS(DEFINE_TIMER)
 
 static el_status time_all(bench *b, el_error *err)
 {
-#define LIST(name) time_##name,
-    static el_status (*const timers[])(const bench *,
-                                       el_error *) = {EL_SUM_KERNELS(LIST) EL_LAYER_KERNELS(LIST)};
-    EL_TRY(el_cuda_enter(&b->queue, err));
+    EL_TRY(el_cuda_gpu_init(&b->gpu, 0, &el_sum_program, err));
     EL_TRY(el_cuda_stream_create(&b->queue.stream, err));
     for (size_t i = 0; i < BUFFERS; i++)
         EL_TRY(el_cuda_allocate(&b->queue, 8 * N, &b->buffers[i], err));
     EL_TRY(el_cuda_allocate(&b->queue, b->images * sizeof(el_sample_score), &b->zeros, err));
-    for (size_t i = 0; i < EL_COUNT(timers); i++)
-        EL_TRY(timers[i](b, err));
+#define TIME(name) EL_TRY(time_##name(b, err));
+    EL_SUM_KERNELS(TIME)
+    el_cuda_gpu_deinit(&b->gpu);
+    EL_TRY(el_cuda_gpu_init(&b->gpu, 0, &el_layer_program, err));
+    EL_LAYER_KERNELS(TIME)
     return EL_OK;
 }
 
@@ -237,10 +238,12 @@ int main(int argc, char **argv)
         return el_report_error(&err);
     }
     bench b = {.images = (size_t)images, .values = (size_t)images * CHANNELS * PIXELS};
+    b.queue.gpu = &b.gpu;
     el_status status = time_all(&b, &err);
     for (size_t i = 0; i < BUFFERS; i++)
         el_cuda_release(&b.queue, b.buffers[i]);
     el_cuda_release(&b.queue, b.zeros);
     el_cuda_stream_destroy(b.queue.stream);
+    el_cuda_gpu_deinit(&b.gpu);
     return status == EL_OK ? EXIT_SUCCESS : el_report_error(&err);
 }

@@ -9,7 +9,7 @@ import numpy
 import pytest
 import torch
 from elastic_train import _launch, _library
-from elastic_train._loader import to_device
+from elastic_train._upload import Uploader
 from torch import nn
 from toys import assert_same_bits, job_of, network, squared_error, train, train_until
 
@@ -92,7 +92,7 @@ def test_a_group_that_the_script_holds_stays_the_optimizers():
 def test_batches_that_know_how_to_move_do_so_themselves():
     holder = dataclasses.make_dataclass("Holder", ["packed", "labels"])
     batch = holder(nn.utils.rnn.pack_sequence([torch.ones(2, 1)]), [torch.ones(1)])
-    moved = to_device(batch, torch.device("meta"))
+    moved = Uploader(torch.device("meta")).move(batch)
     assert moved.packed.data.is_meta
     assert moved.labels[0].is_meta
     assert not moved.packed.batch_sizes.is_meta

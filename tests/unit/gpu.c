@@ -69,15 +69,27 @@ el_status test_gpu_open_backend(el_precision precision, el_backend **out, el_err
     return ((const el_cuda_ops_module *)table)->create(0, precision, out, err);
 }
 
-el_status test_gpu_open(test_gpu *out, el_error *err)
+static el_status open_sums(void *stream, const el_device **out, el_error *err)
 {
     const void *table;
     EL_TRY(el_module_load(EL_CUDA_SUMS_MODULE, &table, err));
+    return ((const el_cuda_sums_module *)table)->open(0, stream, "127.0.0.1", out, err);
+}
+
+el_status test_gpu_open(test_gpu *out, el_error *err)
+{
     EL_TRY(test_gpu_open_backend(EL_FP32, &out->backend, err));
-    const el_cuda_sums_module *sums = table;
-    el_status status = sums->open(0, out->backend->stream, "127.0.0.1", &out->device, err);
+    el_status status = open_sums(out->backend->stream, &out->device, err);
     if (status != EL_OK) el_backend_destroy(out->backend);
     return status;
+}
+
+el_status test_gpu_use_default_stream(test_gpu *gpu, el_error *err)
+{
+    const el_device *last = gpu->device;
+    EL_TRY(open_sums(NULL, &gpu->device, err));
+    last->destroy(last);
+    return EL_OK;
 }
 
 void test_gpu_close(test_gpu *gpu)
@@ -86,7 +98,7 @@ void test_gpu_close(test_gpu *gpu)
     el_backend_destroy(gpu->backend);
 }
 
-/* Asks whichever runtime the module is linked to. */
+/* Asks whichever driver the module is linked to. */
 size_t test_gpu_free_bytes(void)
 {
     char path[4096];
@@ -94,7 +106,7 @@ size_t test_gpu_free_bytes(void)
     void *module = dlopen(path, RTLD_NOW | RTLD_NOLOAD);
     EL_ASSERT(module);
     int (*ask)(size_t * free_bytes, size_t * total_bytes);
-    *(void **)&ask = dlsym(module, "cudaMemGetInfo");
+    *(void **)&ask = dlsym(module, "cuMemGetInfo_v2");
     size_t free_bytes;
     size_t total_bytes;
     EL_ASSERT(ask && ask(&free_bytes, &total_bytes) == 0 && dlclose(module) == 0);

@@ -20,6 +20,8 @@ void test_gpu_require(void);
 /* These open GPU 0. */
 el_status test_gpu_open_backend(el_precision precision, el_backend **out, el_error *err);
 el_status test_gpu_open(test_gpu *out, el_error *err);
+/* Replaces the device with one that is not on the back end's stream. */
+el_status test_gpu_use_default_stream(test_gpu *gpu, el_error *err);
 void test_gpu_close(test_gpu *gpu);
 
 /* Needs an open GPU. A real one's free memory is shared by all processes. */

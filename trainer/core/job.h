@@ -59,6 +59,7 @@ struct elastic_job {
     el_settings settings;
     el_state state;
     el_group group;
+    void (*make_room)(void *user); /* the caller's */
     el_catch_up catch_up;
     el_task task;
     el_saver *saver;

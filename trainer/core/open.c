@@ -41,10 +41,17 @@ static void report_silence(void *user, const el_wait *wait)
     el_report_waiting(&job->reporter, &job->group, wait);
 }
 
+static void make_room(void *user)
+{
+    elastic_job *job = user;
+    job->make_room(job->state.callbacks.user);
+}
+
 static el_status init_group(elastic_job *job, const elastic_config *config, el_error *err)
 {
     const el_sums *train = &job->task.train_sums;
     const el_sums *test = &job->task.test_sums;
+    job->make_room = config->make_room;
     const el_group_options options = {.device = job->device,
                                       .host = job->agent.host,
                                       .most_values = EL_MAX(train->total, test->total),
@@ -52,6 +59,7 @@ static el_status init_group(elastic_job *job, const elastic_config *config, el_e
                                       .parameter_server = config->parameter_server,
                                       .bucket_bytes = (size_t)el_variable_number(bucket_bytes, 0),
                                       .aborted = &job->agent.aborted,
+                                      .make_room = config->make_room ? make_room : NULL,
                                       .abort_fd = job->agent.abort_fd,
                                       .leaving = &job->agent.leaving,
                                       .leave_by_ms = &job->agent.leave_by_ms,

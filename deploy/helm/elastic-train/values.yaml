@@ -28,6 +28,8 @@ agents:
   resources:
     requests: {cpu: 2, memory: 2Gi}
     limits: {cpu: 2}
+  # What NCCL may need, as in [IPC_LOCK, SYS_NICE]. The `restricted` profile allows neither.
+  capabilities: []
   # The size of /dev/shm, for NCCL and PyTorch's loaders. What is used counts as the pod's memory.
   shmSize: 1Gi
   # --grace. The pod's termination grace period is 10 s longer.

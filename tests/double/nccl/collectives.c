@@ -79,11 +79,22 @@ static ncclResult_t hold(collective *work, cudaStream_t stream)
     return ncclInProgress;
 }
 
+/* NCCL is several times slower unless each rank's part starts at a multiple of 16 bytes. */
+static const char *alignment_of(const collective *work, size_t block_bytes)
+{
+    bool has_parts = work->shape.operation == REDUCE_SCATTER || work->shape.operation == ALL_GATHER;
+    uintptr_t bits =
+        (uintptr_t)work->send | (uintptr_t)work->receive | (has_parts ? block_bytes : 0);
+    return bits % 16 == 0 ? "aligned" : "misaligned";
+}
+
 static ncclResult_t start(const char *call, call_shape shape, const void *send, void *receive,
                           ncclComm_t comm, cudaStream_t stream)
 {
     collective work = {
         .comm = comm, .call = call, .shape = shape, .send = send, .receive = receive};
+    size_t block_bytes = (size_t)shape.count * type_bytes(call, (ncclDataType_t)shape.type);
+    double_trace_detail("%s %zu", alignment_of(&work, block_bytes), block_bytes);
     work.fault = handle_enter(call, comm, stream);
     ncclResult_t result = hold(&work, stream);
     handle_leave(comm);

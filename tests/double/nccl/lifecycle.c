@@ -17,7 +17,8 @@ ncclResult_t ncclGetVersion(int *version)
 {
     ncclResult_t result = suffer(__func__, double_enter(__func__, NULL));
     check_output(__func__, version);
-    if (result == ncclSuccess) *version = NCCL_VERSION_CODE;
+    if (result == ncclSuccess)
+        *version = (int)double_setting("CUDA_DOUBLE_NCCL", NCCL_VERSION_CODE);
     double_leave();
     return result;
 }
@@ -58,12 +59,22 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId *uniqueId)
     return result;
 }
 
+/* As this version's header or that of 2.27 fills it in, but for `blocking`. */
+static bool is_usual(const ncclConfig_t *config)
+{
+    ncclConfig_t usual = NCCL_CONFIG_INITIALIZER;
+    if (config->version == NCCL_VERSION(2, 27, 0)) {
+        usual.version = config->version;
+        usual.size = offsetof(ncclConfig_t, nvlsCTAs) + sizeof usual.nvlsCTAs;
+    }
+    usual.blocking = config->blocking;
+    return memcmp(config, &usual, usual.size) == 0;
+}
+
 static void check_init(int ranks, int rank, const ncclConfig_t *config)
 {
-    const ncclConfig_t fresh = NCCL_CONFIG_INITIALIZER;
-    if (config && (config->size != fresh.size || config->magic != fresh.magic ||
-                   config->version != fresh.version))
-        double_violation("nccl-config", "%s: NCCL_CONFIG_INITIALIZER was not used", INIT);
+    if (config && !is_usual(config))
+        double_violation("nccl-config", "%s: it is not NCCL_CONFIG_INITIALIZER's", INIT);
     if (!config || config->blocking != 0)
         double_violation("nccl-blocking", "%s: a blocking init cannot be aborted", INIT);
     check_unset("NCCL_COMM_BLOCKING");
@@ -91,9 +102,17 @@ static void check_in(ncclComm_t comm, double_fault fault)
     if (fault == DOUBLE_FAULT_DIE) die();
 }
 
+static const char *value_of(const char *variable)
+{
+    const char *value = getenv(variable);
+    return value ? value : "unset";
+}
+
 ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int nranks, ncclUniqueId commId, int rank,
                                     ncclConfig_t *config)
 {
+    double_trace_detail("%s %s %s", value_of("NCCL_SOCKET_IFNAME"), value_of("NCCL_NVLS_ENABLE"),
+                        value_of("NCCL_RUNTIME_CONNECT"));
     double_fault fault = double_enter(__func__, NULL);
     check_output(__func__, comm);
     check_init(nranks, rank, config);

@@ -177,7 +177,7 @@ def passed_through_host(calls):
 def test_a_joiner_whose_gpu_is_full_takes_the_state_on_the_host(toy):
     """The toy gives its weights no place, so the library needs room for them."""
     trace = toy.folder / "trace"
-    toy.variables |= {"CUDA_DOUBLE_TRACE": trace}
+    toy.variables |= {"CUDA_DOUBLE_TRACE": trace, "ELASTIC_NCCL_RESERVE_MIB": 0}
     first = toy.start("--nodes", "1:2")
     first.wait_training(1)
     allocations = [call[0] for call in trace_of(trace, first.worker_pids[0])].count("cudaMalloc")
@@ -193,7 +193,7 @@ def test_a_joiner_whose_gpu_is_full_takes_the_state_on_the_host(toy):
 
 def test_a_joiner_gets_the_state_from_device_to_device(cluster):
     trace = cluster.folder / "trace"
-    cluster.variables |= {"CUDA_DOUBLE_TRACE": trace}
+    cluster.variables |= {"CUDA_DOUBLE_TRACE": trace, "ELASTIC_NCCL_RESERVE_MIB": 0}
     options = ["--nodes", "1:2", "--set", "epochs=1000", "--set", "model.classes=2000"]
     first = cluster.start(*options)
     first.wait_training(1)

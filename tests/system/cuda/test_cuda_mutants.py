@@ -43,9 +43,10 @@ class Mutant(NamedTuple):
 # fmt: off
 MUTANTS = {
     "the host reads device memory": Mutant(
-        OPS + "backend.c", "if (bytes > 0)", "memcpy(host, from, bytes); if (bytes > 0)", CRASH),
+        OPS + "backend.c", "EL_CUDA_TRY(el_cuda_copy(",
+        "memcpy(host, from, bytes); EL_CUDA_TRY(el_cuda_copy(", CRASH),
     "new memory is taken for zero": Mutant(
-        "trainer/cuda/runtime.c", "(memory, 0, bytes, queue", "(memory, 0, 1, queue", WRONG),
+        "trainer/cuda/queue.c", "stream, memory, 0, bytes)", "stream, memory, 0, 1)", WRONG),
     "a download is not waited for": Mutant(
         OPS + "backend.c", '"downloading");\n    return el_cuda_wait(&lane->queue, err);',
         '"downloading"); return EL_OK;', WRONG, "operations"),
@@ -53,7 +54,7 @@ MUTANTS = {
         OPS + "upload_ring.c", "el_cuda_order(ring->stream, compute,",
         "el_cuda_order(compute, compute,", WRONG),
     "a pinned slot is reused too early": Mutant(
-        OPS + "upload_ring.c", "cudaEventSynchronize(ring->emptied[slot])", "cudaSuccess", WRONG),
+        OPS + "upload_ring.c", "cuEventSynchronize(ring->emptied[slot])", "0", WRONG),
     "a save does not wait for the update": Mutant(
         SUMS + "device.c", "el_cuda_order(self->queue.stream,", "el_cuda_order(self->gpu->fetches,",
         WRONG, "sums"),
@@ -70,13 +71,13 @@ MUTANTS = {
         OPS + "lane.c", ": CUBLAS_DEFAULT_MATH", ": CUBLAS_TF32_TENSOR_OP_MATH", WRONG,
         "operations"),
     "batch norm blends with what was there": Mutant(
-        OPS + "batch_norm.c", "(values->mean, 0, channel_bytes(op)", "(values->mean, 0, 1", WRONG,
+        OPS + "batch_norm.c", "values->mean, 0, channel_bytes(op)", "values->mean, 0, 1", WRONG,
         "operations"),
     "a kernel overruns": Mutant(
-        OPS + "backend.c", "_descend(lane->queue.stream, &args, ",
-        "_descend(lane->queue.stream, &args, (1 << 20) + ", "bounds"),
-    "a copy has the wrong kind": Mutant(
-        OPS + "upload_ring.c", "cudaMemcpyHostToDevice", "cudaMemcpyDeviceToDevice", "copy-kind"),
+        OPS + "backend.c", "_descend(&lane->queue, &args, ",
+        "_descend(&lane->queue, &args, (1 << 20) + ", "bounds"),
+    "a block is too large": Mutant(
+        "trainer/cuda/queue.c", "1, 1, EL_BLOCK_THREADS,", "1, 1, 2048,", "launch"),
     "the saver's thread sets no GPU": Mutant(
         SUMS + "device.c", "EL_TRY(enter(self, err));\n    for (;;)", "for (;;)", "current-gpu"),
     "cuDNN gets no stream": Mutant(
@@ -97,22 +98,22 @@ MUTANTS = {
         OPS + "lane.c", "lane->blas_workspace, BLAS_WORKSPACE_BYTES)",
         "(char *)lane->blas_workspace + 4, BLAS_WORKSPACE_BYTES / 2)", "alignment"),
     "memory is freed under queued work": Mutant(
-        OPS + "upload_ring.c", "cudaEventRecord(ring->emptied[slot], compute)",
-        "cudaFree(ring->staged)", "free-in-use"),
+        OPS + "upload_ring.c", "cuEventRecord(ring->emptied[slot], compute)",
+        "cuMemFree_v2((uintptr_t)ring->staged)", "free-in-use"),
     "pinned memory is freed as device memory": Mutant(
-        "trainer/cuda/runtime.c", "memory, cudaFreeHost)", "memory, cudaFree)", "free"),
+        "trainer/cuda/queue.c", "cuMemFreeHost(memory)", "cuMemFree_v2((uintptr_t)memory)", "free"),
     "a stream is destroyed twice": Mutant(
         SUMS + "device.c", "el_cuda_stream_destroy(gpu->fetches);",
         "el_cuda_stream_destroy(gpu->main.queue.stream);", "handle"),
     "an initialisation blocks": Mutant(
         COMMUNICATOR, "config.blocking = 0", "config.blocking = 1", "nccl-blocking", "group"),
     "a config is not initialised": Mutant(
-        COMMUNICATOR, "= NCCL_CONFIG_INITIALIZER", "= {0}", "nccl-config", "group"),
+        COMMUNICATOR, "= EL_NCCL_DEFAULT_CONFIG", "= {0}", "nccl-config", "group"),
     "NCCL_COMM_BLOCKING is left alone": Mutant(
-        NCCL + "environment.c", 'unsetenv("NCCL_COMM_BLOCKING") == 0', "true",
+        NCCL + "variables.c", 'unsetenv("NCCL_COMM_BLOCKING") == 0', "true",
         "nccl-environment", "group"),
     "an id is used again": Mutant(
-        COMMUNICATOR, "ncclUniqueId id;\n    EL_TRY(", "static ncclUniqueId id; static int "
+        COMMUNICATOR, "el_nccl_id id;\n    EL_TRY(", "static el_nccl_id id; static int "
         "uses; if (!uses++) EL_TRY(", "nccl-id-reuse", "group"),
     "a collective does not wait for the initialisation": Mutant(
         COMMUNICATOR, "EL_TRY(el_comm_finish(&self->base, wait, err));", "",
@@ -125,7 +126,7 @@ MUTANTS = {
         COMMUNICATOR, "el_cuda_is_idle(self->nccl->queue.stream, done, err)",
         "el_cuda_wait(&self->nccl->queue, err)", "blocking", "group"),
     "gradients are summed as floats": Mutant(
-        COMMUNICATOR, ": ncclUint64;", ": ncclFloat64;", "nccl-float-sum", "group"),
+        COMMUNICATOR, ": EL_NCCL_UINT64;", ": 8;", "nccl-float-sum", "group"),
     "an all-gather is not properly in place": Mutant(
         COMMUNICATOR, " + self->links->rank * chunk_bytes", "", "nccl-overlap", "group"),
     "ranks disagree about the root": Mutant(
@@ -137,11 +138,11 @@ MUTANTS = {
         "trainer/core/job.c", "EL_TRY(el_job_vote(job, ballot, task->sums->count, err));",
         "(void)el_job_vote(job, ballot, task->sums->count, err);", WRONG, "group"),
     "a fence is not signalled": Mutant(
-        SUMS + "device.c", "cudaEventRecord(fence, self->queue.stream)", "cudaSuccess", WRONG,
+        SUMS + "device.c", "cuEventRecord(fence, self->queue.stream)", "0", WRONG,
         "sums"),
     "a fence holds up the wrong stream": Mutant(
-        SUMS + "device.c", "cudaStreamWaitEvent(self->queue.stream,",
-        "cudaStreamWaitEvent(self->gpu->main.queue.stream,", WRONG, "sums"),
+        SUMS + "device.c", "cuStreamWaitEvent(self->queue.stream,",
+        "cuStreamWaitEvent(self->gpu->main.queue.stream,", WRONG, "sums"),
     "a bucket does not wait for its last addend": Mutant(
         "trainer/core/sum/arrivals.c", "queue->await_fence(queue, arrivals->items[index].fence);",
         "", WRONG, "overlap"),

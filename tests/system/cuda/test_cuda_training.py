@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 from harness import (
-    BIN,
     DOUBLE_LIBRARY,
     DOUBLE_MODULES,
     checkpoints,
@@ -16,7 +15,6 @@ from harness import (
     trace_of,
 )
 
-REAL_MODULES = BIN.parent / "lib/elastic-train"
 SHORT = ["--set", "epochs=1", "--set", "data.train_limit=198", "--set", "data.test_limit=8"]
 pytestmark = pytest.mark.needs("cuda")
 
@@ -32,15 +30,6 @@ def train(job, work, *options, **variables):
 
 def losses(work):
     return [event["loss"] for event in local_events(work)("step")]
-
-
-def test_the_real_modules_find_every_symbol_in_nvidias_libraries():
-    needs = {"probe": ["cudart"], "sums": ["cudart", "nccl"], "ops": ["cudart", "cublas", "cudnn"]}
-    for module, libraries in needs.items():
-        found = run("/usr/bin/ldd", "--function-relocs", REAL_MODULES / f"cuda-{module}.so")
-        assert "undefined" not in found.stdout + found.stderr
-        for name in ("cudart", "nccl", "cublas", "cudnn", "cuda_double"):
-            assert (f"lib{name}.so" in found.stdout) == (name in libraries)
 
 
 @pytest.mark.parametrize("program", ["elastic-train", "elastic-agent"])

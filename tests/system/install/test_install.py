@@ -22,5 +22,5 @@ def test_an_installation_uses_its_own_library(tmp_path, job):
     output = run(trainer, job, "--check").stderr
     modules = {path.name for path in tmp_path.glob("*/**/elastic-train/*.so")}
     assert modules == {path.name for path in BIN.parent.glob("lib/elastic-train/*.so")}
-    assert ("no CUDA support" in output) == (not modules)
+    assert ("no CUDA support" in output) == ("cuda-probe.so" not in modules)
     assert not [path for path in tmp_path.rglob("*") if "double" in path.name]

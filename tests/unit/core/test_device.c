@@ -470,6 +470,9 @@ static int run_on_gpu(void)
     test_gpu_require();
     if (test_gpu_open(&gpu, &err) != EL_OK) return el_report_error(&err);
     int failures = run_suite(gpu.backend->numerics, gpu.device, true);
+    /* A PyTorch script's usual one. */
+    if (test_gpu_use_default_stream(&gpu, &err) != EL_OK) return el_report_error(&err);
+    failures += run_suite("the default stream", gpu.device, true);
     test_gpu_close(&gpu);
     return failures;
 }

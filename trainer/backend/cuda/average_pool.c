@@ -14,7 +14,7 @@ static el_status pool(el_op *op, float *to, const float *from, bool forwards, el
                             .forwards = forwards};
     el_pool_windows(&op->spec, &args.down, &args.across);
     size_t count = op->spec.batch * el_shape_count(result);
-    return el_cuda_check(el_launch_average(op->lane->queue.stream, &args, count), "averaging", err);
+    return el_cuda_check(el_launch_average(&op->lane->queue, &args, count), "averaging", err);
 }
 
 static el_status forward(el_op *op, const el_op_values *values, el_error *err)

@@ -10,20 +10,22 @@
 
 typedef struct {
     el_backend base;
+    el_cuda_gpu gpu;
     el_precision precision;
 } cuda_backend;
 
 static el_cuda_queue queue_of(const el_backend *backend)
 {
-    return (el_cuda_queue){backend->gpu, backend->stream};
+    return (el_cuda_queue){&((const cuda_backend *)backend)->gpu, backend->stream};
 }
 
 static void destroy(el_backend *backend)
 {
     el_error ignored;
     el_cuda_queue queue = queue_of(backend);
-    (void)el_cuda_enter(&queue, &ignored);
+    if (queue.stream) (void)el_cuda_enter(&queue, &ignored);
     el_cuda_stream_destroy(queue.stream);
+    el_cuda_gpu_deinit(&((cuda_backend *)backend)->gpu);
     free(backend);
 }
 
@@ -59,9 +61,7 @@ static el_status upload(el_lane *lane, void *to, const void *host, size_t bytes,
 static el_status download(el_lane *lane, void *host, const void *from, size_t bytes, el_error *err)
 {
     EL_TRY(el_cuda_enter(&lane->queue, err));
-    if (bytes > 0)
-        EL_CUDA_TRY(cudaMemcpyAsync(host, from, bytes, cudaMemcpyDeviceToHost, lane->queue.stream),
-                    "downloading");
+    EL_CUDA_TRY(el_cuda_copy(lane->queue.stream, host, from, bytes), "downloading");
     return el_cuda_wait(&lane->queue, err);
 }
 
@@ -142,7 +142,7 @@ static el_status add(el_lane *lane, float *sum, const float *a, const float *b, 
 {
     el_add_args args = {sum, a, b};
     EL_TRY(el_cuda_enter(&lane->queue, err));
-    return el_cuda_check(el_launch_add(lane->queue.stream, &args, count), "adding", err);
+    return el_cuda_check(el_launch_add(&lane->queue, &args, count), "adding", err);
 }
 
 static el_status copy_channels(el_lane *lane, float *to, const float *from,
@@ -156,32 +156,31 @@ static el_status copy_channels(el_lane *lane, float *to, const float *from,
                                  ? (el_copy_runs_args){to + start, from, length, whole, length}
                                  : (el_copy_runs_args){to, from + start, length, length, whole};
     EL_TRY(el_cuda_enter(&lane->queue, err));
-    return el_cuda_check(el_launch_copy_runs(lane->queue.stream, &args, range->batch * length),
+    return el_cuda_check(el_launch_copy_runs(&lane->queue, &args, range->batch * length),
                          "copying channels", err);
 }
 
 static el_status score(el_lane *lane, const el_loss *loss, el_error *err)
 {
     const char *doing = "computing the loss";
-    cudaStream_t stream = lane->queue.stream;
     el_sample_loss_args each = {loss->samples, loss->logits, loss->labels, loss->classes,
                                 loss->smoothing};
     el_total_loss_args total = {loss->scores, loss->samples, loss->batch};
     el_loss_gradient_args gradient = {loss->gradient, loss->samples, loss->logits,   loss->labels,
                                       loss->batch,    loss->classes, loss->smoothing};
     EL_TRY(el_cuda_enter(&lane->queue, err));
-    EL_CUDA_TRY(el_launch_sample_loss(stream, &each, loss->batch), doing);
-    EL_CUDA_TRY(el_launch_total_loss(stream, &total, 1), doing);
+    EL_CUDA_TRY(el_launch_sample_loss(&lane->queue, &each, loss->batch), doing);
+    EL_CUDA_TRY(el_launch_total_loss(&lane->queue, &total, 1), doing);
     if (!loss->gradient) return EL_OK;
-    return el_cuda_check(el_launch_loss_gradient(stream, &gradient, loss->batch * loss->classes),
-                         doing, err);
+    return el_cuda_check(
+        el_launch_loss_gradient(&lane->queue, &gradient, loss->batch * loss->classes), doing, err);
 }
 
 static el_status descend(el_lane *lane, const el_sgd *sgd, const el_update *update, el_error *err)
 {
     el_descend_args args = {*update, *sgd};
     EL_TRY(el_cuda_enter(&lane->queue, err));
-    return el_cuda_check(el_launch_descend(lane->queue.stream, &args, update->count),
+    return el_cuda_check(el_launch_descend(&lane->queue, &args, update->count),
                          "updating the weights", err);
 }
 
@@ -189,7 +188,7 @@ static el_status adapt(el_lane *lane, const el_adamw *adamw, const el_update *up
 {
     el_adapt_args args = {*update, *adamw};
     EL_TRY(el_cuda_enter(&lane->queue, err));
-    return el_cuda_check(el_launch_adapt(lane->queue.stream, &args, update->count),
+    return el_cuda_check(el_launch_adapt(&lane->queue, &args, update->count),
                          "updating the weights", err);
 }
 
@@ -198,7 +197,7 @@ static el_status track(el_lane *lane, float *running, const float *measured, siz
 {
     el_track_args args = {running, measured};
     EL_TRY(el_cuda_enter(&lane->queue, err));
-    return el_cuda_check(el_launch_track(lane->queue.stream, &args, count),
+    return el_cuda_check(el_launch_track(&lane->queue, &args, count),
                          "updating a batch norm's statistics", err);
 }
 
@@ -207,7 +206,7 @@ static el_status sum_squares(el_lane *lane, double *parts, const float *values, 
 {
     el_sum_squares_args args = {parts, values, count};
     EL_TRY(el_cuda_enter(&lane->queue, err));
-    return el_cuda_check(el_launch_sum_squares(lane->queue.stream, &args, EL_SQUARE_PARTS),
+    return el_cuda_check(el_launch_sum_squares(&lane->queue, &args, EL_SQUARE_PARTS),
                          "measuring the gradient", err);
 }
 
@@ -235,6 +234,13 @@ static const el_backend_ops cuda_ops = {
     .sum_squares = sum_squares,
 };
 
+static el_status check_runtime(cudaError_t result, const char *doing, el_error *err)
+{
+    if (result == cudaSuccess) return EL_OK;
+    return el_fail(err, EL_DEVICE_LOST, "the GPU failed while %s: %s (%s)", doing,
+                   cudaGetErrorString(result), cudaGetErrorName(result));
+}
+
 /* cuBLAS repeats its bits only on the same architecture with the same number of multiprocessors. */
 static el_status describe_numerics(cuda_backend *self, const struct cudaDeviceProp *gpu,
                                    el_error *err)
@@ -243,7 +249,7 @@ static el_status describe_numerics(cuda_backend *self, const struct cudaDevicePr
     int runtime;
     int blas[3];
     size_t dnn = cudnnGetVersion();
-    EL_CUDA_TRY(cudaRuntimeGetVersion(&runtime), doing);
+    EL_TRY(check_runtime(cudaRuntimeGetVersion(&runtime), doing, err));
     EL_BLAS_TRY(cublasGetProperty(MAJOR_VERSION, &blas[0]), doing);
     EL_BLAS_TRY(cublasGetProperty(MINOR_VERSION, &blas[1]), doing);
     EL_BLAS_TRY(cublasGetProperty(PATCH_LEVEL, &blas[2]), doing);
@@ -267,9 +273,9 @@ static el_status describe_numerics(cuda_backend *self, const struct cudaDevicePr
 static el_status init(cuda_backend *self, el_error *err)
 {
     el_cuda_queue queue = queue_of(&self->base);
-    EL_TRY(el_cuda_enter(&queue, err));
+    EL_TRY(el_cuda_gpu_init(&self->gpu, self->base.gpu, &el_layer_program, err));
     struct cudaDeviceProp gpu;
-    EL_CUDA_TRY(cudaGetDeviceProperties(&gpu, self->base.gpu), "describing the GPU");
+    EL_TRY(check_runtime(cudaGetDeviceProperties(&gpu, self->base.gpu), "being described", err));
     if (self->precision == EL_BF16 && gpu.major < 8)
         return el_fail(err, EL_INVALID,
                        "precision is bf16, which needs compute capability 8.0, but GPU %d (%s) has "

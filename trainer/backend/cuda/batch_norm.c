@@ -39,8 +39,8 @@ static el_status train(el_op *op, const el_op_values *values, el_error *err)
     const char *doing = "training a batch norm";
     const batch_norm *self = op->state;
     EL_TRY(el_batch_norm_check(&op->spec, err));
-    EL_CUDA_TRY(cudaMemsetAsync(values->mean, 0, channel_bytes(op), op->lane->queue.stream), doing);
-    EL_CUDA_TRY(cudaMemsetAsync(values->variance, 0, channel_bytes(op), op->lane->queue.stream),
+    EL_CUDA_TRY(el_cuda_fill(op->lane->queue.stream, values->mean, 0, channel_bytes(op)), doing);
+    EL_CUDA_TRY(el_cuda_fill(op->lane->queue.stream, values->variance, 0, channel_bytes(op)),
                 doing);
     return el_dnn_check(cudnnBatchNormalizationForwardTraining(
                             op->lane->dnn, mode, &el_one, &el_zero, op->input, values->input,
@@ -73,7 +73,7 @@ static el_status pass_back_alone(el_op *op, const el_op_values *values,
                             shape.height * shape.width,
                             (float)EL_BATCH_NORM_EPSILON};
     size_t count = op->spec.batch * el_shape_count(shape);
-    return el_cuda_check(el_launch_rescale(op->lane->queue.stream, &args, count),
+    return el_cuda_check(el_launch_rescale(&op->lane->queue, &args, count),
                          "running a frozen batch norm backwards", err);
 }
 

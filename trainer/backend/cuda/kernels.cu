@@ -1,4 +1,4 @@
 #include "trainer/backend/cuda/kernels.h"
-#include "trainer/cuda/launch.cuh"
+#include "trainer/cuda/grid.cuh"
 
-EL_LAYER_KERNELS(EL_DEFINE_LAUNCHER)
+EL_LAYER_KERNELS(EL_DEFINE_KERNEL)

@@ -301,6 +301,6 @@ EL_DEVICE_FUNCTION void el_sum_squares_at(const el_sum_squares_args *a, size_t p
     X(sample_loss) X(loss_gradient) X(total_loss) X(descend) X(adapt) X(track) X(sum_squares)    \
     X(narrow) X(widen)
 /* clang-format on */
-EL_LAYER_KERNELS(EL_DECLARE_LAUNCHER)
+EL_DECLARE_KERNELS(el_layer_program, EL_LAYER_KERNELS)
 
 #endif

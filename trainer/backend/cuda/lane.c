@@ -105,8 +105,5 @@ el_status el_cuda_lane_reserve(el_lane *lane, size_t scratch_bytes, el_error *er
 el_status el_cuda_lane_copy(el_lane *lane, void *to, const void *from, size_t bytes, el_error *err)
 {
     EL_TRY(el_cuda_enter(&lane->queue, err));
-    if (bytes == 0) return EL_OK;
-    return el_cuda_check(
-        cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, lane->queue.stream), "copying",
-        err);
+    return el_cuda_check(el_cuda_copy(lane->queue.stream, to, from, bytes), "copying", err);
 }

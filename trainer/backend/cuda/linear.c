@@ -33,9 +33,8 @@ static el_status forward(el_op *op, const el_op_values *values, el_error *err)
     int o = (int)op->spec.output.channels;
     el_repeat_row_args bias = {values->output, values->bias, op->spec.output.channels};
     if (op->spec.has_bias)
-        EL_CUDA_TRY(
-            el_launch_repeat_row(op->lane->queue.stream, &bias, op->spec.batch * bias.columns),
-            doing);
+        EL_CUDA_TRY(el_launch_repeat_row(&op->lane->queue, &bias, op->spec.batch * bias.columns),
+                    doing);
     const void *input;
     const void *weight;
     EL_TRY(el_rounding_operand(op, EL_OP_INPUT, values->input, &input, err));
@@ -56,7 +55,7 @@ static el_status backward(el_op *op, const el_op_values *values, const el_op_gra
     el_sum_rows_args bias = {gradients->bias, gradients->output, op->spec.batch,
                              op->spec.output.channels};
     if (op->spec.needs_weight_gradient && op->spec.has_bias)
-        EL_CUDA_TRY(el_launch_sum_rows(op->lane->queue.stream, &bias, bias.columns), doing);
+        EL_CUDA_TRY(el_launch_sum_rows(&op->lane->queue, &bias, bias.columns), doing);
     const void *gradient;
     EL_TRY(el_rounding_operand(op, EL_OP_OUTPUT, gradients->output, &gradient, err));
     if (op->spec.needs_weight_gradient) {

@@ -10,8 +10,8 @@ static size_t count_of(const el_op *op)
 
 static el_status gate(el_op *op, el_gate_args args, el_error *err)
 {
-    return el_cuda_check(el_launch_gate(op->lane->queue.stream, &args, count_of(op)),
-                         "running a ReLU", err);
+    return el_cuda_check(el_launch_gate(&op->lane->queue, &args, count_of(op)), "running a ReLU",
+                         err);
 }
 
 static el_status relu_forward(el_op *op, const el_op_values *values, el_error *err)
@@ -33,8 +33,8 @@ static el_status drop(el_op *op, const el_op_values *values, float *to, const fl
                       el_error *err)
 {
     el_drop_args args = {to, from, values->training ? op->spec.chance : 0, values->key};
-    return el_cuda_check(el_launch_drop(op->lane->queue.stream, &args, count_of(op)),
-                         "running a dropout", err);
+    return el_cuda_check(el_launch_drop(&op->lane->queue, &args, count_of(op)), "running a dropout",
+                         err);
 }
 
 static el_status dropout_forward(el_op *op, const el_op_values *values, el_error *err)

@@ -105,7 +105,7 @@ static void *place_of(const el_op *op, el_op_tensor tensor)
 static el_status narrow(el_op *op, el_op_tensor tensor, void *to, const float *from, el_error *err)
 {
     el_narrow_args args = {to, from, op->rounding->planes[tensor]};
-    return el_cuda_check(el_launch_narrow(op->lane->queue.stream, &args, el_run_count(args.planes)),
+    return el_cuda_check(el_launch_narrow(&op->lane->queue, &args, el_run_count(args.planes)),
                          "rounding to bf16", err);
 }
 
@@ -138,6 +138,6 @@ el_status el_rounding_deliver(el_op *op, el_op_tensor tensor, float *values, el_
 {
     if (!op->rounding) return EL_OK;
     el_widen_args args = {values, place_of(op, tensor), op->rounding->planes[tensor]};
-    return el_cuda_check(el_launch_widen(op->lane->queue.stream, &args, el_run_count(args.planes)),
+    return el_cuda_check(el_launch_widen(&op->lane->queue, &args, el_run_count(args.planes)),
                          "widening bf16", err);
 }

@@ -11,7 +11,7 @@ el_status el_upload_ring_init(el_upload_ring *ring, el_cuda_queue compute, size_
     /* Images and labels each leave their last slot partly empty. */
     size_t slot_count = 2 * (batch_bytes / SLOT_BYTES + 2);
     *ring =
-        (el_upload_ring){.compute = compute, .emptied = calloc(slot_count, sizeof(cudaEvent_t))};
+        (el_upload_ring){.compute = compute, .emptied = calloc(slot_count, sizeof(el_cu_event))};
     if (!ring->emptied) return el_fail_nomem(err, "making room for the input");
     ring->slot_count = slot_count;
     EL_TRY(el_cuda_stream_create(&ring->stream, err));
@@ -42,14 +42,13 @@ static el_status upload_piece(el_upload_ring *ring, void *to, const void *host, 
     size_t slot = ring->next_slot++ % ring->slot_count;
     uint8_t *pinned = (uint8_t *)ring->pinned + slot * SLOT_BYTES;
     uint8_t *staged = (uint8_t *)ring->staged + slot * SLOT_BYTES;
-    cudaStream_t compute = ring->compute.stream;
-    EL_CUDA_TRY(cudaEventSynchronize(ring->emptied[slot]), doing);
+    el_cu_stream compute = ring->compute.stream;
+    EL_CUDA_TRY(cuEventSynchronize(ring->emptied[slot]), doing);
     memcpy(pinned, host, bytes);
-    EL_CUDA_TRY(cudaMemcpyAsync(staged, pinned, bytes, cudaMemcpyHostToDevice, ring->stream),
-                doing);
+    EL_CUDA_TRY(el_cuda_copy(ring->stream, staged, pinned, bytes), doing);
     EL_CUDA_TRY(el_cuda_order(ring->stream, compute, ring->arrived), doing);
-    EL_CUDA_TRY(cudaMemcpyAsync(to, staged, bytes, cudaMemcpyDeviceToDevice, compute), doing);
-    return el_cuda_check(cudaEventRecord(ring->emptied[slot], compute), doing, err);
+    EL_CUDA_TRY(el_cuda_copy(compute, to, staged, bytes), doing);
+    return el_cuda_check(cuEventRecord(ring->emptied[slot], compute), doing, err);
 }
 
 el_status el_upload_ring_upload(el_upload_ring *ring, void *to, const void *host, size_t bytes,

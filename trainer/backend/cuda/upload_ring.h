@@ -8,14 +8,14 @@
 
 #include <stdint.h>
 
-#include "trainer/cuda/runtime.h"
+#include "trainer/cuda/queue.h"
 
 typedef struct {
     el_cuda_queue compute; /* borrowed */
-    cudaStream_t stream;
-    cudaEvent_t arrived;
+    el_cu_stream stream;
+    el_cu_event arrived;
     void *pinned, *staged; /* every slot's two halves */
-    cudaEvent_t *emptied;  /* for each slot */
+    el_cu_event *emptied;  /* for each slot */
     size_t slot_count, next_slot;
 } el_upload_ring;
 

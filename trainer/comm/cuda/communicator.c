@@ -1,22 +1,24 @@
 #include "trainer/comm/cuda/communicator.h"
 
 #include <inttypes.h>
-#include <nccl.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "common/base/clock.h"
 #include "common/base/log.h"
+#include "trainer/comm/cuda/nccl_api.h"
 #include "trainer/comm/tree.h"
 
 /* Well within the usual grace time of a node that is told to leave. */
 enum { HURRIED_TIMEOUT_MS = 5000 };
+/* A smaller GPU has fewer channels, and so needs less. */
+enum { RESERVE_LIMIT_BYTES = 1 << 30, RESERVE_SHARE = 32 };
 
 typedef struct {
     el_comm base;
     el_nccl *nccl;
     el_links *links;
-    ncclComm_t handle;
+    el_nccl_handle handle;
     const char *call; /* the one under way */
     double started_seconds;
     double timed_from_seconds; /* its time in the background does not count toward its deadline */
@@ -42,13 +44,13 @@ static el_status complain(const el_error *err)
 
 /* A peer's death can show as any of NCCL's errors, even as one from CUDA, so none ends this worker
  * by itself. A GPU that is really lost shows in our own next call to it. */
-static el_status check_result(const communicator *self, ncclResult_t result, el_error *err)
+static el_status check_result(const communicator *self, el_nccl_result result, el_error *err)
 {
-    if (result == ncclSuccess || result == ncclInProgress) return EL_OK;
+    if (result == EL_NCCL_SUCCESS || result == EL_NCCL_IN_PROGRESS) return EL_OK;
     const char *detail = ncclGetLastError(NULL);
     el_error_set(err, EL_PEER_LOST, "rank %zu failed in %s: %s%s%s", self->links->rank, self->call,
                  ncclGetErrorString(result), *detail ? "; NCCL's last warning: " : "", detail);
-    return result == ncclRemoteError ? EL_PEER_LOST : complain(err);
+    return result == EL_NCCL_REMOTE_ERROR ? EL_PEER_LOST : complain(err);
 }
 
 static el_status begin(communicator *self, const char *call, el_error *err)
@@ -60,9 +62,9 @@ static el_status begin(communicator *self, const char *call, el_error *err)
 }
 
 /* Unsigned, as sums wrap. */
-static ncclDataType_t type_of(size_t width)
+static el_nccl_type type_of(size_t width)
 {
-    return width == sizeof(uint32_t) ? ncclUint32 : ncclUint64;
+    return width == sizeof(uint32_t) ? EL_NCCL_UINT32 : EL_NCCL_UINT64;
 }
 
 static el_status reduce_scatter_start(el_comm *comm, const void *in, void *out, size_t chunk,
@@ -70,8 +72,8 @@ static el_status reduce_scatter_start(el_comm *comm, const void *in, void *out, 
 {
     communicator *self = (communicator *)comm;
     EL_TRY(begin(self, "ncclReduceScatter", err));
-    ncclResult_t result = ncclReduceScatter(in, out, chunk, type_of(width), ncclSum, self->handle,
-                                            self->nccl->queue.stream);
+    el_nccl_result result = ncclReduceScatter(in, out, chunk, type_of(width), EL_NCCL_SUM,
+                                              self->handle, self->nccl->queue.stream);
     return check_result(self, result, err);
 }
 
@@ -80,8 +82,8 @@ static el_status all_gather_start(el_comm *comm, void *buffer, size_t chunk_byte
     communicator *self = (communicator *)comm;
     EL_TRY(begin(self, "ncclAllGather", err));
     const uint8_t *ours = (const uint8_t *)buffer + self->links->rank * chunk_bytes;
-    ncclResult_t result =
-        ncclAllGather(ours, buffer, chunk_bytes, ncclUint8, self->handle, self->nccl->queue.stream);
+    el_nccl_result result = ncclAllGather(ours, buffer, chunk_bytes, EL_NCCL_UINT8, self->handle,
+                                          self->nccl->queue.stream);
     return check_result(self, result, err);
 }
 
@@ -90,8 +92,8 @@ static el_status reduce_start(el_comm *comm, const void *in, void *out, size_t c
 {
     communicator *self = (communicator *)comm;
     EL_TRY(begin(self, "ncclReduce", err));
-    ncclResult_t result = ncclReduce(in, out, count, type_of(width), ncclSum, 0, self->handle,
-                                     self->nccl->queue.stream);
+    el_nccl_result result = ncclReduce(in, out, count, type_of(width), EL_NCCL_SUM, 0, self->handle,
+                                       self->nccl->queue.stream);
     return check_result(self, result, err);
 }
 
@@ -100,16 +102,16 @@ static el_status broadcast_start(el_comm *comm, void *buffer, size_t bytes, size
 {
     communicator *self = (communicator *)comm;
     EL_TRY(begin(self, "ncclBroadcast", err));
-    ncclResult_t result = ncclBroadcast(buffer, buffer, bytes, ncclUint8, (int)root, self->handle,
-                                        self->nccl->queue.stream);
+    el_nccl_result result = ncclBroadcast(buffer, buffer, bytes, EL_NCCL_UINT8, (int)root,
+                                          self->handle, self->nccl->queue.stream);
     return check_result(self, result, err);
 }
 
 static el_status is_settled(const communicator *self, bool *settled, el_error *err)
 {
-    ncclResult_t state = ncclInProgress;
+    el_nccl_result state = EL_NCCL_IN_PROGRESS;
     EL_TRY(check_result(self, ncclCommGetAsyncError(self->handle, &state), err));
-    *settled = state == ncclSuccess;
+    *settled = state == EL_NCCL_SUCCESS;
     return check_result(self, state, err);
 }
 
@@ -152,17 +154,17 @@ static void abort_communicator(el_comm *comm)
     el_error found_again_later;
     el_watchdog_arm(nccl->watchdog);
     (void)el_cuda_enter(&nccl->queue, &found_again_later);
-    ncclResult_t result = self->handle ? ncclCommAbort(self->handle) : ncclSuccess;
+    el_nccl_result result = self->handle ? ncclCommAbort(self->handle) : EL_NCCL_SUCCESS;
     (void)el_cuda_wait(&nccl->queue, &found_again_later);
     el_watchdog_disarm(nccl->watchdog);
-    if (result != ncclSuccess)
+    if (result != EL_NCCL_SUCCESS)
         el_error_set(&nccl->wear, EL_DEVICE_LOST, "ncclCommAbort failed: %s",
                      ncclGetErrorString(result));
     free(self);
 }
 
 /* The id travels over this generation's own links, so a stale one cannot reach anybody. */
-static el_status share_id(communicator *self, ncclUniqueId *id, el_wait *wait, el_error *err)
+static el_status share_id(communicator *self, el_nccl_id *id, el_wait *wait, el_error *err)
 {
     uint64_t words[sizeof *id / sizeof(uint64_t)] = {0};
     _Static_assert(sizeof words == sizeof *id, "an id is whole words");
@@ -178,13 +180,13 @@ static el_status share_id(communicator *self, ncclUniqueId *id, el_wait *wait, e
 
 static el_status initialise(communicator *self, el_wait *wait, el_error *err)
 {
-    ncclUniqueId id;
+    el_nccl_id id;
     EL_TRY(share_id(self, &id, wait, err));
-    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    el_nccl_config config = EL_NCCL_DEFAULT_CONFIG;
     config.blocking = 0;
     EL_TRY(begin(self, "ncclCommInitRankConfig", err));
-    ncclResult_t result = ncclCommInitRankConfig(&self->handle, (int)self->links->world, id,
-                                                 (int)self->links->rank, &config);
+    el_nccl_result result = ncclCommInitRankConfig(&self->handle, (int)self->links->world, id,
+                                                   (int)self->links->rank, &config);
     el_status status = check_result(self, result, err);
     /* Failing without a handle can leave a group open on the thread, and then no later call starts.
      */
@@ -192,9 +194,31 @@ static el_status initialise(communicator *self, el_wait *wait, el_error *err)
         el_error_set(&self->nccl->wear, EL_DEVICE_LOST, "%s", err->message);
     EL_TRY(status);
     EL_TRY(el_comm_finish(&self->base, wait, err));
-    /* NCCL connects only at the first collective, so only that shows that the network works. */
+    /* NCCL may connect only at the first collective, so only that shows that the network works. */
     EL_TRY(all_gather_start(&self->base, self->nccl->roll_call, 1, err));
     return el_comm_finish(&self->base, wait, err);
+}
+
+/* Only a lost device fails these otherwise, and the next call that gives a status reports that. */
+void el_nccl_reserve(el_nccl *nccl)
+{
+    size_t free_bytes;
+    size_t total_bytes;
+    el_error ignored;
+    int64_t mib = nccl->environment.reserve_mib;
+    if (nccl->reserve || mib == 0 || el_cuda_enter(&nccl->queue, &ignored) != EL_OK ||
+        cuMemGetInfo_v2(&free_bytes, &total_bytes) != EL_CU_SUCCESS)
+        return;
+    size_t usual = EL_MIN(total_bytes / RESERVE_SHARE, RESERVE_LIMIT_BYTES);
+    el_cu_address memory;
+    if (cuMemAlloc_v2(&memory, mib > 0 ? (size_t)mib << 20 : usual) == EL_CU_SUCCESS)
+        nccl->reserve = memory;
+}
+
+static void release_reserve(el_nccl *nccl)
+{
+    if (nccl->reserve) (void)cuMemFree_v2(nccl->reserve);
+    nccl->reserve = 0;
 }
 
 el_status el_nccl_connect(el_nccl *nccl, el_links *links, el_wait *wait, el_comm **out,
@@ -204,6 +228,7 @@ el_status el_nccl_connect(el_nccl *nccl, el_links *links, el_wait *wait, el_comm
                                     broadcast_start,      poll_once,        abort_communicator};
     /* The last abort, ours or a neighbour's, may have spoilt the context. */
     EL_TRY(el_cuda_wait(&nccl->queue, err));
+    release_reserve(nccl);
     communicator *self = malloc(sizeof *self);
     if (!self) return el_fail_nomem(err, "building a communicator");
     *self = (communicator){.base = {&ops}, .nccl = nccl, .links = links};
@@ -230,4 +255,5 @@ void el_nccl_deinit(el_nccl *nccl)
 {
     el_watchdog_destroy(nccl->watchdog);
     el_cuda_release(&nccl->queue, nccl->roll_call);
+    release_reserve(nccl);
 }

@@ -1,17 +1,13 @@
 #include "trainer/comm/cuda/environment.h"
 
-#include <nccl.h>
 #include <stdlib.h>
 
 #include "common/base/files.h"
 #include "common/base/machine.h"
 #include "common/base/random.h"
 #include "common/base/text.h"
-#include "trainer/cuda/runtime.h"
-
-/* Earlier ones keep a call that is in progress in the storage of the thread that made it, and ours
- * may end before the call does. */
-enum { OLDEST_VERSION = NCCL_VERSION(2, 27, 0) };
+#include "trainer/comm/cuda/nccl_api.h"
+#include "trainer/comm/cuda/variables.h"
 
 /* Gives the variable's number times `scale`. */
 static el_status read_limit(const char *variable, double fallback, double scale, uint64_t *out,
@@ -26,14 +22,14 @@ static el_status read_limit(const char *variable, double fallback, double scale,
     return EL_OK;
 }
 
-static el_status set_variables(const char *host, el_error *err)
+static el_status read_reserve(int64_t *out_mib, el_error *err)
 {
-    bool on_loopback = host && (el_starts_with(host, "127.") || el_same(host, "::1"));
-    bool done = unsetenv("NCCL_COMM_BLOCKING") == 0 && /* it would override our config */
-                unsetenv("NCCL_COMM_ID") == 0 && /* it would give every generation the same id */
-                setenv("NCCL_RAS_ENABLE", "0", false) == 0 && /* a listener, for fixed groups */
-                (!on_loopback || setenv("NCCL_SOCKET_IFNAME", "=lo", false) == 0);
-    return done ? EL_OK : el_fail_errno(err, EL_IO, "cannot set NCCL's variables");
+    const char *text = getenv(EL_NCCL_RESERVE_VARIABLE);
+    *out_mib = -1;
+    if (text && *text && !(el_parse_integer(text, out_mib) && *out_mib >= 0 && *out_mib <= 1000000))
+        return el_fail(err, EL_INVALID, "%s: expected a whole number from 0 to 1000000, not \"%s\"",
+                       EL_NCCL_RESERVE_VARIABLE, text);
+    return EL_OK;
 }
 
 /* NCCL knows a host by NCCL_HOSTID, or else by its name and the kernel's boot id. */
@@ -60,21 +56,24 @@ el_status el_nccl_environment_read(el_nccl_environment *out, el_error *err)
     EL_TRY(read_limit(EL_NCCL_TIMEOUT_VARIABLE, 120, 1000, &out->timeout_ms, err));
     EL_TRY(read_limit(EL_NCCL_ABORT_TIMEOUT_VARIABLE, 30, 1000, &out->abort_timeout_ms, err));
     EL_TRY(read_limit(EL_NCCL_INIT_LIMIT_VARIABLE, 32, 1, &out->abandoned_limit, err));
+    EL_TRY(read_reserve(&out->reserve_mib, err));
     int version = 0;
-    if (ncclGetVersion(&version) != ncclSuccess || version < OLDEST_VERSION)
-        return el_fail(err, EL_INVALID, "NCCL %d.%d is too old; 2.27 or later is needed",
-                       version / 10000, version / 100 % 100);
+    if (ncclGetVersion(&version) != EL_NCCL_SUCCESS || version <= 0)
+        return el_fail(err, EL_INVALID, "libnccl.so.2 does not give its version");
+    /* Earlier ones keep a call that is in progress in the storage of the thread that made it, and
+     * ours may end before the call does. */
+    out->is_outdated = version < EL_NCCL_API_VERSION;
     out->family = (uint64_t)version;
     return EL_OK;
 }
 
-el_status el_nccl_environment_init(el_nccl_environment *out, int gpu, const char *host,
-                                   el_error *err)
+el_status el_nccl_environment_init(el_nccl_environment *out, const el_cuda_gpu *gpu,
+                                   const char *host, el_error *err)
 {
     EL_TRY(el_nccl_environment_read(out, err));
-    EL_TRY(set_variables(host, err));
+    EL_TRY(el_nccl_set_variables(host, err));
     char bus[32];
-    EL_CUDA_TRY(cudaDeviceGetPCIBusId(bus, sizeof bus, gpu), "being identified");
+    EL_CUDA_TRY(cuDeviceGetPCIBusId(bus, sizeof bus, gpu->device), "being identified");
     out->place = el_random_named(identify_host(), bus);
     return EL_OK;
 }

@@ -2,6 +2,8 @@
 
 #include "common/base/fault_point.h"
 
+enum { CHUNK_PADDING_BYTES = EL_CHUNK_MULTIPLE * sizeof(uint64_t) };
+
 static size_t usable_bytes(size_t most_values, size_t bucket_bytes)
 {
     return EL_MIN(most_values * sizeof(uint64_t), bucket_bytes);
@@ -9,7 +11,7 @@ static size_t usable_bytes(size_t most_values, size_t bucket_bytes)
 
 size_t el_exchange_chunk_bytes(size_t most_values, size_t bucket_bytes, size_t world)
 {
-    return usable_bytes(most_values, bucket_bytes) / world + sizeof(uint64_t);
+    return usable_bytes(most_values, bucket_bytes) / world + CHUNK_PADDING_BYTES;
 }
 
 el_status el_exchange_init(el_exchange *exchange, const el_device *device, size_t most_values,
@@ -17,7 +19,8 @@ el_status el_exchange_init(el_exchange *exchange, const el_device *device, size_
 {
     const el_device *queue = device->side;
     *exchange = (el_exchange){.queue = queue};
-    size_t padding = EL_MAX_WORLD * sizeof(uint64_t); /* for equal chunks at any world size */
+    size_t padding =
+        (size_t)EL_MAX_WORLD * CHUNK_PADDING_BYTES; /* for equal chunks at any world size */
     size_t bytes = usable_bytes(most_values, EL_BUCKET_LIMIT_BYTES);
     size_t chunk_bytes = el_exchange_chunk_bytes(most_values, bytes, by_server ? 1 : 2);
     EL_TRY(queue->reserve(queue, bytes + padding, &exchange->packed, err));
@@ -63,24 +66,31 @@ static el_status ship(el_exchange *x, el_error *err)
 
 static size_t chunk_values(const el_exchange *x)
 {
-    size_t chunks = x->round.by_server ? 1 : x->round.links->world;
-    return (x->bucket.count + chunks - 1) / chunks;
+    if (x->round.by_server) return x->bucket.count;
+    size_t unit = x->round.links->world * EL_CHUNK_MULTIPLE;
+    return (x->bucket.count + unit - 1) / unit * EL_CHUNK_MULTIPLE;
 }
 
-/* Otherwise the last chunk is padded, and would reach into another tensor. */
-static bool divides_evenly(const el_exchange *x)
+/* Whether the collective can use the bucket where it lies. A padded chunk would reach into another
+ * tensor, and on a GPU a copy costs far less than a misaligned collective. */
+static bool fits_in_place(const el_exchange *x, const void *memory)
 {
-    return x->round.by_server || x->bucket.count % x->round.links->world == 0;
+    size_t chunks = x->round.by_server ? 1 : x->round.links->world;
+    if (!memory || chunks * chunk_values(x) != x->bucket.count) return false;
+    return x->queue->memory == ELASTIC_HOST || (uintptr_t)memory % EL_CHUNK_ALIGNMENT == 0;
 }
 
 static el_status reduce(el_exchange *x, el_error *err)
 {
     el_comm *comm = x->round.comm;
-    const void *totals = divides_evenly(x) ? el_bucket_find_totals(x->round.sums, x->bucket) : NULL;
-    if (!totals) el_bucket_pack(x->round.sums, x->bucket, x->queue, x->packed);
+    const void *totals = el_bucket_find_totals(x->round.sums, x->bucket);
+    if (!fits_in_place(x, totals)) {
+        el_bucket_pack(x->round.sums, x->bucket, x->queue, x->packed);
+        totals = x->packed;
+    }
     x->stage = EL_EXCHANGE_REDUCING;
     return (x->round.by_server ? comm->ops->reduce_start : comm->ops->reduce_scatter_start)(
-        comm, totals ? totals : x->packed, x->chunk, chunk_values(x), x->bucket.width, err);
+        comm, totals, x->chunk, chunk_values(x), x->bucket.width, err);
 }
 
 static el_status spread(el_exchange *x, el_error *err)
@@ -89,8 +99,8 @@ static el_status spread(el_exchange *x, el_error *err)
     el_comm *comm = round->comm;
     size_t count = chunk_values(x);
     size_t first = round->links->rank * count;
-    x->floats = divides_evenly(x) ? el_bucket_find_results(round->sums, x->bucket) : NULL;
-    if (!x->floats) x->floats = x->packed;
+    x->floats = el_bucket_find_results(round->sums, x->bucket);
+    if (!fits_in_place(x, x->floats)) x->floats = x->packed;
     if (first < x->bucket.count)
         el_bucket_convert(round->sums, x->bucket, round->batch, x->queue, x->floats + first,
                           x->chunk, first, count);

@@ -9,6 +9,9 @@
 #include "trainer/core/sum/buckets.h"
 
 enum { EL_BUCKET_LIMIT_BYTES = 32 << 20 };
+/* NCCL moves 16 bytes at a time only if all of its pointers are so aligned, and otherwise as little
+ * as one. So a chunk has a multiple of this many values. */
+enum { EL_CHUNK_ALIGNMENT = 16, EL_CHUNK_MULTIPLE = EL_CHUNK_ALIGNMENT / sizeof(float) };
 
 /* One broadcast. */
 typedef struct {

@@ -116,6 +116,7 @@ el_status el_group_connect(el_group *group, el_generation *generation, size_t ra
 
 static el_objection own_objection(const el_group *group)
 {
+    if (group->options.device->comm_is_outdated) return EL_OBJECTION_OUTDATED;
     if (group->fallback.retry_ms != 0) return EL_OBJECTION_FAILING;
     if (group->worn_out) return EL_OBJECTION_WORN_OUT;
     return *group->options.leaving ? EL_OBJECTION_LEAVING : EL_NO_OBJECTION;
@@ -130,7 +131,7 @@ static size_t choose_bucket_bytes(const el_transport *transport, bool is_ring, s
     size_t wanted = transport->bucket_bytes;
     size_t bytes = EL_MIN(wanted > 0 ? wanted : usual, EL_BUCKET_LIMIT_BYTES);
     /* A full bucket then divides evenly among the ranks. */
-    size_t unit = world * sizeof(uint64_t);
+    size_t unit = world * EL_CHUNK_MULTIPLE * sizeof(uint64_t);
     return bytes >= unit ? bytes / unit * unit : EL_MAX(bytes, sizeof(uint64_t));
 }
 
@@ -156,6 +157,7 @@ static el_status create_comm(el_group *group, el_comm_choice *out, el_error *err
         group->piece_bytes = EL_MIN(group->bucket_bytes, EL_TRANSIT_BYTES);
     size_t max_chunk =
         el_exchange_chunk_bytes(group->options.most_values, group->bucket_bytes, links->world);
+    if (!is_ring && group->options.make_room) group->options.make_room(group->options.user);
     EL_TRY(obstacle ? el_comm_create_staged(device, links, max_chunk, &wait, &group->comm, err)
                     : device->create_comm(device, links, max_chunk, &wait, &group->comm, err));
     *out = (el_comm_choice){obstacle, transport.objection != EL_OBJECTION_LEAVING,
@@ -174,6 +176,9 @@ el_status el_group_build_comm(el_group *group, el_comm_choice *out, el_error *er
     }
     *out = (el_comm_choice){0};
     if (group->links.world > 1) EL_TRY(create_comm(group, out, err));
+    const el_device *device = group->options.device;
+    bool may_retry = group->fallback.retry_ms != 0;
+    if (group->options.host && (!group->comm || may_retry)) device->reserve_for_comm(device);
     group->phase = EL_GROUP_OPEN;
     return EL_OK;
 }

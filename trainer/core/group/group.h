@@ -23,7 +23,9 @@ typedef struct {
     bool parameter_server;      /* sum at rank 0 */
     size_t bucket_bytes;        /* 0 for the usual */
     const atomic_bool *aborted; /* set while abort_fd is readable */
-    int abort_fd;               /* the rest are as in el_wait */
+    /* Called before a device builds a communicator of its own. May be NULL. */
+    void (*make_room)(void *user);
+    int abort_fd; /* the rest are as in el_wait */
     const atomic_bool *leaving;
     const _Atomic uint64_t *leave_by_ms; /* only for connecting */
     atomic_bool *active;

@@ -23,7 +23,9 @@ el_status el_transport_agree(const el_device *device, el_links *links, el_wait *
         [EL_OBJECTION_LEAVING] = "a worker is about to leave",
         [EL_OBJECTION_WORN_OUT] = "a worker can no longer use NCCL, and is about to be replaced",
         [EL_OBJECTION_FAILING] =
-            "NCCL keeps failing among these workers; NCCL_DEBUG=WARN shows more"};
+            "NCCL keeps failing among these workers; NCCL_DEBUG=WARN shows more",
+        [EL_OBJECTION_OUTDATED] =
+            "NCCL is older than 2.27; PyTorch 2.8 and later bring a newer one"};
     enum { FAMILY, NOT_FAMILY, OBJECTION, SPANS_MACHINES, BUCKET_BYTES, COUNT };
     uint64_t most[COUNT] = {[FAMILY] = device->comm_family,
                             [NOT_FAMILY] = ~device->comm_family,
@@ -37,7 +39,7 @@ el_status el_transport_agree(const el_device *device, el_links *links, el_wait *
 
     transport->spans_machines = most[SPANS_MACHINES];
     transport->bucket_bytes = most[BUCKET_BYTES];
-    transport->objection = (el_objection)EL_MIN(most[OBJECTION], EL_OBJECTION_FAILING);
+    transport->objection = (el_objection)EL_MIN(most[OBJECTION], EL_COUNT(objections) - 1);
     transport->obstacle = most[FAMILY] != 0 ? objections[transport->objection] : NULL;
     if (least_family != most[FAMILY])
         transport->obstacle = least_family == 0 ? "the group has both CPU and GPU workers"

@@ -10,6 +10,7 @@ typedef enum {
     EL_OBJECTION_LEAVING, /* the group will last for one vote only */
     EL_OBJECTION_WORN_OUT,
     EL_OBJECTION_FAILING, /* it has failed time and again with these very members */
+    EL_OBJECTION_OUTDATED,
 } el_objection;
 
 /* This rank's wishes, and then the group's. */

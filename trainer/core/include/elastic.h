@@ -325,6 +325,10 @@ typedef struct {
 
     elastic_place *place;
     elastic_list_bytes *list_bytes; /* on all ranks or on none */
+    /* With ELASTIC_CUDA: called from elastic_next before NCCL allocates for a new group, with
+     * `callbacks.user`. If your allocator keeps a cache on the GPU, this is when to give it back.
+     */
+    void (*make_room)(void *user);
 } elastic_config;
 
 typedef struct elastic_job elastic_job;

@@ -3,6 +3,6 @@ elastic_module(el_core_sum
           sums.c
   PUBLIC el_comm el_core_header)
 
-if(ELASTIC_HAS_CUDA)
+if(ELASTIC_CUDA)
   add_subdirectory(cuda)
 endif()

@@ -83,7 +83,10 @@ struct el_device {
      */
     el_status (*create_comm)(const el_device *, el_links *links, size_t max_chunk_bytes,
                              el_wait *wait, el_comm **out, el_error *err);
+    /* For a group that does without one: holds on to the memory that a later one would need. */
+    void (*reserve_for_comm)(const el_device *);
     uint64_t comm_family, comm_place; /* both 0 for the host, which has no such limit */
+    bool comm_is_outdated;            /* create_comm must not be called */
     uint64_t comm_timeout_ms;         /* how long a failure of that communicator can take to show */
     /* Fails once create_comm has leaked so much that this process should make way for another.
      * Everything else still works, so the state can be handed over first. */

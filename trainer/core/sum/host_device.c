@@ -7,7 +7,7 @@
 
 enum { BLOCK_VALUES = 1024 }; /* so many stay in the nearest cache */
 
-static void destroy(const el_device *self)
+static void do_nothing(const el_device *self)
 {
     (void)self;
 }
@@ -214,7 +214,7 @@ static el_status create_comm(const el_device *self, el_links *links, size_t max_
 
 const el_device el_host_device = {.memory = ELASTIC_HOST,
                                   .side = &el_host_device,
-                                  .destroy = destroy,
+                                  .destroy = do_nothing,
                                   .allocate = allocate,
                                   .reserve = reserve,
                                   .release = release,
@@ -238,4 +238,5 @@ const el_device el_host_device = {.memory = ELASTIC_HOST,
                                   .count_values = count_values,
                                   .checksum = checksum,
                                   .create_comm = create_comm,
+                                  .reserve_for_comm = do_nothing,
                                   .check_wear = succeed};

@@ -25,7 +25,7 @@
 {{- define "elastic-train.etcdContainer" -}}
 name: etcd
 image: {{ .Values.etcd.image | default (include "elastic-train.image" .) | quote }}
-{{ include "elastic-train.container" . }}
+{{ include "elastic-train.container" (list . list) }}
 env:
   - name: POD_NAME
     valueFrom: {fieldRef: {fieldPath: metadata.name}}

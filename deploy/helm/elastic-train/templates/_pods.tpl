@@ -33,13 +33,14 @@ securityContext:
   seccompProfile: {type: RuntimeDefault}
 {{- end }}
 
+{{/* Takes (list $ CAPABILITIES). */}}
 {{- define "elastic-train.container" -}}
-imagePullPolicy: {{ .Values.image.pullPolicy }}
+imagePullPolicy: {{ (first .).Values.image.pullPolicy }}
 terminationMessagePolicy: FallbackToLogsOnError
 securityContext:
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true
-  capabilities: {drop: [ALL]}
+  capabilities: {drop: [ALL]{{ with last . }}, add: {{ toJson . }}{{ end }}}
 {{- end }}
 
 {{/* Takes the section of the values with nodeSelector and tolerations. */}}

@@ -59,7 +59,7 @@ spec:
       containers:
         - name: agent
           image: {{ include "elastic-train.image" . | quote }}
-          {{- include "elastic-train.container" . | nindent 10 }}
+          {{- include "elastic-train.container" (list . $agents.capabilities) | nindent 10 }}
           command: [elastic-agent]
           {{- with $args }}
           args: {{ toJson . }}

@@ -26,7 +26,7 @@ spec:
       containers:
         - name: toolbox
           image: {{ include "elastic-train.image" . | quote }}
-          {{- include "elastic-train.container" . | nindent 10 }}
+          {{- include "elastic-train.container" (list . list) | nindent 10 }}
           command: [sleep, infinity]
           workingDir: /work
           env:

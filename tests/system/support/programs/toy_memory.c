@@ -1,5 +1,6 @@
 #include "toy_memory.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -11,6 +12,12 @@
 static void require(el_status status, const el_error *err)
 {
     if (status != EL_OK) _exit(el_report_error(err));
+}
+
+static void make_room(void *user)
+{
+    (void)user;
+    EL_ASSERT(fputs("toy: making room\n", stderr) >= 0);
 }
 
 void toy_memory_init(toy_memory *memory, size_t count, elastic_config *config)
@@ -25,6 +32,7 @@ void toy_memory_init(toy_memory *memory, size_t count, elastic_config *config)
     require(memory->backend->ops->lane_create(memory->backend, 0, &memory->lane, &err), &err);
     require(el_backend_allocate_floats(memory->backend, count, &memory->buffer, &err), &err);
     config->cuda_stream = memory->backend->stream;
+    config->make_room = make_room;
 }
 
 void toy_memory_deinit(toy_memory *memory)

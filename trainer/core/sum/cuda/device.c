@@ -1,4 +1,4 @@
-/* libelastic's device table for an NVIDIA GPU. It needs the CUDA runtime and NCCL, and no more. */
+/* libelastic's device table for an NVIDIA GPU. It needs the driver and NCCL, and no more. */
 #include <stdatomic.h>
 #include <stdlib.h>
 
@@ -18,10 +18,11 @@ typedef struct {
 
 /* What the two queues share. */
 struct cuda_gpu {
+    el_cuda_gpu cuda;
     cuda_device main, side; /* the first has the caller's stream */
-    cudaStream_t fetches;
-    cudaEvent_t fetchable;
-    _Atomic(cudaError_t) failure; /* of a call that could not say so */
+    el_cu_stream fetches;
+    el_cu_event fetchable;
+    _Atomic(el_cu_result) failure; /* of a call that could not say so */
     el_nccl nccl;
 };
 
@@ -30,15 +31,15 @@ static cuda_device *cuda_of(const el_device *device)
     return (cuda_device *)device;
 }
 
-static bool remember(cuda_device *self, cudaError_t result)
+static bool remember(cuda_device *self, el_cu_result result)
 {
-    if (result != cudaSuccess) self->gpu->failure = result;
-    return result == cudaSuccess;
+    if (result != EL_CU_SUCCESS) self->gpu->failure = result;
+    return result == EL_CU_SUCCESS;
 }
 
 static bool enter_quietly(cuda_device *self)
 {
-    return remember(self, cudaSetDevice(self->queue.gpu));
+    return remember(self, cuCtxSetCurrent(self->queue.gpu->context));
 }
 
 static el_status enter(cuda_device *self, el_error *err)
@@ -73,15 +74,14 @@ static void zero(const el_device *device, void *memory, size_t bytes)
 {
     cuda_device *self = cuda_of(device);
     if (bytes > 0 && enter_quietly(self))
-        remember(self, cudaMemsetAsync(memory, 0, bytes, self->queue.stream));
+        remember(self, el_cuda_fill(self->queue.stream, memory, 0, bytes));
 }
 
 static void move(const el_device *device, void *to, const void *from, size_t bytes)
 {
     cuda_device *self = cuda_of(device);
     if (bytes > 0 && enter_quietly(self))
-        remember(self,
-                 cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, self->queue.stream));
+        remember(self, el_cuda_copy(self->queue.stream, to, from, bytes));
 }
 
 static el_status copy(const el_device *device, void *to, const void *from, size_t bytes,
@@ -89,9 +89,7 @@ static el_status copy(const el_device *device, void *to, const void *from, size_
 {
     cuda_device *self = cuda_of(device);
     EL_TRY(enter(self, err));
-    if (bytes > 0)
-        EL_CUDA_TRY(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, self->queue.stream),
-                    "copying");
+    EL_CUDA_TRY(el_cuda_copy(self->queue.stream, to, from, bytes), "copying");
     return el_cuda_wait(&self->queue, err);
 }
 
@@ -100,8 +98,7 @@ static void fetch(const el_device *device, void *pinned, const void *from, size_
     cuda_device *self = cuda_of(device);
     if (bytes > 0 && enter_quietly(self) &&
         remember(self, el_cuda_order(self->queue.stream, self->gpu->fetches, self->gpu->fetchable)))
-        remember(self,
-                 cudaMemcpyAsync(pinned, from, bytes, cudaMemcpyDeviceToHost, self->gpu->fetches));
+        remember(self, el_cuda_copy(self->gpu->fetches, pinned, from, bytes));
 }
 
 /* Polls, because another thread may have a collective pending, and then no call may block. */
@@ -119,7 +116,7 @@ static el_status await_fetches(const el_device *device, el_error *err)
 
 static el_status create_fence(const el_device *device, void **out, el_error *err)
 {
-    cudaEvent_t event;
+    el_cu_event event;
     EL_TRY(enter(cuda_of(device), err));
     EL_TRY(el_cuda_event_create(&event, err));
     *out = event;
@@ -135,13 +132,13 @@ static void destroy_fence(const el_device *device, void *fence)
 static void signal_fence(const el_device *device, void *fence)
 {
     cuda_device *self = cuda_of(device);
-    if (enter_quietly(self)) remember(self, cudaEventRecord(fence, self->queue.stream));
+    if (enter_quietly(self)) remember(self, cuEventRecord(fence, self->queue.stream));
 }
 
 static void await_fence(const el_device *device, void *fence)
 {
     cuda_device *self = cuda_of(device);
-    if (enter_quietly(self)) remember(self, cudaStreamWaitEvent(self->queue.stream, fence, 0));
+    if (enter_quietly(self)) remember(self, cuStreamWaitEvent(self->queue.stream, fence, 0));
 }
 
 static void accumulate(const el_device *device, el_totals sums, const float *values, size_t count,
@@ -150,8 +147,7 @@ static void accumulate(const el_device *device, el_totals sums, const float *val
     cuda_device *self = cuda_of(device);
     size_t threads = (count + EL_VALUES_PER_THREAD - 1) / EL_VALUES_PER_THREAD;
     el_accumulate_args args = {sums, values, peak, count, threads, factor};
-    if (enter_quietly(self))
-        remember(self, el_launch_accumulate(self->queue.stream, &args, threads));
+    if (enter_quietly(self)) remember(self, el_launch_accumulate(&self->queue, &args, threads));
 }
 
 static void find_peak(const el_device *device, uint32_t *peak, const float *values, size_t count)
@@ -159,8 +155,7 @@ static void find_peak(const el_device *device, uint32_t *peak, const float *valu
     cuda_device *self = cuda_of(device);
     size_t threads = (count + EL_VALUES_PER_THREAD - 1) / EL_VALUES_PER_THREAD;
     el_find_peak_args args = {peak, values, count, threads};
-    if (enter_quietly(self))
-        remember(self, el_launch_find_peak(self->queue.stream, &args, threads));
+    if (enter_quietly(self)) remember(self, el_launch_find_peak(&self->queue, &args, threads));
 }
 
 static void to_float(const el_device *device, float *out, const int64_t *sums, size_t count,
@@ -168,7 +163,7 @@ static void to_float(const el_device *device, float *out, const int64_t *sums, s
 {
     cuda_device *self = cuda_of(device);
     el_to_float_args args = {out, sums, factor};
-    if (enter_quietly(self)) remember(self, el_launch_to_float(self->queue.stream, &args, count));
+    if (enter_quietly(self)) remember(self, el_launch_to_float(&self->queue, &args, count));
 }
 
 static void words_to_float(const el_device *device, float *out, el_totals sums, size_t count,
@@ -176,15 +171,14 @@ static void words_to_float(const el_device *device, float *out, el_totals sums, 
 {
     cuda_device *self = cuda_of(device);
     el_words_to_float_args args = {out, sums, factor};
-    if (enter_quietly(self))
-        remember(self, el_launch_words_to_float(self->queue.stream, &args, count));
+    if (enter_quietly(self)) remember(self, el_launch_words_to_float(&self->queue, &args, count));
 }
 
 static void join_words(const el_device *device, int64_t *out, el_totals sums, size_t count)
 {
     cuda_device *self = cuda_of(device);
     el_join_words_args args = {out, sums};
-    if (enter_quietly(self)) remember(self, el_launch_join_words(self->queue.stream, &args, count));
+    if (enter_quietly(self)) remember(self, el_launch_join_words(&self->queue, &args, count));
 }
 
 static void count_values(const el_device *device, el_value_counts *counts, const float *values,
@@ -193,8 +187,7 @@ static void count_values(const el_device *device, el_value_counts *counts, const
     cuda_device *self = cuda_of(device);
     size_t threads = (count + EL_COUNTED_VALUES_PER_THREAD - 1) / EL_COUNTED_VALUES_PER_THREAD;
     el_count_values_args args = {&counts->nonzero, &counts->small, values, count, threads, limit};
-    if (enter_quietly(self))
-        remember(self, el_launch_count_values(self->queue.stream, &args, threads));
+    if (enter_quietly(self)) remember(self, el_launch_count_values(&self->queue, &args, threads));
 }
 
 static void checksum(const el_device *device, uint64_t *total, const void *memory, size_t bytes,
@@ -203,7 +196,7 @@ static void checksum(const el_device *device, uint64_t *total, const void *memor
     cuda_device *self = cuda_of(device);
     size_t threads = (bytes + EL_CHECKSUM_BYTES_PER_THREAD - 1) / EL_CHECKSUM_BYTES_PER_THREAD;
     el_checksum_args args = {total, memory, bytes, threads, key};
-    if (enter_quietly(self)) remember(self, el_launch_checksum(self->queue.stream, &args, threads));
+    if (enter_quietly(self)) remember(self, el_launch_checksum(&self->queue, &args, threads));
 }
 
 static el_status create_comm(const el_device *device, el_links *links, size_t max_chunk_bytes,
@@ -212,6 +205,11 @@ static el_status create_comm(const el_device *device, el_links *links, size_t ma
     (void)max_chunk_bytes;
     EL_TRY(enter(cuda_of(device), err));
     return el_nccl_connect(&cuda_of(device)->gpu->nccl, links, wait, out, err);
+}
+
+static void reserve_for_comm(const el_device *device)
+{
+    if (!device->comm_is_outdated) el_nccl_reserve(&cuda_of(device)->gpu->nccl);
 }
 
 static el_status check_wear(const el_device *device, el_error *err)
@@ -224,11 +222,12 @@ static el_status check_wear(const el_device *device, el_error *err)
 static void destroy(const el_device *device)
 {
     cuda_gpu *gpu = cuda_of(device)->gpu;
-    (void)enter_quietly(&gpu->main);
+    if (gpu->cuda.context) (void)enter_quietly(&gpu->main);
     el_nccl_deinit(&gpu->nccl);
     el_cuda_stream_destroy(gpu->side.queue.stream);
     el_cuda_stream_destroy(gpu->fetches);
     el_cuda_event_destroy(gpu->fetchable);
+    el_cuda_gpu_deinit(&gpu->cuda);
     free(gpu);
 }
 
@@ -257,11 +256,12 @@ static const el_device table = {.memory = ELASTIC_CUDA,
                                 .count_values = count_values,
                                 .checksum = checksum,
                                 .create_comm = create_comm,
+                                .reserve_for_comm = reserve_for_comm,
                                 .check_wear = check_wear};
 
-static el_status init(cuda_gpu *gpu, const char *host, el_error *err)
+static el_status init(cuda_gpu *gpu, int index, const char *host, el_error *err)
 {
-    EL_TRY(enter(&gpu->main, err));
+    EL_TRY(el_cuda_gpu_init(&gpu->cuda, index, &el_sum_program, err));
     /* A bucket is a chain of short kernels, and all ranks wait while one of them queues behind a
      * backward pass. */
     EL_TRY(el_cuda_urgent_stream_create(&gpu->side.queue.stream, err));
@@ -271,6 +271,7 @@ static el_status init(cuda_gpu *gpu, const char *host, el_error *err)
     el_device *base = &gpu->main.base;
     base->side = &gpu->side.base;
     base->comm_family = gpu->nccl.environment.family;
+    base->comm_is_outdated = gpu->nccl.environment.is_outdated;
     base->comm_timeout_ms = gpu->nccl.environment.timeout_ms;
     base->comm_place = gpu->nccl.environment.place;
     gpu->side.base = *base;
@@ -281,13 +282,13 @@ static el_status open_device(int index, void *stream, const char *host, const el
                              el_error *err)
 {
     /* The library is called from several threads, and for each that handle names another stream. */
-    if (stream == cudaStreamPerThread)
+    if ((uintptr_t)stream == EL_CU_STREAM_PER_THREAD)
         return el_fail(err, EL_INVALID, "elastic_config.cuda_stream cannot be cudaStreamPerThread");
     cuda_gpu *gpu = calloc(1, sizeof *gpu);
     if (!gpu) return el_fail_nomem(err, "opening the GPU");
-    gpu->main = (cuda_device){table, {index, stream}, gpu};
-    gpu->side = (cuda_device){table, {index, NULL}, gpu};
-    el_status status = init(gpu, host, err);
+    gpu->main = (cuda_device){table, {&gpu->cuda, stream}, gpu};
+    gpu->side = (cuda_device){table, {&gpu->cuda, NULL}, gpu};
+    el_status status = init(gpu, index, host, err);
     if (status != EL_OK) {
         destroy(&gpu->main.base);
         return status;
@@ -299,6 +300,7 @@ static el_status open_device(int index, void *stream, const char *host, const el
 static el_status check(el_error *err)
 {
     el_nccl_environment environment;
+    EL_TRY(el_cuda_check_driver(err));
     return el_nccl_environment_read(&environment, err);
 }
 

@@ -1,4 +1,4 @@
 #include "trainer/core/sum/cuda/kernels.h"
-#include "trainer/cuda/launch.cuh"
+#include "trainer/cuda/grid.cuh"
 
-EL_SUM_KERNELS(EL_DEFINE_LAUNCHER)
+EL_SUM_KERNELS(EL_DEFINE_KERNEL)

@@ -1,5 +1,5 @@
 /* The kernels of the exact sums. They give the same bits as the host's loops, so CPU and GPU ranks
- * can share a sum. */
+ * can share a sum. After a change here, `./run ptx` brings kernels.ptx up to date. */
 #ifndef EL_CORE_SUM_CUDA_KERNELS_H
 #define EL_CORE_SUM_CUDA_KERNELS_H
 
@@ -117,7 +117,7 @@ EL_DEVICE_FUNCTION void el_count_values_at(const el_count_values_args *a, size_t
         small += magnitude != 0 && magnitude < el_magnitude_bits(a->limit);
     }
     el_add_to(a->nonzero, nonzero);
-    if (small > 0) el_add_to(a->small, small);
+    el_add_to(a->small, small);
 }
 
 /* Strided as el_accumulate_args is, over the words. */
@@ -143,6 +143,6 @@ EL_DEVICE_FUNCTION void el_checksum_at(const el_checksum_args *a, size_t first)
 #define EL_SUM_KERNELS(X)                                                                          \
     X(accumulate)                                                                                  \
     X(find_peak) X(to_float) X(words_to_float) X(join_words) X(count_values) X(checksum)
-EL_SUM_KERNELS(EL_DECLARE_LAUNCHER)
+EL_DECLARE_KERNELS(el_sum_program, EL_SUM_KERNELS)
 
 #endif
