@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <ifaddrs.h>
+#include <net/if.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -97,13 +98,15 @@ static bool is_at(const struct ifaddrs *interface, const struct sockaddr *wanted
 {
     const void *own = interface->ifa_addr;
     if (!own || interface->ifa_addr->sa_family != wanted->sa_family) return false;
-    if (wanted->sa_family == AF_INET6)
-        return IN6_ARE_ADDR_EQUAL(&((const struct sockaddr_in6 *)own)->sin6_addr,
-                                  &((const struct sockaddr_in6 *)wanted)->sin6_addr);
-    in_addr_t ours = ((const struct sockaddr_in *)own)->sin_addr.s_addr;
+    bool is_loopback = interface->ifa_flags & IFF_LOOPBACK;
+    if (wanted->sa_family == AF_INET6) {
+        const struct in6_addr *theirs = &((const struct sockaddr_in6 *)wanted)->sin6_addr;
+        if (is_loopback) return IN6_IS_ADDR_LOOPBACK(theirs);
+        return IN6_ARE_ADDR_EQUAL(&((const struct sockaddr_in6 *)own)->sin6_addr, theirs);
+    }
     in_addr_t theirs = ((const struct sockaddr_in *)wanted)->sin_addr.s_addr;
-    /* The loopback interface answers to all of 127.0.0.0/8. */
-    return ours == theirs || (ntohl(ours) >> 24 == 127 && ntohl(theirs) >> 24 == 127);
+    if (is_loopback) return ntohl(theirs) >> 24 == IN_LOOPBACKNET;
+    return ((const struct sockaddr_in *)own)->sin_addr.s_addr == theirs;
 }
 
 bool el_interface_of(const char *host, char out[EL_INTERFACE_BYTES])

@@ -22,7 +22,8 @@ el_status el_listen_on_port(const char *host, int port, int *out_fd, el_address 
                             el_error *err);
 /* Whether a server could listen there now. */
 bool el_port_is_free(const el_address *address);
-/* The name of the interface that has this address, if any. */
+/* The name of the interface that has this address, if any. A routed address that is kept on the
+ * loopback interface has none, as its traffic comes through others. */
 bool el_interface_of(const char *host, char out[EL_INTERFACE_BYTES]);
 /* The next waiting connection, or -1. */
 int el_accept(int listener);

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from harness import BIN, DOUBLE_LIBRARY, DOUBLE_MODULES, ROOT, run, trace_of
+from network import may_create_namespaces
 
 pytestmark = pytest.mark.needs("cuda")
 
@@ -99,6 +100,23 @@ def test_our_defaults_for_nccl_give_way_to_its_variables_and_its_files(toy):
     usual.wait_training(2)
     assert calls_of(usual, "ncclCommInitRankConfig")[0][2:] == ["=lo", "0", "0"]
     assert calls_of(tuned, "ncclCommInitRankConfig")[0][2:] == ["unset", "1", "0"]
+
+
+@pytest.mark.parametrize(("interface", "expected"), [("near", "=near"), ("lo", "unset")])
+def test_nccl_gets_the_interface_of_the_nodes_address_if_peers_can_reach_it(
+    cluster, interface, expected
+):
+    """Routed networks keep a host's address on `lo`, of which NCCL would take 127.0.0.1."""
+    if not may_create_namespaces():
+        pytest.skip("needs the right to create network namespaces")
+    script = "ip link add near type veth peer name far && ip link set near up && ip link set lo up"
+    script += f' && ip address add 10.9.8.7/32 dev {interface} && exec "$@"'
+    prefix = ["unshare", "--net", "sh", "-c", script, "sh"]
+    cluster.variables |= {"CUDA_DOUBLE_TRACE": cluster.folder / "trace"}
+    options = ["--advertise-addr", "10.9.8.7", "--set", "epochs=1000"]
+    node = cluster.start(*options, prefix=prefix, CUDA_DOUBLE_GPUS=2)
+    node.wait_event("step", world=2)
+    assert calls_of(node, "ncclCommInitRankConfig")[0][2] == expected
 
 
 @pytest.mark.parametrize(("mib", "expected"), [("", 256 << 20), (3, 3 << 20)])
