@@ -102,6 +102,13 @@ def test_our_defaults_for_nccl_give_way_to_its_variables_and_its_files(toy):
     assert calls_of(tuned, "ncclCommInitRankConfig")[0][2:] == ["unset", "1", "0"]
 
 
+def test_a_file_that_nccl_does_not_read_leaves_our_defaults(toy):
+    (toy.folder / ".nccl.conf").write_text("NCCL_NVLS_ENABLE=1\n")
+    nodes = [toy.start("--nodes", 2, HOME=toy.folder) for _ in range(2)]
+    nodes[0].wait_training(2)
+    assert calls_of(nodes[0], "ncclCommInitRankConfig")[0][2:] == ["=lo", "0", "0"]
+
+
 @pytest.mark.parametrize(("interface", "expected"), [("near", "=near"), ("lo", "unset")])
 def test_nccl_gets_the_interface_of_the_nodes_address_if_peers_can_reach_it(
     cluster, interface, expected

@@ -1,13 +1,15 @@
 #include "trainer/comm/cuda/variables.h"
 
+#include <pwd.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "common/base/files.h"
 #include "common/base/net.h"
 #include "common/base/text.h"
 
-enum { CONFIG_LIMIT_BYTES = 1 << 20 };
+enum { CONFIG_LIMIT_BYTES = 1 << 20, USER_ENTRY_BYTES = 16 << 10 };
 
 static bool file_sets(const char *path, const char *name)
 {
@@ -25,16 +27,24 @@ static bool file_sets(const char *path, const char *name)
     return found;
 }
 
+/* NCCL asks the user database for the home folder, and not $HOME. */
+static bool users_file_sets(const char *name)
+{
+    struct passwd entry;
+    struct passwd *user = NULL;
+    char texts[USER_ENTRY_BYTES];
+    el_path path;
+    el_error ignored;
+    return getpwuid_r(getuid(), &entry, texts, sizeof texts, &user) == 0 && user &&
+           el_path_join(&path, user->pw_dir, ".nccl.conf", &ignored) == EL_OK &&
+           file_sets(path.text, name);
+}
+
 static bool is_in_config_file(const char *name)
 {
     const char *given = getenv("NCCL_CONF_FILE");
-    const char *home = getenv("HOME");
-    el_path own;
-    el_error ignored;
     if (file_sets("/etc/nccl.conf", name)) return true;
-    if (given && *given) return file_sets(given, name);
-    return home && el_path_join(&own, home, ".nccl.conf", &ignored) == EL_OK &&
-           file_sets(own.text, name);
+    return given && *given ? file_sets(given, name) : users_file_sets(name);
 }
 
 /* The environment overrides NCCL's files, and our default must not. */
