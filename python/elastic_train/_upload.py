@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ._memory import is_dense
+
 
 class Upload(NamedTuple):
     batch: Any
@@ -25,9 +27,8 @@ class Uploader:
         in_flight: list[torch.Tensor] = []
 
         def move(tensor: torch.Tensor) -> torch.Tensor:
-            if self._stream is None or not tensor.is_cpu or tensor.layout != torch.strided:
+            if self._stream is None or (pinned := _pinned(tensor)) is None:
                 return tensor.to(self._device)
-            pinned = tensor.pin_memory()
             with torch.cuda.stream(self._stream):
                 in_flight.append(pinned.to(self._device, non_blocking=True))
             return in_flight[-1]
@@ -46,6 +47,15 @@ class Uploader:
 
     def move(self, batch: Any) -> Any:
         return self.finish(self.start(batch))
+
+
+def _pinned(tensor: torch.Tensor) -> torch.Tensor | None:
+    """Pinning keeps the strides. It fails for an expanded tensor, and a slice with gaps would be
+    packed into pageable memory on its way."""
+    is_plain = tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_quantized)
+    if not tensor.is_cpu or not is_plain:
+        return None
+    return (tensor if is_dense(tensor) else tensor.clone()).pin_memory()
 
 
 def _moved(batch: Any, device: torch.device, move: Callable[[torch.Tensor], torch.Tensor]) -> Any:

@@ -8,7 +8,7 @@ import torch
 from elastic_train import _numerics
 from elastic_train._session import choose_memory
 from elastic_train._tree import Packer, Unpacker
-from elastic_train._upload import Uploader
+from elastic_train._upload import Uploader, _pinned
 from toys import assert_same_bits, job_of, network, squared_error, train
 
 META = torch.device("meta")
@@ -33,6 +33,22 @@ def test_a_tensor_that_a_newcomer_lacks_goes_to_the_kind_of_device_that_it_was_o
     for device in (META, torch.device("cpu")):
         unpacked = Unpacker(arrived, device, keep).unpack(packed, {})
         assert (unpacked["queue"].device, unpacked["counts"].device.type) == (device, "cpu")
+
+
+@pytest.mark.parametrize(
+    "view",
+    [lambda t: t[0].expand(3, 4), lambda t: t[:, :-1], lambda t: t.T, lambda t: t[:0]],
+    ids=["expanded", "sliced", "transposed", "empty"],
+)
+def test_any_view_is_pinned_in_the_layout_that_it_will_have_on_the_gpu(monkeypatch, view):
+    def as_pytorch_pins(tensor):
+        return tensor.new_empty_strided(tensor.shape, tensor.stride()).copy_(tensor)
+
+    monkeypatch.setattr(torch.Tensor, "pin_memory", as_pytorch_pins)
+    tensor = view(torch.arange(12).view(3, 4))
+    assert torch.equal(_pinned(tensor), tensor)
+    assert _pinned(tensor).stride() == tensor.to(META).stride()
+    assert _pinned(tensor.to_sparse()) is None
 
 
 def test_a_script_whose_gradients_never_arrive_is_stopped():
