@@ -62,8 +62,9 @@ class Replica:
                     model[plain_name(key)] = copies[id(buffer)]
         # So that tensors get names such as optimizer/conv1.weight/exp_avg.
         optimizers = [name for name, part in self._parts.items() if isinstance(part, Optimizer)]
-        lazy = tuple(f"{name}/" for name in self._parts.keys() - {*optimizers, *self._modules})
-        packer = Packer({f"{name}/state": name for name in optimizers}, lazy)
+        # An optimizer's own loading puts a parameter's state beside that parameter.
+        lazy = [f"{n}/param_groups/" if n in optimizers else f"{n}/" for n in self._parts]
+        packer = Packer({f"{name}/state": name for name in optimizers}, ("model/", *lazy))
         tree = {
             "format": _FORMAT,
             "model": packer.pack({k: v for k, v in entries.items() if k not in model}, "model"),

@@ -1,5 +1,6 @@
 """What the package does for a GPU, as far as that shows without one. "meta" stands for the GPU."""
 
+import contextlib
 from concurrent.futures import wait
 
 import elastic_train
@@ -33,6 +34,24 @@ def test_a_tensor_that_a_newcomer_lacks_goes_to_the_kind_of_device_that_it_was_o
     for device in (META, torch.device("cpu")):
         unpacked = Unpacker(arrived, device, keep).unpack(packed, {})
         assert (unpacked["queue"].device, unpacked["counts"].device.type) == (device, "cpu")
+
+
+def test_the_kind_of_device_is_noted_for_an_optimizers_options_and_a_modules_extra_state():
+    class Masking(torch.nn.Identity):
+        state = None
+
+        def get_extra_state(self):
+            return self.state
+
+    masking = Masking()
+    job = job_of(network(masking))
+    with contextlib.closing(iter(job)) as steps:
+        next(steps)
+        group = job.parts[1].param_groups[0]
+        masking.state, group["norm"] = [torch.ones(2, device=META)], torch.ones(2, device=META)
+        blob = job._session._replica.describe(copy_buffers=False).blob
+        masking.state = group["norm"] = None
+    assert blob.count(b'"meta"') == 2
 
 
 @pytest.mark.parametrize(
