@@ -24,8 +24,8 @@ static el_status load_all(const loader *self, uint64_t key, el_error *err)
     for (size_t i = 0; i < info->samples[self->split]; i++) {
         int32_t label;
         float *image = self->images + i % self->batch * el_image_values(info->shape);
-        EL_TRY(el_dataset_try(self->dataset, (el_sample){self->split, i, el_random(key, i)}, image,
-                              &label, err));
+        EL_TRY(el_dataset_try(self->dataset, (el_sample){self->split, i, el_random(key, i), false},
+                              image, &label, err));
     }
     return EL_OK;
 }

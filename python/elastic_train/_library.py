@@ -142,6 +142,10 @@ class Foreseen(Structure):
     _fields_ = (("kind", c_int), ("micro", Micro))
 
 
+class Addend(Structure):
+    _fields_ = (("sum", c_size_t), ("values", c_void_p))
+
+
 class Metric(Structure):
     _fields_ = (("name", c_char_p), ("value", c_double))
 
@@ -153,7 +157,7 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "next": (c_int, _JOB, POINTER(Task), _ERROR),
     "take": (c_bool, _JOB, POINTER(Micro)),
     "sample": (c_uint64, _JOB, POINTER(Micro), c_uint64),
-    "add": (None, _JOB, POINTER(Micro), c_size_t, c_void_p),
+    "add_all": (None, _JOB, POINTER(Micro), POINTER(Addend), c_size_t),
     "is_repeat": (c_bool, _JOB, POINTER(Micro)),
     "is_overlapped": (c_bool, _JOB, POINTER(Micro)),
     "retract": (None, _JOB, c_size_t, c_void_p),

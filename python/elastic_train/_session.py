@@ -178,10 +178,12 @@ class Session:
                 raise ValueError(f"sum {index} has {values.numel()} values, not {sum(lengths)}")
             values = _memory.as_floats(values, self._device)
             address = values.data_ptr()
+        addends = (c.Addend * len(lengths))()
+        for offset, length in enumerate(lengths):
+            addends[offset] = index + offset, address or None
+            address += address and 4 * length
         with self._on_own_stream():
-            for offset, length in enumerate(lengths):
-                self._library.elastic_add(job, self._micro, index + offset, address or None)
-                address += address and 4 * length
+            self._library.elastic_add_all(job, self._micro, addends, len(addends))
 
     def commit(self) -> bool:
         committed = ctypes.c_bool()

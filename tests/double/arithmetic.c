@@ -76,8 +76,20 @@ float double_from_bf16(uint16_t value)
     return wide;
 }
 
-void double_blend(float *out, const float *values, size_t count, float alpha, float beta)
+void double_transpose(float *plain, void *channels_last, size_t count, size_t channels,
+                      size_t pixels, bool bf16, bool to_last)
 {
-    for (size_t i = 0; i < count; i++)
-        out[i] = beta == 0 ? alpha * values[i] : alpha * values[i] + beta * out[i];
+    uint16_t *halves = channels_last;
+    float *floats = channels_last;
+    for (size_t n = 0, i = 0; n < count; n++)
+        for (size_t pixel = 0; pixel < pixels; pixel++)
+            for (size_t c = 0; c < channels; c++, i++) {
+                float *value = &plain[(n * channels + c) * pixels + pixel];
+                if (!to_last)
+                    *value = bf16 ? double_from_bf16(halves[i]) : floats[i];
+                else if (bf16)
+                    halves[i] = double_to_bf16(*value);
+                else
+                    floats[i] = *value;
+            }
 }

@@ -3,6 +3,7 @@
 #ifndef EL_TESTS_DOUBLE_ARITHMETIC_H
 #define EL_TESTS_DOUBLE_ARITHMETIC_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -22,7 +23,8 @@ void double_round_to_tf32(float *values, size_t count);
 /* The nearest value with 7 bits of fraction, and back. */
 uint16_t double_to_bf16(float value);
 float double_from_bf16(uint16_t value);
-/* out = alpha * values + beta * out; with beta = 0, `out` is not read. */
-void double_blend(float *out, const float *values, size_t count, float alpha, float beta);
+/* Between floats, [count, channels, pixels], and floats or bf16, [count, pixels, channels]. */
+void double_transpose(float *plain, void *channels_last, size_t count, size_t channels,
+                      size_t pixels, bool bf16, bool to_last);
 
 #endif

@@ -161,7 +161,7 @@ void double_trace_detail(const char *format, ...)
     va_end(arguments);
 }
 
-static void trace(const char *call, cudaStream_t stream)
+void double_trace(const char *call, cudaStream_t stream)
 {
     if (trace_fd >= 0 && dprintf(trace_fd, "%s %zu%s%s\n", call, double_stream_number(stream),
                                  *trace_detail ? " " : "", trace_detail) < 0)
@@ -196,7 +196,7 @@ static _Noreturn void die(void)
 double_fault double_enter(const char *call, cudaStream_t stream)
 {
     double_lock();
-    trace(call, stream);
+    double_trace(call, stream);
     double_uses_forget();
     double_fault asked = DOUBLE_NO_FAULT;
     for (fault *f = faults; f < faults + fault_count; f++) {
@@ -243,7 +243,8 @@ cudaError_t double_start_work(const char *call, cudaStream_t stream)
     double_fault asked = double_enter(call, stream);
     double_check_stream(call, stream);
     if (asked == DOUBLE_FAULT_HANG || asked == DOUBLE_FAULT_DIE)
-        double_enqueue(stream, &(double_work){call, run_fault, &asked, sizeof asked, false});
+        double_enqueue_computing(stream,
+                                 &(double_work){call, run_fault, &asked, sizeof asked, false}, 0);
     return status_after(asked);
 }
 

@@ -87,6 +87,10 @@ cudaError_t cudaMemsetAsync(void *devPtr, int value, size_t count, cudaStream_t 
     if (status != cudaSuccess) return double_finish(status);
     fill f = {devPtr, value, count};
     (void)double_resolve(fill_call, devPtr, count);
-    double_enqueue(stream, &(double_work){fill_call, run_fill, &f, sizeof f, false});
+    const double_work work = {fill_call, run_fill, &f, sizeof f, false};
+    if (double_only_counts() && count <= DOUBLE_SPARED_BYTES)
+        double_enqueue(stream, &work);
+    else
+        double_enqueue_computing(stream, &work, 0);
     return double_finish(cudaSuccess);
 }

@@ -13,7 +13,7 @@ struct cublasContext {
     cudaStream_t stream;
     void *workspace;
     size_t workspace_bytes;
-    bool tf32;
+    bool sums_in_floats;
 };
 
 /* `rows` and `columns` are those after the transposition. */
@@ -28,7 +28,7 @@ typedef struct {
     const char *call;
     struct cublasContext settings;
     operand a, b, c;
-    float alpha, beta;
+    bool tf32;
 } product;
 
 static cublasStatus_t finish(cudaError_t status)
@@ -71,7 +71,7 @@ cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t streamId)
     cudaError_t status = start(call, handle, streamId);
     double_check_stream(call, streamId);
     if (status == cudaSuccess)
-        *handle = (struct cublasContext){.stream = streamId, .tf32 = handle->tf32};
+        *handle = (struct cublasContext){.stream = streamId, .sums_in_floats = handle->sums_in_floats};
     return finish(status);
 }
 
@@ -91,10 +91,9 @@ cublasStatus_t cublasSetMathMode(cublasHandle_t handle, cublasMath_t mode)
 {
     cudaError_t status = start(__func__, handle, NULL);
     unsigned math = mode & ~(unsigned)CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION;
-    if (math != CUBLAS_DEFAULT_MATH && math != CUBLAS_PEDANTIC_MATH &&
-        math != CUBLAS_TF32_TENSOR_OP_MATH)
-        double_violation("math-type", "%s: mode %u is neither float32 nor TF32", __func__, math);
-    if (status == cudaSuccess) handle->tf32 = math == CUBLAS_TF32_TENSOR_OP_MATH;
+    if (math != CUBLAS_DEFAULT_MATH)
+        double_violation("math-type", "%s: mode %u overrides a product's own", __func__, math);
+    if (status == cudaSuccess) handle->sums_in_floats = math != (unsigned)mode;
     return finish(status);
 }
 
@@ -183,14 +182,15 @@ static bool run_product(void *data)
     size_t m = p->c.rows;
     size_t n = p->c.columns;
     size_t k = p->a.columns;
-    float *a = pack(&p->a, p->settings.tf32);
-    float *b = pack(&p->b, p->settings.tf32);
+    float *a = pack(&p->a, p->tf32);
+    float *b = pack(&p->b, p->tf32);
     float *sums = double_allocate(m * n, sizeof *sums);
     /* Column j of the product is A's columns, weighted by column j of B. */
     double_multiply_add(sums, (double_matrix){b, k, 1}, a, n, k, m);
-    float *c = reach(&p->c);
+    char *c = reach(&p->c);
     for (size_t j = 0; j < n; j++)
-        double_blend(c + j * p->c.leading, sums + j * m, m, p->alpha, p->beta);
+        double_transpose(sums + j * m, c + j * p->c.leading * item_bytes(&p->c), 1, m, 1, p->c.bf16,
+                         true);
     free(sums);
     free(b);
     free(a);
@@ -204,7 +204,8 @@ static void check_operand(const product *p, const operand *m)
     double_check_apart(p->call, m->values, bytes, p->settings.workspace,
                        p->settings.workspace_bytes);
     if (m != &p->c)
-        double_check_apart(p->call, m->values, bytes, p->c.values, extent(&p->c) * sizeof(float));
+        double_check_apart(p->call, m->values, bytes, p->c.values,
+                           extent(&p->c) * item_bytes(&p->c));
 }
 
 static cudaError_t start_work(const char *call, cublasHandle_t handle)
@@ -226,22 +227,10 @@ static cublasStatus_t queue_product(const product *p)
     check_operand(p, &p->a);
     check_operand(p, &p->b);
     check_operand(p, &p->c);
-    double_enqueue(p->settings.stream, &(double_work){p->call, run_product, p, sizeof *p, false});
+    double_enqueue_computing(p->settings.stream,
+                             &(double_work){p->call, run_product, p, sizeof *p, false},
+                             2 * p->c.rows * p->c.columns * p->a.columns);
     return finish(cudaSuccess);
-}
-
-cublasStatus_t cublasSgemm(cublasHandle_t handle, cublasOperation_t transa,
-                           cublasOperation_t transb, int m, int n, int k, const float *alpha,
-                           const float *A, int lda, const float *B, int ldb, const float *beta,
-                           float *C, int ldc)
-{
-    static const char call[] = "cublasSgemm";
-    cudaError_t status = start_work(call, handle);
-    if (status != cudaSuccess) return finish(status);
-    return queue_product(&(product){call, *handle, describe(call, "A", A, false, transa, m, k, lda),
-                                    describe(call, "B", B, false, transb, k, n, ldb),
-                                    describe(call, "C", C, false, CUBLAS_OP_N, m, n, ldc), *alpha,
-                                    *beta});
 }
 
 cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t transa,
@@ -253,17 +242,20 @@ cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t transa,
 {
     cudaError_t status = start_work(__func__, handle);
     if (status != cudaSuccess) return finish(status);
-    if (Atype != CUDA_R_16BF || Btype != CUDA_R_16BF || Ctype != CUDA_R_32F)
-        double_violation("data-type", "%s: types %d and %d into %d, not bf16 into floats", __func__,
-                         (int)Atype, (int)Btype, (int)Ctype);
-    double_check_bf16(__func__);
-    if (computeType != CUBLAS_COMPUTE_32F)
+    bool bf16 = Atype == CUDA_R_16BF;
+    bool tf32 = computeType == CUBLAS_COMPUTE_32F_FAST_TF32;
+    if ((!bf16 && Atype != CUDA_R_32F) || Btype != Atype || (Ctype != Atype && Ctype != CUDA_R_32F))
+        double_violation("data-type", "%s: types %d and %d into %d", __func__, (int)Atype,
+                         (int)Btype, (int)Ctype);
+    if (bf16) double_check_bf16(__func__);
+    if (computeType != CUBLAS_COMPUTE_32F && (!tf32 || bf16))
         double_violation("math-type", "%s: computes in type %d", __func__, (int)computeType);
-    if (algo != CUBLAS_GEMM_DEFAULT)
-        double_violation("not-modelled", "%s: algorithm %d", __func__, (int)algo);
-    return queue_product(&(product){__func__, *handle,
-                                    describe(__func__, "A", A, true, transa, m, k, lda),
-                                    describe(__func__, "B", B, true, transb, k, n, ldb),
-                                    describe(__func__, "C", C, false, CUBLAS_OP_N, m, n, ldc),
-                                    *(const float *)alpha, *(const float *)beta});
+    if (Ctype == CUDA_R_16BF && !handle->sums_in_floats)
+        double_violation("math-type", "%s: may add the parts of a sum in bf16", __func__);
+    if (algo != CUBLAS_GEMM_DEFAULT || *(const float *)alpha != 1 || *(const float *)beta != 0)
+        double_violation("not-modelled", "%s: a chosen algorithm, or a scaled result", __func__);
+    return queue_product(
+        &(product){__func__, *handle, describe(__func__, "A", A, bf16, transa, m, k, lda),
+                   describe(__func__, "B", B, bf16, transb, k, n, ldb),
+                   describe(__func__, "C", C, Ctype == CUDA_R_16BF, CUBLAS_OP_N, m, n, ldc), tf32});
 }

@@ -25,8 +25,8 @@ static entry *find(const void *handle, double_handle_kind kind)
 
 static entry *find_usable(const char *call, const void *handle, double_handle_kind kind)
 {
-    static const char *const names[] = {"stream", "event", "cuDNN handle", "cuBLAS handle",
-                                        "module"};
+    static const char *const names[] = {"stream", "event", "cuDNN handle",    "cuBLAS handle",
+                                        "module", "graph", "executable graph"};
     entry *found = find(handle, kind);
     if (!found) double_violation("handle", "%s: %p is no live %s", call, handle, names[kind]);
     double_check_gpu(call, found->gpu);

@@ -12,87 +12,185 @@ static const char *launcher; /* for messages */
     ((pointer) = double_resolve_items(launcher, pointer, items, sizeof *(pointer),                 \
                                       __alignof__(*(pointer))))
 
+/* The same for a pointer that may be NULL, and for a tensor that is both read and written. */
+#define REACH_ANY(pointer, items) ((pointer) ? REACH(pointer, items) : NULL)
+#define REACH_BOTH(pointer, items)                                                                 \
+    ((void)double_resolve(launcher, pointer, (items) * sizeof *(pointer)), REACH(pointer, items))
+
+/* Activations, or NULL. A kernel may move them 16 bytes at a time. */
+static void *reach_values(const void *values, size_t count, bool bf16)
+{
+    if (!values) return NULL;
+    return double_resolve_items(launcher, values, count, bf16 ? sizeof(uint16_t) : sizeof(float),
+                                16);
+}
+#define REACH_MATRIX(pointer, m)                                                                   \
+    ((pointer) = reach_values(pointer, (size_t)(m).rows * (m).columns, (m).bf16))
+#define REACH_FLOATS(pointer, count) ((pointer) = reach_values(pointer, count, false))
+
 static void check_indices(size_t n, size_t wanted)
 {
     if (n != wanted)
         double_violation("launch", "%s: has %zu indices, and needs %zu", launcher, n, wanted);
 }
 
-static void gate_reach(el_gate_args *a, size_t n)
+static void check_matrix(el_matrix m, size_t n)
 {
-    REACH(a->out, n);
-    REACH(a->values, n);
-    REACH(a->gates, n);
+    check_indices(n, el_matrix_indices(m));
+    if (m.parts == 0 || m.parts > m.rows)
+        double_violation("launch", "%s: %u parts of %u rows", launcher, m.parts, m.rows);
 }
 
-static void drop_reach(el_drop_args *a, size_t n)
+static void scale_reach(el_scale_args *a, size_t n)
 {
-    REACH(a->out, n);
-    REACH(a->values, n);
+    check_indices(n, a->stride);
+    REACH(a->out, a->count);
+    REACH(a->bytes, a->count);
+}
+
+static void reorder_reach(el_reorder_args *a, size_t n)
+{
+    size_t count = (size_t)a->count * a->channels * a->pixels;
+    check_indices(n, el_reorder_indices(a));
+    a->plain = reach_values(a->plain, count, a->plain_bf16);
+    a->channels_last = reach_values(a->channels_last, count, a->last_bf16);
+}
+
+static void copy_channels_reach(el_copy_channels_args *a, size_t n)
+{
+    check_matrix(a->m, n);
+    REACH_MATRIX(a->part, a->m);
+    a->whole = reach_values(a->whole, (size_t)a->m.rows * a->whole_columns, a->m.bf16);
+}
+
+static void gate_reach(el_gate_args *a, size_t n)
+{
+    check_matrix(a->m, n);
+    REACH_MATRIX(a->out, a->m);
+    REACH_MATRIX(a->values, a->m);
+    REACH_MATRIX(a->gates, a->m);
 }
 
 static void add_reach(el_add_args *a, size_t n)
 {
-    REACH(a->out, n);
-    REACH(a->left, n);
-    REACH(a->right, n);
+    check_matrix(a->m, n);
+    REACH_MATRIX(a->out, a->m);
+    REACH_MATRIX(a->left, a->m);
+    REACH_MATRIX(a->right, a->m);
 }
 
-static void copy_runs_reach(el_copy_runs_args *a, size_t n)
+static void add_bias_reach(el_add_bias_args *a, size_t n)
 {
-    size_t runs = n / a->length;
-    check_indices(n, runs * a->length);
-    REACH(a->out, (runs - 1) * a->out_step + a->length);
-    REACH(a->values, (runs - 1) * a->values_step + a->length);
+    void *written = a->values;
+    check_matrix(a->m, n);
+    REACH_MATRIX(written, a->m);
+    REACH_MATRIX(a->values, a->m);
+    REACH_FLOATS(a->bias, a->m.columns);
 }
 
-static void average_reach(el_average_args *a, size_t n)
+static void drop_reach(el_drop_args *a, size_t n)
 {
-    size_t planes = n / (a->out_height * a->out_width);
-    check_indices(n, planes * a->out_height * a->out_width);
-    REACH(a->out, n);
-    REACH(a->values, planes * a->height * a->width);
+    check_matrix(a->m, n);
+    REACH_MATRIX(a->out, a->m);
+    REACH_MATRIX(a->values, a->m);
+    REACH(a->key, 1);
 }
 
-static void rescale_reach(el_rescale_args *a, size_t n)
+static void average_reach(el_pool_args *a, size_t n)
 {
-    REACH(a->out, n);
-    REACH(a->values, n);
-    REACH(a->weight, a->channels);
-    REACH(a->variance, a->channels);
+    size_t others = (size_t)a->m.rows / a->out_height / a->out_width * a->height * a->width;
+    check_matrix(a->m, n);
+    check_indices(a->m.parts, a->m.rows);
+    REACH_MATRIX(a->out, a->m);
+    a->values = reach_values(a->values, others * a->m.columns, a->m.bf16);
+    REACH_FLOATS(a->winners, (a->forwards ? a->m.rows : others) * a->m.columns);
+}
+#define pick_reach average_reach
+#define pass_to_picked_reach average_reach
+
+static void parts_reach(el_parts *parts)
+{
+    REACH_FLOATS(parts->values, (size_t)parts->count * 2 * parts->columns);
 }
 
-static void repeat_row_reach(el_repeat_row_args *a, size_t n)
+static void fold_reach(el_fold_args *a, size_t n)
 {
-    REACH(a->out, n);
-    REACH(a->row, a->columns);
+    check_indices(n, (size_t)a->out.count * 2 * a->out.columns);
+    parts_reach(&a->out);
+    parts_reach(&a->parts);
 }
 
-static void sum_rows_reach(el_sum_rows_args *a, size_t n)
+static void sum_moments_reach(el_sum_moments_args *a, size_t n)
 {
-    check_indices(n, a->columns);
-    REACH(a->out, n);
-    REACH(a->values, a->rows * a->columns);
+    check_matrix(a->m, n);
+    check_indices(a->parts.count, a->m.parts);
+    REACH_MATRIX(a->input, a->m);
+    parts_reach(&a->parts);
+}
+#define sum_columns_reach sum_moments_reach
+
+static void finish_moments_reach(el_finish_moments_args *a, size_t n)
+{
+    check_indices(n, a->m.columns);
+    a->input = reach_values(a->input, n, a->m.bf16);
+    parts_reach(&a->parts);
+    REACH(a->mean, n);
+    REACH(a->variance, n);
+    REACH(a->mean_again, n);
+    REACH(a->unbiased_variance, n);
 }
 
-static size_t check_runs(el_planes planes, size_t n)
+static void norm_tensors_reach(el_norm_tensors *t, el_matrix m)
 {
-    check_indices(n, el_run_count(planes));
-    return planes.count * planes.channels * planes.pixels;
+    REACH_FLOATS(t->mean, m.columns);
+    REACH_FLOATS(t->variance, m.columns);
+    REACH_FLOATS(t->weight, m.columns);
+    REACH_FLOATS(t->bias, m.columns);
 }
 
-static void narrow_reach(el_narrow_args *a, size_t n)
+static void normalise_reach(el_normalise_args *a, size_t n)
 {
-    size_t count = check_runs(a->planes, n);
-    REACH(a->out, count);
-    REACH(a->values, count);
+    check_matrix(a->m, n);
+    norm_tensors_reach(&a->tensors, a->m);
+    REACH_MATRIX(a->out, a->m);
+    REACH_MATRIX(a->input, a->m);
+    REACH_MATRIX(a->addend, a->m);
 }
 
-static void widen_reach(el_widen_args *a, size_t n)
+static void norm_return_reach(el_norm_return *r, el_matrix m)
 {
-    size_t count = check_runs(a->planes, n);
-    REACH(a->out, count);
-    REACH(a->values, count);
+    norm_tensors_reach(&r->tensors, m);
+    REACH_MATRIX(r->gradient, m);
+    REACH_MATRIX(r->more_gradient, m);
+    REACH_MATRIX(r->input, m);
+    REACH_MATRIX(r->output, m);
+    REACH_MATRIX(r->gated, m);
+}
+
+static void sum_gradients_reach(el_sum_gradients_args *a, size_t n)
+{
+    check_matrix(a->m, n);
+    check_indices(a->parts.count, a->m.parts);
+    norm_return_reach(&a->from, a->m);
+    parts_reach(&a->parts);
+}
+
+static void finish_gradients_reach(el_finish_gradients_args *a, size_t n)
+{
+    check_indices(n, a->parts.columns);
+    parts_reach(&a->parts);
+    REACH(a->bias_gradient, n);
+    REACH_ANY(a->weight_gradient, n);
+    REACH_ANY(a->variance, n);
+}
+
+static void pass_back_reach(el_pass_back_args *a, size_t n)
+{
+    check_matrix(a->m, n);
+    norm_return_reach(&a->from, a->m);
+    REACH_MATRIX(a->out, a->m);
+    REACH_FLOATS(a->bias_gradient, a->m.columns);
+    REACH_FLOATS(a->weight_gradient, a->m.columns);
 }
 
 static void sample_loss_reach(el_sample_loss_args *a, size_t n)
@@ -118,44 +216,11 @@ static void total_loss_reach(el_total_loss_args *a, size_t n)
     REACH(a->samples, a->batch);
 }
 
-static void update_reach(el_update *u, size_t n, int averages)
-{
-    REACH(u->weights, n);
-    if (averages > 0) REACH(u->first, n);
-    if (averages > 1) REACH(u->second, n);
-    REACH(u->gradient, n);
-}
-
-static void descend_reach(el_descend_args *a, size_t n)
-{
-    update_reach(&a->update, n, a->sgd.momentum != 0);
-}
-
-static void adapt_reach(el_adapt_args *a, size_t n)
-{
-    update_reach(&a->update, n, 2);
-}
-
-static void track_reach(el_track_args *a, size_t n)
-{
-    REACH(a->running, n);
-    REACH(a->measured, n);
-}
-
 static void sum_squares_reach(el_sum_squares_args *a, size_t n)
 {
     check_indices(n, EL_SQUARE_PARTS);
     REACH(a->parts, n);
     REACH(a->values, a->count);
-}
-
-static void accumulate_reach(el_accumulate_args *a, size_t n)
-{
-    check_indices(n, a->stride);
-    REACH(a->sums.low, a->count);
-    REACH(a->sums.high, a->count);
-    REACH(a->values, a->count);
-    REACH(a->peak, 1);
 }
 
 static void find_peak_reach(el_find_peak_args *a, size_t n)
@@ -165,40 +230,59 @@ static void find_peak_reach(el_find_peak_args *a, size_t n)
     REACH(a->values, a->count);
 }
 
-static void checksum_reach(el_checksum_args *a, size_t n)
-{
-    check_indices(n, a->stride);
-    REACH(a->total, 1);
-    REACH(a->memory, a->bytes);
-}
+/* Defines NAME_reach from NAME_row_reach. */
+#define TABLE_REACH(name)                                                                          \
+    static void name##_reach(el_##name##_args *a, size_t n)                                        \
+    {                                                                                              \
+        check_indices(n, (size_t)a->table.ends[a->table.count - 1] * EL_BLOCK_THREADS);            \
+        for (size_t row = 0; row < a->table.count; row++)                                          \
+            name##_row_reach(&a->rows[row]);                                                       \
+    }
 
-static void to_float_reach(el_to_float_args *a, size_t n)
+static void update_row_reach(el_update *u)
 {
-    REACH(a->out, n);
-    REACH(a->sums, n);
+    REACH_BOTH(u->weights, u->count);
+    if (u->rule == EL_ADAMW || (u->rule == EL_SGD && u->sgd.momentum != 0))
+        REACH_BOTH(u->first, u->count);
+    if (u->rule == EL_ADAMW) REACH_BOTH(u->second, u->count);
+    REACH(u->gradient, u->count);
 }
+TABLE_REACH(update)
 
-static void words_to_float_reach(el_words_to_float_args *a, size_t n)
+/* The high words are seldom touched, but count in full. */
+static void accumulate_row_reach(el_addition *a)
 {
-    REACH(a->out, n);
-    REACH(a->sums.low, n);
-    if (a->sums.high) REACH(a->sums.high, n);
-}
-
-static void join_words_reach(el_join_words_args *a, size_t n)
-{
-    REACH(a->out, n);
-    REACH(a->sums.low, n);
-    REACH(a->sums.high, n);
-}
-
-static void count_values_reach(el_count_values_args *a, size_t n)
-{
-    check_indices(n, a->stride);
-    REACH(a->nonzero, 1);
-    REACH(a->small, 1);
+    REACH_BOTH(a->sums.low, a->count);
+    REACH(a->sums.high, a->count);
     REACH(a->values, a->count);
+    REACH(a->peak, 1);
 }
+TABLE_REACH(accumulate)
+
+static void convert_row_reach(el_conversion *c)
+{
+    size_t out_bytes = c->kind == EL_JOIN_WORDS ? sizeof(int64_t) : sizeof(float);
+    size_t in_bytes = c->kind == EL_SUMS_TO_FLOAT ? sizeof(int64_t) : sizeof(uint32_t);
+    c->out = double_resolve_items(launcher, c->out, c->count, out_bytes, out_bytes);
+    c->in = double_resolve_items(launcher, c->in, c->count, in_bytes, in_bytes);
+    REACH_ANY(c->high, c->count);
+}
+TABLE_REACH(convert)
+
+static void count_values_row_reach(el_counting *c)
+{
+    REACH(c->nonzero, 1);
+    REACH(c->small, 1);
+    REACH(c->values, c->count);
+}
+TABLE_REACH(count_values)
+
+static void checksum_row_reach(el_hashing *h)
+{
+    REACH(h->total, 1);
+    REACH(h->memory, h->count);
+}
+TABLE_REACH(checksum)
 
 /* Each kernel runs forwards and backwards in turn, so that indices which depend on each other give
  * different results. */
@@ -229,7 +313,8 @@ static void count_values_reach(el_count_values_args *a, size_t n)
         el_##name##_args checked = l.args;                                                         \
         launcher = call;                                                                           \
         name##_reach(&checked, count);                                                             \
-        double_enqueue(stream, &(double_work){call, run_##name, &l, sizeof l, false});             \
+        double_enqueue_computing(stream, &(double_work){call, run_##name, &l, sizeof l, false},    \
+                                 0);                                                               \
         return double_finish(cudaSuccess);                                                         \
     }
 

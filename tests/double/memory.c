@@ -24,6 +24,7 @@ static allocation *allocations;
 static char *region;
 static size_t region_used_bytes, device_used_bytes;
 static double_uses resolved;
+static size_t resolved_bytes;
 
 static char *contents_of(const allocation *a)
 {
@@ -60,7 +61,12 @@ static void note_use(allocation *a)
 
 void double_uses_forget(void)
 {
-    resolved.count = 0;
+    resolved.count = resolved_bytes = 0;
+}
+
+size_t double_resolved_bytes(void)
+{
+    return resolved_bytes;
 }
 
 void double_uses_hold(double_uses *uses, const char *call, int gpu)
@@ -86,7 +92,8 @@ void double_uses_release(const double_uses *uses)
 
 static void fill_once(allocation *a)
 {
-    if (!a->is_filled) memset(contents_of(a), NAN_BYTE, a->bytes);
+    bool is_spared = double_only_counts() && a->bytes > DOUBLE_SPARED_BYTES;
+    if (!a->is_filled && !is_spared) memset(contents_of(a), NAN_BYTE, a->bytes);
     a->is_filled = true;
 }
 
@@ -103,6 +110,7 @@ static void *resolve(const char *call, const void *pointer, size_t bytes, double
         double_violation("bounds", "%s: uses %zu bytes from byte %zu of an allocation of %zu", call,
                          bytes, offset, a->bytes);
     note_use(a);
+    resolved_bytes += bytes;
     fill_once(a);
     return contents_of(a) + offset;
 }

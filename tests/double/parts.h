@@ -9,6 +9,8 @@
 
 /* Takes the lock without counting as a call; double_leave gives it up. */
 void double_lock(void);
+/* Writes a line of the trace, as double_enter does. */
+void double_trace(const char *call, cudaStream_t stream);
 /* Zeroed host memory for the double's own use; never NULL. */
 void *double_allocate(size_t count, size_t item_bytes);
 void *double_grow(void *items, size_t count, size_t item_bytes);
@@ -38,7 +40,9 @@ typedef enum {
     DOUBLE_EVENT,
     DOUBLE_CUDNN,
     DOUBLE_CUBLAS,
-    DOUBLE_MODULE
+    DOUBLE_MODULE,
+    DOUBLE_GRAPH,
+    DOUBLE_GRAPH_EXEC
 } double_handle_kind;
 void *double_handle_create(const char *call, double_handle_kind kind, size_t bytes);
 bool double_handle_lives(const void *handle, double_handle_kind kind);
@@ -52,6 +56,16 @@ cudaStream_t double_stream_of(cudaStream_t stream);
 size_t double_stream_number(cudaStream_t stream);
 /* Blocks until the stream's work has run. */
 cudaError_t double_synchronize(const char *call, cudaStream_t stream);
+
+/* As double_enqueue, for a kernel or a library's work, which a graph may capture. Its cost is the
+ * bytes that the call has resolved. */
+void double_enqueue_computing(cudaStream_t stream, const double_work *work, size_t flops);
+/* Whether such work is only traced, and not run. */
+bool double_only_counts(void);
+/* Then memory is not filled either, beyond this much at a time. */
+enum { DOUBLE_SPARED_BYTES = 1 << 20 };
+/* A violation if that stream is being captured; or for NULL, if this thread is capturing. */
+void double_check_not_capturing(const char *call, cudaStream_t stream);
 
 typedef struct {
     const char *name; /* in an image */
@@ -79,6 +93,7 @@ typedef struct {
     struct double_allocation *allocations[16];
     size_t count;
 } double_uses;
+size_t double_resolved_bytes(void);
 void double_uses_forget(void);
 void double_uses_hold(double_uses *uses, const char *call, int gpu);
 void double_uses_release(const double_uses *uses);

@@ -55,6 +55,7 @@ static bool has_passed(moment m)
 
 static moment end_of(cudaStream_t stream)
 {
+    double_check_not_capturing("a wait or an event", stream);
     return (moment){stream->queue, stream->queue->queued};
 }
 
@@ -140,6 +141,7 @@ void double_count_collective(int change)
 
 void double_check_may_block(const char *call)
 {
+    double_check_not_capturing(call, NULL);
     if (collectives_ended == collectives_begun || double_sticky_error() != cudaSuccess) return;
     const char *thread = poller;
     if (!thread || thread == &this_thread)
@@ -150,6 +152,7 @@ void double_check_may_block(const char *call)
 void double_await_collectives(const char *call)
 {
     uint64_t begun = collectives_begun;
+    double_check_not_capturing(call, NULL);
     while (collectives_ended < begun && double_sticky_error() == cudaSuccess) {
         double_check_may_block(call);
         double_pause(200);
@@ -177,6 +180,7 @@ static void check_lives(const char *call, cudaStream_t stream)
 void double_enqueue(cudaStream_t stream, const double_work *work)
 {
     check_lives(work->call, stream);
+    double_check_not_capturing(work->call, stream);
     item *added = append(stream->queue, work->data_bytes);
     added->run = work->run;
     added->waits_for_peers = work->waits_for_peers;

@@ -261,30 +261,53 @@ static void kernel_ranges(void)
     el_cuda_queue queue = load(el_sum_program);
     cudaStream_t stream = queue.stream;
     uint32_t *words = (uint32_t *)((char *)new_floats(8) + mistake("misaligned kernel argument"));
-    el_accumulate_args args = {.sums = {words, words + 3},
-                               .values = upload(stream, FLOATS(1, 2, 3)),
-                               .peak = (uint32_t *)upload(stream, FLOATS(0)),
-                               .count = 3 + (size_t)mistake("kernel reads past the end"),
-                               .stride = 2,
-                               .factor = 4};
+    el_addition row = {.sums = {words, words + 3},
+                       .values = upload(stream, FLOATS(1, 2, 3)),
+                       .peak = (uint32_t *)upload(stream, FLOATS(0)),
+                       .count = 3 + (size_t)mistake("kernel reads past the end"),
+                       .factor = 4};
+    el_accumulate_args args = {{1, {1}}, {row}};
     must(cudaMemsetAsync(words, 0, 6 * sizeof *words, stream));
-    must(el_launch_accumulate(&queue, &args, 2 + (size_t)mistake("wrong number of indices")));
-    el_words_to_float_args back = {new_floats(3), args.sums, 0.5};
-    must(el_launch_words_to_float(&queue, &back, 3));
+    must(el_launch_accumulate(&queue, &args,
+                              EL_BLOCK_THREADS + (size_t)mistake("wrong number of indices")));
+    el_conversion back = {EL_WORDS_TO_FLOAT, new_floats(3), row.sums.low, row.sums.high, 3, 0.5};
+    must(el_launch_convert_rows(&queue, &back, 1));
     back.factor = 0; /* the launcher took a copy */
     expect(holds(stream, back.out, FLOATS(2, 4, 6)));
 }
 
-/* Copying each value one place down works in ascending order only. */
+static void graphs(void)
+{
+    cudaStream_t capturing = new_stream();
+    cudaStream_t stream = load(el_sum_program).stream;
+    float *device = upload(stream, FLOATS(1, 2));
+    el_cu_graph graph;
+    el_cu_graph_exec exec;
+    must(cuStreamBeginCapture_v2(capturing, EL_CU_CAPTURE_THREAD_LOCAL));
+    must(el_cuda_fill(capturing, device, 0, sizeof(float)));
+    if (mistake("allocation during a capture")) (void)new_floats(1);
+    if (mistake("wait during a capture")) must(cuStreamSynchronize(capturing));
+    must(cuStreamEndCapture(capturing, &graph));
+    must(cuGraphInstantiateWithFlags(&exec, graph, 0));
+    must(cuGraphDestroy(graph));
+    expect(holds(stream, device, FLOATS(1, 2)));
+    if (mistake("a graph's memory is freed")) must(cudaFree(device));
+    if (!mistake("captured but not launched")) must(cuGraphLaunch(exec, stream));
+    must(cuStreamSynchronize(stream));
+    expect(holds(stream, device, FLOATS(0, 2)));
+}
+
+/* Copying each row one place down works in ascending order only. */
 static void kernel_order(void)
 {
     el_cuda_queue queue = load(el_layer_program);
     cudaStream_t stream = queue.stream;
     for (int launch = 0; launch < 2; launch++) {
-        float *values = upload(stream, FLOATS(1, 2, 3));
-        float *out = mistake("indices that depend on each other") ? values : new_floats(2);
-        must(el_launch_gate(&queue, &(el_gate_args){out, values + 1, values + 1}, 2));
-        expect(holds(stream, out, FLOATS(2, 3)));
+        float *values = upload(stream, FLOATS(1, 1, 1, 1, 2, 2, 2, 2, 3, 3, 3, 3));
+        float *out = mistake("indices that depend on each other") ? values : new_floats(8);
+        el_gate_args args = {{2, 4, 2, false}, out, values + 4, values + 4};
+        must(el_launch_gate(&queue, &args, 2));
+        expect(holds(stream, out, FLOATS(2, 2, 2, 2, 3, 3, 3, 3)));
     }
 }
 
@@ -328,6 +351,10 @@ int main(void)
         {"the polling thread has ended", beside_a_collective, "blocking"},
         {"fork after use", forking, "fork"},
         {"no wait for the default stream", default_stream, WRONG_ANSWER},
+        {"allocation during a capture", graphs, "capture"},
+        {"wait during a capture", graphs, "capture"},
+        {"a graph's memory is freed", graphs, "bounds"},
+        {"captured but not launched", graphs, WRONG_ANSWER},
         {"PTX for a newer driver", kernel_ranges, "image"},
         {"PTX with other arguments", kernel_ranges, "image"},
         {"misaligned kernel argument", kernel_ranges, "alignment"},

@@ -169,35 +169,6 @@ static void a_sticky_error_reaches_every_library(void **unused)
     assert_passes(clean_up_after_sticky_error, "CUDA_DOUBLE_FAULTS=cudaStreamQuery@1=sticky");
 }
 
-static void size_workspace_twice(void)
-{
-    cudnnHandle_t handle;
-    cudnnTensorDescriptor_t t;
-    cudnnFilterDescriptor_t w;
-    cudnnConvolutionDescriptor_t c;
-    must(cudaSetDevice(0));
-    must(cudnnCreate(&handle));
-    must(cudnnCreateTensorDescriptor(&t));
-    must(cudnnSetTensor4dDescriptor(t, CUDNN_TENSOR_NCHW, CUDNN_DATA_FLOAT, 1, 1, 1, 1));
-    must(cudnnCreateFilterDescriptor(&w));
-    must(cudnnSetFilter4dDescriptor(w, CUDNN_DATA_FLOAT, CUDNN_TENSOR_NCHW, 1, 1, 1, 1));
-    must(cudnnCreateConvolutionDescriptor(&c));
-    must(cudnnSetConvolution2dDescriptor(c, 0, 0, 1, 1, 1, 1, CUDNN_CONVOLUTION, CUDNN_DATA_FLOAT));
-    for (int i = 0; i < 2; i++) {
-        size_t bytes;
-        expect(cudnnGetConvolutionForwardWorkspaceSize(handle, t, w, c, t,
-                                                       CUDNN_CONVOLUTION_FWD_ALGO_GEMM, &bytes) ==
-               (i == 0 ? CUDNN_STATUS_NOT_SUPPORTED : CUDNN_STATUS_SUCCESS));
-    }
-}
-
-static void an_algorithm_can_be_made_unsupported(void **unused)
-{
-    (void)unused;
-    assert_passes(size_workspace_twice,
-                  "CUDA_DOUBLE_FAULTS=cudnnGetConvolutionForwardWorkspaceSize@1=error");
-}
-
 static void copy_on_second_stream(void)
 {
     (void)new_stream();
@@ -285,7 +256,6 @@ int main(void)
         folder_test(a_fault_fires_in_one_process_only),
         cmocka_unit_test(queued_work_hangs_or_dies_when_it_runs),
         cmocka_unit_test(a_sticky_error_reaches_every_library),
-        cmocka_unit_test(an_algorithm_can_be_made_unsupported),
         folder_test(the_trace_names_calls_streams_and_copies),
 #ifdef __SANITIZE_ADDRESS__
         cmocka_unit_test(what_is_not_destroyed_leaks),

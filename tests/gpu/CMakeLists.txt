@@ -8,7 +8,7 @@ function(gpu_program name source folder)
 endfunction()
 
 set(tests "${PROJECT_BINARY_DIR}/tests")
-gpu_program(cudnn_engines cudnn_engines "${tests}" el_model nvidia_headers CUDA::cudart "${CUDNN_LIBRARY}")
+gpu_program(cudnn_engines cudnn_engines "${tests}" el_model el_cuda_ops CUDA::cudart "${CUDNN_LIBRARY}")
 gpu_program(kernel_speeds kernel_speeds "${tests}" el_cuda_sums el_cuda_ops driver_stub)
 gpu_program(double_kernel_speeds kernel_speeds "${tests}/double-modules" el_cuda_sums el_cuda_ops
             cuda_double)

@@ -12,7 +12,7 @@
 #include "trainer/core/sum/cuda/kernels.h"
 #include "trainer/cuda/queue.h"
 
-enum { CHANNELS = 256, SIDE = 56, PIXELS = SIDE * SIDE, CLASSES = 1000, BUFFERS = 4 };
+enum { CHANNELS = 256, SIDE = 56, PIXELS = SIDE * SIDE, CLASSES = 1000, FOLDED = 128, BUFFERS = 4 };
 
 typedef struct {
     el_cuda_gpu gpu;
@@ -33,54 +33,144 @@ typedef struct {
 #define D (b->buffers[3])
 #define N (b->values)
 
-static work gate_case(const bench *b, el_gate_args *out)
+/* Activations in bf16, which take 2 bytes a value. */
+static el_matrix matrix_of(const bench *b, size_t rows_per_index)
 {
-    *out = (el_gate_args){A, B, C};
-    return (work){N, 12 * N};
+    uint32_t rows = (uint32_t)(b->images * PIXELS);
+    return (el_matrix){rows, CHANNELS, (uint32_t)(rows / rows_per_index), true};
 }
 
-static work drop_case(const bench *b, el_drop_args *out)
+static el_matrix streamed(const bench *b)
 {
-    *out = (el_drop_args){A, B, 0.5F, 1};
-    return (work){N, 8 * N};
+    return matrix_of(b, 16);
+}
+
+static el_matrix summed(const bench *b)
+{
+    return matrix_of(b, EL_MAX(b->images * PIXELS / 4096, 32));
+}
+
+static el_parts parts_of(const bench *b)
+{
+    return (el_parts){D, summed(b).parts, CHANNELS};
+}
+
+static el_norm_tensors norm_of(const bench *b)
+{
+    return (el_norm_tensors){C, C, C, C, 1e-5F};
+}
+
+static work scale_case(const bench *b, el_scale_args *out)
+{
+    *out = (el_scale_args){A, B,      (uint32_t)N, (uint32_t)N / EL_SCALED_PER_INDEX,
+                           3, PIXELS, {0},         {1, 1, 1}};
+    return (work){out->stride, 5 * N};
+}
+
+static work reorder_case(const bench *b, el_reorder_args *out)
+{
+    *out = (el_reorder_args){B, A, (uint32_t)b->images, CHANNELS, PIXELS, .last_bf16 = true};
+    return (work){el_reorder_indices(out), 6 * N};
+}
+
+static work copy_channels_case(const bench *b, el_copy_channels_args *out)
+{
+    *out = (el_copy_channels_args){streamed(b), A, B, 2 * CHANNELS, 0, true};
+    return (work){el_matrix_indices(out->m), 4 * N};
+}
+
+static work gate_case(const bench *b, el_gate_args *out)
+{
+    *out = (el_gate_args){streamed(b), A, B, C};
+    return (work){el_matrix_indices(out->m), 6 * N};
 }
 
 static work add_case(const bench *b, el_add_args *out)
 {
-    *out = (el_add_args){A, B, C};
-    return (work){N, 12 * N};
+    *out = (el_add_args){streamed(b), A, B, C};
+    return (work){el_matrix_indices(out->m), 6 * N};
 }
 
-static work copy_runs_case(const bench *b, el_copy_runs_args *out)
+static work add_bias_case(const bench *b, el_add_bias_args *out)
 {
-    size_t length = N / b->images;
-    *out = (el_copy_runs_args){A, B, length, 2 * length, length};
-    return (work){N, 8 * N};
+    *out = (el_add_bias_args){streamed(b), A, B};
+    return (work){el_matrix_indices(out->m), 4 * N};
 }
 
-static work average_case(const bench *b, el_average_args *out)
+static work drop_case(const bench *b, el_drop_args *out)
 {
-    const el_window halving = {.size = 2, .stride = 2};
-    *out = (el_average_args){A, B, SIDE / 2, SIDE / 2, SIDE, SIDE, halving, halving, true};
-    return (work){N / 4, 5 * N};
+    *out = (el_drop_args){streamed(b), A, B, C, PIXELS, 0.5F};
+    return (work){el_matrix_indices(out->m), 4 * N};
 }
 
-static work rescale_case(const bench *b, el_rescale_args *out)
+/* As after ResNet-50's stem, from the large side to the small one or back. */
+static work pool_case(const bench *b, el_pool_args *out, bool forwards)
 {
-    *out = (el_rescale_args){A, B, C, D, CHANNELS, PIXELS, 1e-5F};
-    return (work){N, 8 * N};
+    const el_window window = {3, 2, 1};
+    uint32_t to = forwards ? SIDE / 2 : SIDE;
+    uint32_t from = forwards ? SIDE : SIDE / 2;
+    uint32_t rows = (uint32_t)b->images * to * to;
+    *out = (el_pool_args){{rows, CHANNELS, rows, true},
+                          A,
+                          B,
+                          forwards ? NULL : C,
+                          to,
+                          to,
+                          from,
+                          from,
+                          window,
+                          window,
+                          forwards};
+    return (work){el_matrix_indices(out->m), 2 * N + N / 2 + (forwards ? 0 : N)};
+}
+#define average_case(b, out) pool_case(b, out, true)
+#define pick_case(b, out) pool_case(b, out, true)
+#define pass_to_picked_case(b, out) pool_case(b, out, false)
+
+static work sum_moments_case(const bench *b, el_sum_moments_args *out)
+{
+    *out = (el_sum_moments_args){summed(b), B, parts_of(b)};
+    return (work){el_matrix_indices(out->m), 2 * N};
+}
+#define sum_columns_case sum_moments_case
+
+static work fold_case(const bench *b, el_fold_args *out)
+{
+    *out = (el_fold_args){{A, FOLDED, CHANNELS}, parts_of(b)};
+    return (work){(size_t)2 * FOLDED * CHANNELS,
+                  (size_t)8 * CHANNELS * (out->parts.count + FOLDED)};
 }
 
-static work repeat_row_case(const bench *b, el_repeat_row_args *out)
+static work finish_moments_case(const bench *b, el_finish_moments_args *out)
 {
-    *out = (el_repeat_row_args){A, B, CLASSES};
-    return (work){b->images * CLASSES, 4 * b->images * CLASSES};
+    *out = (el_finish_moments_args){summed(b), B, {D, FOLDED, CHANNELS}, A, C, A, C};
+    return (work){CHANNELS, (size_t)8 * FOLDED * CHANNELS};
 }
 
-static work sum_rows_case(const bench *b, el_sum_rows_args *out)
+static work normalise_case(const bench *b, el_normalise_args *out)
 {
-    *out = (el_sum_rows_args){A, B, b->images, CLASSES};
-    return (work){CLASSES, 4 * b->images * CLASSES};
+    *out = (el_normalise_args){streamed(b), norm_of(b), A, B, D, true};
+    return (work){el_matrix_indices(out->m), 6 * N};
+}
+
+static work sum_gradients_case(const bench *b, el_sum_gradients_args *out)
+{
+    *out = (el_sum_gradients_args){
+        summed(b), {norm_of(b), A, .input = B, .rectifies = true}, parts_of(b)};
+    return (work){el_matrix_indices(out->m), 4 * N};
+}
+
+static work finish_gradients_case(const bench *b, el_finish_gradients_args *out)
+{
+    *out = (el_finish_gradients_args){{D, FOLDED, CHANNELS}, A, B, C, 1e-5F};
+    return (work){CHANNELS, (size_t)8 * FOLDED * CHANNELS};
+}
+
+static work pass_back_case(const bench *b, el_pass_back_args *out)
+{
+    *out =
+        (el_pass_back_args){streamed(b), {norm_of(b), D, .input = B, .rectifies = true}, A, C, C};
+    return (work){el_matrix_indices(out->m), 6 * N};
 }
 
 static work sample_loss_case(const bench *b, el_sample_loss_args *out)
@@ -101,82 +191,54 @@ static work total_loss_case(const bench *b, el_total_loss_args *out)
     return (work){1, b->images * sizeof(el_sample_score)};
 }
 
-static work descend_case(const bench *b, el_descend_args *out)
-{
-    *out = (el_descend_args){{A, C, NULL, B, N, 1}, {.rate = 0.1F, .momentum = 0.9F}};
-    return (work){N, 20 * N};
-}
-
-static work adapt_case(const bench *b, el_adapt_args *out)
-{
-    *out = (el_adapt_args){{A, C, D, B, N, 1}, {1, 0.1F, 0.999F, 0.001F, 0.001F, 1, 1e-8F}};
-    return (work){N, 28 * N};
-}
-
-static work track_case(const bench *b, el_track_args *out)
-{
-    *out = (el_track_args){A, B};
-    return (work){N, 12 * N};
-}
-
 static work sum_squares_case(const bench *b, el_sum_squares_args *out)
 {
     *out = (el_sum_squares_args){A, B, N};
     return (work){EL_SQUARE_PARTS, 4 * N};
 }
 
-static work narrow_case(const bench *b, el_narrow_args *out)
+static work find_peak_case(const bench *b, el_find_peak_args *out)
 {
-    *out = (el_narrow_args){A, B, {b->images, CHANNELS, PIXELS}};
-    return (work){el_run_count(out->planes), 6 * N};
+    *out = (el_find_peak_args){A, B, N, N / EL_VALUES_PER_INDEX};
+    return (work){out->stride, 4 * N};
 }
 
-static work widen_case(const bench *b, el_widen_args *out)
+/* For a table of one row, with that many items. */
+static size_t one_row(el_table *table, size_t items, size_t per_block)
 {
-    *out = (el_widen_args){A, B, {b->images, CHANNELS, PIXELS}};
-    return (work){el_run_count(out->planes), 6 * N};
+    *table = (el_table){1, {(uint32_t)(items / per_block)}};
+    return (size_t)table->ends[0] * EL_BLOCK_THREADS;
+}
+
+static work update_case(const bench *b, el_update_args *out)
+{
+    out->rows[0] = (el_update){A, B, C,        D,
+                               N, 1, EL_ADAMW, .adamw = {1, 0.1F, 0.999F, 0.001F, 1e-3F, 1, 1e-8F}};
+    return (work){one_row(&out->table, N, EL_ITEMS_PER_BLOCK_update), 28 * N};
 }
 
 static work accumulate_case(const bench *b, el_accumulate_args *out)
 {
-    *out = (el_accumulate_args){{A, C}, B, D, N, N / EL_VALUES_PER_THREAD, 1};
-    return (work){out->stride, 12 * N};
+    out->rows[0] = (el_addition){{A, B}, C, N, 1024, D};
+    return (work){one_row(&out->table, N, EL_ITEMS_PER_BLOCK_accumulate), 12 * N};
 }
 
-static work find_peak_case(const bench *b, el_find_peak_args *out)
+static work convert_case(const bench *b, el_convert_args *out)
 {
-    *out = (el_find_peak_args){A, B, N, N / EL_VALUES_PER_THREAD};
-    return (work){out->stride, 4 * N};
-}
-
-static work to_float_case(const bench *b, el_to_float_args *out)
-{
-    *out = (el_to_float_args){A, B, 1};
-    return (work){N, 12 * N};
-}
-
-static work words_to_float_case(const bench *b, el_words_to_float_args *out)
-{
-    *out = (el_words_to_float_args){A, {.low = B}, 1};
-    return (work){N, 8 * N};
-}
-
-static work join_words_case(const bench *b, el_join_words_args *out)
-{
-    *out = (el_join_words_args){A, {B, C}};
-    return (work){N, 16 * N};
+    out->rows[0] = (el_conversion){EL_WORDS_TO_FLOAT, A, B, NULL, N, 1};
+    return (work){one_row(&out->table, N, EL_ITEMS_PER_BLOCK_convert), 8 * N};
 }
 
 static work count_values_case(const bench *b, el_count_values_args *out)
 {
-    *out = (el_count_values_args){A, C, B, N, N / EL_COUNTED_VALUES_PER_THREAD, 1};
-    return (work){out->stride, 4 * N};
+    out->rows[0] = (el_counting){A, C, B, N, 1};
+    return (work){one_row(&out->table, N, EL_ITEMS_PER_BLOCK_count_values), 4 * N};
 }
 
 static work checksum_case(const bench *b, el_checksum_args *out)
 {
-    *out = (el_checksum_args){A, B, 4 * N, 4 * N / EL_CHECKSUM_BYTES_PER_THREAD, 1};
-    return (work){out->stride, 4 * N};
+    out->rows[0] = (el_hashing){A, B, 4 * N, 1};
+    return (work){one_row(&out->table, 4 * N, EL_ITEMS_PER_BLOCK_checksum), 4 * N};
 }
 
 /* Zeros would flatter a GPU, which then draws less power, and take other branches. */
@@ -199,7 +261,7 @@ static el_status print(const char *name, work each, double seconds, el_error *er
 #define DEFINE_TIMER(name)                                                                         \
     static el_status time_##name(const bench *b, el_error *err)                                    \
     {                                                                                              \
-        el_##name##_args args;                                                                     \
+        el_##name##_args args = {0};                                                               \
         work each = name##_case(b, &args);                                                         \
         int repeats = b->images > 1 ? 20 : 1;                                                      \
         EL_TRY(fill(b, err));                                                                      \

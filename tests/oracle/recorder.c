@@ -1,5 +1,5 @@
-/* elastic-train, which also writes what its ReLUs and max pools were given in training to the file
- * that RECORDING names. ties.py reads that. It must run with --threads 1.
+/* elastic-train, which also writes what its ReLUs gave and its max pools were given in training to
+ * the file that RECORDING names. ties.py reads that. It must run with --threads 1.
  *
  * A record is five uint32 (kind, samples, channels, height, width), and then floats in that order.
  * Each micro-batch gives one of its images, and then one for each such layer, as they run. */
@@ -40,7 +40,7 @@ static void write_record(record_kind kind, size_t samples, el_shape shape, const
 }
 
 /* The order of activations is the back end's own, so it has to flatten them itself. */
-static el_status record_input(const watched_op *op, const float *input, el_error *err)
+static el_status record(const watched_op *op, const float *input, el_error *err)
 {
     const el_backend_ops *real = recorder.real;
     size_t each = el_shape_count(op->spec.input);
@@ -59,7 +59,8 @@ static el_status record_input(const watched_op *op, const float *input, el_error
     if (status == EL_OK)
         status = real->download(op->lane, host, values.output, count * sizeof *host, err);
     if (status == EL_OK)
-        write_record(op->spec.kind == EL_OP_RELU ? RELU : MAX_POOL, spec.batch, spec.input, host);
+        write_record(op->spec.kind == EL_OP_MAX_POOL ? MAX_POOL : RELU, spec.batch, spec.input,
+                     host);
     real->op_destroy(flatten);
     real->release(recorder.backend, values.output);
     free(host);
@@ -91,12 +92,12 @@ static const char *op_kernels(const el_op *op)
 static el_status forward(el_op *handle, const el_op_values *values, el_error *err)
 {
     watched_op *op = (watched_op *)handle;
-    bool chooses = op->spec.kind == EL_OP_RELU || op->spec.kind == EL_OP_MAX_POOL;
-    if (chooses && recorder.training && op->recorded_pass != recorder.pass) {
-        op->recorded_pass = recorder.pass;
-        EL_TRY(record_input(op, values->input, err));
-    }
-    return recorder.real->forward(op->real, values, err);
+    bool pools = op->spec.kind == EL_OP_MAX_POOL;
+    bool chooses = pools || op->spec.kind == EL_OP_RELU || op->spec.rectifies;
+    EL_TRY(recorder.real->forward(op->real, values, err));
+    if (!chooses || !recorder.training || op->recorded_pass == recorder.pass) return EL_OK;
+    op->recorded_pass = recorder.pass;
+    return record(op, pools ? values->input : values->output, err);
 }
 
 static el_status backward(el_op *op, const el_op_values *values, const el_op_gradients *gradients,
@@ -123,6 +124,7 @@ el_status __wrap_el_model_create(const el_graph *graph, el_backend *backend, uin
     recorder.watching.forward = forward;
     recorder.watching.backward = backward;
     backend->ops = &recorder.watching;
+    backend->recorder = NULL; /* or a replay would pass these by */
     return __real_el_model_create(graph, backend, seed, out, err);
 }
 

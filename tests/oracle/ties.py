@@ -4,7 +4,7 @@ A ReLU's input may be within rounding of zero, or two values under a max pool wi
 each other. Two correct programs can then choose differently, and their gradients differ by a whole
 term. Among a million choices that happens often.
 
-So recorder.c writes down what those layers were given. Here PyTorch's own ReLU and pool make their
+So recorder.c writes down what those layers saw. Here PyTorch's own ReLU and pool make their
 choices from our values, and apply them to PyTorch's. A choice that PyTorch would have made
 otherwise, and that is not a tie, is an error.
 """

@@ -76,7 +76,7 @@ el_status el_device_report(const el_device_choice *choice, const char *path, el_
     return status;
 }
 
-static el_precision precision_named(const char *name)
+el_precision el_precision_named(const char *name)
 {
     for (el_precision precision = EL_FP32; precision <= EL_BF16; precision++)
         if (el_same(name, el_precision_names[precision])) return precision;
@@ -86,7 +86,7 @@ static el_precision precision_named(const char *name)
 el_status el_backend_open(const el_device_choice *choice, const char *precision, el_backend **out,
                           el_error *err)
 {
-    el_precision wanted = precision_named(precision);
+    el_precision wanted = el_precision_named(precision);
     if (!choice->cuda && wanted == EL_BF16 && !el_cpu_has_bf16())
         el_log("computing in fp32: this processor has no bfloat16 instructions");
     if (!choice->cuda) return el_cpu_create(wanted, out, err);

@@ -24,5 +24,7 @@ el_status el_backend_open(const el_device_choice *choice, const char *precision,
                           el_error *err);
 /* Its kind of memory, as libelastic names it. */
 elastic_memory el_backend_public_memory(const el_backend *backend);
+/* For one of el_precision_names. */
+el_precision el_precision_named(const char *name);
 
 #endif

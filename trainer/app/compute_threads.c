@@ -16,7 +16,8 @@ static const elastic_sum test_sums[EL_TEST_SUMS] = {
 /* What one thread works with. */
 typedef struct {
     el_executor *executor;
-    float *sums; /* EL_TEST_SUMS, in back-end memory */
+    float *sums;             /* EL_TEST_SUMS, in back-end memory */
+    elastic_addend *addends; /* room for all yields */
     elastic_job *job;
     elastic_micro micro;
 } compute_thread;
@@ -36,7 +37,11 @@ static el_status prepare_thread(const el_compute_threads *compute, compute_threa
                                 el_error *err)
 {
     const el_recipe *recipe = compute->recipe;
-    EL_TRY(el_executor_create(compute->model, &recipe->executor, &self->executor, err));
+    self->addends = calloc(recipe->graph->yield_count + 1, sizeof *self->addends);
+    if (!self->addends) return el_fail_nomem(err, "starting threads");
+    bool on_gpu = compute->model->backend->memory == EL_CUDA_MEMORY;
+    el_executor_config config = el_compute_threads_executor_config(recipe, on_gpu);
+    EL_TRY(el_executor_create(compute->model, &config, &self->executor, err));
     EL_TRY(el_backend_allocate_floats(compute->model->backend, EL_TEST_SUMS, &self->sums, err));
     for (size_t i = 0; i < EL_COUNT(recipe->train_sizes); i++)
         if (recipe->train_sizes[i] > 0)
@@ -60,6 +65,14 @@ el_loader_config el_compute_threads_loader_config(const el_recipe *recipe, size_
                               recipe->file.loader_threads, !on_gpu};
 }
 
+el_executor_config el_compute_threads_executor_config(const el_recipe *recipe, bool on_gpu)
+{
+    el_loader_config loading = el_compute_threads_loader_config(recipe, 1, on_gpu);
+    el_executor_config config = recipe->executor;
+    config.takes_bytes = el_loader_gives_bytes(&loading);
+    return config;
+}
+
 static el_status prepare(el_compute_threads *compute, el_error *err)
 {
     const el_graph *graph = compute->recipe->graph;
@@ -72,7 +85,7 @@ static el_status prepare(el_compute_threads *compute, el_error *err)
     bool on_gpu = compute->model->backend->memory == EL_CUDA_MEMORY;
     el_loader_config loading =
         el_compute_threads_loader_config(compute->recipe, compute->count, on_gpu);
-    EL_TRY(el_loader_create(&loading, &compute->loader, err));
+    EL_TRY(el_loader_create(&loading, compute->model->backend, &compute->loader, err));
 
     /* The first goes alone, so that the others find its kernels in the library's cache. */
     EL_TRY(prepare_thread(compute, &compute->threads[0], err));
@@ -104,6 +117,7 @@ void el_compute_threads_destroy(el_compute_threads *compute)
     for (size_t i = 0; i < compute->count; i++) {
         el_executor_destroy(compute->threads[i].executor);
         backend->ops->release(backend, compute->threads[i].sums);
+        free(compute->threads[i].addends);
     }
     el_loader_destroy(compute->loader);
     free(compute->train_sums);
@@ -118,20 +132,33 @@ void el_compute_threads_declare_sums(const el_compute_threads *compute, elastic_
     config->test_sum_count = EL_COUNT(test_sums);
 }
 
-static void add(void *user, size_t sum, const float *values)
+static void add(compute_thread *self, size_t sum, const float *values)
+{
+    elastic_add(self->job, &self->micro, sum, values);
+}
+
+static void add_yields(void *user, const el_yield *yields, size_t count)
 {
     compute_thread *self = user;
-    elastic_add(self->job, &self->micro, sum, values);
+    for (size_t i = 0; i < count; i++)
+        self->addends[i] = (elastic_addend){yields[i].index, yields[i].values};
+    elastic_add_all(self->job, &self->micro, self->addends, count);
+}
+
+static void add_scores(compute_thread *self, size_t first_sum)
+{
+    elastic_addend scores[EL_SCORE_COUNT];
+    for (size_t i = 0; i < EL_SCORE_COUNT; i++)
+        scores[i] = (elastic_addend){first_sum + i, el_executor_scores(self->executor) + i};
+    elastic_add_all(self->job, &self->micro, scores, EL_SCORE_COUNT);
 }
 
 static el_status train(const el_compute_threads *compute, compute_thread *self,
                        const el_image_batch *batch, el_error *err)
 {
-    el_yield_sink sink = {add, self};
+    el_yield_sink sink = {add_yields, self};
     EL_TRY(el_executor_train(self->executor, batch, &sink, err));
-    for (size_t score = 0; score < EL_SCORE_COUNT; score++)
-        add(self, compute->recipe->graph->yield_count + score,
-            el_executor_scores(self->executor) + score);
+    add_scores(self, compute->recipe->graph->yield_count);
     return EL_OK;
 }
 
@@ -158,8 +185,7 @@ static el_status evaluate(const el_compute_threads *compute, compute_thread *sel
 {
     if (batch->samples < self->micro.samples) return evaluate_part(compute, self, batch, err);
     EL_TRY(el_executor_evaluate(self->executor, batch, err));
-    for (size_t score = 0; score < EL_SCORE_COUNT; score++)
-        add(self, score, el_executor_scores(self->executor) + score);
+    add_scores(self, 0);
     add(self, EL_SUM_LEFT_OUT, NULL);
     return EL_OK;
 }

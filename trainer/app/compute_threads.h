@@ -19,6 +19,7 @@ typedef struct el_compute_threads el_compute_threads;
 /* The loader that this many threads need. */
 el_loader_config el_compute_threads_loader_config(const el_recipe *recipe, size_t threads,
                                                   bool on_gpu);
+el_executor_config el_compute_threads_executor_config(const el_recipe *recipe, bool on_gpu);
 
 /* Builds the kernels for every batch size that the job will meet. Uses at most `threads`, and no
  * more than a step has micro-batches or the device can keep busy. Borrows the recipe and the model.

@@ -66,6 +66,8 @@ static void print_memory(const el_footprint *f)
     print_bytes("exact sums of gradients", f->sums);
     print_bytes("activations", f->activations);
     if (f->on_gpu) {
+        print_bytes("workspace of cuDNN and others", f->workspace);
+        print_bytes("arriving images", f->arriving_images);
         print_bytes("total", el_footprint_on_device(f));
         printf("// and on the host\n");
     }
@@ -73,7 +75,8 @@ static void print_memory(const el_footprint *f)
     print_bytes("images on their way", f->loading);
     print_bytes("a checkpoint on its way", f->saving);
     if (!f->on_gpu) print_bytes("total", el_footprint_on_device(f));
-    printf("// The libraries, with their scratch memory, come on top.\n");
+    printf(f->on_gpu ? "// The CUDA context, the libraries and NCCL come on top.\n"
+                     : "// The libraries, with their scratch memory, come on top.\n");
 }
 
 el_status el_dry_run_print(const el_recipe *recipe, const el_footprint *footprint, el_error *err)

@@ -13,7 +13,7 @@ static size_t packed_bytes(const el_graph *graph, bool trains)
 {
     size_t bytes = 0;
     for (size_t i = 0; i < graph->layer_count; i++) {
-        if (graph->layers[i].spec.junction != EL_NO_JUNCTION) continue;
+        if (!el_layer_has_op(&graph->layers[i])) continue;
         el_op_spec spec = el_graph_op_spec(graph, &graph->layers[i], 1, trains);
         bytes += el_cpu_packed_bytes(&spec);
     }
@@ -26,7 +26,9 @@ el_status el_footprint_of(const el_recipe *recipe, bool on_gpu, size_t threads, 
     const el_graph *graph = recipe->graph;
     bool trains = recipe->executor.mode != EL_EVALUATING;
     size_t executor;
-    EL_TRY(el_executor_bytes(graph, &recipe->executor, &executor, err));
+    el_backend_traits traits = el_traits_of(on_gpu ? EL_CUDA_MEMORY : EL_HOST_MEMORY,
+                                            el_precision_named(recipe->file.precision));
+    EL_TRY(el_executor_bytes(graph, &recipe->executor, traits, &executor, err));
     threads = on_gpu ? 1 : EL_MIN(threads, recipe->micro_batches);
     el_loader_config loading = el_compute_threads_loader_config(recipe, threads, on_gpu);
     *out = (el_footprint){.on_gpu = on_gpu,
@@ -42,9 +44,49 @@ el_status el_footprint_of(const el_recipe *recipe, bool on_gpu, size_t threads, 
     return EL_OK;
 }
 
+/* cuDNN may want more for a smaller batch, so each size that the job will meet is planned. */
+static el_status measure_size(el_footprint *footprint, const el_recipe *recipe,
+                              const el_device_choice *device, el_backend *backend, size_t samples,
+                              bool trains, el_error *err)
+{
+    const el_graph *graph = recipe->graph;
+    el_op_spec specs[EL_LAYERS_LIMIT];
+    size_t count = 0;
+    for (size_t i = 0; i < graph->layer_count; i++)
+        if (el_layer_has_op(&graph->layers[i]))
+            specs[count++] = el_graph_op_spec(graph, &graph->layers[i], samples, trains);
+    el_executor_config config = el_compute_threads_executor_config(recipe, true);
+    el_gpu_needs needs;
+    EL_TRY(device->cuda->measure(backend, specs, count, el_executor_batch_bytes(graph, &config),
+                                 &needs, err));
+    footprint->workspace = EL_MAX(footprint->workspace, needs.workspace);
+    footprint->packed_copies = needs.weights;
+    footprint->arriving_images = needs.images;
+    return EL_OK;
+}
+
+el_status el_footprint_ask_gpu(el_footprint *footprint, const el_recipe *recipe,
+                               const el_device_choice *device, el_error *err)
+{
+    el_backend *backend;
+    EL_TRY(el_backend_open(device, recipe->file.precision, &backend, err));
+    el_status status = EL_OK;
+    for (size_t i = 0; status == EL_OK && i < EL_COUNT(recipe->train_sizes); i++)
+        if (recipe->train_sizes[i] > 0)
+            status =
+                measure_size(footprint, recipe, device, backend, recipe->train_sizes[i], true, err);
+    for (size_t i = 0; status == EL_OK && i < EL_COUNT(recipe->test_sizes); i++)
+        if (recipe->test_sizes[i] > 0)
+            status =
+                measure_size(footprint, recipe, device, backend, recipe->test_sizes[i], false, err);
+    el_backend_destroy(backend);
+    return status;
+}
+
 size_t el_footprint_on_device(const el_footprint *footprint)
 {
     const el_footprint *f = footprint;
-    size_t bytes = f->weights + f->optimizer + f->sums + f->activations + f->packed_copies;
+    size_t bytes = f->weights + f->optimizer + f->sums + f->activations + f->packed_copies +
+                   f->workspace + f->arriving_images;
     return f->on_gpu ? bytes : bytes + f->data + f->loading + f->saving;
 }

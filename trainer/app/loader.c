@@ -28,14 +28,17 @@ typedef struct {
     size_t claimed;      /* samples */
     size_t fillers;      /* threads that are at work on it */
     uint64_t *indices;
-    float *images;
+    void *images;
     int32_t *labels;
     bool *failed;
 } slot;
 
 struct el_loader {
     el_loader_config config;
-    size_t values; /* of an image */
+    el_backend *backend;
+    size_t values, image_bytes; /* of an image */
+    bool gives_bytes;
+    el_pixel_scale scales[EL_SPLITS];
     size_t ahead;
     pthread_t *threads;
     size_t thread_count;
@@ -55,10 +58,21 @@ static size_t image_values(const el_loader_config *config)
     return el_image_values(el_dataset_describe(config->dataset)->shape);
 }
 
+bool el_loader_gives_bytes(const el_loader_config *config)
+{
+    el_norm norms[EL_SPLITS];
+    return !config->on_cpu && el_dataset_keeps_bytes(config->dataset, norms);
+}
+
+static size_t image_bytes(const el_loader_config *config)
+{
+    return image_values(config) * (el_loader_gives_bytes(config) ? 1 : sizeof(float));
+}
+
 static size_t slot_bytes(const el_loader_config *config)
 {
-    return config->sample_limit * (image_values(config) * sizeof(float) + sizeof(uint64_t) +
-                                   sizeof(int32_t) + sizeof(bool));
+    return config->sample_limit *
+           (image_bytes(config) + sizeof(uint64_t) + sizeof(int32_t) + sizeof(bool));
 }
 
 /* Ideally a rank's whole next step is loaded while it waits for the sum of this one. */
@@ -74,10 +88,15 @@ size_t el_loader_bytes(const el_loader_config *config)
     return (config->consumers + slots_ahead(config)) * slot_bytes(config);
 }
 
-static el_sample sample_of(const slot *self, size_t i)
+static void *image_at(const el_loader *loader, const slot *self, size_t i)
+{
+    return (uint8_t *)self->images + i * loader->image_bytes;
+}
+
+static el_sample sample_of(const el_loader *loader, const slot *self, size_t i)
 {
     uint64_t key = el_random(el_random_named(self->micro.seed, "transforms"), i);
-    return (el_sample){self->split, self->indices[i], key};
+    return (el_sample){self->split, self->indices[i], key, loader->gives_bytes};
 }
 
 static bool has_unclaimed(const slot *self)
@@ -96,8 +115,8 @@ static void fill_piece(el_loader *loader, slot *self)
     for (size_t i = first; i < end; i++) {
         el_error ignored;
         self->failed[i] =
-            el_dataset_try(loader->config.dataset, sample_of(self, i),
-                           self->images + i * loader->values, &self->labels[i], &ignored) != EL_OK;
+            el_dataset_try(loader->config.dataset, sample_of(loader, self, i),
+                           image_at(loader, self, i), &self->labels[i], &ignored) != EL_OK;
     }
     pthread_mutex_lock(&loader->lock);
     if (--self->fillers == 0) pthread_cond_broadcast(&loader->piece_done);
@@ -222,16 +241,16 @@ static el_status complete(const el_loader *loader, slot *self, el_image_batch *o
 {
     size_t kept = 0;
     for (size_t i = 0; i < self->micro.samples; i++) {
-        float *image = self->images + i * loader->values;
+        void *image = image_at(loader, self, i);
         if (self->failed[i])
-            EL_TRY(el_dataset_sample(loader->config.dataset, sample_of(self, i), image,
+            EL_TRY(el_dataset_sample(loader->config.dataset, sample_of(loader, self, i), image,
                                      &self->labels[i], err));
         if (self->labels[i] == EL_LEFT_OUT) continue;
-        if (kept < i)
-            memcpy(self->images + kept * loader->values, image, loader->values * sizeof *image);
+        if (kept < i) memcpy(image_at(loader, self, kept), image, loader->image_bytes);
         self->labels[kept++] = self->labels[i];
     }
-    *out = (el_image_batch){kept, self->images, self->labels, self->micro.seed};
+    *out = (el_image_batch){kept, self->images, self->labels, self->micro.seed,
+                            loader->gives_bytes ? &loader->scales[self->split] : NULL};
     return EL_OK;
 }
 
@@ -253,9 +272,21 @@ el_status el_loader_take(el_loader *loader, size_t consumer, const elastic_job *
     return complete(loader, self, out, err);
 }
 
+static void note_scales(el_loader *loader)
+{
+    _Static_assert((int)EL_CHANNEL_LIMIT <= (int)EL_IMAGE_CHANNELS_LIMIT, "a scale holds any norm");
+    el_norm norms[EL_SPLITS] = {0};
+    if (!el_dataset_keeps_bytes(loader->config.dataset, norms)) return;
+    for (size_t split = 0; split < EL_SPLITS; split++) {
+        memcpy(loader->scales[split].mean, norms[split].mean, sizeof norms->mean);
+        memcpy(loader->scales[split].std, norms[split].std, sizeof norms->std);
+    }
+}
+
 static el_status prepare(el_loader *loader, el_error *err)
 {
     const el_loader_config *config = &loader->config;
+    el_backend *backend = loader->backend;
     size_t samples = config->sample_limit;
     size_t threads = config->loader_threads;
     if (threads == 0 && el_dataset_describe(config->dataset)->decodes)
@@ -267,10 +298,11 @@ static el_status prepare(el_loader *loader, el_error *err)
     bool whole = loader->threads && loader->held && loader->foreseen_indices;
     for (slot *next = loader->slots; whole && next < loader->slots + loader->slot_count; next++) {
         next->indices = calloc(samples, sizeof *next->indices);
-        next->images = calloc(samples, loader->values * sizeof *next->images);
+        EL_TRY(backend->ops->allocate_host(backend, samples * loader->image_bytes, &next->images,
+                                           err));
         next->labels = calloc(samples, sizeof *next->labels);
         next->failed = calloc(samples, sizeof *next->failed);
-        whole = next->indices && next->images && next->labels && next->failed;
+        whole = next->indices && next->labels && next->failed;
     }
     if (!whole) return el_fail_nomem(err, "making room for the coming micro-batches");
     for (size_t i = 0; i < config->consumers; i++) {
@@ -283,18 +315,23 @@ static el_status prepare(el_loader *loader, el_error *err)
     return EL_OK;
 }
 
-el_status el_loader_create(const el_loader_config *config, el_loader **out, el_error *err)
+el_status el_loader_create(const el_loader_config *config, el_backend *backend, el_loader **out,
+                           el_error *err)
 {
     size_t slot_count = config->consumers + slots_ahead(config);
     el_loader *loader = calloc(1, sizeof *loader + slot_count * sizeof *loader->slots);
     if (!loader) return el_fail_nomem(err, "making room for the coming micro-batches");
     *loader = (el_loader){.config = *config,
+                          .backend = backend,
                           .values = image_values(config),
+                          .image_bytes = image_bytes(config),
+                          .gives_bytes = el_loader_gives_bytes(config),
                           .ahead = slots_ahead(config),
                           .lock = PTHREAD_MUTEX_INITIALIZER,
                           .work_came = PTHREAD_COND_INITIALIZER,
                           .piece_done = PTHREAD_COND_INITIALIZER,
                           .slot_count = slot_count};
+    note_scales(loader);
     el_status status = prepare(loader, err);
     if (status != EL_OK) {
         el_loader_destroy(loader);
@@ -315,7 +352,7 @@ void el_loader_destroy(el_loader *loader)
         pthread_join(loader->threads[i], NULL);
     for (slot *next = loader->slots; next < loader->slots + loader->slot_count; next++) {
         free(next->indices);
-        free(next->images);
+        loader->backend->ops->release_host(loader->backend, next->images);
         free(next->labels);
         free(next->failed);
     }

@@ -17,10 +17,15 @@ typedef struct {
     bool on_cpu;               /* where a consumer is slow, and the model needs the memory */
 } el_loader_config;
 
+/* A GPU takes bytes where the transforms allow it, as they are a quarter of the traffic. */
+bool el_loader_gives_bytes(const el_loader_config *config);
+
 /* The host memory that such a loader takes, apart from the one image that each thread is decoding.
  * The data set need not be loaded. */
 size_t el_loader_bytes(const el_loader_config *config);
-el_status el_loader_create(const el_loader_config *config, el_loader **out, el_error *err);
+/* The images lie in that back end's host memory. */
+el_status el_loader_create(const el_loader_config *config, el_backend *backend, el_loader **out,
+                           el_error *err);
 void el_loader_destroy(el_loader *loader);
 
 /* For a micro-batch that `consumer` has just taken; consumers may call it at the same time. The

@@ -68,7 +68,9 @@ static el_status plan(el_recipe *recipe, bool trains, el_error *err)
     /* A run that is resumed with another batch size can meet any remainder. */
     size_t largest =
         EL_MIN(micro + recipe->smallest_micro_batch - 1, EL_MAX(data->samples[EL_TRAIN_SET], test));
-    recipe->executor = (el_executor_config){largest, EL_EVALUATING, file->loss.label_smoothing};
+    recipe->executor = (el_executor_config){.batch_limit = largest,
+                                            .mode = EL_EVALUATING,
+                                            .label_smoothing = file->loss.label_smoothing};
     return trains ? plan_training(recipe, err) : EL_OK;
 }
 

@@ -114,6 +114,8 @@ static el_status dry_run(trainer *self, el_error *err)
     el_footprint footprint;
     EL_TRY(choose_device(self, err));
     EL_TRY(measure(self, &footprint, err));
+    if (self->device.cuda)
+        EL_TRY(el_footprint_ask_gpu(&footprint, &self->recipe, &self->device, err));
     return el_dry_run_print(&self->recipe, &footprint, err);
 }
 

@@ -3,6 +3,14 @@
 const char *const el_precision_names[EL_BF16 + 1] = {
     [EL_FP32] = "fp32", [EL_TF32] = "tf32", [EL_BF16] = "bf16"};
 
+/* A CPU adds each gradient while it is still in the cache. A GPU gathers about a bucket's worth, so
+ * that few launches take them all, and the first bucket can still leave early. */
+el_backend_traits el_traits_of(el_memory memory, el_precision precision)
+{
+    if (memory == EL_HOST_MEMORY) return (el_backend_traits){sizeof(float), 0};
+    return (el_backend_traits){precision == EL_BF16 ? sizeof(uint16_t) : sizeof(float), 8 << 20};
+}
+
 void el_backend_destroy(el_backend *backend)
 {
     if (backend) backend->ops->destroy(backend);
@@ -16,10 +24,13 @@ el_status el_batch_norm_check(const el_op_spec *spec, el_error *err)
                    "batch.global");
 }
 
-el_reads el_backward_reads(el_op_kind kind, bool needs_weight_gradient)
+el_reads el_backward_reads(const el_op_spec *spec)
 {
-    return (el_reads){.input = needs_weight_gradient || kind == EL_OP_MAX_POOL,
-                      .output = kind == EL_OP_RELU || kind == EL_OP_MAX_POOL};
+    /* A batch norm that reads its input anyway can tell from that which values its ReLU passed. */
+    bool gates = spec->rectifies && (spec->adds || !spec->needs_weight_gradient);
+    bool pools = spec->kind == EL_OP_MAX_POOL;
+    return (el_reads){.input = spec->needs_weight_gradient || pools,
+                      .output = spec->kind == EL_OP_RELU || pools || gates};
 }
 
 void el_pool_windows(const el_op_spec *spec, el_window *rows, el_window *columns)

@@ -17,10 +17,20 @@ typedef struct {
     el_status (*find)(el_gpus *out, el_error *err);
 } el_cuda_probe_module;
 
+/* The bytes of device memory that a lane takes for a network. */
+typedef struct {
+    size_t workspace; /* of cuDNN, cuBLAS and our own kernels */
+    size_t weights;   /* their copies */
+    size_t images;    /* on their way */
+} el_gpu_needs;
+
 /* EL_CUDA_OPS_MODULE */
 typedef struct {
-    /* Activations are [batch, channels, height, width]. All lanes share one stream. */
+    /* All lanes share one stream. */
     el_status (*create)(int gpu, el_precision precision, el_backend **out, el_error *err);
+    /* Has cuDNN plan those operations, one for each layer, and allocates none of that memory. */
+    el_status (*measure)(el_backend *backend, const el_op_spec *specs, size_t count,
+                         size_t batch_bytes, el_gpu_needs *out, el_error *err);
 } el_cuda_ops_module;
 
 #endif

@@ -25,7 +25,10 @@ typedef struct {
     float epsilon;
 } el_adamw;
 
-/* One parameter's tensors, in back-end memory. */
+/* EL_TRACK moves a batch norm's running statistic, as `weights`, toward the `gradient`. */
+typedef enum { EL_SGD, EL_ADAMW, EL_TRACK } el_update_rule;
+
+/* One parameter's tensors, in back-end memory, and what to do with them. */
 typedef struct {
     float *weights;
     /* The optimizer's moving averages, which start as zeros: none for plain SGD, the first with
@@ -34,6 +37,11 @@ typedef struct {
     const float *gradient;
     size_t count;
     float gradient_scale; /* below 1 when the gradients are clipped */
+    el_update_rule rule;
+    union {
+        el_sgd sgd;
+        el_adamw adamw;
+    };
 } el_update;
 
 /* A sum of squares is kept in this many parts, of which part p adds up the values p, p + PARTS and

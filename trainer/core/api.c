@@ -157,8 +157,14 @@ bool elastic_foresee(const elastic_job *job, uint64_t ahead, elastic_foreseen *o
 
 void elastic_add(elastic_job *job, const elastic_micro *micro, size_t sum, const float *values)
 {
+    elastic_add_all(job, micro, &(elastic_addend){sum, values}, 1);
+}
+
+void elastic_add_all(elastic_job *job, const elastic_micro *micro, const elastic_addend *addends,
+                     size_t count)
+{
     job->agent.active = true;
-    el_task_add(&job->task, micro, sum, values);
+    el_task_add(&job->task, micro, addends, count);
 }
 
 void elastic_retract(elastic_job *job, size_t sum, float *out)

@@ -224,28 +224,45 @@ bool el_task_take(el_task *task, const el_plan *plan, uint64_t leave_by_ms, elas
     return true;
 }
 
-void el_task_add(el_task *task, const elastic_micro *micro, size_t sum, const float *values)
+static void add(el_task *task, const elastic_micro *micro, elastic_addend addend,
+                el_additions *pending)
 {
-    if (task->phase != EL_TASK_RUNNING || sum >= task->sums->count ||
-        micro->index >= task->batch.micro_count) {
+    el_use use = task->assignment.micros[micro->index].use;
+    const el_sum *item = &task->sums->items[addend.sum];
+    const el_device *device = task->sums->device;
+    if (!addend.values) return;
+    float *spoilt = !item->is_metric && task->batch.training
+                        ? el_injected_spoil(&task->injected, device, addend.values, item->count)
+                        : NULL;
+    const float *values = spoilt ? spoilt : addend.values;
+    if (use != EL_USE_REPEAT)
+        el_sums_add(task->sums, addend.sum, &task->batch, micro->samples, values, pending);
+    /* A metric decides nothing, and may well be a time. */
+    if (use != EL_USE_SUM && !item->is_metric)
+        el_probe_add(&task->checker.probe, micro->index, addend.sum, values, item->count);
+    if (!spoilt) return;
+    el_additions_flush(pending);
+    device->release(device, spoilt);
+}
+
+void el_task_add(el_task *task, const elastic_micro *micro, const elastic_addend *addends,
+                 size_t count)
+{
+    bool fits = task->phase == EL_TASK_RUNNING && micro->index < task->batch.micro_count;
+    for (size_t i = 0; fits && i < count; i++)
+        fits = addends[i].sum < task->sums->count;
+    if (!fits) {
         task->misused = true;
         return;
     }
-    el_use use = task->assignment.micros[micro->index].use;
-    const el_sum *item = &task->sums->items[sum];
-    const el_device *device = task->sums->device;
-    float *spoilt = values && !item->is_metric && task->batch.training
-                        ? el_injected_spoil(&task->injected, device, values, item->count)
-                        : NULL;
-    if (spoilt) values = spoilt;
-    if (values && use != EL_USE_REPEAT)
-        el_sums_add(task->sums, sum, &task->batch, micro->samples, values);
-    /* A metric decides nothing, and may well be a time. */
-    if (values && use != EL_USE_SUM && !item->is_metric)
-        el_probe_add(&task->checker.probe, micro->index, sum, values, item->count);
-    if (spoilt) device->release(device, spoilt);
-    el_assignment_count_add(&task->assignment, micro->index, sum);
-    if (task->overlaps) el_arrivals_note_add(&task->arrivals, sum);
+    el_additions pending = {.device = task->sums->device};
+    for (size_t i = 0; i < count; i++)
+        add(task, micro, addends[i], &pending);
+    el_additions_flush(&pending);
+    for (size_t i = 0; i < count; i++) {
+        el_assignment_count_add(&task->assignment, micro->index, addends[i].sum);
+        if (task->overlaps) el_arrivals_note_add(&task->arrivals, addends[i].sum);
+    }
 }
 
 void el_task_retract(el_task *task, size_t sum, float *out)

@@ -56,10 +56,11 @@ el_status el_task_regroup(el_task *task, size_t world, el_error *err);
 el_status el_task_begin(el_task *task, el_state *state, el_group *group,
                         el_worker_reporter *reporter, el_error *err);
 
-/* As elastic_take and elastic_add, and as thread-safe. Unless `leave_by_ms` is 0, nothing is taken
- * if this rank's work would not be done by then. */
+/* As elastic_take and elastic_add_all, and as thread-safe. Unless `leave_by_ms` is 0, nothing is
+ * taken if this rank's work would not be done by then. */
 bool el_task_take(el_task *task, const el_plan *plan, uint64_t leave_by_ms, elastic_micro *out);
-void el_task_add(el_task *task, const elastic_micro *micro, size_t sum, const float *values);
+void el_task_add(el_task *task, const elastic_micro *micro, const elastic_addend *addends,
+                 size_t count);
 /* As elastic_retract. */
 void el_task_retract(el_task *task, size_t sum, float *out);
 /* Names the micro-batches that are taken and not yet added, as in "micro-batch 3 (samples 17, 4) of

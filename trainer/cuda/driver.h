@@ -13,10 +13,13 @@ typedef struct CUmod_st *el_cu_module;
 typedef struct CUfunc_st *el_cu_function;
 typedef struct CUstream_st *el_cu_stream; /* the same as a cudaStream_t */
 typedef struct CUevent_st *el_cu_event;
+typedef struct CUgraph_st *el_cu_graph;
+typedef struct CUgraphExec_st *el_cu_graph_exec;
 
 enum { EL_CU_SUCCESS = 0, EL_CU_OUT_OF_MEMORY = 2, EL_CU_NOT_READY = 600 };
 enum { EL_CU_STREAM_NON_BLOCKING = 1, EL_CU_STREAM_PER_THREAD = 2 /* as a handle */ };
 enum { EL_CU_EVENT_BLOCKING_SYNC = 1, EL_CU_EVENT_DISABLE_TIMING = 2 };
+enum { EL_CU_CAPTURE_THREAD_LOCAL = 1 };
 
 el_cu_result cuInit(unsigned flags);
 el_cu_result cuDriverGetVersion(int *version);
@@ -51,6 +54,14 @@ el_cu_result cuStreamDestroy_v2(el_cu_stream stream);
 el_cu_result cuStreamQuery(el_cu_stream stream);
 el_cu_result cuStreamSynchronize(el_cu_stream stream);
 el_cu_result cuStreamWaitEvent(el_cu_stream stream, el_cu_event event, unsigned flags);
+
+el_cu_result cuStreamBeginCapture_v2(el_cu_stream stream, unsigned mode);
+el_cu_result cuStreamEndCapture(el_cu_stream stream, el_cu_graph *graph);
+el_cu_result cuGraphInstantiateWithFlags(el_cu_graph_exec *exec, el_cu_graph graph,
+                                         unsigned long long flags);
+el_cu_result cuGraphLaunch(el_cu_graph_exec exec, el_cu_stream stream);
+el_cu_result cuGraphDestroy(el_cu_graph graph);
+el_cu_result cuGraphExecDestroy(el_cu_graph_exec exec);
 
 el_cu_result cuEventCreate(el_cu_event *event, unsigned flags);
 el_cu_result cuEventDestroy_v2(el_cu_event event);

@@ -15,6 +15,13 @@
 
 enum { EL_BLOCK_THREADS = 256 };
 
+/* For what a kernel calls with constants, or with values that must stay in registers. */
+#ifdef __CUDACC__
+#define EL_KERNEL_PART static __device__ __forceinline__
+#else
+#define EL_KERNEL_PART EL_LOOP_PART
+#endif
+
 #ifdef __CUDACC__
 #define EL_DECLARE_KERNELS(program, list)
 #else

@@ -157,6 +157,19 @@ void el_canvas_write(const el_canvas *canvas, size_t channels, const el_norm *no
     }
 }
 
+void el_canvas_write_bytes(const el_canvas *canvas, size_t channels, uint8_t *out)
+{
+    el_image_shape shape = canvas->shape;
+    EL_ASSERT(!canvas->scaled && (shape.channels == channels || shape.channels == 1));
+    for (size_t channel = 0; channel < channels; channel++)
+        for (size_t y = 0; y < shape.height; y++) {
+            const uint8_t *row =
+                canvas->origin + offset_of(canvas, 0, y, 0) + EL_MIN(channel, shape.channels - 1);
+            for (size_t x = 0; x < shape.width; x++)
+                *out++ = row[x * shape.channels];
+        }
+}
+
 el_status el_canvas_normalize(el_canvas *canvas, size_t channels, const el_norm *norm,
                               el_error *err)
 {

@@ -34,7 +34,9 @@ typedef struct {
 /* Writes [channels][height][width], scaled to 0..1 unless that has been done, and then normalised
  * if there is a `norm`. A grey image is repeated in each channel. */
 void el_canvas_write(const el_canvas *canvas, size_t channels, const el_norm *norm, float *out);
-/* The same, into the canvas itself. */
+/* The same as bytes, before it is scaled. */
+void el_canvas_write_bytes(const el_canvas *canvas, size_t channels, uint8_t *out);
+/* As el_canvas_write, into the canvas itself. */
 el_status el_canvas_normalize(el_canvas *canvas, size_t channels, const el_norm *norm,
                               el_error *err);
 

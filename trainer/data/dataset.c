@@ -185,7 +185,17 @@ static el_crop part_used(const void *user, el_image_shape shape)
     return el_transforms_source(self->transforms, shape, self->key);
 }
 
-el_status el_dataset_try(const el_dataset *dataset, el_sample sample, float *image, int32_t *label,
+bool el_dataset_keeps_bytes(const el_dataset *dataset, el_norm out[EL_SPLITS])
+{
+    for (size_t split = 0; split < EL_SPLITS; split++)
+        if (dataset->info.samples[split] > 0 &&
+            !el_transforms_keep_bytes(&dataset->config->transforms[split],
+                                      dataset->info.shape.channels, &out[split]))
+            return false;
+    return true;
+}
+
+el_status el_dataset_try(const el_dataset *dataset, el_sample sample, void *image, int32_t *label,
                          el_error *err)
 {
     const el_dataset_info *info = &dataset->info;
@@ -200,7 +210,10 @@ el_status el_dataset_try(const el_dataset *dataset, el_sample sample, float *ima
     if (status == EL_OK && stored.shape.channels > info->shape.channels)
         status = el_image_make_grey(&stored, err);
     if (status == EL_OK)
-        status = el_transforms_apply(transforms, image, info->shape, &stored, sample.key, err);
+        status = sample.as_bytes ? el_transforms_apply_to_bytes(transforms, image, info->shape,
+                                                                &stored, sample.key, err)
+                                 : el_transforms_apply(transforms, image, info->shape, &stored,
+                                                       sample.key, err);
     el_image_deinit(&stored);
     if (status == EL_OK) return EL_OK;
     el_path name;
@@ -210,7 +223,7 @@ el_status el_dataset_try(const el_dataset *dataset, el_sample sample, float *ima
 }
 
 /* A network file system's errors often pass. */
-static el_status read_with_retries(const el_dataset *dataset, el_sample sample, float *image,
+static el_status read_with_retries(const el_dataset *dataset, el_sample sample, void *image,
                                    int32_t *label, el_error *err)
 {
     el_status status = el_dataset_try(dataset, sample, image, label, err);
@@ -224,22 +237,23 @@ static el_status read_with_retries(const el_dataset *dataset, el_sample sample, 
 /* The bad_samples numbers the test set's samples after the training set's. */
 typedef struct {
     const el_dataset *dataset;
-    float *scratch;
+    void *scratch;
+    bool as_bytes;
 } retrial;
 
 static bool is_repaired(void *user, size_t number)
 {
     const retrial *self = user;
     size_t train = self->dataset->info.samples[EL_TRAIN_SET];
-    el_sample sample = number < train ? (el_sample){EL_TRAIN_SET, number, 0}
-                                      : (el_sample){EL_TEST_SET, number - train, 0};
+    el_sample sample = number < train ? (el_sample){EL_TRAIN_SET, number, 0, self->as_bytes}
+                                      : (el_sample){EL_TEST_SET, number - train, 0, self->as_bytes};
     int32_t label;
     el_error ignored;
     return el_dataset_try(self->dataset, sample, self->scratch, &label, &ignored) == EL_OK;
 }
 
 /* `err` comes in saying what is wrong with the sample. */
-static el_status pass_over(const el_dataset *dataset, el_sample sample, float *scratch,
+static el_status pass_over(const el_dataset *dataset, el_sample sample, void *scratch,
                            el_error *err)
 {
     const el_data_config *config = dataset->config;
@@ -248,8 +262,8 @@ static el_status pass_over(const el_dataset *dataset, el_sample sample, float *s
     size_t count = el_bad_samples_count(dataset->bad_samples, NULL, NULL);
     /* The notes outlive a run, so some may be of files that the user has repaired since. */
     if (count > config->bad_image_limit)
-        count =
-            el_bad_samples_count(dataset->bad_samples, is_repaired, &(retrial){dataset, scratch});
+        count = el_bad_samples_count(dataset->bad_samples, is_repaired,
+                                     &(retrial){dataset, scratch, sample.as_bytes});
     if (count <= config->bad_image_limit) {
         if (is_new) el_warn("passing over %s", err->message);
         return EL_OK;
@@ -263,7 +277,7 @@ static el_status pass_over(const el_dataset *dataset, el_sample sample, float *s
     return err->status = EL_INVALID;
 }
 
-el_status el_dataset_sample(const el_dataset *dataset, el_sample sample, float *image,
+el_status el_dataset_sample(const el_dataset *dataset, el_sample sample, void *image,
                             int32_t *label, el_error *err)
 {
     size_t samples = dataset->info.samples[sample.split];

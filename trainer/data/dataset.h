@@ -37,18 +37,22 @@ enum { EL_LEFT_OUT = -1 };
 typedef struct {
     el_split split;
     size_t index;
-    uint64_t key; /* for the random transforms */
+    uint64_t key;  /* for the random transforms */
+    bool as_bytes; /* and not as floats */
 } el_sample;
+
+/* Whether samples can be had as bytes, and what then remains to be done to each split's. */
+bool el_dataset_keeps_bytes(const el_dataset *dataset, el_norm out[EL_SPLITS]);
 
 /* These two need a loaded data set, are thread-safe, and write [channels][height][width] values.
  * The first tries once and leaves no trace, so it suits a sample that may never be used. */
-el_status el_dataset_try(const el_dataset *dataset, el_sample sample, float *image, int32_t *label,
+el_status el_dataset_try(const el_dataset *dataset, el_sample sample, void *image, int32_t *label,
                          el_error *err);
 /* In place of a bad training image this gives the next good one, which is the same on every rank. A
  * bad test image gets the label EL_LEFT_OUT and no values. It names the bad one, and fails if there
  * are too many. A file that cannot be read is tried a few times and then is an error, never a bad
  * image, since another rank may well be able to read it. */
-el_status el_dataset_sample(const el_dataset *dataset, el_sample sample, float *image,
+el_status el_dataset_sample(const el_dataset *dataset, el_sample sample, void *image,
                             int32_t *label, el_error *err);
 
 #endif

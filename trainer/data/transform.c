@@ -234,28 +234,59 @@ static el_status apply(el_canvas *canvas, const el_transforms *transforms, size_
     return el_canvas_resize(canvas, out.height, out.width, window, err);
 }
 
-el_status el_transforms_apply(const el_transforms *transforms, float *out, el_image_shape shape,
-                              const el_image *image, uint64_t key, el_error *err)
+/* A normalize at the end is done while writing, which saves a copy in floats. Gives how many
+ * transforms come before it. Without one, `out` changes no value. */
+static size_t split_off_norm(const el_transforms *transforms, size_t channels, el_norm *out)
 {
-    /* A normalize at the end is done while writing, which saves a copy in floats. */
+    static const el_transform none = {.mean = {{0}, 1}, .std = {{1}, 1}};
     size_t count = transforms->count;
-    el_norm room;
-    const el_norm *norm = NULL;
-    if (count > 0 && transforms->items[count - 1].op == EL_TRANSFORM_NORMALIZE)
-        norm = make_norm(&room, &transforms->items[--count], shape.channels);
+    bool has_one = count > 0 && transforms->items[count - 1].op == EL_TRANSFORM_NORMALIZE;
+    (void)make_norm(out, has_one ? &transforms->items[count - 1] : &none, channels);
+    return count - has_one;
+}
+
+bool el_transforms_keep_bytes(const el_transforms *transforms, size_t channels, el_norm *out)
+{
+    size_t count = split_off_norm(transforms, channels, out);
+    for (size_t i = 0; i < count; i++)
+        if (transforms->items[i].op == EL_TRANSFORM_NORMALIZE) return false;
+    return true;
+}
+
+static el_status apply_all(const el_transforms *transforms, void *out, bool as_bytes,
+                           el_image_shape shape, const el_image *image, uint64_t key, el_error *err)
+{
+    el_norm norm;
+    size_t count = split_off_norm(transforms, shape.channels, &norm);
     el_canvas canvas = el_canvas_of(image);
     el_status status = EL_OK;
     for (size_t i = 0; status == EL_OK && i < count;) {
-        const el_transform *transform = &transforms->items[i];
+        el_transform_op op = transforms->items[i].op;
         status = apply(&canvas, transforms, &i, shape.channels, key, err);
-        if (status == EL_DAMAGED) el_error_prefix(err, "in %s", el_transform_names[transform->op]);
+        if (status == EL_DAMAGED) el_error_prefix(err, "in %s", el_transform_names[op]);
     }
     if (status == EL_OK) {
         EL_ASSERT(canvas.shape.height == shape.height && canvas.shape.width == shape.width);
-        el_canvas_write(&canvas, shape.channels, norm, out);
+        if (as_bytes)
+            el_canvas_write_bytes(&canvas, shape.channels, out);
+        else
+            el_canvas_write(&canvas, shape.channels, count < transforms->count ? &norm : NULL, out);
     }
     el_canvas_deinit(&canvas);
     return status;
+}
+
+el_status el_transforms_apply(const el_transforms *transforms, float *out, el_image_shape shape,
+                              const el_image *image, uint64_t key, el_error *err)
+{
+    return apply_all(transforms, out, false, shape, image, key, err);
+}
+
+el_status el_transforms_apply_to_bytes(const el_transforms *transforms, uint8_t *out,
+                                       el_image_shape shape, const el_image *image, uint64_t key,
+                                       el_error *err)
+{
+    return apply_all(transforms, out, true, shape, image, key, err);
 }
 
 static void describe_arguments(char *out, const el_transform *transform, size_t channels)

@@ -3,7 +3,7 @@
 #ifndef EL_TRAINER_DATA_TRANSFORM_H
 #define EL_TRAINER_DATA_TRANSFORM_H
 
-#include "trainer/data/image.h"
+#include "trainer/data/canvas.h"
 
 enum { EL_TRANSFORM_LIMIT = 16, EL_SIDE_LIMIT = 4096 };
 
@@ -56,6 +56,12 @@ el_status el_transforms_shape(const el_transforms *transforms, el_image_shape in
  * follows from `key`. EL_DAMAGED if the image would grow beyond EL_PIXEL_LIMIT on the way. */
 el_status el_transforms_apply(const el_transforms *transforms, float *out, el_image_shape shape,
                               const el_image *image, uint64_t key, el_error *err);
+/* Whether the images stay bytes until they are scaled to 0..1 and normalised by `out`. */
+bool el_transforms_keep_bytes(const el_transforms *transforms, size_t channels, el_norm *out);
+/* For such transforms: as el_transforms_apply, but for that last step. */
+el_status el_transforms_apply_to_bytes(const el_transforms *transforms, uint8_t *out,
+                                       el_image_shape shape, const el_image *image, uint64_t key,
+                                       el_error *err);
 /* The part of an image of shape `in` outside which el_transforms_apply uses no pixel. */
 el_crop el_transforms_source(const el_transforms *transforms, el_image_shape in, uint64_t key);
 

@@ -1,3 +1,4 @@
 elastic_module(el_model
-  SOURCES builder.c compiled_graph.c executor.c graph.c model.c networks.c optimizer.c shapes.c
+  SOURCES builder.c compiled_graph.c executor.c floor_plan.c fusion.c graph.c model.c networks.c
+          optimizer.c pass.c segments.c shapes.c
   PUBLIC el_backend)

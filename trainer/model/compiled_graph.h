@@ -9,12 +9,13 @@ typedef enum {
     EL_EVALUATING,
     EL_TRAINING,
     /* The outputs of layers that cost little (batch norm, ReLU, dropout and concatenation) are not
-     * kept for the backward pass, but computed again there. The bits are the same. */
+     * kept for the backward pass, but computed again there, unless they follow an addition. The
+     * bits are the same. */
     EL_RECOMPUTING,
 } el_execution_mode;
 
 typedef enum {
-    EL_DO_FORWARD,  /* the layer's operation, from `in` to `out` */
+    EL_DO_FORWARD,  /* the layer's operation, from `in` and any addend, `other`, to `out` */
     EL_DO_BACKWARD, /* from `out_gradient` to `in_gradient`, with what it needs of `in` and `out` */
     EL_DO_ADD,      /* `in` and `other` to `out`, all in the layer's shape */
     EL_DO_PLACE,    /* `in` to some channels of `out`, which has the layer's shape */
@@ -28,6 +29,7 @@ typedef struct {
     el_instruction_kind kind;
     size_t layer;
     size_t in, other, out, in_gradient, out_gradient; /* indices of buffers, or EL_NO_BUFFER */
+    size_t more_gradient, other_gradient; /* as `more_output` and `addend` in el_op_gradients */
     size_t first_channel, channels;
     bool again; /* a forward pass that has run before */
 } el_instruction;
@@ -43,13 +45,14 @@ typedef struct {
     el_activation_buffer *buffers;
     size_t buffer_count;
     size_t images; /* the buffer to fill before the first instruction, in plain order */
-    size_t logits; /* this one outlives the last instruction */
+    bool trains;
     size_t floats; /* in the block */
 } el_compiled_graph;
 
 /* For batches of up to `batch_limit`. el_compiled_graph_deinit must follow even if this fails. */
 el_status el_compiled_graph_init(el_compiled_graph *compiled, const el_graph *graph,
-                                 el_execution_mode mode, size_t batch_limit, el_error *err);
+                                 el_execution_mode mode, size_t batch_limit,
+                                 size_t activation_bytes, el_error *err);
 void el_compiled_graph_deinit(el_compiled_graph *compiled);
 
 #endif

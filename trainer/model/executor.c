@@ -3,93 +3,86 @@
 #include <stdlib.h>
 
 #include "common/base/random.h"
+#include "trainer/model/pass.h"
 
-/* Every layer's operation, for one batch size. Junctions have none. */
+/* What runs one route at one batch size. */
+typedef struct {
+    bool has_run;
+    el_recording **segments; /* NULL until they are recorded */
+} replays;
+
+/* The layers' operations, for one batch size. */
 typedef struct {
     size_t samples; /* 0 while the slot is free */
     bool trains;
     uint64_t last_use;
     el_op *ops[EL_LAYERS_LIMIT];
+    replays routes[2];
 } kernels;
-
-/* Where things lie in an executor's block of memory, in floats. The activations come first. */
-typedef struct {
-    el_compiled_graph evaluation, training;
-    size_t yields[EL_COUNTER]; /* by purpose, for one layer at a time */
-    size_t labels, scores, sample_scores;
-    size_t floats;
-} floor_plan;
 
 struct el_executor {
     const el_model *model;
     const el_graph *graph;
     const el_backend_ops *device;
+    const el_recorder *recorder;
     el_executor_config config;
     el_lane *lane;
-    floor_plan floor;
+    el_floor_plan floor;
     float *block;
-    const float *logits;
+    el_yield *yields; /* as the training route's segments list them */
     kernels plans[EL_EXECUTOR_PLANS];
     uint64_t uses;
 };
 
-static size_t reserve(floor_plan *floor, size_t floats)
-{
-    size_t offset = floor->floats;
-    floor->floats += el_aligned_floats(floats);
-    return offset;
-}
-
-/* floor_deinit must follow even if this fails. */
-static el_status floor_init(floor_plan *floor, const el_graph *graph,
-                            const el_executor_config *config, el_error *err)
+static el_status plan_floor(el_floor_plan *floor, const el_graph *graph,
+                            const el_executor_config *config, el_backend_traits traits,
+                            el_error *err)
 {
     size_t limit = config->batch_limit;
-    *floor = (floor_plan){0};
     if (limit < 1 || limit > EL_EXECUTOR_BATCH_LIMIT)
         return el_fail(err, EL_INVALID, "a micro-batch has 1 to %d samples, not %zu",
                        EL_EXECUTOR_BATCH_LIMIT, limit);
-    EL_TRY(el_compiled_graph_init(&floor->evaluation, graph, EL_EVALUATING, limit, err));
-    EL_TRY(el_compiled_graph_init(&floor->training, graph, config->mode, limit, err));
-    floor->floats = EL_MAX(floor->evaluation.floats, floor->training.floats);
-    size_t largest[EL_COUNTER] = {0};
-    for (size_t i = 0; i < graph->yield_count; i++) {
-        const el_tensor *tensor = graph->yields[i];
-        largest[tensor->purpose] = EL_MAX(largest[tensor->purpose], tensor->count);
-    }
-    for (size_t i = 0; i < EL_COUNT(largest); i++)
-        floor->yields[i] = reserve(floor, largest[i]);
-    floor->labels = reserve(floor, limit * sizeof(int32_t) / sizeof(float));
-    floor->scores = reserve(floor, EL_SCORE_COUNT);
-    floor->sample_scores = reserve(floor, limit * sizeof(el_sample_score) / sizeof(float));
-    return EL_OK;
+    return el_floor_plan_init(floor, graph, config->mode, limit, traits, err);
 }
 
-static void floor_deinit(floor_plan *floor)
+el_status el_executor_bytes(const el_graph *graph, const el_executor_config *config,
+                            el_backend_traits traits, size_t *out, el_error *err)
 {
-    el_compiled_graph_deinit(&floor->evaluation);
-    el_compiled_graph_deinit(&floor->training);
-}
-
-el_status el_executor_bytes(const el_graph *graph, const el_executor_config *config, size_t *out,
-                            el_error *err)
-{
-    floor_plan floor;
-    el_status status = floor_init(&floor, graph, config, err);
+    el_floor_plan floor = {0};
+    el_status status = plan_floor(&floor, graph, config, traits, err);
     if (status == EL_OK) *out = floor.floats * sizeof(float);
-    floor_deinit(&floor);
+    el_floor_plan_deinit(&floor);
     return status;
+}
+
+size_t el_executor_batch_bytes(const el_graph *graph, const el_executor_config *config)
+{
+    size_t values = config->batch_limit * el_shape_count(graph->layers[EL_GRAPH_INPUT].shape);
+    return values * (config->takes_bytes ? 1 : sizeof(float));
+}
+
+static el_status list_yields(el_executor *executor, el_error *err)
+{
+    const el_segments *segments = &executor->floor.routes[true].segments;
+    size_t count = segments->items[segments->count - 1].end_yield;
+    executor->yields = calloc(count + 1, sizeof *executor->yields);
+    if (!executor->yields) return el_fail_nomem(err, "creating an executor");
+    const float *room = executor->block + executor->floor.yields;
+    for (size_t i = 0; i < count; i++)
+        executor->yields[i] =
+            (el_yield){segments->yields[i].yield, room + segments->yields[i].offset};
+    return EL_OK;
 }
 
 static el_status executor_init(el_executor *executor, el_error *err)
 {
     el_backend *backend = executor->model->backend;
-    el_shape image = executor->graph->layers[EL_GRAPH_INPUT].shape;
-    size_t batch_bytes =
-        executor->config.batch_limit * (el_shape_count(image) * sizeof(float) + sizeof(int32_t));
-    EL_TRY(floor_init(&executor->floor, executor->graph, &executor->config, err));
+    const el_executor_config *config = &executor->config;
+    EL_TRY(plan_floor(&executor->floor, executor->graph, config, backend->traits, err));
+    size_t batch_bytes = el_executor_batch_bytes(executor->graph, config);
     EL_TRY(executor->device->lane_create(backend, batch_bytes, &executor->lane, err));
-    return el_backend_allocate_floats(backend, executor->floor.floats, &executor->block, err);
+    EL_TRY(el_backend_allocate_floats(backend, executor->floor.floats, &executor->block, err));
+    return list_yields(executor, err);
 }
 
 el_status el_executor_create(const el_model *model, const el_executor_config *config,
@@ -100,6 +93,7 @@ el_status el_executor_create(const el_model *model, const el_executor_config *co
     executor->model = model;
     executor->graph = model->graph;
     executor->device = model->backend->ops;
+    executor->recorder = model->backend->recorder;
     executor->config = *config;
     el_status status = executor_init(executor, err);
     if (status != EL_OK) {
@@ -111,8 +105,20 @@ el_status el_executor_create(const el_model *model, const el_executor_config *co
     return EL_OK;
 }
 
+static void forget_recordings(const el_executor *executor, kernels *slot)
+{
+    for (size_t trains = 0; trains < EL_COUNT(slot->routes); trains++) {
+        el_recording **recordings = slot->routes[trains].segments;
+        for (size_t i = 0; recordings && i < executor->floor.routes[trains].segments.count; i++)
+            executor->recorder->destroy(recordings[i]);
+        free(recordings);
+        slot->routes[trains].segments = NULL;
+    }
+}
+
 static void kernels_clear(const el_executor *executor, kernels *slot)
 {
+    forget_recordings(executor, slot);
     for (size_t i = 0; i < executor->graph->layer_count; i++)
         executor->device->op_destroy(slot->ops[i]);
     *slot = (kernels){0};
@@ -125,28 +131,24 @@ void el_executor_destroy(el_executor *executor)
         kernels_clear(executor, &executor->plans[i]);
     executor->device->lane_destroy(executor->lane);
     executor->device->release(executor->model->backend, executor->block);
-    floor_deinit(&executor->floor);
+    el_floor_plan_deinit(&executor->floor);
+    free(executor->yields);
     free(executor);
 }
 
-/* Says in which layer a failure happened. */
-static el_status in_layer(const el_layer *layer, el_status status, el_error *err)
+static el_status kernels_build(el_executor *executor, kernels *slot, size_t samples, bool trains,
+                               el_error *err)
 {
-    if (status != EL_OK) el_error_prefix(err, "layer %s", layer->spec.name);
-    return status;
-}
-
-static el_status kernels_build(const el_executor *executor, kernels *slot, size_t samples,
-                               bool trains, el_error *err)
-{
+    for (size_t i = 0; i < EL_EXECUTOR_PLANS; i++)
+        forget_recordings(executor, &executor->plans[i]);
     kernels_clear(executor, slot);
     for (size_t i = 0; i < executor->graph->layer_count; i++) {
         const el_layer *layer = &executor->graph->layers[i];
-        if (layer->spec.junction != EL_NO_JUNCTION) continue;
+        if (!el_layer_has_op(layer)) continue;
         el_op_spec spec = el_graph_op_spec(executor->graph, layer, samples, trains);
         spec.weights_owner = el_model_values(executor->model, layer->tensors[EL_WEIGHT]);
         el_status status = executor->device->op_create(executor->lane, &spec, &slot->ops[i], err);
-        EL_TRY(in_layer(layer, status, err));
+        EL_TRY(el_in_layer(layer, status, err));
     }
     slot->samples = samples;
     slot->trains = trains;
@@ -165,18 +167,16 @@ static kernels *find_slot(el_executor *executor, size_t samples)
     return oldest;
 }
 
-/* One run of a compiled. */
+/* One micro-batch on its way. */
 typedef struct {
-    const el_executor *executor;
-    const el_compiled_graph *compiled;
-    const kernels *kernels;
-    bool training;
-    uint64_t seed;
-    const el_yield_sink *sink; /* may be NULL */
-} pass;
+    el_executor *executor;
+    el_pass pass;
+    replays *replays;
+    const el_segment *segment; /* the one that is being recorded */
+} run;
 
-static el_status pass_init(pass *p, el_executor *executor, size_t samples, bool training,
-                           el_error *err)
+static el_status run_init(run *self, el_executor *executor, size_t samples, bool training,
+                          el_error *err)
 {
     EL_ASSERT(samples >= 1 && samples <= executor->config.batch_limit);
     EL_ASSERT(!training || executor->config.mode != EL_EVALUATING);
@@ -184,162 +184,112 @@ static el_status pass_init(pass *p, el_executor *executor, size_t samples, bool 
     if (slot->samples != samples || (training && !slot->trains))
         EL_TRY(kernels_build(executor, slot, samples, training, err));
     slot->last_use = ++executor->uses;
-    const el_compiled_graph *compiled =
-        training ? &executor->floor.training : &executor->floor.evaluation;
-    executor->logits = executor->block + compiled->buffers[compiled->logits].offset;
-    *p = (pass){.executor = executor, .compiled = compiled, .kernels = slot, .training = training};
+    *self = (run){.executor = executor,
+                  .pass = {executor->model, executor->lane, &executor->floor, executor->block,
+                           slot->ops, samples, training, executor->config.label_smoothing},
+                  .replays = &slot->routes[training]};
     return EL_OK;
 }
 
-static float *buffer(const pass *p, size_t index)
+static el_status perform_segment(void *user, el_error *err)
 {
-    return index == EL_NO_BUFFER ? NULL : p->executor->block + p->compiled->buffers[index].offset;
+    const run *self = user;
+    return el_pass_perform(&self->pass, self->segment, err);
 }
 
-static float *yield_room(const pass *p, el_purpose purpose)
+/* All at once, before the first yields set anything else going. */
+static el_status record(run *self, el_error *err)
 {
-    return p->executor->block + p->executor->floor.yields[purpose];
-}
-
-static void hand_over(const pass *p, const el_layer *layer, el_purpose purpose)
-{
-    const el_tensor *tensor = layer->tensors[purpose];
-    if (p->sink && layer->trains && tensor)
-        p->sink->take(p->sink->user, tensor->yield, yield_room(p, purpose));
-}
-
-static el_op_values values_of(const pass *p, const el_instruction *step, const el_layer *layer)
-{
-    const el_model *model = p->executor->model;
-    bool training = p->training && !layer->frozen;
-    return (el_op_values){
-        .input = buffer(p, step->in),
-        .output = buffer(p, step->out),
-        .weight = el_model_values(model, layer->tensors[EL_WEIGHT]),
-        .bias = el_model_values(model, layer->tensors[EL_BIAS]),
-        .weights_version = layer->frozen ? model->frozen_version : model->version,
-        .training = training,
-        .mean = training ? yield_room(p, EL_MEAN) : el_model_values(model, layer->tensors[EL_MEAN]),
-        .variance = training ? yield_room(p, EL_VARIANCE)
-                             : el_model_values(model, layer->tensors[EL_VARIANCE]),
-        .key = el_random(el_random_named(p->seed, "dropout"), step->layer),
-    };
-}
-
-static el_status forward(const pass *p, const el_instruction *step, const el_layer *layer,
-                         el_error *err)
-{
-    el_op_values values = values_of(p, step, layer);
-    EL_TRY(p->executor->device->forward(p->kernels->ops[step->layer], &values, err));
-    if (step->again) return EL_OK;
-    hand_over(p, layer, EL_MEAN);
-    hand_over(p, layer, EL_VARIANCE);
-    return EL_OK;
-}
-
-static el_status backward(const pass *p, const el_instruction *step, const el_layer *layer,
-                          el_error *err)
-{
-    el_op_values values = values_of(p, step, layer);
-    el_op_gradients gradients = {.output = buffer(p, step->out_gradient),
-                                 .input = buffer(p, step->in_gradient),
-                                 .weight = yield_room(p, EL_WEIGHT),
-                                 .bias = yield_room(p, EL_BIAS)};
-    EL_TRY(p->executor->device->backward(p->kernels->ops[step->layer], &values, &gradients, err));
-    hand_over(p, layer, EL_WEIGHT);
-    hand_over(p, layer, EL_BIAS);
-    return EL_OK;
-}
-
-static el_status score(const pass *p, const el_instruction *step, el_error *err)
-{
-    const el_executor *executor = p->executor;
-    el_loss loss = {.batch = p->kernels->samples,
-                    .classes = el_graph_classes(executor->graph),
-                    .smoothing = p->training ? executor->config.label_smoothing : 0,
-                    .logits = buffer(p, step->in),
-                    .labels = (void *)(executor->block + executor->floor.labels),
-                    .scores = executor->block + executor->floor.scores,
-                    .gradient = buffer(p, step->in_gradient),
-                    .samples = (void *)(executor->block + executor->floor.sample_scores)};
-    return executor->device->loss(executor->lane, &loss, err);
-}
-
-static el_status perform(const pass *p, const el_instruction *step, const el_layer *layer,
-                         el_error *err)
-{
-    const el_backend_ops *device = p->executor->device;
-    el_lane *lane = p->executor->lane;
-    size_t samples = p->kernels->samples;
-    el_channel_range range = {samples, layer->shape, step->first_channel, step->channels};
-    switch (step->kind) {
-    case EL_DO_FORWARD: return forward(p, step, layer, err);
-    case EL_DO_BACKWARD: return backward(p, step, layer, err);
-    case EL_DO_ADD:
-        return device->add(lane, buffer(p, step->out), buffer(p, step->in), buffer(p, step->other),
-                           samples * el_shape_count(layer->shape), err);
-    case EL_DO_PLACE:
-    case EL_DO_SLICE:
-        return device->copy_channels(lane, buffer(p, step->out), buffer(p, step->in), &range,
-                                     step->kind == EL_DO_PLACE, err);
-    case EL_DO_LOSS: break;
-    }
-    return score(p, step, err);
-}
-
-static el_status run(const pass *p, el_error *err)
-{
-    for (size_t i = 0; i < p->compiled->instruction_count; i++) {
-        const el_instruction *step = &p->compiled->instructions[i];
-        const el_layer *layer = &p->executor->graph->layers[step->layer];
-        EL_TRY(in_layer(layer, perform(p, step, layer, err), err));
+    const el_segments *segments = &el_pass_route(&self->pass)->segments;
+    el_recording **recordings = calloc(segments->count, sizeof *recordings);
+    if (!recordings) return el_fail_nomem(err, "recording a pass");
+    self->replays->segments = recordings;
+    for (size_t i = 0; i < segments->count; i++) {
+        self->segment = &segments->items[i];
+        el_status status = self->executor->recorder->record(self->pass.lane, perform_segment, self,
+                                                            &recordings[i], err);
+        if (status == EL_OK) continue;
+        forget_recordings(self->executor, find_slot(self->executor, self->pass.samples));
+        return status;
     }
     return EL_OK;
 }
 
-static el_status upload_batch(const pass *p, const el_image_batch *batch, el_error *err)
+/* The first run is not recorded, as the libraries load their kernels then. */
+static el_status run_segments(run *self, const el_yield_sink *sink, el_error *err)
 {
-    const el_executor *executor = p->executor;
+    const el_executor *executor = self->executor;
+    const el_segments *segments = &el_pass_route(&self->pass)->segments;
+    replays *own = self->replays;
+    if (executor->recorder && own->has_run && !own->segments) EL_TRY(record(self, err));
+    for (size_t i = 0; i < segments->count; i++) {
+        const el_segment *segment = &segments->items[i];
+        EL_TRY(own->segments ? executor->recorder->replay(own->segments[i], err)
+                             : el_pass_perform(&self->pass, segment, err));
+        size_t count = segment->end_yield - segment->first_yield;
+        if (sink && count > 0)
+            sink->take(sink->user, executor->yields + segment->first_yield, count);
+    }
+    own->has_run = true;
+    return EL_OK;
+}
+
+static el_status upload_keys(const el_executor *executor, uint64_t seed, el_error *err)
+{
+    uint64_t keys[EL_LAYERS_LIMIT] = {0};
+    size_t count = 0;
+    for (size_t i = 0; i < executor->graph->layer_count; i++) {
+        if (!el_layer_is(&executor->graph->layers[i].spec, EL_OP_DROPOUT)) continue;
+        keys[i] = el_random(el_random_named(seed, "dropout"), i);
+        count = i + 1;
+    }
+    return executor->device->upload(executor->lane, executor->block + executor->floor.keys, keys,
+                                    count * sizeof *keys, err);
+}
+
+static el_status upload_batch(const run *self, const el_image_batch *batch, el_error *err)
+{
+    const el_executor *executor = self->executor;
     size_t classes = el_graph_classes(executor->graph);
     for (size_t i = 0; i < batch->samples; i++)
         if (batch->labels[i] < 0 || (size_t)batch->labels[i] >= classes)
             return el_fail(err, EL_INVALID,
                            "a sample has the label %d, but the classes are 0 to %zu",
                            (int)batch->labels[i], classes - 1);
-    size_t count = batch->samples * el_shape_count(executor->graph->layers[EL_GRAPH_INPUT].shape);
-    EL_TRY(executor->device->upload(executor->lane, buffer(p, p->compiled->images), batch->images,
-                                    count * sizeof(float), err));
+    EL_ASSERT(executor->config.takes_bytes == (batch->scale != NULL));
+    el_images images = {batch->images, batch->samples,
+                        executor->graph->layers[EL_GRAPH_INPUT].shape, batch->scale};
+    EL_TRY(executor->device->feed(executor->lane, el_pass_images(&self->pass), &images, err));
+    if (self->pass.training) EL_TRY(upload_keys(executor, batch->seed, err));
     return executor->device->upload(executor->lane, executor->block + executor->floor.labels,
                                     batch->labels, batch->samples * sizeof(int32_t), err);
 }
 
 el_status el_executor_prepare(el_executor *executor, size_t samples, bool training, el_error *err)
 {
-    pass p;
-    EL_TRY(pass_init(&p, executor, samples, training, err));
-    if (!executor->model->backend->warms_up) return EL_OK;
+    run self;
+    EL_TRY(run_init(&self, executor, samples, training, err));
+    if (!executor->recorder || self.replays->has_run) return EL_OK;
     /* On whatever the block holds. Its labels are zeros or an earlier batch's. */
-    EL_TRY(run(&p, err));
+    EL_TRY(run_segments(&self, NULL, err));
     return executor->device->wait(executor->lane, err);
 }
 
 el_status el_executor_train(el_executor *executor, const el_image_batch *batch,
                             const el_yield_sink *sink, el_error *err)
 {
-    pass p;
-    EL_TRY(pass_init(&p, executor, batch->samples, true, err));
-    p.seed = batch->seed;
-    p.sink = sink;
-    EL_TRY(upload_batch(&p, batch, err));
-    return run(&p, err);
+    run self;
+    EL_TRY(run_init(&self, executor, batch->samples, true, err));
+    EL_TRY(upload_batch(&self, batch, err));
+    return run_segments(&self, sink, err);
 }
 
 el_status el_executor_evaluate(el_executor *executor, const el_image_batch *batch, el_error *err)
 {
-    pass p;
-    EL_TRY(pass_init(&p, executor, batch->samples, false, err));
-    EL_TRY(upload_batch(&p, batch, err));
-    return run(&p, err);
+    run self;
+    EL_TRY(run_init(&self, executor, batch->samples, false, err));
+    EL_TRY(upload_batch(&self, batch, err));
+    return run_segments(&self, NULL, err);
 }
 
 const float *el_executor_scores(const el_executor *executor)
@@ -349,5 +299,5 @@ const float *el_executor_scores(const el_executor *executor)
 
 const float *el_executor_logits(const el_executor *executor)
 {
-    return executor->logits;
+    return executor->block + executor->floor.logits;
 }

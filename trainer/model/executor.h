@@ -15,16 +15,23 @@ enum {
 /* In host memory. */
 typedef struct {
     size_t samples;
-    const float *images;   /* [samples, channels, height, width] */
-    const int32_t *labels; /* [samples]; one outside 0..classes-1 is EL_INVALID */
-    uint64_t seed;         /* for dropout */
+    const void *images;          /* [samples, channels, height, width] */
+    const int32_t *labels;       /* [samples]; one outside 0..classes-1 is EL_INVALID */
+    uint64_t seed;               /* for dropout */
+    const el_pixel_scale *scale; /* as in el_images */
 } el_image_batch;
 
-/* Takes graph->yields[yield]: a gradient of the batch's mean loss, or a statistic. It is in
- * back-end memory, in its tensor's layout, and may only have been queued. The next layer overwrites
- * it, so `take` must read it, or queue its reading in the back end's order, before it returns. */
+/* graph->yields[index]: a gradient of the batch's mean loss, or a statistic. It is in back-end
+ * memory, in its tensor's layout, and may only have been queued. */
 typedef struct {
-    void (*take)(void *user, size_t yield, const float *values);
+    size_t index;
+    const float *values;
+} el_yield;
+
+/* The next layers overwrite the yields, so `take` must read them, or queue their reading in the
+ * back end's order, before it returns. */
+typedef struct {
+    void (*take)(void *user, const el_yield *yields, size_t count);
     void *user;
 } el_yield_sink;
 
@@ -32,13 +39,16 @@ typedef struct {
     size_t batch_limit;
     el_execution_mode mode; /* EL_EVALUATING saves the memory for training, and rules it out */
     double label_smoothing; /* in training only */
+    bool takes_bytes;       /* as its images, and not floats */
 } el_executor_config;
 
 typedef struct el_executor el_executor;
 
 /* The back-end memory that such an executor takes, apart from its kernels' own. */
-el_status el_executor_bytes(const el_graph *graph, const el_executor_config *config, size_t *out,
-                            el_error *err);
+el_status el_executor_bytes(const el_graph *graph, const el_executor_config *config,
+                            el_backend_traits traits, size_t *out, el_error *err);
+/* Of the largest batch's images. */
+size_t el_executor_batch_bytes(const el_graph *graph, const el_executor_config *config);
 /* The model must outlive the executor. */
 el_status el_executor_create(const el_model *model, const el_executor_config *config,
                              el_executor **out, el_error *err);

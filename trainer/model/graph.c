@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "common/base/text.h"
+#include "trainer/model/fusion.h"
 #include "trainer/model/shapes.h"
 
 el_status el_graph_create(el_shape input, el_graph **out, el_error *err)
@@ -219,6 +220,7 @@ el_status el_graph_finish(el_graph *graph, el_error *err)
         for (size_t i = 0; i < layer->spec.input_count; i++)
             layer->needs_gradient |= graph->layers[layer->spec.inputs[i]].needs_gradient;
     }
+    el_fuse_layers(graph);
     graph->yield_count = 0;
     list_yields(graph, EL_WEIGHT, EL_BIAS);
     graph->gradient_count = graph->yield_count;
@@ -237,6 +239,8 @@ el_op_spec el_graph_op_spec(const el_graph *graph, const el_layer *layer, size_t
                         .groups = layer->spec.groups,
                         .has_bias = layer->spec.has_bias,
                         .chance = (float)layer->spec.chance,
+                        .adds = layer->fusion.adds,
+                        .rectifies = layer->fusion.rectifies,
                         .needs_input_gradient = trains && input->needs_gradient,
                         .needs_weight_gradient = trains && layer->trains};
 }

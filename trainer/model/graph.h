@@ -33,6 +33,14 @@ typedef struct {
     size_t yield; /* if its layer trains and it is no counter: its place among the yields */
 } el_tensor;
 
+/* A batch norm may compute the ReLU after it, and an addition between the two. */
+typedef struct {
+    bool is_hidden;       /* such a batch norm or addition, whose output is never stored */
+    size_t norm;          /* of such a ReLU; otherwise EL_GRAPH_INPUT */
+    bool adds, rectifies; /* of the batch norm */
+    size_t addend;        /* the layer that it adds */
+} el_fusion;
+
 typedef struct {
     el_layer_spec spec;
     el_shape shape;                       /* of its output */
@@ -40,7 +48,13 @@ typedef struct {
     bool frozen;         /* it behaves as in evaluation, and nothing of it changes */
     bool trains;         /* it has tensors and is not frozen */
     bool needs_gradient; /* a layer that trains went into its output */
+    el_fusion fusion;
 } el_layer;
+
+static inline bool el_layer_has_op(const el_layer *layer)
+{
+    return layer->spec.junction == EL_NO_JUNCTION && layer->fusion.norm == EL_GRAPH_INPUT;
+}
 
 /* Read the fields freely; only the functions below change them. */
 typedef struct {
@@ -75,7 +89,7 @@ void el_graph_start_head(el_graph *graph, double deviation);
  * a whole classifier: its last layer gives flat logits, and each of the others is read. */
 el_status el_graph_finish(el_graph *graph, el_error *err);
 
-/* For a layer that is no junction. */
+/* For a layer that has one. */
 el_op_spec el_graph_op_spec(const el_graph *graph, const el_layer *layer, size_t batch,
                             bool trains);
 /* How many logits the last layer gives. */

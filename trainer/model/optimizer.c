@@ -15,6 +15,7 @@ struct el_optimizer {
     el_optimizer_config config;
     bool is_adamw;
     parameter_state *states; /* by gradient */
+    el_update *updates;      /* by yield */
     float *averages;         /* back-end memory for all of them */
     void *square_parts;      /* back-end memory; only for clipping */
     double host_parts[EL_SQUARE_PARTS];
@@ -38,7 +39,8 @@ static el_status init(el_optimizer *self, el_error *err)
     const el_graph *graph = self->model->graph;
     el_backend *backend = self->model->backend;
     self->states = calloc(graph->gradient_count + 1, sizeof *self->states);
-    if (!self->states) return el_fail_nomem(err, "creating the optimizer");
+    self->updates = calloc(graph->yield_count + 1, sizeof *self->updates);
+    if (!self->states || !self->updates) return el_fail_nomem(err, "creating the optimizer");
     if (self->config.clip_norm > 0)
         EL_TRY(backend->ops->allocate(backend, sizeof self->host_parts, &self->square_parts, err));
     size_t floats = el_optimizer_bytes(graph, &self->config) / sizeof(float);
@@ -78,6 +80,7 @@ void el_optimizer_destroy(el_optimizer *optimizer)
     backend->ops->release(backend, optimizer->averages);
     backend->ops->release(backend, optimizer->square_parts);
     free(optimizer->states);
+    free(optimizer->updates);
     free(optimizer);
 }
 
@@ -135,48 +138,45 @@ static el_adamw adamw_for(const el_optimizer_config *config, double rate, float 
                       .epsilon = (float)config->eps};
 }
 
-static el_status learn(el_optimizer *self, const el_tensor *tensor, const float *gradient,
-                       double rate, float scale, el_error *err)
+static el_update learn(el_optimizer *self, const el_tensor *tensor, double rate, float scale)
 {
-    const el_model *model = self->model;
     const el_optimizer_config *config = &self->config;
     parameter_state *state = &self->states[tensor->yield];
-    el_update update = {el_model_values(model, tensor),
-                        state->first,
-                        state->second,
-                        gradient,
-                        tensor->count,
-                        scale};
-    if (self->is_adamw) {
-        el_adamw adamw = adamw_for(config, rate, ++state->steps);
-        return model->backend->ops->adamw(model->lane, &adamw, &update, err);
-    }
-    el_sgd sgd = {(float)rate, (float)config->momentum, (float)config->weight_decay,
-                  config->nesterov};
-    return model->backend->ops->sgd(model->lane, &sgd, &update, err);
+    el_update update = {.first = state->first, .second = state->second, .gradient_scale = scale};
+    update.rule = self->is_adamw ? EL_ADAMW : EL_SGD;
+    if (self->is_adamw)
+        update.adamw = adamw_for(config, rate, ++state->steps);
+    else
+        update.sgd = (el_sgd){(float)rate, (float)config->momentum, (float)config->weight_decay,
+                              config->nesterov};
+    return update;
 }
 
-static el_status track(el_model *model, const el_tensor *tensor, const float *measured,
-                       el_error *err)
+static el_update track(el_model *model, const el_tensor *tensor)
 {
     int64_t *counter = &model->counters[tensor->layer];
     if (tensor->purpose == EL_MEAN && *counter < INT64_MAX) ++*counter;
-    return model->backend->ops->track(model->lane, el_model_values(model, tensor), measured,
-                                      tensor->count, err);
+    return (el_update){.rule = EL_TRACK};
 }
 
 el_status el_optimizer_step(el_optimizer *optimizer, const float *yields, double rate,
                             el_error *err)
 {
-    const el_graph *graph = optimizer->model->graph;
+    el_model *model = optimizer->model;
+    const el_graph *graph = model->graph;
     float scale = 1;
     if (optimizer->config.clip_norm > 0) EL_TRY(clip(optimizer, yields, &scale, err));
     for (size_t i = 0; i < graph->yield_count; i++) {
         const el_tensor *tensor = graph->yields[i];
-        EL_TRY(i < graph->gradient_count ? learn(optimizer, tensor, yields, rate, scale, err)
-                                         : track(optimizer->model, tensor, yields, err));
+        el_update *update = &optimizer->updates[i];
+        *update = i < graph->gradient_count ? learn(optimizer, tensor, rate, scale)
+                                            : track(model, tensor);
+        update->weights = el_model_values(model, tensor);
+        update->gradient = yields;
+        update->count = tensor->count;
         yields += tensor->count;
     }
-    el_model_changed(optimizer->model, false);
+    EL_TRY(model->backend->ops->update(model->lane, optimizer->updates, graph->yield_count, err));
+    el_model_changed(model, false);
     return EL_OK;
 }

@@ -45,61 +45,66 @@ MUTANTS = {
     "the host reads device memory": Mutant(
         OPS + "backend.c", "EL_CUDA_TRY(el_cuda_copy(",
         "memcpy(host, from, bytes); EL_CUDA_TRY(el_cuda_copy(", CRASH),
+    "compute does not wait for the images": Mutant(
+        OPS + "image_feed.c", "cuEventSynchronize(feed->arrived)", "0", WRONG),
+    "images overwrite those that are still in use": Mutant(
+        OPS + "image_feed.c", "cuStreamWaitEvent(feed->stream, feed->emptied[turn], 0)", "0", WRONG,
+        "many"),
+    "a pinned slot is reused too early": Mutant(
+        OPS + "upload_ring.c", "cuEventSynchronize(ring->emptied[slot])", "0", WRONG, "operations"),
+    "a matrix is not transposed": Mutant(
+        OPS + "linear.c", "CUBLAS_OP_N, CUBLAS_OP_T, i, o, n", "CUBLAS_OP_N, CUBLAS_OP_N, i, o, n",
+        WRONG),
+    "the filter is flipped": Mutant(
+        OPS + "engines.c", "CUDNN_CROSS_CORRELATION", "CUDNN_CONVOLUTION", WRONG, "operations"),
+    "cuBLAS uses TF32 unasked": Mutant(
+        OPS + "linear.c", "precision == EL_TF32", "precision != EL_BF16", WRONG, "operations"),
+    "cuDNN uses TF32 unasked": Mutant(
+        OPS + "engines.c", "return precision == EL_FP32;", "return false;", WRONG, "operations"),
+    "cuBLAS may sum in bf16": Mutant(
+        OPS + "lane.c", "CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION", "CUBLAS_DEFAULT_MATH",
+        "math-type", "operations"),
+    "cuDNN may sum in bf16": Mutant(
+        OPS + "engines.c", "note == CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION", "false",
+        "math-type"),
+    "a convolution is not deterministic": Mutant(
+        OPS + "engines.c", "note == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC", "false", "determinism"),
+    "a kernel overruns": Mutant(
+        OPS + "transpose.c", "(uint32_t)op->spec.batch", "(uint32_t)op->spec.batch + 100000",
+        "bounds"),
+    "cuDNN gets no stream": Mutant(
+        OPS + "lane.c", "cudnnSetStream(lane->dnn, stream)", "CUDNN_STATUS_SUCCESS",
+        "default-stream"),
+    "a gradient lies in cuDNN's workspace": Mutant(
+        OPS + "convolution.c", "scratch + gradient_offset(op)", "scratch", "overlap"),
+    "a workspace is misaligned": Mutant(
+        OPS + "lane.c", "lane->blas_workspace, EL_BLAS_WORKSPACE_BYTES)",
+        "(char *)lane->blas_workspace + 4, EL_BLAS_WORKSPACE_BYTES / 2)", "alignment"),
+    "memory is freed under queued work": Mutant(
+        OPS + "image_feed.c", "cuEventRecord(feed->emptied[turn], feed->compute.stream)",
+        "cuMemFree_v2((uintptr_t)feed->buffers[turn])", "free-in-use"),
+    "a graph lacks the libraries' work": Mutant(
+        OPS + "recorder.c", "el_cuda_lane_use_stream(lane, lane->capturing, err)",
+        "(lane->queue.stream = lane->capturing, EL_OK)", WRONG),
+    "a capture waits": Mutant(
+        OPS + "recorder.c", "status = work(user, err);",
+        "status = el_cuda_wait(&lane->queue, err);", "capture"),
     "new memory is taken for zero": Mutant(
         "trainer/cuda/queue.c", "stream, memory, 0, bytes)", "stream, memory, 0, 1)", WRONG),
     "a download is not waited for": Mutant(
         OPS + "backend.c", '"downloading");\n    return el_cuda_wait(&lane->queue, err);',
         '"downloading"); return EL_OK;', WRONG, "operations"),
-    "compute does not wait for an upload": Mutant(
-        OPS + "upload_ring.c", "el_cuda_order(ring->stream, compute,",
-        "el_cuda_order(compute, compute,", WRONG),
-    "a pinned slot is reused too early": Mutant(
-        OPS + "upload_ring.c", "cuEventSynchronize(ring->emptied[slot])", "0", WRONG),
     "a save does not wait for the update": Mutant(
         SUMS + "device.c", "el_cuda_order(self->queue.stream,", "el_cuda_order(self->gpu->fetches,",
         WRONG, "sums"),
     "a save does not wait for its bytes": Mutant(
         SUMS + "device.c", "if (idle) return EL_OK;", "return EL_OK;", WRONG, "sums"),
-    "a matrix is not transposed": Mutant(
-        OPS + "linear.c", "CUBLAS_OP_N, CUBLAS_OP_T, i, o, n", "CUBLAS_OP_N, CUBLAS_OP_N, i, o, n",
-        WRONG),
     "a leading dimension is short": Mutant(
         OPS + "linear.c", "CUBLAS_OP_N ? m : k", "CUBLAS_OP_N ? m : k - 1", "shape"),
-    "the filter is flipped": Mutant(
-        OPS + "convolution.c", "CUDNN_CROSS_CORRELATION", "CUDNN_CONVOLUTION", WRONG, "operations"),
-    "TF32 is used unasked": Mutant(
-        OPS + "lane.c", ": CUBLAS_DEFAULT_MATH", ": CUBLAS_TF32_TENSOR_OP_MATH", WRONG,
-        "operations"),
-    "batch norm blends with what was there": Mutant(
-        OPS + "batch_norm.c", "values->mean, 0, channel_bytes(op)", "values->mean, 0, 1", WRONG,
-        "operations"),
-    "a kernel overruns": Mutant(
-        OPS + "backend.c", "_descend(&lane->queue, &args, ",
-        "_descend(&lane->queue, &args, (1 << 20) + ", "bounds"),
     "a block is too large": Mutant(
         "trainer/cuda/queue.c", "1, 1, EL_BLOCK_THREADS,", "1, 1, 2048,", "launch"),
     "the saver's thread sets no GPU": Mutant(
         SUMS + "device.c", "EL_TRY(enter(self, err));\n    for (;;)", "for (;;)", "current-gpu"),
-    "cuDNN gets no stream": Mutant(
-        OPS + "lane.c", "cudnnSetStream(dnn, lane->queue.stream)", "CUDNN_STATUS_SUCCESS",
-        "default-stream"),
-    "a convolution is not deterministic": Mutant(
-        OPS + "convolution.c", "BWD_FILTER_ALGO_1", "BWD_FILTER_ALGO_0", "determinism"),
-    "pooling is not deterministic": Mutant(
-        OPS + "max_pool.c", "CUDNN_POOLING_MAX_DETERMINISTIC", "CUDNN_POOLING_MAX", "determinism"),
-    "the math type is the default": Mutant(
-        OPS + "convolution.c", ": CUDNN_FMA_MATH", ": CUDNN_DEFAULT_MATH", "math-type"),
-    "batch norm is persistent": Mutant(
-        OPS + "batch_norm.c", "_SPATIAL;", "_SPATIAL_PERSISTENT;", "persistent", "operations"),
-    "a workspace is short": Mutant(
-        OPS + "convolution.c", "workspace_bytes[FORWARD],", "workspace_bytes[FORWARD] / 2,",
-        "workspace"),
-    "a workspace is misaligned": Mutant(
-        OPS + "lane.c", "lane->blas_workspace, BLAS_WORKSPACE_BYTES)",
-        "(char *)lane->blas_workspace + 4, BLAS_WORKSPACE_BYTES / 2)", "alignment"),
-    "memory is freed under queued work": Mutant(
-        OPS + "upload_ring.c", "cuEventRecord(ring->emptied[slot], compute)",
-        "cuMemFree_v2((uintptr_t)ring->staged)", "free-in-use"),
     "pinned memory is freed as device memory": Mutant(
         "trainer/cuda/queue.c", "cuMemFreeHost(memory)", "cuMemFree_v2((uintptr_t)memory)", "free"),
     "a stream is destroyed twice": Mutant(
@@ -198,6 +203,8 @@ def play(scenario, job, work, **variables):
     if scenario in SUITES:
         return run(*SUITES[scenario], expect=None, **variables), None
     command = ["elastic-train", job, "--work-dir", work, *SHORT, "--device", "cuda"]
+    if scenario == "many":  # micro-batches, between two waits for the GPU
+        command += ["--set", "batch.micro=8"]
     if scenario == "overlap":
         # Two of the toy's workers, which share a GPU, and send a layer while they compute the next.
         job = work.with_name("toy.json")

@@ -80,7 +80,7 @@ def test_overlap_gives_the_bits_of_one_rank(toy, world, way):
         "ncclReduceScatter@1=die",
         "ncclAllGather@2=error",  # the first belongs to the initialisation
         pytest.param("ncclReduceScatter@1=hang", marks=pytest.mark.slow),
-        "el_launch_join_words@1=sticky",
+        "el_launch_convert@1=sticky",
     ],
 )
 def test_a_newcomers_first_bucket_fails_while_all_compute(toy, fault):
@@ -170,6 +170,6 @@ def test_the_convnet_catches_up_over_nccl_in_its_own_memory(cluster, reference):
     # The state went straight to its tensors: the side stream wrote it, and no other moved it again.
     calls = calls_of(joiner)
     names = [call[0] for call in calls]
-    before_update = calls[names.index("ncclCommInitRankConfig") : names.index("el_launch_descend")]
+    before_update = calls[names.index("ncclCommInitRankConfig") : names.index("el_launch_update")]
     moves = [c for c in before_update if c[0] == "cudaMemcpyAsync" and int(c[3]) > 1 << 16]
     assert {(c[1], c[2]) for c in moves} == {(side_stream(calls), "device>device")}

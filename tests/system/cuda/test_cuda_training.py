@@ -163,25 +163,15 @@ def test_tf32_changes_the_bits_on_a_gpu_only(tmp_path, job):
     assert all(part in manifest["run"]["numerics"] for part in ("sm_90", "cuDNN 9", "tf32"))
 
 
-def test_bf16_repeats_its_bits_and_rounds_the_weights_once_a_step(tmp_path, job):
+def test_bf16_repeats_its_bits(tmp_path, job):
     options = [*SHORT, "--device", "cuda", "--set", "precision=bf16"]
-    train(job, tmp_path / "a", *options, CUDA_DOUBLE_TRACE=tmp_path / "trace")
+    train(job, tmp_path / "a", *options)
     train(job, tmp_path / "b", *options)
     train(job, tmp_path / "c", *options, "--set", "precision=tf32")
     assert exported(tmp_path / "a") == exported(tmp_path / "b") != exported(tmp_path / "c")
     assert losses(tmp_path / "a") == pytest.approx(losses(tmp_path / "c"), rel=1e-2)
     manifest = json.loads((checkpoints(tmp_path / "a")[-1] / "manifest.json").read_text())
     assert "bf16" in manifest["run"]["numerics"]
-    (trace,) = tmp_path.glob("trace.*")
-    calls = [line.split()[0] for line in trace.read_text().splitlines()]
-    assert "cublasSgemm" not in calls
-    # Each of the ConvNet's four layers rounds one operand forwards, and two backwards.
-    forwards, backwards = (
-        calls.count("el_launch_total_loss"),
-        calls.count("el_launch_loss_gradient"),
-    )
-    weights = calls.count("el_launch_narrow") - 4 * forwards - 8 * backwards
-    assert weights == 4 * (len(losses(tmp_path / "a")) + 1) < 4 * backwards
 
 
 def test_bf16_is_refused_on_a_gpu_without_it(tmp_path, job):
@@ -199,41 +189,55 @@ def test_lack_of_device_memory_names_the_remedy(tmp_path, job):
     train(job, tmp_path, *options, "--set", "batch.micro=100", **memory)
 
 
-def test_an_unsupported_algorithm_gives_way_to_the_next_deterministic_one(tmp_path, job):
-    query = "cudnnGetConvolutionBackwardFilterWorkspaceSize"
-    train(job, tmp_path / "a", *SHORT, CUDA_DOUBLE_FAULTS=f"{query}@1=error")
-    refusal = train(job, tmp_path / "b", *SHORT, expect=2, CUDA_DOUBLE_FAULTS=f"{query}@1+=error")
-    assert "layer conv1: cuDNN has no deterministic algorithm" in refusal.stderr
+def test_an_engine_that_refuses_gives_way_to_the_next_that_suits(tmp_path, job):
+    """Of the mock's engines for fp32, the first refuses anyway, and the third is its fallback."""
+    train(job, tmp_path / "a", *SHORT, CUDA_DOUBLE_FAULTS="cudnnBackendFinalize@2=error")
+    faults = "cudnnBackendFinalize@1+=error"
+    refusal = train(job, tmp_path / "b", *SHORT, expect=2, CUDA_DOUBLE_FAULTS=faults)
+    assert "layer conv1: cuDNN has no deterministic engine" in refusal.stderr
+
+
+def test_images_that_cannot_stay_bytes_travel_as_floats_to_the_same_bits(tmp_path, job):
+    def trained(name, last):
+        steps = f'[{{"op": "normalize", "mean": 0.3, "std": 0.4}}{last}]'
+        options = ["--set", f"data.train_transforms={steps}", "--set", "data.test_transforms=[]"]
+        train(job, tmp_path / name, *SHORT, *options, CUDA_DOUBLE_TRACE=tmp_path / f"{name}-trace")
+        names = {call[0] for call in trace_of(tmp_path / f"{name}-trace")}
+        return losses(tmp_path / name), "el_launch_scale" in names
+
+    as_bytes, as_floats = trained("a", ""), trained("b", ', {"op": "center_crop", "size": 28}')
+    assert as_bytes == (as_floats[0], True)
+    assert not as_floats[1]
 
 
 def test_a_step_allocates_nothing_and_waits_only_at_its_end(tmp_path, job):
     options = [*SHORT, "--set", "data.train_limit=396", "--set", "checkpoint.every_steps=1"]
     train(job, tmp_path / "work", *options, CUDA_DOUBLE_TRACE=tmp_path / "trace")
     calls = trace_of(tmp_path / "trace")
-    updates = [i for i, call in enumerate(calls) if call[0] == "el_launch_descend"]
+    updates = [i for i, call in enumerate(calls) if call[0] == "el_launch_update"]
     compute = calls[updates[0]][1]
     steady = calls[updates[len(updates) // 3] : updates[-1]]
     assert not [c for c in steady if any(word in c[0] for word in ("alloc", "Free", "Create"))]
 
-    # From a micro-batch's first convolution to its last sum, the host only queues work.
+    # From a micro-batch's graph to its last sum, the host only queues work.
     names = [c[0] for c in steady if c[0] != "cudaStreamQuery" or c[1] == compute]
     marks = {
-        "cudnnConvolutionForward": "(",
+        "cuGraphLaunch": "(",
         "el_launch_accumulate": "+",
-        "el_launch_words_to_float": ".",
+        "el_launch_convert": ".",
     }
     waits = {"cudaStreamSynchronize", "cudaEventSynchronize", "cudaStreamQuery"}
     story = "".join("w" if name in waits else marks.get(name, "") for name in names)
-    assert story.count("(") == 2 * story.count("((+++++++++") > 0
+    assert story.count("(") == story.count("(++") > 0
     # Between micro-batches it waits for free slots to upload into, but never for the stream.
     # In each of the window's three steps, it waits for the peaks, the review and the loss.
     assert names.count("cudaStreamSynchronize") == 3 * 3
 
     copies = {(c[2], c[1] == compute) for c in steady if c[0] == "cudaMemcpyAsync"}
     assert copies == {
-        ("pinned>device", False),
+        ("pinned>device", False),  # the images
+        ("pinned>device", True),  # their labels
         ("device>pinned", False),
-        ("device>device", True),
         ("device>pageable", True),  # the peaks, the review's counts and the loss
     }
 

@@ -230,7 +230,7 @@ def test_everything_passes_over_the_double_which_is_not_called_a_gpu(check, tmp_
     assert re.search(rb"figure: \d+ ms from a kill", files["recovery.log"])
     # ResNet-50 has 23 shapes of convolution, each with three passes at two precisions.
     rows = files["cudnn/engines.csv"].splitlines()[1:]
-    assert len({tuple(row.split(b",")[:7]) for row in rows}) == 23 * 3 * 2
+    assert len({tuple(row.split(b",")[:9]) for row in rows}) == 23 * 3 * 2
     assert not [name for name in files if re.search("safetensors|checkpoints/|etcd/", name)]
     logs = tmp_path / "the logs"
     assert str(logs) in output

@@ -50,25 +50,31 @@ static el_status alternate(test_rank *rank, const arrays *a, size_t root, el_err
     const el_totals totals = {a->words, (uint32_t *)a->words + a->count};
     size_t word_bytes = a->count * sizeof(uint32_t);
 
-    device->accumulate(device, totals, a->values, a->count, 0x1p30, a->peak);
+    device->accumulate(device, &(el_addition){totals, a->values, a->count, 0x1p30, a->peak}, 1);
     order_queues(device, side, a->fence);
-    side->join_words(side, a->joined, totals, a->count);
+    side->convert(
+        side, &(el_conversion){EL_JOIN_WORDS, a->joined, totals.low, totals.high, a->count, 0}, 1);
     EL_TRY(comm->ops->reduce_scatter_start(comm, a->joined, a->sums, CHUNK, sizeof(int64_t), err));
     EL_TRY(el_comm_finish(comm, &rank->wait, err));
 
-    side->to_float(side, (float *)a->floats + rank->order->rank * CHUNK, a->sums, CHUNK, 0x1p-30);
+    side->convert(side,
+                  &(el_conversion){EL_SUMS_TO_FLOAT, (float *)a->floats + rank->order->rank * CHUNK,
+                                   a->sums, NULL, CHUNK, 0x1p-30},
+                  1);
     EL_TRY(comm->ops->all_gather_start(comm, a->floats, CHUNK * sizeof(float), err));
     EL_TRY(el_comm_finish(comm, &rank->wait, err));
 
     device->zero(device, a->words, 2 * word_bytes);
-    device->accumulate(device, totals, a->floats, a->count, 1, a->peak);
-    device->accumulate(device, totals, a->values, a->count, 1, a->peak);
+    device->accumulate(device, &(el_addition){totals, a->floats, a->count, 1, a->peak}, 1);
+    device->accumulate(device, &(el_addition){totals, a->values, a->count, 1, a->peak}, 1);
     order_queues(device, side, a->fence);
     side->zero(side, totals.low, ZEROED * sizeof(uint32_t));
     EL_TRY(comm->ops->broadcast_start(comm, totals.low, word_bytes, root, err));
     EL_TRY(el_comm_finish(comm, &rank->wait, err));
 
-    side->words_to_float(side, a->floats, totals, a->count, 1);
+    side->convert(
+        side, &(el_conversion){EL_WORDS_TO_FLOAT, a->floats, totals.low, totals.high, a->count, 1},
+        1);
     order_queues(side, device, a->fence);
     return rank_vote(rank, err);
 }

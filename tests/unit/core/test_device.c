@@ -75,7 +75,8 @@ static void accumulate_into(const el_device *device, el_totals totals, const flo
 {
     mirror our_values = put(device, values, count * sizeof *values, count % 17 * sizeof *values);
     mirror our_peak = put(device, peak, sizeof *peak, 0);
-    device->accumulate(device, totals, our_values.data, count, factor, our_peak.data);
+    device->accumulate(device,
+                       &(el_addition){totals, our_values.data, count, factor, our_peak.data}, 1);
     take(our_values, NULL);
     take(our_peak, peak);
 }
@@ -204,7 +205,9 @@ static void check_to_float(const el_device *device, const int64_t *sums, size_t 
         expected[i] = (float)((double)sums[i] * factor);
     mirror our_out = put(device, out, sizeof out, 0);
     mirror our_sums = put(device, sums, count * sizeof *sums, count % 17 * sizeof *sums);
-    device->to_float(device, our_out.data, our_sums.data, count, factor);
+    device->convert(
+        device,
+        &(el_conversion){EL_SUMS_TO_FLOAT, our_out.data, our_sums.data, NULL, count, factor}, 1);
     take(our_out, out);
     take(our_sums, NULL);
     assert_memory_equal(out, expected, sizeof out);
@@ -219,7 +222,10 @@ static void check_words_to_float(const el_device *device, const int64_t *sums, s
     mirror our_out = put(device, out, sizeof out, 0);
     words w = put_words(device, sums, count);
     if (!has_high) w.totals.high = NULL;
-    device->words_to_float(device, our_out.data, w.totals, count, factor);
+    device->convert(device,
+                    &(el_conversion){EL_WORDS_TO_FLOAT, our_out.data, w.totals.low, w.totals.high,
+                                     count, factor},
+                    1);
     take(our_out, out);
     take_words(w, NULL);
     assert_memory_equal(out, expected, sizeof out);
@@ -230,7 +236,9 @@ static void check_join_words(const el_device *device, const int64_t *sums, size_
     int64_t out[COUNT + 1] = {0};
     mirror our_out = put(device, out, sizeof out, 0);
     words w = put_words(device, sums, count);
-    device->join_words(device, our_out.data, w.totals, count);
+    device->convert(
+        device,
+        &(el_conversion){EL_JOIN_WORDS, our_out.data, w.totals.low, w.totals.high, count, 0}, 1);
     take(our_out, out);
     take_words(w, NULL);
     assert_memory_equal(out, sums, count * sizeof *sums);
@@ -262,7 +270,9 @@ static void check_counts(const el_device *device, const float *values, size_t co
     }
     mirror our_counts = put(device, &counts, sizeof counts, 0);
     mirror our_values = put(device, values, count * sizeof *values, count % 17 * sizeof *values);
-    device->count_values(device, our_counts.data, our_values.data, count, limit);
+    el_value_counts *there = our_counts.data;
+    device->count_values(
+        device, &(el_counting){&there->nonzero, &there->small, our_values.data, count, limit}, 1);
     take(our_counts, &counts);
     take(our_values, NULL);
     assert_int_equal(counts.nonzero, expected.nonzero);
@@ -302,7 +312,7 @@ static uint64_t checksum(const el_device *device, const uint8_t *bytes, size_t c
     uint64_t total = 5;
     mirror our_total = put(device, &total, sizeof total, 0);
     mirror our_bytes = put(device, bytes, count, skew);
-    device->checksum(device, our_total.data, our_bytes.data, count, 77);
+    device->checksum(device, &(el_hashing){our_total.data, our_bytes.data, count, 77}, 1);
     take(our_total, &total);
     take(our_bytes, NULL);
     return total;
@@ -326,6 +336,42 @@ static void a_checksum_is_the_same_anywhere_and_sees_every_bit(void **state)
         assert_int_not_equal(checksum(device, bytes, 39, 0), before);
         bytes[bit / 8] ^= (uint8_t)(1 << bit % 8);
     }
+}
+
+/* More rows than one launch holds, among them empty ones and ones of several blocks. */
+static void each_row_of_a_long_table_is_done_once(void **state)
+{
+    enum { ROWS = 200, LONGEST = 5000, VALUES = ROWS * LONGEST };
+    static float values[VALUES], results[VALUES];
+    const el_device *device = usable(state);
+    el_error err;
+    for (size_t i = 0; i < VALUES; i++)
+        values[i] = (float)(i % 1000 + 1);
+    void *memory;
+    assert_ok(device->allocate(device, (4 * (size_t)VALUES + ROWS) * sizeof(float), &memory, &err));
+    float *in = memory;
+    float *out = in + VALUES;
+    uint32_t *low = (uint32_t *)(out + VALUES);
+    assert_ok(device->copy(device, in, values, sizeof values, &err));
+    el_addition additions[ROWS];
+    el_conversion conversions[ROWS];
+    for (size_t row = 0, at = 0; row < ROWS; row++, at += LONGEST) {
+        size_t count = row % 7 == 0 ? 0 : el_random(8, row) % LONGEST;
+        el_totals totals = {low + at, low + VALUES + at};
+        additions[row] =
+            (el_addition){totals, in + at, count, (double)row, low + 2 * VALUES + row};
+        conversions[row] =
+            (el_conversion){EL_WORDS_TO_FLOAT, out + at, totals.low, totals.high, count, 2};
+    }
+    device->accumulate(device, additions, ROWS);
+    device->convert(device, conversions, ROWS);
+    assert_ok(device->copy(device, results, out, sizeof results, &err));
+    for (size_t i = 0; i < VALUES; i++) {
+        size_t row = i / LONGEST;
+        float expected = i % LONGEST < additions[row].count ? values[i] * (float)(2 * row) : 0;
+        if (results[i] != expected) fail_msg("value %zu is %g, not %g", i, results[i], expected);
+    }
+    device->release(device, memory);
 }
 
 static void find_peak_sees_the_largest_magnitude_and_a_nan_anywhere(void **state)
@@ -403,8 +449,9 @@ static void *move_behind_fence(void *argument)
     const fenced_move *m = argument;
     el_error err;
     m->queue->await_fence(m->queue, m->fence);
-    m->queue->move(m->queue, m->to, m->from, COUNT - 1);
-    m->queue->move(m->queue, NULL, NULL, 0);
+    const el_conversion rows[] = {{EL_COPY_WORDS, m->to, m->from, .count = COUNT / 4},
+                                  {.kind = EL_COPY_WORDS}};
+    m->queue->convert(m->queue, rows, EL_COUNT(rows));
     return el_device_wait(m->queue, &err) == EL_OK ? argument : NULL;
 }
 
@@ -419,7 +466,7 @@ static void a_move_behind_a_fence_follows_the_other_queue_from_any_thread(void *
     for (size_t round = 0; round < 4; round++) {
         const el_device *first = queues[round % 2];
         uint8_t got[COUNT], want[COUNT];
-        mirror from = put(device, memset(want, 7, COUNT), COUNT, round);
+        mirror from = put(device, memset(want, 7, COUNT), COUNT, 4 * round);
         mirror to = put(device, memset(got, 9, COUNT), COUNT, 0);
         first->zero(first, from.data, COUNT / 2);
         first->signal_fence(first, fence);
@@ -431,7 +478,7 @@ static void a_move_behind_a_fence_follows_the_other_queue_from_any_thread(void *
         assert_non_null(moved);
         take(to, got);
         take(from, NULL);
-        want[COUNT - 1] = 9;
+        memset(want + COUNT / 4 * 4, 9, COUNT % 4);
         assert_memory_equal(got, memset(want, 0, COUNT / 2), COUNT);
     }
     device->destroy_fence(device, fence);
@@ -448,6 +495,7 @@ static int run_suite(const char *name, const el_device *device, bool supported)
         cmocka_unit_test_prestate(accumulate_carries_in_both_directions, state),
         cmocka_unit_test_prestate(totals_within_32_bits_leave_the_high_words_alone, state),
         cmocka_unit_test_prestate(the_peak_sees_a_nan_anywhere_and_never_falls, state),
+        cmocka_unit_test_prestate(each_row_of_a_long_table_is_done_once, state),
         cmocka_unit_test_prestate(find_peak_sees_the_largest_magnitude_and_a_nan_anywhere, state),
         cmocka_unit_test_prestate(to_float_equals_a_plain_conversion, state),
         cmocka_unit_test_prestate(words_convert_as_the_totals_that_they_stand_for, state),

@@ -13,5 +13,6 @@ foreach(name backend_cpu executor)
   slow_tests(${name}_avx2)
 endforeach()
 
-test_program(backend_cuda test_conformance test_gpu)
+test_program(backend_cuda test_conformance test_gpu el_model el_backend_cpu)
+target_sources(test_backend_cuda PRIVATE networks_agree.c)
 gpu_test(backend_cuda test_backend_cuda)

@@ -86,5 +86,28 @@ float *put_images(bench *b, const double *values, size_t batch, el_shape shape)
 
 float *get_images(bench *b, const float *memory, size_t batch, el_shape shape)
 {
-    return get(b, convert(b, EL_OP_FLATTEN, memory, batch, shape), batch * el_shape_count(shape));
+    el_error err;
+    size_t count = batch * el_shape_count(shape);
+    float *floats = put(b, NULL, count);
+    const float *flat = convert(b, EL_OP_FLATTEN, memory, batch, shape);
+    assert_ok(b->ops->convert(b->lane, floats, flat, count, true, &err));
+    return get(b, floats, count);
+}
+
+static bool is_bf16(const bench *b)
+{
+    return b->backend->traits.activation_bytes < sizeof(float);
+}
+
+double *random_activations(bench *b, uint64_t key, size_t count)
+{
+    double *values = keep(b, random_values(key, count));
+    for (size_t i = 0; is_bf16(b) && i < count; i++)
+        values[i] = round(256 * values[i]) / 256;
+    return values;
+}
+
+double with_rounding(const bench *b, double tolerance)
+{
+    return tolerance + (is_bf16(b) ? 0x1p-8 : 0);
 }

@@ -10,7 +10,7 @@ typedef struct {
     el_backend *backend;
     const el_backend_ops *ops;
     el_lane *lane;
-    void *device[2048], *host[2048];
+    void *device[4096], *host[4096];
     size_t device_count, host_count;
 } bench;
 
@@ -21,7 +21,13 @@ void *put_bytes(bench *b, const void *host, size_t bytes);
 /* Without `values` the tensor is full of NaNs, which show wherever it is not overwritten. */
 float *put(bench *b, const double *values, size_t count);
 float *get(bench *b, const float *memory, size_t count);
+/* These two go from plain order to activations, and back. */
 float *put_images(bench *b, const double *values, size_t batch, el_shape shape);
 float *get_images(bench *b, const float *memory, size_t batch, el_shape shape);
+
+/* Values that an activation holds exactly. */
+double *random_activations(bench *b, uint64_t key, size_t count);
+/* What a result that is stored as an activation may be off by, beyond `tolerance`. */
+double with_rounding(const bench *b, double tolerance);
 
 #endif

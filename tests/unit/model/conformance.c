@@ -9,7 +9,7 @@
 
 /* How many values each of an operation's tensors has. */
 typedef struct {
-    size_t in, out, weights, biases, statistics;
+    size_t in, out, weights, biases, statistics, addends;
 } sizes;
 
 static sizes sizes_of(const el_op_spec *spec)
@@ -17,6 +17,7 @@ static sizes sizes_of(const el_op_spec *spec)
     sizes n = {.in = spec->batch * el_shape_count(spec->input),
                .out = spec->batch * el_shape_count(spec->output)};
     size_t channels = spec->output.channels;
+    n.addends = spec->adds ? n.out : 0;
     size_t cells = spec->kind == EL_OP_CONVOLUTION ? spec->window.size * spec->window.size : 1;
     if (spec->kind == EL_OP_BATCH_NORM) n.weights = n.biases = n.statistics = channels;
     if (spec->kind == EL_OP_CONVOLUTION || spec->kind == EL_OP_LINEAR) {
@@ -33,74 +34,78 @@ typedef struct {
 
 static problem pose(bench *b, sizes n, uint64_t key)
 {
-    return (problem){{.input = keep(b, random_values(el_random(key, 0), n.in)),
+    return (problem){{.input = random_activations(b, el_random(key, 0), n.in),
+                      .addend = random_activations(b, el_random(key, 4), n.addends),
                       .output = keep(b, zeros(n.out, sizeof(double))),
                       .weight = keep(b, random_values(el_random(key, 1), n.weights)),
                       .bias = keep(b, random_values(el_random(key, 2), n.biases)),
                       .mean = keep(b, zeros(n.statistics, sizeof(double))),
                       .variance = keep(b, zeros(n.statistics, sizeof(double)))},
                      {.input = keep(b, zeros(n.in, sizeof(double))),
-                      .output = keep(b, random_values(el_random(key, 3), n.out)),
+                      .output = random_activations(b, el_random(key, 3), n.out),
+                      .addend = keep(b, zeros(n.addends, sizeof(double))),
+                      .more_output = n.addends > 0 && key % 2
+                                         ? random_activations(b, el_random(key, 5), n.out)
+                                         : NULL,
                       .weight = keep(b, zeros(n.weights, sizeof(double))),
                       .bias = keep(b, zeros(n.biases, sizeof(double)))}};
 }
 
 /* What both passes gave, on the host and in plain order. */
 typedef struct {
-    float *output, *mean, *variance, *to_input, *to_weight, *to_bias;
+    float *output, *mean, *variance, *to_input, *to_weight, *to_bias, *to_addend;
 } answer;
+
+static float *put_input(bench *b, const el_op_spec *spec, const double *values)
+{
+    if (spec->kind == EL_OP_UNFLATTEN) return put(b, values, sizes_of(spec).in);
+    return put_images(b, values, spec->batch, spec->input);
+}
+
+static float *get_input(bench *b, const el_op_spec *spec, const float *memory)
+{
+    if (!memory) return NULL;
+    if (spec->kind == EL_OP_UNFLATTEN) return get(b, memory, sizes_of(spec).in);
+    return get_images(b, memory, spec->batch, spec->input);
+}
 
 static answer solve(bench *b, el_op *op, const el_op_spec *spec, const problem *p, uint64_t version)
 {
     el_error err;
     sizes n = sizes_of(spec);
     bool frozen = spec->kind == EL_OP_BATCH_NORM && !spec->needs_weight_gradient;
-    el_op_values values = {.input = put_images(b, p->values.input, spec->batch, spec->input),
+    el_op_values values = {.input = put_input(b, spec, p->values.input),
+                           .addend = spec->adds ? put_input(b, spec, p->values.addend) : NULL,
                            .output = put(b, NULL, n.out),
                            .weight = put(b, p->values.weight, n.weights),
                            .bias = n.biases > 0 ? put(b, p->values.bias, n.biases) : NULL,
-                           .key = REFERENCE_DROPOUT_KEY,
+                           .key =
+                               put_bytes(b, &(uint64_t){REFERENCE_DROPOUT_KEY}, sizeof(uint64_t)),
                            .weights_version = version,
                            .training = !frozen,
                            .mean = put(b, frozen ? p->values.mean : NULL, n.statistics),
                            .variance = put(b, frozen ? p->values.variance : NULL, n.statistics)};
-    el_op_gradients gradients = {put_images(b, p->gradient.output, spec->batch, spec->output),
-                                 spec->needs_input_gradient ? put(b, NULL, n.in) : NULL,
-                                 put(b, NULL, n.weights), put(b, NULL, n.biases)};
+    el_op_gradients gradients = {
+        put_images(b, p->gradient.output, spec->batch, spec->output),
+        spec->needs_input_gradient ? put(b, NULL, n.in) : NULL,
+        put(b, NULL, n.weights),
+        put(b, NULL, n.biases),
+        p->gradient.more_output ? put_input(b, spec, p->gradient.more_output) : NULL,
+        spec->adds ? put(b, NULL, n.out) : NULL};
     assert_ok(b->ops->forward(op, &values, &err));
     float *output = get_images(b, values.output, spec->batch, spec->output);
-    el_reads reads = el_backward_reads(spec->kind, spec->needs_weight_gradient);
+    el_reads reads = el_backward_reads(spec);
+    values.addend = NULL;
     if (!reads.input) values.input = NULL;
     if (!reads.output) values.output = NULL;
     assert_ok(b->ops->backward(op, &values, &gradients, &err));
     return (answer){.output = output,
                     .mean = get(b, values.mean, n.statistics),
                     .variance = get(b, values.variance, n.statistics),
-                    .to_input = gradients.input
-                                    ? get_images(b, gradients.input, spec->batch, spec->input)
-                                    : NULL,
+                    .to_input = get_input(b, spec, gradients.input),
+                    .to_addend = get_input(b, spec, gradients.addend),
                     .to_weight = get(b, gradients.weight, n.weights),
                     .to_bias = get(b, gradients.bias, n.biases)};
-}
-
-/* However ties are broken, each plane's gradient must arrive whole, and only at maxima. */
-static void assert_pooled_back(const el_op_spec *spec, const problem *p, const float *to_input)
-{
-    size_t in = spec->input.height * spec->input.width;
-    size_t out = spec->output.height * spec->output.width;
-    for (size_t plane = 0; plane < spec->batch * spec->input.channels; plane++) {
-        double lost = 0;
-        double misplaced = 0;
-        for (size_t i = plane * out; i < (plane + 1) * out; i++) {
-            lost += p->gradient.output[i];
-            misplaced += p->gradient.output[i] * p->values.output[i];
-        }
-        for (size_t i = plane * in; i < (plane + 1) * in; i++) {
-            lost -= to_input[i];
-            misplaced -= to_input[i] * p->values.input[i];
-        }
-        assert_true(fabs(lost) < 1e-5 && fabs(misplaced) < 1e-5);
-    }
 }
 
 /* Runs both passes on fresh random tensors. With `coarse`, the input is full of ties and zeros. */
@@ -119,9 +124,12 @@ static void compare_once(bench *b, el_op *op, const el_op_spec *spec, uint64_t v
 
     bool multiplies = spec->kind == EL_OP_CONVOLUTION || spec->kind == EL_OP_LINEAR;
     double tolerance = multiplies ? b->subject->product_tolerance : b->subject->tolerance;
-    assert_close("output", got.output, want.values.output, n.out, tolerance);
+    assert_close("output", got.output, want.values.output, n.out, with_rounding(b, tolerance));
     assert_close("mean", got.mean, want.values.mean, n.statistics, tolerance);
     assert_close("variance", got.variance, want.values.variance, n.statistics, tolerance);
+    if (spec->adds)
+        assert_close("addend gradient", got.to_addend, want.gradient.addend, n.out,
+                     with_rounding(b, tolerance));
     if (spec->needs_weight_gradient) {
         assert_close("weight gradient", got.to_weight, want.gradient.weight, n.weights, tolerance);
         assert_close("bias gradient", got.to_bias, want.gradient.bias, n.biases, tolerance);
@@ -129,10 +137,10 @@ static void compare_once(bench *b, el_op *op, const el_op_spec *spec, uint64_t v
         assert_true(isnan(got.to_weight[0]));
     }
     if (!spec->needs_input_gradient) return;
-    if (spec->kind == EL_OP_MAX_POOL && coarse && !b->subject->pools_first_of_ties)
-        assert_pooled_back(spec, &want, got.to_input);
-    else
-        assert_close("input gradient", got.to_input, want.gradient.input, n.in, tolerance);
+    /* It follows from the addend's, which has been rounded already. */
+    if (spec->adds) tolerance = with_rounding(b, tolerance);
+    assert_close("input gradient", got.to_input, want.gradient.input, n.in,
+                 with_rounding(b, tolerance));
 }
 
 /* Each operation runs twice, so that it must notice new weights and forget its last batch. */
@@ -217,6 +225,8 @@ static void averages_and_dropout_match_the_reference(void **state)
         whole_op(EL_OP_AVERAGE_POOL, 2, SHAPE(19, 7, 6), SHAPE(19, 4, 3), WINDOW(3, 2, 1), true),
         whole_op(EL_OP_AVERAGE_POOL, 1, SHAPE(2, 8, 8), SHAPE(2, 3, 3), WINDOW(2, 3, 0), true),
         whole_op(EL_OP_GLOBAL_POOL, 3, SHAPE(21, 5, 2), SHAPE(21, 1, 1), WINDOW(0), true),
+        whole_op(EL_OP_GLOBAL_POOL, 3, SHAPE(24, 3, 2), SHAPE(24, 1, 1), WINDOW(0), true),
+        whole_op(EL_OP_DROPOUT, 2, SHAPE(16, 2, 3), SHAPE(16, 2, 3), WINDOW(0), true),
         whole_op(EL_OP_DROPOUT, 3, SHAPE(5, 7, 3), SHAPE(5, 7, 3), WINDOW(0), true),
     };
     compare(*state, specs, EL_COUNT(specs));
@@ -229,8 +239,8 @@ static void channels_are_placed_sliced_and_added(void **state)
     el_error err;
     const el_channel_range range = {BATCH, {7, 2, 3}, 2, 3};
     const el_shape part_shape = {3, 2, 3};
-    double *whole = keep(b, random_values(1, BATCH * WHOLE));
-    double *part = keep(b, random_values(2, BATCH * PART));
+    double *whole = random_activations(b, 1, BATCH * WHOLE);
+    double *part = random_activations(b, 2, BATCH * PART);
     float *memory = put_images(b, whole, BATCH, range.whole);
     float *slice = put(b, NULL, BATCH * PART);
     float *sum = put(b, NULL, BATCH * PART);
@@ -240,7 +250,8 @@ static void channels_are_placed_sliced_and_added(void **state)
     assert_ok(b->ops->copy_channels(b->lane, memory, sum, &range, true, &err));
     for (size_t i = 0; i < BATCH * PART; i++)
         whole[i / PART * WHOLE + START + i % PART] += part[i];
-    assert_close("whole", get_images(b, memory, BATCH, range.whole), whole, BATCH * WHOLE, 1e-7);
+    assert_close("whole", get_images(b, memory, BATCH, range.whole), whole, BATCH * WHOLE,
+                 with_rounding(b, 1e-7));
 }
 
 static void max_pool_matches_the_reference(void **state)
@@ -249,6 +260,7 @@ static void max_pool_matches_the_reference(void **state)
         whole_op(EL_OP_MAX_POOL, 3, SHAPE(50, 8, 8), SHAPE(50, 4, 4), WINDOW(2, 2, 0), true),
         whole_op(EL_OP_MAX_POOL, 2, SHAPE(3, 7, 9), SHAPE(3, 3, 4), WINDOW(2, 2, 0), true),
         whole_op(EL_OP_MAX_POOL, 2, SHAPE(19, 7, 6), SHAPE(19, 4, 3), WINDOW(3, 2, 1), true),
+        whole_op(EL_OP_MAX_POOL, 2, SHAPE(16, 9, 8), SHAPE(16, 5, 4), WINDOW(3, 2, 1), true),
         whole_op(EL_OP_MAX_POOL, 1, SHAPE(1, 5, 5), SHAPE(1, 3, 3), WINDOW(3, 1, 0), false),
     };
     compare(*state, specs, EL_COUNT(specs));
@@ -287,6 +299,46 @@ static void batch_norm_matches_the_reference(void **state)
     compare(*state, specs, EL_COUNT(specs));
 }
 
+/* Every combination, with channels that fill vectors and with some that do not. */
+static void batch_norm_with_its_addition_and_relu_matches_the_reference(void **state)
+{
+    for (size_t bits = 0; bits < 16; bits++) {
+        el_shape shape = {bits & 1 ? 16 : 11, 5, 3};
+        el_op_spec spec = whole_op(EL_OP_BATCH_NORM, 4, shape, shape, WINDOW(0), bits & 2);
+        spec.rectifies = true;
+        spec.adds = bits & 4;
+        spec.needs_weight_gradient = bits & 8;
+        compare(*state, &spec, 1);
+    }
+}
+
+/* With so many pixels a GPU sums in several stages. The reference's backward pass would be too slow
+ * for them, but these sums are simple. */
+static void batch_norm_sums_many_pixels_around_a_large_mean(void **state)
+{
+    enum { CHANNELS = 8, PIXELS = 100 * 90, COUNT = CHANNELS * PIXELS };
+    bench *b = *state;
+    el_error err;
+    el_shape shape = {CHANNELS, 100, 90};
+    const el_op_spec spec = whole_op(EL_OP_BATCH_NORM, 1, shape, shape, WINDOW(0), false);
+    problem p = pose(b, sizes_of(&spec), 1);
+    for (size_t i = 0; i < COUNT; i++) {
+        p.values.input[i] = 200 + round(3 * p.values.input[i]);
+        p.values.mean[i / PIXELS] += p.values.input[i] / PIXELS;
+        p.gradient.bias[i / PIXELS] += p.gradient.output[i];
+    }
+    for (size_t i = 0; i < COUNT; i++)
+        p.values.variance[i / PIXELS] +=
+            pow(p.values.input[i] - p.values.mean[i / PIXELS], 2) / (PIXELS - 1);
+    el_op *op;
+    assert_ok(b->ops->op_create(b->lane, &spec, &op, &err));
+    answer got = solve(b, op, &spec, &p, 1);
+    b->ops->op_destroy(op);
+    assert_close("mean", got.mean, p.values.mean, CHANNELS, b->subject->tolerance);
+    assert_close("variance", got.variance, p.values.variance, CHANNELS, b->subject->tolerance);
+    assert_close("bias gradient", got.to_bias, p.gradient.bias, CHANNELS, b->subject->tolerance);
+}
+
 static void batch_norm_evaluates_but_cannot_train_on_one_value(void **state)
 {
     enum { CHANNELS = 5 };
@@ -300,7 +352,7 @@ static void batch_norm_evaluates_but_cannot_train_on_one_value(void **state)
         want.variance[c] = (double)c / 1024;
     }
     reference_run(&spec, &want, NULL);
-    el_op_values values = {.input = put(b, want.input, CHANNELS),
+    el_op_values values = {.input = put_input(b, &spec, want.input),
                            .output = put(b, NULL, CHANNELS),
                            .weight = put(b, want.weight, CHANNELS),
                            .bias = put(b, want.bias, CHANNELS),
@@ -310,8 +362,8 @@ static void batch_norm_evaluates_but_cannot_train_on_one_value(void **state)
     el_op *op;
     assert_ok(b->ops->op_create(b->lane, &spec, &op, &err));
     assert_ok(b->ops->forward(op, &values, &err));
-    assert_close("output", get(b, values.output, CHANNELS), want.output, CHANNELS,
-                 b->subject->tolerance);
+    assert_close("output", get_input(b, &spec, values.output), want.output, CHANNELS,
+                 with_rounding(b, b->subject->tolerance));
     values.training = true;
     assert_int_equal(b->ops->forward(op, &values, &err), EL_INVALID);
     assert_close("mean", get(b, values.mean, CHANNELS), want.mean, CHANNELS, 0);
@@ -402,7 +454,7 @@ static void a_nan_passes_through_relu_and_pooling(void **state)
         el_op *op;
         assert_ok(b->ops->op_create(b->lane, &specs[i], &op, &err));
         assert_ok(b->ops->forward(op, &values, &err));
-        const float *output = get(b, values.output, count);
+        const float *output = get_images(b, values.output, 1, specs[i].output);
         size_t nans = 0;
         for (size_t j = 0; j < count; j++)
             nans += isnan(output[j]) != 0;
@@ -418,15 +470,15 @@ static void a_nan_survives_the_rounding_of_operands(void **state)
     el_error err;
     const el_op_spec spec =
         whole_op(EL_OP_LINEAR, 1, SHAPE(1, 1, 1), SHAPE(1, 1, 1), WINDOW(0), false);
-    el_op_values values = {.input = put_bytes(b, &(uint32_t){0x7fffffff}, sizeof(float)),
+    el_op_values values = {.input = put_input(b, &spec, &(double){1}),
                            .output = put(b, &(double){0}, 1),
-                           .weight = put(b, &(double){1}, 1),
+                           .weight = put_bytes(b, &(uint32_t){0x7fffffff}, sizeof(float)),
                            .bias = put(b, &(double){0}, 1),
                            .weights_version = 1};
     el_op *op;
     assert_ok(b->ops->op_create(b->lane, &spec, &op, &err));
     assert_ok(b->ops->forward(op, &values, &err));
-    assert_true(isnan(*get(b, values.output, 1)));
+    assert_true(isnan(*get_input(b, &spec, values.output)));
     b->ops->op_destroy(op);
 }
 
@@ -502,8 +554,9 @@ static void sgd_follows_pytorchs_rule(void **state)
         float *velocity = sgd->momentum > 0 ? put(b, buffer, COUNT) : NULL;
         for (uint64_t step = 1; step <= 4; step++) {
             const double *gradient = keep(b, random_values(step, COUNT));
-            el_update update = {weights, velocity, NULL, put(b, gradient, COUNT), COUNT, 0.5F};
-            assert_ok(b->ops->sgd(b->lane, sgd, &update, &err));
+            el_update update = {weights, velocity, NULL,   put(b, gradient, COUNT),
+                                COUNT,   0.5F,     EL_SGD, .sgd = *sgd};
+            assert_ok(b->ops->update(b->lane, &update, 1, &err));
             for (size_t i = 0; i < COUNT; i++) {
                 double slope = gradient[i] / 2 + sgd->weight_decay * want[i];
                 buffer[i] = step == 1 ? slope : sgd->momentum * buffer[i] + slope;
@@ -530,11 +583,14 @@ static void updates_round_as_plain_c_does(void **state)
             (float)ldexp(2 * el_random_unit(1, i) - (i / COUNT != SECOND), -(int)(i % 140));
     float(*memory)[COUNT] = put_bytes(b, want, sizeof want);
     el_update update = {
-        memory[WEIGHTS], memory[VELOCITY], memory[SECOND], memory[GRADIENT], COUNT, 0.3F};
-    assert_ok(b->ops->sgd(b->lane, &sgd, &update, &err));
-    update.first = memory[FIRST];
-    assert_ok(b->ops->adamw(b->lane, &adamw, &update, &err));
-    assert_ok(b->ops->track(b->lane, memory[RUNNING], memory[GRADIENT], COUNT, &err));
+        memory[WEIGHTS], memory[VELOCITY], memory[SECOND], memory[GRADIENT], COUNT, 0.3F,
+        EL_SGD,          .sgd = sgd};
+    assert_ok(b->ops->update(b->lane, &update, 1, &err));
+    const el_update next[] = {
+        {memory[WEIGHTS], memory[FIRST], memory[SECOND], memory[GRADIENT], COUNT, 0.3F, EL_ADAMW,
+         .adamw = adamw},
+        {memory[RUNNING], .gradient = memory[GRADIENT], .count = COUNT, .rule = EL_TRACK}};
+    assert_ok(b->ops->update(b->lane, next, EL_COUNT(next), &err));
     for (size_t i = 0; i < COUNT; i++) {
         float gradient = 0.3F * want[GRADIENT][i];
         float weight = el_sgd_with_momentum(sgd, want[WEIGHTS][i], &want[VELOCITY][i], gradient);
@@ -577,6 +633,8 @@ int run_conformance_suite(conformance_subject subject)
         bench_test(linear_matches_the_reference),
         bench_test(relu_and_flattening_match_the_reference),
         bench_test(batch_norm_matches_the_reference),
+        bench_test(batch_norm_with_its_addition_and_relu_matches_the_reference),
+        bench_test(batch_norm_sums_many_pixels_around_a_large_mean),
         bench_test(batch_norm_evaluates_but_cannot_train_on_one_value),
         bench_test(a_new_operation_repeats_the_bits),
         bench_test(uploads_and_copies_keep_their_order),

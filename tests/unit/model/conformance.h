@@ -4,12 +4,12 @@
 
 #include "trainer/backend/backend.h"
 
-/* Tolerances are shares of the largest expected magnitude. */
+/* Tolerances are shares of the largest expected magnitude. Activations in bf16 get half a unit of
+ * that type on top. */
 typedef struct {
     el_backend *backend;
     double tolerance;
     double product_tolerance; /* for convolution and linear layers */
-    bool pools_first_of_ties;
 } conformance_subject;
 
 /* An operation with all of its parameters, which want gradients. */

@@ -99,16 +99,24 @@ static void normalise(const el_op_spec *spec, size_t c, const reference_tensors 
     for (size_t k = 0; k < count; k++) {
         size_t i = in_channel(spec, c, k);
         double normal = (values->input[i] - mean) / deviation;
-        values->output[i] = values->weight[c] * normal + values->bias[c];
-        if (gradients && !training)
-            gradients->input[i] += gradients->output[i] * values->weight[c] / deviation;
-        if (!training) continue;
-        gradients->weight[c] += gradients->output[i] * normal;
-        gradients->bias[c] += gradients->output[i];
+        double result = values->weight[c] * normal + values->bias[c];
+        if (spec->adds) result += values->addend[i];
+        bool is_cut = spec->rectifies && result <= 0;
+        values->output[i] = is_cut ? 0 : result;
+        if (!gradients || is_cut) continue;
+        double gradient =
+            gradients->output[i] + (gradients->more_output ? gradients->more_output[i] : 0);
+        if (spec->adds) gradients->addend[i] += gradient;
+        if (!training) {
+            gradients->input[i] += gradient * values->weight[c] / deviation;
+            continue;
+        }
+        gradients->weight[c] += gradient * normal;
+        gradients->bias[c] += gradient;
         for (size_t other = 0; other < count; other++) {
             size_t j = in_channel(spec, c, other);
             double slope = (i == j) - (1 + normal * (values->input[j] - mean) / deviation) / m;
-            gradients->input[j] += gradients->output[i] * values->weight[c] * slope / deviation;
+            gradients->input[j] += gradient * values->weight[c] * slope / deviation;
         }
     }
     if (!training) return;

@@ -7,6 +7,7 @@
 
 typedef struct {
     double *input, *output, *weight, *bias;
+    double *addend, *more_output; /* as in el_op_values and el_op_gradients */
     double *mean, *variance; /* as in el_op_values; training is when the weights get gradients */
 } reference_tensors;
 

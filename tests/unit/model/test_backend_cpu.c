@@ -104,15 +104,14 @@ int main(void)
         cmocka_unit_test_prestate(denormals_are_flushed_within_a_call_only, backend),
         cmocka_unit_test_prestate(numerics_name_the_library_and_the_instruction_set, backend),
     };
-    int failures = run_conformance_suite((conformance_subject){backend, 3e-6, 3e-6, true});
+    int failures = run_conformance_suite((conformance_subject){backend, 3e-6, 3e-6});
     failures += cmocka_run_group_tests(tests, NULL, NULL);
     el_backend_destroy(backend);
 
     /* Without the instructions, bf16 is fp32. */
     if (el_cpu_create(EL_BF16, &backend, &err) != EL_OK) return el_report_error(&err);
     double product_tolerance = el_cpu_has_bf16() ? 1.5e-2 : 3e-6;
-    failures +=
-        run_conformance_suite((conformance_subject){backend, 3e-6, product_tolerance, true});
+    failures += run_conformance_suite((conformance_subject){backend, 3e-6, product_tolerance});
     const struct CMUnitTest bf16_tests[] = {
         cmocka_unit_test_prestate(bf16_uses_its_instructions_where_there_are_any, backend),
     };

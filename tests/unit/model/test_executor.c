@@ -79,17 +79,19 @@ static void runner_deinit(runner *run)
     free(run->gradients);
 }
 
-static void take(void *user, size_t index, const float *gradient)
+static void take(void *user, const el_yield *yields, size_t count)
 {
     runner *run = user;
-    const el_tensor *parameter = run->net->graph->yields[index];
-    memcpy(run->gradients + parameter->offset, gradient, parameter->count * sizeof *gradient);
-    run->taken++;
+    for (const el_yield *y = yields; y < yields + count; y++) {
+        const el_tensor *parameter = run->net->graph->yields[y->index];
+        memcpy(run->gradients + parameter->offset, y->values, parameter->count * sizeof(float));
+    }
+    run->taken += count;
 }
 
 static el_status try_training(runner *run, size_t samples)
 {
-    el_image_batch batch = {samples, run->net->images, run->net->labels, 0};
+    el_image_batch batch = {samples, run->net->images, run->net->labels, 0, NULL};
     run->taken = 0;
     return el_executor_train(run->executor, &batch, &(el_yield_sink){take, run}, &run->err);
 }
@@ -300,7 +302,7 @@ static void sgd_learns_a_batch_by_heart(void **state)
         }
         assert_ok(el_optimizer_step(sgd, yields, 0.05, &err));
     }
-    el_image_batch batch = {BATCH_LIMIT, net->images, net->labels, 0};
+    el_image_batch batch = {BATCH_LIMIT, net->images, net->labels, 0, NULL};
     assert_ok(el_executor_evaluate(run.executor, &batch, &err));
     const float *scores = el_executor_scores(run.executor);
     float loss = scores[EL_SCORE_LOSS];

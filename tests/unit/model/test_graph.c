@@ -47,7 +47,7 @@ static size_t planned_floats(const el_graph *graph, el_execution_mode mode)
 {
     el_error err;
     el_compiled_graph compiled;
-    assert_ok(el_compiled_graph_init(&compiled, graph, mode, 8, &err));
+    assert_ok(el_compiled_graph_init(&compiled, graph, mode, 8, sizeof(float), &err));
     const el_activation_buffer *end = compiled.buffers + compiled.buffer_count;
     size_t peak = 0;
     for (const el_activation_buffer *a = compiled.buffers + 1; a < end; a++) {
@@ -91,7 +91,7 @@ static void a_frozen_backbone_has_no_backward_pass_and_yields_nothing(void **sta
     assert_string_equal(graph->yields[0]->name, "fc.weight");
     assert_int_equal(planned_floats(graph, EL_TRAINING), planned_floats(graph, EL_EVALUATING));
     el_compiled_graph compiled;
-    assert_ok(el_compiled_graph_init(&compiled, graph, EL_TRAINING, 1, &err));
+    assert_ok(el_compiled_graph_init(&compiled, graph, EL_TRAINING, 1, sizeof(float), &err));
     size_t backward = 0;
     for (size_t i = 0; i < compiled.instruction_count; i++)
         backward += compiled.instructions[i].kind == EL_DO_BACKWARD;

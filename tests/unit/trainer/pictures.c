@@ -69,7 +69,7 @@ el_status take_sample(const el_dataset *dataset, el_split split, size_t index, c
 {
     float image[VALUES];
     int32_t label;
-    EL_TRY(el_dataset_sample(dataset, (el_sample){split, index, 0}, image, &label, err));
+    EL_TRY(el_dataset_sample(dataset, (el_sample){split, index, 0, false}, image, &label, err));
     if (label == EL_LEFT_OUT)
         el_append(out, 256, "- ");
     else

@@ -34,7 +34,8 @@ static void a_limit_takes_the_first_samples_and_keeps_the_classes(void **state)
     float image[VALUES];
     int32_t label;
     el_error err;
-    assert_ok(el_dataset_sample(dataset, (el_sample){EL_TRAIN_SET, 4, 0}, image, &label, &err));
+    assert_ok(
+        el_dataset_sample(dataset, (el_sample){EL_TRAIN_SET, 4, 0, false}, image, &label, &err));
     assert_true(label == 3 && image[VALUES / 3 - 1] == 0.6F && image[VALUES / 3] == 0);
     el_dataset_close(dataset);
 }

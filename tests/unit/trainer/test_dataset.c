@@ -97,7 +97,7 @@ static void assert_sample(const el_dataset *dataset, el_split split, size_t inde
     float image[AREA];
     int32_t label;
     el_error err;
-    assert_ok(el_dataset_sample(dataset, (el_sample){split, index, 0}, image, &label, &err));
+    assert_ok(el_dataset_sample(dataset, (el_sample){split, index, 0, false}, image, &label, &err));
     assert_int_equal(label, index % CLASSES);
     for (size_t i = 0; i < AREA; i++)
         assert_true(image[i] == (float)pixel_at(index * AREA + i) / 255);

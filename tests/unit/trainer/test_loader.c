@@ -8,6 +8,7 @@
 #include "common/base/text.h"
 #include "trainer/app/loader.h"
 #include "trainer/app/thread_pool.h"
+#include "trainer/backend/cpu/cpu.h"
 
 /* Images are large enough for several threads to share a micro-batch. */
 enum { TRAIN = 23, TEST = 7, MICRO = 3, EPOCHS = 3, SIDE = 112, VALUES = 3 * SIDE * SIDE };
@@ -16,12 +17,12 @@ enum { AHEAD = 16, TIMEOUT_MS = 120000 };
 static atomic_size_t tries;
 
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names */
-el_status __real_el_dataset_try(const el_dataset *dataset, el_sample sample, float *image,
+el_status __real_el_dataset_try(const el_dataset *dataset, el_sample sample, void *image,
                                 int32_t *label, el_error *err);
-el_status __wrap_el_dataset_try(const el_dataset *dataset, el_sample sample, float *image,
+el_status __wrap_el_dataset_try(const el_dataset *dataset, el_sample sample, void *image,
                                 int32_t *label, el_error *err);
 
-el_status __wrap_el_dataset_try(const el_dataset *dataset, el_sample sample, float *image,
+el_status __wrap_el_dataset_try(const el_dataset *dataset, el_sample sample, void *image,
                                 int32_t *label, el_error *err)
 {
     tries++;
@@ -106,11 +107,11 @@ static el_status check(rig *self, size_t consumer, const elastic_micro *micro, e
         float image[VALUES];
         int32_t label;
         el_sample sample = {self->split, elastic_sample(self->job, micro, i),
-                            el_random(el_random_named(micro->seed, "transforms"), i)};
+                            el_random(el_random_named(micro->seed, "transforms"), i), false};
         EL_TRY(el_dataset_sample(self->dataset, sample, image, &label, err));
         bool same = label == batch.labels[i];
         for (size_t j = 0; j < VALUES; j++)
-            same &= image[j] == batch.images[i * VALUES + j];
+            same &= image[j] == ((const float *)batch.images)[i * VALUES + j];
         if (!same) return el_fail(err, EL_INVALID, "sample %zu is wrong", sample.index);
     }
     self->samples += micro->samples;
@@ -144,10 +145,13 @@ static void run_job(rig *self, const char *folder, size_t consumers, size_t load
     el_loader_config config = {.dataset = self->dataset,
                                .sample_limit = MICRO,
                                .consumers = consumers,
-                               .loader_threads = loaders};
+                               .loader_threads = loaders,
+                               .on_cpu = true};
     size_t image_bytes = (consumers + AHEAD) * MICRO * VALUES * sizeof(float);
     assert_in_range(el_loader_bytes(&config), image_bytes, image_bytes + 1000);
-    assert_ok(el_loader_create(&config, &self->loader, &err));
+    el_backend *backend;
+    assert_ok(el_cpu_create(EL_FP32, &backend, &err));
+    assert_ok(el_loader_create(&config, backend, &self->loader, &err));
     assert_ok(el_thread_pool_create(consumers, &pool, &err));
     open_job(self, folder);
     for (;;) {
@@ -163,6 +167,7 @@ static void run_job(rig *self, const char *folder, size_t consumers, size_t load
     elastic_close(self->job);
     el_thread_pool_destroy(pool);
     el_loader_destroy(self->loader);
+    el_backend_destroy(backend);
     el_dataset_close(self->dataset);
 }
 

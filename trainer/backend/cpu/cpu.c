@@ -61,6 +61,21 @@ static el_status cpu_copy(el_lane *lane, void *to, const void *from, size_t byte
     return EL_OK;
 }
 
+/* The loaders' threads have the time to write floats. */
+static el_status cpu_feed(el_lane *lane, float *to, const el_images *images, el_error *err)
+{
+    EL_ASSERT(!images->scale);
+    size_t count = images->batch * el_shape_count(images->shape);
+    return cpu_copy(lane, to, images->values, count * sizeof *to, err);
+}
+
+static el_status cpu_convert(el_lane *lane, float *to, const float *from, size_t count,
+                             bool to_floats, el_error *err)
+{
+    (void)to_floats;
+    return cpu_copy(lane, to, from, count * sizeof *to, err);
+}
+
 /* oneDNN's bf16 kernels do not skip the padding. */
 static bool suits_bf16(const el_op_spec *spec)
 {
@@ -168,9 +183,12 @@ static const el_backend_ops cpu_ops = {
     .destroy = cpu_destroy,
     .allocate = cpu_allocate,
     .release = cpu_release,
+    .allocate_host = cpu_allocate,
+    .release_host = cpu_release,
     .lane_create = cpu_lane_create,
     .lane_destroy = el_cpu_lane_destroy,
     .wait = cpu_wait,
+    .feed = cpu_feed,
     .upload = cpu_copy,
     .download = cpu_copy,
     .copy = cpu_copy,
@@ -181,10 +199,9 @@ static const el_backend_ops cpu_ops = {
     .backward = cpu_backward,
     .add = el_cpu_add,
     .copy_channels = el_cpu_copy_channels,
+    .convert = cpu_convert,
     .loss = cpu_loss,
-    .sgd = el_cpu_sgd,
-    .adamw = el_cpu_adamw,
-    .track = el_cpu_track,
+    .update = el_cpu_update,
     .sum_squares = el_cpu_sum_squares,
 };
 
@@ -251,6 +268,7 @@ el_status el_cpu_create(el_precision precision, el_backend **out, el_error *err)
     cpu->cache = (el_packed_cache){.lock = PTHREAD_MUTEX_INITIALIZER};
     cpu->bf16 = precision == EL_BF16 && el_cpu_has_bf16();
     cpu->base.ops = &cpu_ops;
+    cpu->base.traits = el_traits_of(EL_HOST_MEMORY, precision);
     cpu->base.memory = EL_HOST_MEMORY;
     cpu->base.busy_lanes = SIZE_MAX;
     describe_numerics(cpu->base.numerics);

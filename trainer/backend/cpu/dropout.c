@@ -9,11 +9,12 @@ EL_VECTOR_LOOP static void drop(const el_op_spec *spec, const el_op_values *valu
     size_t channels = spec->input.channels;
     size_t pixels = spec->input.height * spec->input.width;
     float chance = values->training ? spec->chance : 0;
+    uint64_t key = *values->key;
     for (size_t first = 0; first < spec->batch * pixels * channels; first += pixels * channels)
         for (size_t pixel = 0; pixel < pixels; pixel++)
             for (size_t c = 0; c < channels; c++) {
                 size_t i = first + pixel * channels + c;
-                to[i] = el_drop_out(from[i], chance, values->key, first + c * pixels + pixel);
+                to[i] = el_drop_out(from[i], chance, key, first + c * pixels + pixel);
             }
 }
 

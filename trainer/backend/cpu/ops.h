@@ -39,11 +39,7 @@ el_status el_cpu_add(el_lane *lane, float *sum, const float *a, const float *b, 
                      el_error *err);
 el_status el_cpu_copy_channels(el_lane *lane, float *to, const float *from,
                                const el_channel_range *range, bool into_whole, el_error *err);
-el_status el_cpu_sgd(el_lane *lane, const el_sgd *sgd, const el_update *update, el_error *err);
-el_status el_cpu_adamw(el_lane *lane, const el_adamw *adamw, const el_update *update,
-                       el_error *err);
-el_status el_cpu_track(el_lane *lane, float *running, const float *measured, size_t count,
-                       el_error *err);
+el_status el_cpu_update(el_lane *lane, const el_update *updates, size_t count, el_error *err);
 el_status el_cpu_sum_squares(el_lane *lane, double *parts, const float *values, size_t count,
                              el_error *err);
 

@@ -18,17 +18,6 @@ EL_VECTOR_LOOP static void descend_with_momentum(el_sgd sgd, float *restrict wei
         weights[i] = el_sgd_with_momentum(sgd, weights[i], &velocity[i], scale * gradient[i]);
 }
 
-el_status el_cpu_sgd(el_lane *lane, const el_sgd *sgd, const el_update *update, el_error *err)
-{
-    (void)lane, (void)err;
-    const el_update *u = update;
-    if (sgd->momentum == 0)
-        descend(*sgd, u->weights, u->gradient, u->gradient_scale, u->count);
-    else
-        descend_with_momentum(*sgd, u->weights, u->first, u->gradient, u->gradient_scale, u->count);
-    return EL_OK;
-}
-
 EL_VECTOR_LOOP static void adapt(el_adamw adamw, float *restrict weights, float *restrict first,
                                  float *restrict second, const float *restrict gradient,
                                  float scale, size_t count)
@@ -37,20 +26,31 @@ EL_VECTOR_LOOP static void adapt(el_adamw adamw, float *restrict weights, float 
         weights[i] = el_adamw_step(adamw, weights[i], &first[i], &second[i], scale * gradient[i]);
 }
 
-el_status el_cpu_adamw(el_lane *lane, const el_adamw *adamw, const el_update *update, el_error *err)
+static void apply(const el_update *u)
 {
-    (void)lane, (void)err;
-    const el_update *u = update;
-    adapt(*adamw, u->weights, u->first, u->second, u->gradient, u->gradient_scale, u->count);
-    return EL_OK;
+    switch (u->rule) {
+    case EL_SGD:
+        if (u->sgd.momentum == 0)
+            descend(u->sgd, u->weights, u->gradient, u->gradient_scale, u->count);
+        else
+            descend_with_momentum(u->sgd, u->weights, u->first, u->gradient, u->gradient_scale,
+                                  u->count);
+        break;
+    case EL_ADAMW:
+        adapt(u->adamw, u->weights, u->first, u->second, u->gradient, u->gradient_scale, u->count);
+        break;
+    case EL_TRACK:
+        for (size_t i = 0; i < u->count; i++)
+            u->weights[i] = el_track_statistic(u->weights[i], u->gradient[i]);
+        break;
+    }
 }
 
-el_status el_cpu_track(el_lane *lane, float *running, const float *measured, size_t count,
-                       el_error *err)
+el_status el_cpu_update(el_lane *lane, const el_update *updates, size_t count, el_error *err)
 {
     (void)lane, (void)err;
     for (size_t i = 0; i < count; i++)
-        running[i] = el_track_statistic(running[i], measured[i]);
+        apply(&updates[i]);
     return EL_OK;
 }
 

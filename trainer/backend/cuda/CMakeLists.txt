@@ -1,6 +1,7 @@
 elastic_module(el_cuda_ops
-  SOURCES average_pool.c backend.c batch_norm.c convolution.c dnn.c lane.c linear.c max_pool.c
-          pointwise.c program.c rounding.c upload_ring.c
+  SOURCES backend.c batch_norm.c columns.c convolution.c engines.c image_feed.c installation.c lane.c
+          linear.c ops.c pointwise.c pooling.c program.c recorder.c transpose.c upload_ring.c
+          weights.c
   PUBLIC el_backend el_cuda nvidia_headers)
 set(image "${CMAKE_CURRENT_BINARY_DIR}/kernels.fatbin")
 elastic_fatbin("${CMAKE_CURRENT_SOURCE_DIR}/kernels.cu" "${image}")

@@ -5,7 +5,7 @@
 #include "common/base/module.h"
 #include "common/base/text.h"
 #include "trainer/backend/cuda.h"
-#include "trainer/backend/cuda/kernels.h"
+#include "trainer/backend/cuda/installation.h"
 #include "trainer/backend/cuda/ops.h"
 
 typedef struct {
@@ -41,6 +41,18 @@ static void release(el_backend *backend, void *memory)
     el_cuda_release(&queue, memory);
 }
 
+static el_status allocate_host(el_backend *backend, size_t bytes, void **out, el_error *err)
+{
+    el_cuda_queue queue = queue_of(backend);
+    return el_cuda_allocate_pinned(&queue, bytes, out, err);
+}
+
+static void release_host(el_backend *backend, void *memory)
+{
+    el_cuda_queue queue = queue_of(backend);
+    el_cuda_release_pinned(&queue, memory);
+}
+
 static el_status lane_create(el_backend *backend, size_t batch_bytes, el_lane **out, el_error *err)
 {
     el_precision precision = ((cuda_backend *)backend)->precision;
@@ -65,58 +77,16 @@ static el_status download(el_lane *lane, void *host, const void *from, size_t by
     return el_cuda_wait(&lane->queue, err);
 }
 
-static const el_cuda_op_class *class_of(el_op_kind kind)
+static el_status feed(el_lane *lane, float *to, const el_images *images, el_error *err)
 {
-    switch (kind) {
-    case EL_OP_UNFLATTEN:
-    case EL_OP_FLATTEN: return &el_cuda_flatten;
-    case EL_OP_CONVOLUTION: return &el_cuda_convolution;
-    case EL_OP_MAX_POOL: return &el_cuda_max_pool;
-    case EL_OP_AVERAGE_POOL:
-    case EL_OP_GLOBAL_POOL: return &el_cuda_average_pool;
-    case EL_OP_DROPOUT: return &el_cuda_dropout;
-    case EL_OP_RELU: return &el_cuda_relu;
-    case EL_OP_LINEAR: return &el_cuda_linear;
-    case EL_OP_BATCH_NORM: return &el_cuda_batch_norm;
-    }
-    el_panic(__FILE__, __LINE__, "a known kind of operation");
+    EL_TRY(el_cuda_enter(&lane->queue, err));
+    return el_image_feed_send(&lane->feed, to, images, err);
 }
 
-/* Queued work does not need the descriptors that it was queued with. */
-static void op_destroy(el_op *op)
+static el_status copy(el_lane *lane, void *to, const void *from, size_t bytes, el_error *err)
 {
-    if (!op) return;
-    if (op->state) op->class->deinit(op);
-    el_rounding_detach(op);
-    el_dnn_forget(op);
-    free(op->state);
-    free(op);
-}
-
-static el_status op_init(el_op *op, el_error *err)
-{
-    EL_TRY(el_cuda_enter(&op->lane->queue, err));
-    EL_TRY(el_dnn_describe(op, err));
-    if (op->class->state_bytes > 0) {
-        op->state = calloc(1, op->class->state_bytes);
-        if (!op->state) return el_fail_nomem(err, "creating an operation");
-    }
-    return op->class->init ? op->class->init(op, err) : EL_OK;
-}
-
-static el_status op_create(el_lane *lane, const el_op_spec *spec, el_op **out, el_error *err)
-{
-    el_op *op = malloc(sizeof *op);
-    if (!op) return el_fail_nomem(err, "creating an operation");
-    *op = (el_op){.class = class_of(spec->kind), .spec = *spec, .lane = lane};
-    el_copy(op->kernels, sizeof op->kernels, op->class->kernels);
-    el_status status = op_init(op, err);
-    if (status != EL_OK) {
-        op_destroy(op);
-        return status;
-    }
-    *out = op;
-    return EL_OK;
+    EL_TRY(el_cuda_enter(&lane->queue, err));
+    return el_cuda_check(el_cuda_copy(lane->queue.stream, to, from, bytes), "copying", err);
 }
 
 static const char *op_kernels(const el_op *op)
@@ -140,24 +110,41 @@ static el_status backward(el_op *op, const el_op_values *values, const el_op_gra
 static el_status add(el_lane *lane, float *sum, const float *a, const float *b, size_t count,
                      el_error *err)
 {
-    el_add_args args = {sum, a, b};
+    el_add_args args = {el_cuda_matrix(lane, 1, (el_shape){count, 1, 1}), sum, a, b};
     EL_TRY(el_cuda_enter(&lane->queue, err));
-    return el_cuda_check(el_launch_add(&lane->queue, &args, count), "adding", err);
+    return el_cuda_check(el_launch_add(&lane->queue, &args, el_matrix_indices(args.m)), "adding",
+                         err);
 }
 
 static el_status copy_channels(el_lane *lane, float *to, const float *from,
                                const el_channel_range *range, bool into_whole, el_error *err)
 {
-    size_t pixels = range->whole.height * range->whole.width;
-    size_t start = range->first * pixels;
-    size_t length = range->count * pixels;
-    size_t whole = el_shape_count(range->whole);
-    el_copy_runs_args args = into_whole
-                                 ? (el_copy_runs_args){to + start, from, length, whole, length}
-                                 : (el_copy_runs_args){to, from + start, length, length, whole};
+    el_shape part = {range->count, range->whole.height, range->whole.width};
+    el_copy_channels_args args = {.m = el_cuda_matrix(lane, range->batch, part),
+                                  .whole = into_whole ? to : (float *)from,
+                                  .part = into_whole ? (float *)from : to,
+                                  .whole_columns = (uint32_t)range->whole.channels,
+                                  .first_column = (uint32_t)range->first,
+                                  .into_whole = into_whole};
+    EL_TRY(el_cuda_check_size(range->batch, range->whole, err));
     EL_TRY(el_cuda_enter(&lane->queue, err));
-    return el_cuda_check(el_launch_copy_runs(&lane->queue, &args, range->batch * length),
+    return el_cuda_check(el_launch_copy_channels(&lane->queue, &args, el_matrix_indices(args.m)),
                          "copying channels", err);
+}
+
+static el_status convert(el_lane *lane, float *to, const float *from, size_t count, bool to_floats,
+                         el_error *err)
+{
+    el_reorder_args args = {.plain = to_floats ? to : (float *)from,
+                            .channels_last = to_floats ? (float *)from : to,
+                            .count = 1,
+                            .channels = (uint32_t)count,
+                            .pixels = 1,
+                            .last_bf16 = el_is_bf16(lane),
+                            .to_plain = to_floats};
+    EL_TRY(el_cuda_enter(&lane->queue, err));
+    return el_cuda_check(el_launch_reorder(&lane->queue, &args, el_reorder_indices(&args)),
+                         "converting", err);
 }
 
 static el_status score(el_lane *lane, const el_loss *loss, el_error *err)
@@ -176,29 +163,11 @@ static el_status score(el_lane *lane, const el_loss *loss, el_error *err)
         el_launch_loss_gradient(&lane->queue, &gradient, loss->batch * loss->classes), doing, err);
 }
 
-static el_status descend(el_lane *lane, const el_sgd *sgd, const el_update *update, el_error *err)
+static el_status update(el_lane *lane, const el_update *updates, size_t count, el_error *err)
 {
-    el_descend_args args = {*update, *sgd};
     EL_TRY(el_cuda_enter(&lane->queue, err));
-    return el_cuda_check(el_launch_descend(&lane->queue, &args, update->count),
+    return el_cuda_check(el_launch_update_rows(&lane->queue, updates, count),
                          "updating the weights", err);
-}
-
-static el_status adapt(el_lane *lane, const el_adamw *adamw, const el_update *update, el_error *err)
-{
-    el_adapt_args args = {*update, *adamw};
-    EL_TRY(el_cuda_enter(&lane->queue, err));
-    return el_cuda_check(el_launch_adapt(&lane->queue, &args, update->count),
-                         "updating the weights", err);
-}
-
-static el_status track(el_lane *lane, float *running, const float *measured, size_t count,
-                       el_error *err)
-{
-    el_track_args args = {running, measured};
-    EL_TRY(el_cuda_enter(&lane->queue, err));
-    return el_cuda_check(el_launch_track(&lane->queue, &args, count),
-                         "updating a batch norm's statistics", err);
 }
 
 static el_status sum_squares(el_lane *lane, double *parts, const float *values, size_t count,
@@ -214,23 +183,25 @@ static const el_backend_ops cuda_ops = {
     .destroy = destroy,
     .allocate = allocate,
     .release = release,
+    .allocate_host = allocate_host,
+    .release_host = release_host,
     .lane_create = lane_create,
     .lane_destroy = el_cuda_lane_destroy,
     .wait = lane_wait,
+    .feed = feed,
     .upload = upload,
     .download = download,
-    .copy = el_cuda_lane_copy,
-    .op_create = op_create,
-    .op_destroy = op_destroy,
+    .copy = copy,
+    .op_create = el_cuda_op_create,
+    .op_destroy = el_cuda_op_destroy,
     .op_kernels = op_kernels,
     .forward = forward,
     .backward = backward,
     .add = add,
     .copy_channels = copy_channels,
+    .convert = convert,
     .loss = score,
-    .sgd = descend,
-    .adamw = adapt,
-    .track = track,
+    .update = update,
     .sum_squares = sum_squares,
 };
 
@@ -294,7 +265,8 @@ static el_status create(int gpu, el_precision precision, el_backend **out, el_er
                                     .memory = EL_CUDA_MEMORY,
                                     .gpu = gpu,
                                     .busy_lanes = 1,
-                                    .warms_up = true},
+                                    .recorder = &el_cuda_recorder,
+                                    .traits = el_traits_of(EL_CUDA_MEMORY, precision)},
                            .precision = precision};
     el_status status = init(self, err);
     if (status != EL_OK) {
@@ -305,5 +277,29 @@ static el_status create(int gpu, el_precision precision, el_backend **out, el_er
     return EL_OK;
 }
 
-static const el_cuda_ops_module module = {create};
+static el_status add_needs(el_lane *lane, const el_op_spec *spec, el_gpu_needs *needs,
+                           el_error *err)
+{
+    el_op *op;
+    EL_TRY(el_cuda_op_plan(lane, spec, &op, err));
+    needs->workspace = EL_MAX(needs->workspace, op->needs.scratch + EL_BLAS_WORKSPACE_BYTES);
+    needs->weights += op->needs.weights;
+    el_cuda_op_destroy(op);
+    return EL_OK;
+}
+
+static el_status measure(el_backend *backend, const el_op_spec *specs, size_t count,
+                         size_t batch_bytes, el_gpu_needs *out, el_error *err)
+{
+    el_lane *lane;
+    EL_TRY(lane_create(backend, 0, &lane, err));
+    *out = (el_gpu_needs){.images = EL_FEED_BUFFERS * batch_bytes};
+    el_status status = EL_OK;
+    for (size_t i = 0; status == EL_OK && i < count; i++)
+        status = add_needs(lane, &specs[i], out, err);
+    el_cuda_lane_destroy(lane);
+    return status;
+}
+
+static const el_cuda_ops_module module = {create, measure};
 EL_EXPORT_MODULE(module, el_dnn_check_installation);

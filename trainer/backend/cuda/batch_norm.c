@@ -1,96 +1,104 @@
-/* Batch norm on cuDNN, in its plain spatial mode: the faster persistent one can overflow. */
-#include "trainer/backend/cuda/kernels.h"
-#include "trainer/backend/cuda/ops.h"
+/* Batch norm, with the addition and the ReLU after it. The operation's own memory holds the batch's
+ * mean and variance. */
+#include "trainer/backend/cuda/columns.h"
 
-static const cudnnBatchNormMode_t mode = CUDNN_BATCHNORM_SPATIAL;
-
-/* What the forward pass leaves for the backward pass; each is [channels], in device memory. */
-typedef struct {
-    void *mean, *inverse_deviation;
-} batch_norm;
-
-static size_t channel_bytes(const el_op *op)
+static size_t statistic_floats(const el_op *op)
 {
-    return op->spec.input.channels * sizeof(float);
+    return (size_t)el_packs_in((uint32_t)op->spec.input.channels) * EL_PACK;
 }
 
 static el_status init(el_op *op, el_error *err)
 {
-    batch_norm *self = op->state;
-    EL_TRY(el_cuda_allocate(&op->lane->queue, channel_bytes(op), &self->mean, err));
-    EL_TRY(el_cuda_allocate(&op->lane->queue, channel_bytes(op), &self->inverse_deviation, err));
-    if (op->spec.needs_input_gradient || !op->spec.needs_weight_gradient) return EL_OK;
-    /* cuDNN computes the input's gradient whether it is wanted or not. */
-    return el_cuda_lane_reserve(
-        op->lane, op->spec.batch * el_shape_count(op->spec.input) * sizeof(float), err);
+    (void)err;
+    if (!op->spec.needs_weight_gradient) return EL_OK;
+    op->needs.scratch = el_columns_scratch_bytes(op);
+    op->needs.own = 2 * statistic_floats(op) * sizeof(float);
+    return EL_OK;
 }
 
-static void deinit(el_op *op)
+static el_norm_tensors tensors_of(const el_op *op, const el_op_values *values)
 {
-    batch_norm *self = op->state;
-    el_cuda_release(&op->lane->queue, self->mean);
-    el_cuda_release(&op->lane->queue, self->inverse_deviation);
+    el_norm_tensors tensors = {values->mean, values->variance, values->weight, values->bias,
+                               (float)EL_BATCH_NORM_EPSILON};
+    if (!values->training) return tensors;
+    tensors.mean = op->own;
+    tensors.variance = tensors.mean + statistic_floats(op);
+    return tensors;
 }
 
-/* cuDNN blends the batch's statistics into running ones. Given all of the weight they replace them,
- * as long as no NaN is left there to be multiplied by zero. */
-static el_status train(el_op *op, const el_op_values *values, el_error *err)
+static el_status measure(el_op *op, const el_op_values *values, el_error *err)
 {
     const char *doing = "training a batch norm";
-    const batch_norm *self = op->state;
+    const el_cuda_queue *queue = &op->lane->queue;
+    float *own = op->own;
+    EL_ASSERT(own);
     EL_TRY(el_batch_norm_check(&op->spec, err));
-    EL_CUDA_TRY(el_cuda_fill(op->lane->queue.stream, values->mean, 0, channel_bytes(op)), doing);
-    EL_CUDA_TRY(el_cuda_fill(op->lane->queue.stream, values->variance, 0, channel_bytes(op)),
-                doing);
-    return el_dnn_check(cudnnBatchNormalizationForwardTraining(
-                            op->lane->dnn, mode, &el_one, &el_zero, op->input, values->input,
-                            op->output, values->output, op->channels, values->weight, values->bias,
-                            1.0, values->mean, values->variance, EL_BATCH_NORM_EPSILON, self->mean,
-                            self->inverse_deviation),
-                        doing, err);
+    el_sum_moments_args sum = {el_columns_matrix(op), values->input, el_columns_parts(op)};
+    EL_CUDA_TRY(el_launch_sum_moments(queue, &sum, el_matrix_indices(sum.m)), doing);
+    el_finish_moments_args finish = {.m = sum.m,
+                                     .input = values->input,
+                                     .mean = own,
+                                     .variance = own + statistic_floats(op),
+                                     .mean_again = values->mean,
+                                     .unbiased_variance = values->variance};
+    EL_TRY(el_columns_fold(op, &finish.parts, err));
+    return el_cuda_check(el_launch_finish_moments(queue, &finish, sum.m.columns), doing, err);
 }
 
 static el_status forward(el_op *op, const el_op_values *values, el_error *err)
 {
-    if (values->training) return train(op, values, err);
-    return el_dnn_check(cudnnBatchNormalizationForwardInference(
-                            op->lane->dnn, mode, &el_one, &el_zero, op->input, values->input,
-                            op->output, values->output, op->channels, values->weight, values->bias,
-                            values->mean, values->variance, EL_BATCH_NORM_EPSILON),
-                        "applying a batch norm", err);
+    if (values->training) EL_TRY(measure(op, values, err));
+    el_normalise_args args = {el_cuda_matrix(op->lane, op->spec.batch, op->spec.input),
+                              tensors_of(op, values),
+                              values->output,
+                              values->input,
+                              op->spec.adds ? values->addend : NULL,
+                              op->spec.rectifies};
+    return el_cuda_check(el_launch_normalise(&op->lane->queue, &args, el_matrix_indices(args.m)),
+                         "applying a batch norm", err);
 }
 
-static el_status pass_back_alone(el_op *op, const el_op_values *values,
-                                 const el_op_gradients *gradients, el_error *err)
+static el_status sum_gradients(el_op *op, el_norm_return from, const el_op_gradients *gradients,
+                               el_error *err)
 {
-    if (!op->spec.needs_input_gradient) return EL_OK;
-    el_shape shape = op->spec.input;
-    el_rescale_args args = {gradients->input,
-                            gradients->output,
-                            values->weight,
-                            values->variance,
-                            shape.channels,
-                            shape.height * shape.width,
-                            (float)EL_BATCH_NORM_EPSILON};
-    size_t count = op->spec.batch * el_shape_count(shape);
-    return el_cuda_check(el_launch_rescale(&op->lane->queue, &args, count),
-                         "running a frozen batch norm backwards", err);
+    const char *doing = "running a batch norm backwards";
+    const el_cuda_queue *queue = &op->lane->queue;
+    el_sum_gradients_args sum = {el_columns_matrix(op), from, el_columns_parts(op)};
+    EL_CUDA_TRY(el_launch_sum_gradients(queue, &sum, el_matrix_indices(sum.m)), doing);
+    el_finish_gradients_args finish = {.bias_gradient = gradients->bias,
+                                       .weight_gradient = gradients->weight,
+                                       .variance = from.tensors.variance,
+                                       .epsilon = from.tensors.epsilon};
+    EL_TRY(el_columns_fold(op, &finish.parts, err));
+    return el_cuda_check(el_launch_finish_gradients(queue, &finish, sum.m.columns), doing, err);
 }
 
 static el_status backward(el_op *op, const el_op_values *values, const el_op_gradients *gradients,
                           el_error *err)
 {
-    EL_ASSERT(values->training == op->spec.needs_weight_gradient);
-    if (!values->training) return pass_back_alone(op, values, gradients, err);
-    const batch_norm *self = op->state;
-    void *input_gradient = op->spec.needs_input_gradient ? gradients->input : op->lane->scratch;
-    return el_dnn_check(cudnnBatchNormalizationBackward(
-                            op->lane->dnn, mode, &el_one, &el_zero, &el_one, &el_zero, op->input,
-                            values->input, op->output, gradients->output, op->input, input_gradient,
-                            op->channels, values->weight, gradients->weight, gradients->bias,
-                            EL_BATCH_NORM_EPSILON, self->mean, self->inverse_deviation),
-                        "running a batch norm backwards", err);
+    const el_op_spec *spec = &op->spec;
+    EL_ASSERT(values->training == spec->needs_weight_gradient);
+    el_reads reads = el_backward_reads(spec);
+    el_pass_back_args args = {.m = el_cuda_matrix(op->lane, spec->batch, spec->input),
+                              .from = {.tensors = tensors_of(op, values),
+                                       .gradient = gradients->output,
+                                       .more_gradient = spec->adds ? gradients->more_output : NULL,
+                                       .input = reads.input ? values->input : NULL,
+                                       .output = reads.output ? values->output : NULL,
+                                       .gated = spec->adds ? gradients->addend : NULL,
+                                       .rectifies = spec->rectifies},
+                              .out = spec->needs_input_gradient ? gradients->input : NULL};
+    if (values->training) {
+        EL_TRY(sum_gradients(op, args.from, gradients, err));
+        args.bias_gradient = gradients->bias;
+        args.weight_gradient = gradients->weight;
+        if (spec->adds)
+            args.from =
+                (el_norm_return){args.from.tensors, gradients->addend, .input = values->input};
+    }
+    if (!args.out && !args.from.gated) return EL_OK;
+    return el_cuda_check(el_launch_pass_back(&op->lane->queue, &args, el_matrix_indices(args.m)),
+                         "running a batch norm backwards", err);
 }
 
-const el_cuda_op_class el_cuda_batch_norm = {"cuDNN", sizeof(batch_norm), init, deinit, forward,
-                                             backward};
+const el_cuda_op_class el_cuda_batch_norm = {"our own", init, forward, backward};

@@ -2,23 +2,6 @@
 
 #include <stdlib.h>
 
-/* What NVIDIA advises for its largest GPUs. It steers cuBLAS's choice of kernels, so it is fixed.
- */
-enum { BLAS_WORKSPACE_BYTES = 32 << 20 };
-
-el_status el_dnn_check(cudnnStatus_t result, const char *doing, el_error *err)
-{
-    if (result == CUDNN_STATUS_SUCCESS) return EL_OK;
-    if (result == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED)
-        return el_fail(err, EL_NOMEM, "out of GPU memory while %s", doing);
-    if (result == CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED)
-        return el_fail_nomem(err, doing);
-    char detail[512] = "";
-    cudnnGetLastErrorString(detail, sizeof detail);
-    return el_fail(err, EL_DEVICE_LOST, "cuDNN failed while %s: %s%s%s", doing,
-                   cudnnGetErrorString(result), *detail ? "; " : "", detail);
-}
-
 el_status el_blas_check(cublasStatus_t result, const char *doing, el_error *err)
 {
     if (result == CUBLAS_STATUS_SUCCESS) return EL_OK;
@@ -28,37 +11,40 @@ el_status el_blas_check(cublasStatus_t result, const char *doing, el_error *err)
                    cublasGetStatusString(result));
 }
 
-static el_status open_dnn(el_lane *lane, el_error *err)
+el_status el_cuda_lane_use_stream(el_lane *lane, el_cu_stream stream, el_error *err)
 {
-    const char *doing = "starting cuDNN";
-    cudnnHandle_t dnn;
-    EL_DNN_TRY(cudnnCreate(&dnn), doing);
-    lane->dnn = dnn;
-    return el_dnn_check(cudnnSetStream(dnn, lane->queue.stream), doing, err);
+    const char *doing = "choosing a stream";
+    lane->queue.stream = stream;
+    EL_DNN_TRY(cudnnSetStream(lane->dnn, stream), doing);
+    /* In this order: setting the stream discards the workspace. */
+    EL_BLAS_TRY(cublasSetStream(lane->blas, stream), doing);
+    return el_blas_check(
+        cublasSetWorkspace(lane->blas, lane->blas_workspace, EL_BLAS_WORKSPACE_BYTES), doing, err);
 }
 
-static el_status open_blas(el_lane *lane, el_error *err)
+static el_status open_libraries(el_lane *lane, el_error *err)
 {
     const char *doing = "starting cuBLAS";
+    cudnnHandle_t dnn;
+    EL_DNN_TRY(cudnnCreate(&dnn), "starting cuDNN");
+    lane->dnn = dnn;
     cublasHandle_t blas;
     EL_BLAS_TRY(cublasCreate(&blas), doing);
     lane->blas = blas;
-    EL_TRY(el_cuda_allocate(&lane->queue, BLAS_WORKSPACE_BYTES, &lane->blas_workspace, err));
-    /* In this order: setting the stream discards the workspace. */
-    EL_BLAS_TRY(cublasSetStream(blas, lane->queue.stream), doing);
-    EL_BLAS_TRY(cublasSetWorkspace(blas, lane->blas_workspace, BLAS_WORKSPACE_BYTES), doing);
+    EL_TRY(el_cuda_allocate(&lane->queue, EL_BLAS_WORKSPACE_BYTES, &lane->blas_workspace, err));
     EL_BLAS_TRY(cublasSetAtomicsMode(blas, CUBLAS_ATOMICS_NOT_ALLOWED), doing);
-    cublasMath_t math =
-        lane->precision == EL_TF32 ? CUBLAS_TF32_TENSOR_OP_MATH : CUBLAS_DEFAULT_MATH;
-    return el_blas_check(cublasSetMathMode(blas, math), doing, err);
+    /* Otherwise the parts of a long sum may be added in bf16. */
+    EL_BLAS_TRY(cublasSetMathMode(blas, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION), doing);
+    return el_cuda_lane_use_stream(lane, lane->queue.stream, err);
 }
 
 static el_status init(el_lane *lane, size_t batch_bytes, el_error *err)
 {
     EL_TRY(el_cuda_enter(&lane->queue, err));
-    EL_TRY(el_upload_ring_init(&lane->ring, lane->queue, batch_bytes, err));
-    EL_TRY(open_dnn(lane, err));
-    return open_blas(lane, err);
+    EL_TRY(el_upload_ring_init(&lane->ring, lane->queue, err));
+    EL_TRY(el_image_feed_init(&lane->feed, lane->queue, batch_bytes, err));
+    EL_TRY(el_cuda_stream_create(&lane->capturing, err));
+    return open_libraries(lane, err);
 }
 
 el_status el_cuda_lane_create(el_cuda_queue queue, el_precision precision, size_t batch_bytes,
@@ -86,6 +72,8 @@ void el_cuda_lane_destroy(el_lane *lane)
     if (lane->blas) (void)cublasDestroy(lane->blas);
     el_cuda_release(&lane->queue, lane->blas_workspace);
     el_cuda_release(&lane->queue, lane->scratch);
+    el_cuda_stream_destroy(lane->capturing);
+    el_image_feed_deinit(&lane->feed);
     el_upload_ring_deinit(&lane->ring);
     free(lane);
 }
@@ -102,8 +90,30 @@ el_status el_cuda_lane_reserve(el_lane *lane, size_t scratch_bytes, el_error *er
     return EL_OK;
 }
 
-el_status el_cuda_lane_copy(el_lane *lane, void *to, const void *from, size_t bytes, el_error *err)
+el_status el_cuda_lane_share_weights(el_lane *lane, const void *owner, size_t bytes,
+                                     el_weight_copy **out, el_error *err)
 {
-    EL_TRY(el_cuda_enter(&lane->queue, err));
-    return el_cuda_check(el_cuda_copy(lane->queue.stream, to, from, bytes), "copying", err);
+    el_weight_copy *copy = owner ? lane->weight_copies : NULL;
+    while (copy && copy->owner != owner)
+        copy = copy->next;
+    if (!copy) {
+        copy = malloc(sizeof *copy);
+        if (!copy) return el_fail_nomem(err, "creating an operation");
+        *copy = (el_weight_copy){.owner = owner, .next = lane->weight_copies};
+        lane->weight_copies = copy;
+    }
+    copy->users++;
+    *out = copy;
+    return copy->values ? EL_OK : el_cuda_allocate(&lane->queue, bytes, &copy->values, err);
+}
+
+void el_cuda_lane_release_weights(el_lane *lane, el_weight_copy *copy)
+{
+    if (!copy || --copy->users > 0) return;
+    el_weight_copy **link = &lane->weight_copies;
+    while (*link != copy)
+        link = &(*link)->next;
+    *link = copy->next;
+    el_cuda_release(&lane->queue, copy->values);
+    free(copy);
 }

@@ -1,48 +1,54 @@
 /* The GPU's operations, one table for each kind. All of them run with the lane's GPU selected, and
- * only queue their work.
- *
- * cuDNN is called through its fixed functions, not its graphs: NVIDIA has deprecated them, but the
- * compiler can check them, and version 9 has them all. */
+ * only queue their work. */
 #ifndef EL_BACKEND_CUDA_OPS_H
 #define EL_BACKEND_CUDA_OPS_H
 
-#include "trainer/backend/cuda/rounding.h"
+#include "trainer/backend/cuda/kernels.h"
+#include "trainer/backend/cuda/lane.h"
 
 typedef struct {
-    const char *kernels; /* unless init names others */
-    size_t state_bytes;
-    /* Either may be NULL. deinit follows init even if that fails, unless there is no state. */
+    const char *kernels; /* init may add to it */
+    /* Sets the operation's `needs`, and allocates no device memory. May be NULL. */
     el_status (*init)(el_op *op, el_error *err);
-    void (*deinit)(el_op *op);
     el_status (*forward)(el_op *op, const el_op_values *values, el_error *err);
     el_status (*backward)(el_op *op, const el_op_values *values, const el_op_gradients *gradients,
                           el_error *err);
 } el_cuda_op_class;
 
+/* Device memory, in bytes. */
+typedef struct {
+    size_t scratch; /* the lane's, within a call */
+    size_t own;     /* from a forward pass to its backward pass */
+    size_t weights; /* likewise, but one for all operations with the same owner */
+} el_op_needs;
+
 struct el_op {
     const el_cuda_op_class *class;
     el_op_spec spec; /* each tensor has at most INT_MAX values */
     el_lane *lane;
-    cudnnTensorDescriptor_t input, output;
-    cudnnTensorDescriptor_t channels; /* one value for each of the output's, such as a bias */
-    el_rounding *rounding;            /* NULL unless it computes in bf16 */
-    void *state;                      /* zeroed */
+    el_op_needs needs;
+    void *own;
+    el_weight_copy *weights;
+    el_dnn_plan plans[EL_PASSES]; /* of a convolution */
     char kernels[160];
 };
 
-extern const el_cuda_op_class el_cuda_flatten, el_cuda_relu, el_cuda_convolution, el_cuda_max_pool,
-    el_cuda_average_pool, el_cuda_dropout, el_cuda_linear, el_cuda_batch_norm;
+extern const el_cuda_op_class el_cuda_transpose, el_cuda_relu, el_cuda_convolution,
+    el_cuda_max_pool, el_cuda_average_pool, el_cuda_dropout, el_cuda_linear, el_cuda_batch_norm;
 
-/* As the factors of a result and of what its buffer held before. Both libraries take addresses. */
-static const float el_one = 1, el_zero = 0;
+/* As the table's, but this one leaves the operation without its memory, to ask what it needs. */
+el_status el_cuda_op_plan(el_lane *lane, const el_op_spec *spec, el_op **out, el_error *err);
+el_status el_cuda_op_create(el_lane *lane, const el_op_spec *spec, el_op **out, el_error *err);
+void el_cuda_op_destroy(el_op *op);
 
-el_status el_dnn_check_installation(el_error *err);
-/* `*out` is the caller's to destroy, even after a failure. */
-el_status el_dnn_describe_tensor(cudnnTensorDescriptor_t *out, cudnnDataType_t type, size_t batch,
-                                 el_shape shape, el_error *err);
-cudnnTensorFormat_t el_dnn_format_of(cudnnDataType_t type);
-/* The operation's three descriptors. The second must follow even if the first fails. */
-el_status el_dnn_describe(el_op *op, el_error *err);
-void el_dnn_forget(el_op *op);
+static inline bool el_is_bf16(const el_lane *lane)
+{
+    return lane->precision == EL_BF16;
+}
+
+/* EL_INVALID if they are more than a tensor can hold. */
+el_status el_cuda_check_size(size_t batch, el_shape shape, el_error *err);
+/* A batch's activations, in parts that suit a kernel which goes over them once. */
+el_matrix el_cuda_matrix(const el_lane *lane, size_t batch, el_shape shape);
 
 #endif

@@ -34,8 +34,9 @@ void el_probe_add(el_probe *probe, size_t micro, size_t sum, const float *values
     const el_device *device = probe->device;
     el_probe_reading *reading = &probe->on_device[micro];
     pthread_mutex_lock(&probe->lock);
-    device->checksum(device, &reading->checksum, values, count * sizeof *values,
-                     (uint32_t)el_random(0, sum));
+    el_hashing row = {&reading->checksum, (const uint8_t *)values, count * sizeof *values,
+                      (uint32_t)el_random(0, sum)};
+    device->checksum(device, &row, 1);
     device->find_peak(device, &reading->peak, values, count);
     pthread_mutex_unlock(&probe->lock);
 }

@@ -394,6 +394,15 @@ ELASTIC_API bool elastic_take(elastic_job *job, elastic_micro *out);
 ELASTIC_API uint64_t elastic_sample(const elastic_job *job, const elastic_micro *micro, uint64_t i);
 ELASTIC_API void elastic_add(elastic_job *job, const elastic_micro *micro, size_t sum,
                              const float *values);
+
+typedef struct {
+    size_t sum;
+    const float *values;
+} elastic_addend;
+
+/* As elastic_add for each. A GPU then needs one launch for up to 72 of them. */
+ELASTIC_API void elastic_add_all(elastic_job *job, const elastic_micro *micro,
+                                 const elastic_addend *addends, size_t count);
 /* Whether this rank computes the micro-batch only to check a result, and it is not summed here.
  * Compute and add it as any other; this is for your own counts. Thread-safe. */
 ELASTIC_API bool elastic_is_repeat(const elastic_job *job, const elastic_micro *micro);

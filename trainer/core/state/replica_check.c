@@ -26,27 +26,34 @@ static uint64_t checksum_own(const el_state *state)
 }
 
 /* What is on the device is summed there, into the state's `checksum`. */
-static void add_span(const el_state *state, elastic_span span, uint32_t key, uint64_t *on_host)
+typedef struct {
+    uint64_t on_host;
+    el_hashings on_device;
+} totals;
+
+static void add_span(const el_state *state, elastic_span span, uint32_t key, totals *sum)
 {
-    bool is_on_host = span.memory == ELASTIC_HOST;
-    const el_device *owner = is_on_host ? &el_host_device : state->device;
-    owner->checksum(owner, is_on_host ? on_host : state->checksum, span.data, span.bytes, key);
+    if (span.memory == ELASTIC_HOST)
+        el_host_device.checksum(&el_host_device,
+                                &(el_hashing){&sum->on_host, span.data, span.bytes, key}, 1);
+    else
+        el_hashings_add(&sum->on_device, (el_hashing){state->checksum, span.data, span.bytes, key});
 }
 
-static el_status add_described(const el_state *state, uint64_t *on_host, el_error *err)
+static el_status add_described(const el_state *state, totals *sum, el_error *err)
 {
     elastic_state view;
     EL_TRY(el_state_view(state, &view, err));
-    add_span(state, (elastic_span){view.blob, view.blob_bytes, ELASTIC_HOST}, 0, on_host);
+    add_span(state, (elastic_span){view.blob, view.blob_bytes, ELASTIC_HOST}, 0, sum);
     for (size_t i = 0; i < view.tensor_count; i++) {
         const elastic_tensor *tensor = &view.tensors[i];
         add_span(state, (elastic_span){tensor->data, el_state_tensor_bytes(tensor), tensor->memory},
-                 (uint32_t)el_random(0, i), on_host);
+                 (uint32_t)el_random(0, i), sum);
     }
     return EL_OK;
 }
 
-static el_status add_listed(const el_state *state, uint64_t *on_host, el_error *err)
+static el_status add_listed(const el_state *state, totals *sum, el_error *err)
 {
     const elastic_span *spans = NULL;
     size_t count = 0;
@@ -60,7 +67,7 @@ static el_status add_listed(const el_state *state, uint64_t *on_host, el_error *
             return el_fail(err, EL_INVALID,
                            "span %zu of the state needs memory of the host or of the job's device",
                            i);
-        add_span(state, spans[i], (uint32_t)el_random(0, i), on_host);
+        add_span(state, spans[i], (uint32_t)el_random(0, i), sum);
     }
     return EL_OK;
 }
@@ -68,13 +75,14 @@ static el_status add_listed(const el_state *state, uint64_t *on_host, el_error *
 static el_status hash(const el_state *state, bool is_listed, uint64_t *out, el_error *err)
 {
     const el_device *device = state->device;
-    uint64_t on_host = 0;
+    totals sum = {.on_device.device = device};
     uint64_t on_device;
     *out = 0;
     device->zero(device, state->checksum, sizeof on_device);
-    EL_TRY(is_listed ? add_listed(state, &on_host, err) : add_described(state, &on_host, err));
+    EL_TRY(is_listed ? add_listed(state, &sum, err) : add_described(state, &sum, err));
+    el_hashings_flush(&sum.on_device);
     EL_TRY(device->copy(device, &on_device, state->checksum, sizeof on_device, err));
-    *out = on_host + on_device + checksum_own(state);
+    *out = sum.on_host + on_device + checksum_own(state);
     return EL_OK;
 }
 

@@ -62,20 +62,28 @@ float *el_bucket_find_results(const el_sums *sums, el_bucket bucket)
 
 void el_bucket_pack(const el_sums *sums, el_bucket bucket, const el_device *queue, void *out)
 {
+    el_conversions pending = {.device = queue};
+    bool is_narrow = bucket.width == sizeof(uint32_t);
     for (size_t place = bucket.begin, at = 0; place < bucket.end; place++) {
         piece p = piece_at(sums, bucket, place);
         el_totals totals = el_sums_totals(sums, p.sum, p.first);
-        if (bucket.width == sizeof(uint32_t))
-            queue->move(queue, (uint32_t *)out + at, totals.low, p.count * sizeof(uint32_t));
-        else
-            queue->join_words(queue, (int64_t *)out + at, totals, p.count);
+        el_conversions_add(&pending,
+                           (el_conversion){.kind = is_narrow ? EL_COPY_WORDS : EL_JOIN_WORDS,
+                                           .out = (char *)out + at * bucket.width,
+                                           .in = totals.low,
+                                           .high = is_narrow ? NULL : totals.high,
+                                           .count = p.count});
         at += p.count;
     }
+    el_conversions_flush(&pending);
 }
 
 void el_bucket_convert(const el_sums *sums, el_bucket bucket, const el_batch *batch,
                        const el_device *queue, float *out, void *totals, size_t first, size_t count)
 {
+    el_conversions pending = {.device = queue};
+    el_conversion_kind kind =
+        bucket.width == sizeof(uint32_t) ? EL_WORDS_TO_FLOAT : EL_SUMS_TO_FLOAT;
     for (size_t place = bucket.begin, at = 0; place < bucket.end; place++) {
         piece p = piece_at(sums, bucket, place);
         size_t from = EL_MAX(at, first);
@@ -83,22 +91,27 @@ void el_bucket_convert(const el_sums *sums, el_bucket bucket, const el_batch *ba
         size_t to = EL_MIN(at, first + count);
         if (from >= to) continue;
         size_t done = from - first;
-        double unit = el_sum_unit(p.sum, batch, batch->samples);
-        if (bucket.width == sizeof(uint32_t))
-            queue->words_to_float(queue, out + done, (el_totals){.low = (uint32_t *)totals + done},
-                                  to - from, unit);
-        else
-            queue->to_float(queue, out + done, (int64_t *)totals + done, to - from, unit);
+        el_conversions_add(&pending,
+                           (el_conversion){.kind = kind,
+                                           .out = out + done,
+                                           .in = (char *)totals + done * bucket.width,
+                                           .count = to - from,
+                                           .factor = el_sum_unit(p.sum, batch, batch->samples)});
     }
+    el_conversions_flush(&pending);
 }
 
 void el_bucket_unpack(const el_sums *sums, el_bucket bucket, const el_device *queue,
                       const float *values)
 {
+    el_conversions pending = {.device = queue};
     for (size_t place = bucket.begin; place < bucket.end; place++) {
         piece p = piece_at(sums, bucket, place);
-        queue->move(queue, sums->results + p.sum->offset + p.first, values,
-                    p.count * sizeof *values);
+        el_conversions_add(&pending, (el_conversion){.kind = EL_COPY_WORDS,
+                                                     .out = sums->results + p.sum->offset + p.first,
+                                                     .in = values,
+                                                     .count = p.count});
         values += p.count;
     }
+    el_conversions_flush(&pending);
 }

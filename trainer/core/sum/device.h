@@ -10,7 +10,7 @@
 #include "elastic.h"
 #include "trainer/comm/comm.h"
 #include "trainer/core/sum/grid.h"
-#include "trainer/core/sum/totals.h"
+#include "trainer/core/sum/rows.h"
 
 /* `accumulate` is exact, up to rounding to an integer, for products below 2 to this power. */
 enum { EL_ADDEND_BITS = 51 };
@@ -38,8 +38,6 @@ struct el_device {
     void (*zero)(const el_device *, void *memory, size_t bytes);
     /* The same for memory that will not be written soon, and is paged no longer if it can be. */
     void (*discard)(const el_device *, void *memory, size_t bytes);
-    /* Copies within the device's memory. */
-    void (*move)(const el_device *, void *to, const void *from, size_t bytes);
     /* Either side may be host memory. Waits for the queue, and for the copy. */
     el_status (*copy)(const el_device *, void *to, const void *from, size_t bytes, el_error *err);
     /* Copies device memory out, after the work queued so far and beside what is queued later.
@@ -54,29 +52,13 @@ struct el_device {
     void (*signal_fence)(const el_device *, void *fence);
     void (*await_fence)(const el_device *, void *fence);
 
-    /* sums[i] += values[i] x factor, rounded to the nearest even integer. Raises *peak to the
-     * largest bit pattern of any |values[i]|; that orders floats, with NaN above infinity.
-     * Thread-safe. */
-    void (*accumulate)(const el_device *, el_totals sums, const float *values, size_t count,
-                       double factor, uint32_t *peak);
-    /* Only raises *peak, in the same way. */
+    /* See rows.h. The first is thread-safe. */
+    void (*accumulate)(const el_device *, const el_addition *rows, size_t count);
+    void (*convert)(const el_device *, const el_conversion *rows, size_t count);
+    void (*count_values)(const el_device *, const el_counting *rows, size_t count);
+    void (*checksum)(const el_device *, const el_hashing *rows, size_t count);
+    /* Only raises *peak, as an addition does. */
     void (*find_peak)(const el_device *, uint32_t *peak, const float *values, size_t count);
-    /* out[i] = sums[i] x factor, computed in double precision. */
-    void (*to_float)(const el_device *, float *out, const int64_t *sums, size_t count,
-                     double factor);
-    /* The same from words. Without high words, those are 0. */
-    void (*words_to_float)(const el_device *, float *out, el_totals sums, size_t count,
-                           double factor);
-    void (*join_words)(const el_device *, int64_t *out, el_totals sums, size_t count);
-    /* Adds to *counts, which is device memory too. A value is small if its magnitude is below
-     * `limit`. */
-    void (*count_values)(const el_device *, el_value_counts *counts, const float *values,
-                         size_t count, float limit);
-
-    /* Adds each little-endian 32-bit word of the memory, padded with zeros, times its
-     * el_checksum_weight to *total, which is device memory too. */
-    void (*checksum)(const el_device *, uint64_t *total, const void *memory, size_t bytes,
-                     uint32_t key);
 
     /* As el_comm_create_tcp, for this device's memory and its side queue. Every rank must call it,
      * and it works only among devices of one `comm_family` that are each in another `comm_place`.

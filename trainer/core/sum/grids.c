@@ -83,15 +83,18 @@ static el_status count_values(el_sums *sums, const el_batch *batch, const uint64
     const el_device *device = sums->device;
     size_t bytes = sums->count * sizeof *sums->counts;
     bool any = false;
+    el_countings pending = {.device = device};
     for (size_t i = 0; i < sums->count; i++) {
         const el_sum *sum = &sums->items[i];
         if (!is_reviewed(sum, peaks[i], step)) continue;
         if (!any) device->zero(device, sums->counts, bytes);
         any = true;
         double limit = el_grid_small_limit(next_grid(sum, peaks[i]), el_sum_load(sum, batch));
-        device->count_values(device, &sums->counts[i], sums->results + sum->offset, sum->count,
-                             (float)(limit / (double)batch->samples));
+        el_countings_add(&pending, (el_counting){&sums->counts[i].nonzero, &sums->counts[i].small,
+                                                 sums->results + sum->offset, sum->count,
+                                                 (float)(limit / (double)batch->samples)});
     }
+    el_countings_flush(&pending);
     return any ? device->copy(device, sums->host_counts, sums->counts, bytes, err) : EL_OK;
 }
 

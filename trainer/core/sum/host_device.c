@@ -49,12 +49,6 @@ static void discard(const el_device *self, void *memory, size_t bytes)
     el_discard_pages(memory, bytes);
 }
 
-static void move(const el_device *self, void *to, const void *from, size_t bytes)
-{
-    (void)self;
-    if (bytes > 0) memcpy(to, from, bytes);
-}
-
 static void fetch(const el_device *self, void *to, const void *from, size_t bytes)
 {
     (void)self;
@@ -70,7 +64,7 @@ static el_status succeed(const el_device *self, el_error *err)
 static el_status copy(const el_device *self, void *to, const void *from, size_t bytes,
                       el_error *err)
 {
-    move(self, to, from, bytes);
+    if (bytes > 0) memcpy(to, from, bytes);
     return succeed(self, err);
 }
 
@@ -104,11 +98,9 @@ EL_LOOP_PART uint64_t round_product(float value, double factor)
     return bits - 0x4338000000000000U;
 }
 
-EL_VECTOR_LOOP static void accumulate(const el_device *self, el_totals sums,
-                                      const float *restrict values, size_t count, double factor,
-                                      uint32_t *peak)
+EL_VECTOR_LOOP static void add_values(el_totals sums, const float *restrict values, size_t count,
+                                      double factor, uint32_t *peak)
 {
-    (void)self;
     int32_t largest = (int32_t)*peak;
     for (size_t begin = 0; begin < count; begin += BLOCK_VALUES) {
         uint32_t *restrict low = sums.low + begin;
@@ -138,10 +130,9 @@ EL_VECTOR_LOOP static void find_peak(const el_device *self, uint32_t *peak, cons
 }
 
 /* Both halves convert exactly, so their sum rounds as (double)sums[i] does; but it vectorises. */
-EL_VECTOR_LOOP static void to_float(const el_device *self, float *restrict out,
-                                    const int64_t *restrict sums, size_t count, double factor)
+EL_VECTOR_LOOP static void to_float(float *restrict out, const int64_t *restrict sums, size_t count,
+                                    double factor)
 {
-    (void)self;
     for (size_t i = 0; i < count; i++) {
         int32_t high = (int32_t)((uint64_t)sums[i] >> 32);
         uint32_t low = (uint32_t)sums[i];
@@ -149,10 +140,9 @@ EL_VECTOR_LOOP static void to_float(const el_device *self, float *restrict out,
     }
 }
 
-EL_VECTOR_LOOP static void words_to_float(const el_device *self, float *restrict out,
-                                          el_totals sums, size_t count, double factor)
+EL_VECTOR_LOOP static void words_to_float(float *restrict out, el_totals sums, size_t count,
+                                          double factor)
 {
-    (void)self;
     const int32_t *restrict low = (const int32_t *)sums.low;
     const int32_t *restrict high = (const int32_t *)sums.high;
     if (high)
@@ -163,18 +153,15 @@ EL_VECTOR_LOOP static void words_to_float(const el_device *self, float *restrict
             out[i] = (float)((double)low[i] * factor);
 }
 
-EL_VECTOR_LOOP static void join_words(const el_device *self, int64_t *restrict out, el_totals sums,
-                                      size_t count)
+EL_VECTOR_LOOP static void join_words(int64_t *restrict out, el_totals sums, size_t count)
 {
-    (void)self;
     for (size_t i = 0; i < count; i++)
         out[i] = el_join_words(sums.low[i], sums.high[i]);
 }
 
-EL_VECTOR_LOOP static void count_values(const el_device *self, el_value_counts *counts,
-                                        const float *values, size_t count, float limit)
+EL_VECTOR_LOOP static void count_in(uint64_t *nonzero, uint64_t *small, const float *values,
+                                    size_t count, float limit)
 {
-    (void)self;
     int32_t limit_bits = magnitude_of(limit);
     for (size_t begin = 0; begin < count; begin += BLOCK_VALUES) {
         uint32_t zeros = 0;
@@ -185,15 +172,14 @@ EL_VECTOR_LOOP static void count_values(const el_device *self, el_value_counts *
             zeros += magnitude == 0;
             below += magnitude < EL_MAX(limit_bits, 1);
         }
-        counts->nonzero += length - zeros;
-        counts->small += below - zeros;
+        *nonzero += length - zeros;
+        *small += below - zeros;
     }
 }
 
-EL_VECTOR_LOOP static void checksum(const el_device *self, uint64_t *total, const void *memory,
-                                    size_t bytes, uint32_t key)
+EL_VECTOR_LOOP static void hash_bytes(uint64_t *total, const void *memory, size_t bytes,
+                                      uint32_t key)
 {
-    (void)self;
     uint64_t sum = 0;
     size_t whole = bytes / 4;
     for (size_t i = 0; i < whole; i++) {
@@ -203,6 +189,42 @@ EL_VECTOR_LOOP static void checksum(const el_device *self, uint64_t *total, cons
     }
     *total +=
         sum + (uint64_t)el_checksum_word(memory, bytes, whole) * el_checksum_weight(key, whole);
+}
+
+static void accumulate(const el_device *self, const el_addition *rows, size_t count)
+{
+    (void)self;
+    for (const el_addition *r = rows; r < rows + count; r++)
+        add_values(r->sums, r->values, r->count, r->factor, r->peak);
+}
+
+static void convert(const el_device *self, const el_conversion *rows, size_t count)
+{
+    (void)self;
+    for (const el_conversion *r = rows; r < rows + count; r++) {
+        el_totals words = {(uint32_t *)r->in, (uint32_t *)r->high};
+        if (r->count == 0) continue;
+        switch (r->kind) {
+        case EL_COPY_WORDS: memcpy(r->out, r->in, r->count * sizeof(uint32_t)); break;
+        case EL_JOIN_WORDS: join_words(r->out, words, r->count); break;
+        case EL_WORDS_TO_FLOAT: words_to_float(r->out, words, r->count, r->factor); break;
+        case EL_SUMS_TO_FLOAT: to_float(r->out, r->in, r->count, r->factor); break;
+        }
+    }
+}
+
+static void count_values(const el_device *self, const el_counting *rows, size_t count)
+{
+    (void)self;
+    for (const el_counting *r = rows; r < rows + count; r++)
+        count_in(r->nonzero, r->small, r->values, r->count, r->limit);
+}
+
+static void checksum(const el_device *self, const el_hashing *rows, size_t count)
+{
+    (void)self;
+    for (const el_hashing *r = rows; r < rows + count; r++)
+        hash_bytes(r->total, r->memory, r->count, r->key);
 }
 
 static el_status create_comm(const el_device *self, el_links *links, size_t max_chunk_bytes,
@@ -222,7 +244,6 @@ const el_device el_host_device = {.memory = ELASTIC_HOST,
                                   .release_pinned = release,
                                   .zero = zero,
                                   .discard = discard,
-                                  .move = move,
                                   .copy = copy,
                                   .fetch = fetch,
                                   .await_fetches = succeed,
@@ -232,9 +253,7 @@ const el_device el_host_device = {.memory = ELASTIC_HOST,
                                   .await_fence = ignore_fence,
                                   .accumulate = accumulate,
                                   .find_peak = find_peak,
-                                  .to_float = to_float,
-                                  .words_to_float = words_to_float,
-                                  .join_words = join_words,
+                                  .convert = convert,
                                   .count_values = count_values,
                                   .checksum = checksum,
                                   .create_comm = create_comm,

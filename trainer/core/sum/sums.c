@@ -154,7 +154,7 @@ el_totals el_sums_totals(const el_sums *sums, const el_sum *sum, size_t first)
 }
 
 void el_sums_add(el_sums *sums, size_t index, const el_batch *batch, uint64_t micro_samples,
-                 const float *values)
+                 const float *values, el_additions *pending)
 {
     EL_ASSERT(index < sums->count);
     el_sum *sum = &sums->items[index];
@@ -163,8 +163,10 @@ void el_sums_add(el_sums *sums, size_t index, const el_batch *batch, uint64_t mi
     sums->needs_clearing = true;
     pthread_mutex_lock(&sum->lock);
     sum->may_have_carried = true;
-    sums->device->accumulate(sums->device, el_sums_totals(sums, sum, 0), values, sum->count, factor,
-                             &sums->peaks[index]);
+    el_additions_add(pending, (el_addition){el_sums_totals(sums, sum, 0), values, sum->count,
+                                            factor, &sums->peaks[index]});
+    /* The host adds on this thread, and so needs the lock. */
+    if (sums->device->memory == ELASTIC_HOST) el_additions_flush(pending);
     pthread_mutex_unlock(&sum->lock);
 }
 
@@ -180,20 +182,30 @@ el_status el_sums_read_peaks(el_sums *sums, const el_batch *batch, uint64_t *out
     return EL_OK;
 }
 
-void el_sums_read_own(const el_sums *sums, size_t index, const el_batch *batch, uint64_t samples,
-                      float *out)
+static el_conversion own_result(const el_sums *sums, size_t index, const el_batch *batch,
+                                uint64_t samples, float *out)
 {
     const el_sum *sum = &sums->items[index];
     el_totals totals = el_sums_totals(sums, sum, 0);
-    if (!sum->may_have_carried) totals.high = NULL;
-    sums->device->words_to_float(sums->device, out, totals, sum->count,
-                                 el_sum_unit(sum, batch, samples));
+    return (el_conversion){EL_WORDS_TO_FLOAT, out,
+                           totals.low,        sum->may_have_carried ? totals.high : NULL,
+                           sum->count,        el_sum_unit(sum, batch, samples)};
+}
+
+void el_sums_read_own(const el_sums *sums, size_t index, const el_batch *batch, uint64_t samples,
+                      float *out)
+{
+    el_conversion row = own_result(sums, index, batch, samples, out);
+    sums->device->convert(sums->device, &row, 1);
 }
 
 void el_sums_finish_alone(el_sums *sums, const el_batch *batch)
 {
+    el_conversions pending = {.device = sums->device};
     for (size_t i = 0; i < sums->count; i++)
-        el_sums_read_own(sums, i, batch, batch->samples, sums->results + sums->items[i].offset);
+        el_conversions_add(&pending, own_result(sums, i, batch, batch->samples,
+                                                sums->results + sums->items[i].offset));
+    el_conversions_flush(&pending);
 }
 
 const el_sum *el_sums_find_diverged(const el_sums *sums, const uint64_t *peaks)

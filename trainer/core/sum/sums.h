@@ -8,8 +8,8 @@
 #include <jansson.h>
 #include <pthread.h>
 
-#include "trainer/core/sum/device.h"
 #include "trainer/core/sum/grid.h"
+#include "trainer/core/sum/pending.h"
 #include "trainer/core/sum/plan.h"
 
 typedef struct {
@@ -66,9 +66,9 @@ el_status el_sums_check_names(const el_sums *sums, el_error *err);
 void el_sums_clear(el_sums *sums);
 /* The same for a rank that will add nothing for some steps, and has other uses for the memory. */
 void el_sums_discard(el_sums *sums);
-/* Thread-safe. */
+/* Thread-safe. On a GPU it is only added to `pending`. */
 void el_sums_add(el_sums *sums, size_t index, const el_batch *batch, uint64_t micro_samples,
-                 const float *values);
+                 const float *values, el_additions *pending);
 /* This rank's largest magnitudes, one for each tensor, for a max-reduction. Waits for the device.
  */
 el_status el_sums_read_peaks(el_sums *sums, const el_batch *batch, uint64_t *out, el_error *err);

@@ -45,7 +45,8 @@ static el_status print_logits(probe *p, el_error *err)
         int32_t label;
         el_sample sample = {.split = EL_TEST_SET, .index = i};
         EL_TRY(el_dataset_sample(p->recipe.dataset, sample, p->image, &label, err));
-        EL_TRY(el_executor_evaluate(p->executor, &(el_image_batch){1, p->image, &label, 0}, err));
+        EL_TRY(el_executor_evaluate(p->executor, &(el_image_batch){1, p->image, &label, 0, NULL},
+                                    err));
         for (size_t j = 0; j < data->classes; j++)
             printf("%.9g%c", el_executor_logits(p->executor)[j],
                    j + 1 < data->classes ? ' ' : '\n');

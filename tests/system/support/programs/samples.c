@@ -23,7 +23,8 @@ static el_status print_samples(const el_dataset *dataset, el_split split, size_t
     el_status status = image ? EL_OK : el_fail_nomem(err, "reading an image");
     for (size_t i = 0; status == EL_OK && i < info->samples[split] * draws; i++) {
         int32_t label;
-        status = el_dataset_sample(dataset, (el_sample){split, i / draws, i}, image, &label, err);
+        status =
+            el_dataset_sample(dataset, (el_sample){split, i / draws, i, false}, image, &label, err);
         if (status == EL_OK && (fwrite(&label, sizeof label, 1, stdout) != 1 ||
                                 fwrite(image, sizeof *image, values, stdout) != values))
             status = el_fail_errno(err, EL_IO, "cannot write");

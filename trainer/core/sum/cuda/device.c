@@ -6,7 +6,9 @@
 #include "common/base/module.h"
 #include "trainer/comm/cuda/communicator.h"
 #include "trainer/core/sum/cuda/kernels.h"
-#include "trainer/core/sum/device.h"
+#include "trainer/core/sum/pending.h"
+
+_Static_assert((int)EL_PENDING_ROWS == (int)EL_TABLE_ROWS, "each flush is one launch");
 
 typedef struct cuda_gpu cuda_gpu;
 
@@ -77,13 +79,6 @@ static void zero(const el_device *device, void *memory, size_t bytes)
         remember(self, el_cuda_fill(self->queue.stream, memory, 0, bytes));
 }
 
-static void move(const el_device *device, void *to, const void *from, size_t bytes)
-{
-    cuda_device *self = cuda_of(device);
-    if (bytes > 0 && enter_quietly(self))
-        remember(self, el_cuda_copy(self->queue.stream, to, from, bytes));
-}
-
 static el_status copy(const el_device *device, void *to, const void *from, size_t bytes,
                       el_error *err)
 {
@@ -141,62 +136,36 @@ static void await_fence(const el_device *device, void *fence)
     if (enter_quietly(self)) remember(self, cuStreamWaitEvent(self->queue.stream, fence, 0));
 }
 
-static void accumulate(const el_device *device, el_totals sums, const float *values, size_t count,
-                       double factor, uint32_t *peak)
-{
-    cuda_device *self = cuda_of(device);
-    size_t threads = (count + EL_VALUES_PER_THREAD - 1) / EL_VALUES_PER_THREAD;
-    el_accumulate_args args = {sums, values, peak, count, threads, factor};
-    if (enter_quietly(self)) remember(self, el_launch_accumulate(&self->queue, &args, threads));
-}
-
 static void find_peak(const el_device *device, uint32_t *peak, const float *values, size_t count)
 {
     cuda_device *self = cuda_of(device);
-    size_t threads = (count + EL_VALUES_PER_THREAD - 1) / EL_VALUES_PER_THREAD;
+    size_t threads = (count + EL_VALUES_PER_INDEX - 1) / EL_VALUES_PER_INDEX;
     el_find_peak_args args = {peak, values, count, threads};
     if (enter_quietly(self)) remember(self, el_launch_find_peak(&self->queue, &args, threads));
 }
 
-static void to_float(const el_device *device, float *out, const int64_t *sums, size_t count,
-                     double factor)
+static void accumulate(const el_device *device, const el_addition *rows, size_t count)
 {
     cuda_device *self = cuda_of(device);
-    el_to_float_args args = {out, sums, factor};
-    if (enter_quietly(self)) remember(self, el_launch_to_float(&self->queue, &args, count));
+    if (enter_quietly(self)) remember(self, el_launch_accumulate_rows(&self->queue, rows, count));
 }
 
-static void words_to_float(const el_device *device, float *out, el_totals sums, size_t count,
-                           double factor)
+static void convert(const el_device *device, const el_conversion *rows, size_t count)
 {
     cuda_device *self = cuda_of(device);
-    el_words_to_float_args args = {out, sums, factor};
-    if (enter_quietly(self)) remember(self, el_launch_words_to_float(&self->queue, &args, count));
+    if (enter_quietly(self)) remember(self, el_launch_convert_rows(&self->queue, rows, count));
 }
 
-static void join_words(const el_device *device, int64_t *out, el_totals sums, size_t count)
+static void count_values(const el_device *device, const el_counting *rows, size_t count)
 {
     cuda_device *self = cuda_of(device);
-    el_join_words_args args = {out, sums};
-    if (enter_quietly(self)) remember(self, el_launch_join_words(&self->queue, &args, count));
+    if (enter_quietly(self)) remember(self, el_launch_count_values_rows(&self->queue, rows, count));
 }
 
-static void count_values(const el_device *device, el_value_counts *counts, const float *values,
-                         size_t count, float limit)
+static void checksum(const el_device *device, const el_hashing *rows, size_t count)
 {
     cuda_device *self = cuda_of(device);
-    size_t threads = (count + EL_COUNTED_VALUES_PER_THREAD - 1) / EL_COUNTED_VALUES_PER_THREAD;
-    el_count_values_args args = {&counts->nonzero, &counts->small, values, count, threads, limit};
-    if (enter_quietly(self)) remember(self, el_launch_count_values(&self->queue, &args, threads));
-}
-
-static void checksum(const el_device *device, uint64_t *total, const void *memory, size_t bytes,
-                     uint32_t key)
-{
-    cuda_device *self = cuda_of(device);
-    size_t threads = (bytes + EL_CHECKSUM_BYTES_PER_THREAD - 1) / EL_CHECKSUM_BYTES_PER_THREAD;
-    el_checksum_args args = {total, memory, bytes, threads, key};
-    if (enter_quietly(self)) remember(self, el_launch_checksum(&self->queue, &args, threads));
+    if (enter_quietly(self)) remember(self, el_launch_checksum_rows(&self->queue, rows, count));
 }
 
 static el_status create_comm(const el_device *device, el_links *links, size_t max_chunk_bytes,
@@ -240,7 +209,6 @@ static const el_device table = {.memory = ELASTIC_CUDA,
                                 .release_pinned = release_pinned,
                                 .zero = zero,
                                 .discard = zero,
-                                .move = move,
                                 .copy = copy,
                                 .fetch = fetch,
                                 .await_fetches = await_fetches,
@@ -250,9 +218,7 @@ static const el_device table = {.memory = ELASTIC_CUDA,
                                 .await_fence = await_fence,
                                 .accumulate = accumulate,
                                 .find_peak = find_peak,
-                                .to_float = to_float,
-                                .words_to_float = words_to_float,
-                                .join_words = join_words,
+                                .convert = convert,
                                 .count_values = count_values,
                                 .checksum = checksum,
                                 .create_comm = create_comm,

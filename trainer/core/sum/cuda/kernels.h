@@ -4,37 +4,24 @@
 #define EL_CORE_SUM_CUDA_KERNELS_H
 
 #include "trainer/core/sum/checksum.h"
-#include "trainer/core/sum/totals.h"
-#include "trainer/cuda/kernel.h"
+#include "trainer/core/sum/rows.h"
+#include "trainer/cuda/table.h"
 
-/* For the strided kernels; more where each thread ends in an atomic addition to one word. */
-enum {
-    EL_VALUES_PER_THREAD = 8,
-    EL_COUNTED_VALUES_PER_THREAD = 256,
-    EL_CHECKSUM_BYTES_PER_THREAD = 256
-};
+/* An index takes several values, so that few contend for a peak; and more where each warp ends in
+ * an atomic addition to one word. */
+enum { EL_VALUES_PER_INDEX = 8, EL_COUNTED_PER_INDEX = 64, EL_HASHED_BYTES_PER_INDEX = 256 };
 
-EL_DEVICE_FUNCTION uint32_t el_magnitude_bits(float value)
+EL_KERNEL_PART uint32_t el_magnitude_bits(float value)
 {
     uint32_t bits;
     memcpy(&bits, &value, sizeof bits);
     return bits & INT32_MAX;
 }
 
-/* Index i takes the values i, i + stride, ..., so that few of them contend for the peak. Launch
- * `stride` indices. */
-typedef struct {
-    el_totals sums;      /* [count] */
-    const float *values; /* [count] */
-    uint32_t *peak;      /* [1] */
-    size_t count, stride;
-    double factor;
-} el_accumulate_args;
-
-EL_DEVICE_FUNCTION void el_accumulate_at(const el_accumulate_args *a, size_t first)
+EL_KERNEL_PART void el_accumulate_row(const el_addition *a, size_t first, size_t stride)
 {
     uint32_t largest = 0;
-    for (size_t i = first; i < a->count; i += a->stride) {
+    for (size_t i = first; i < a->count; i += stride) {
         float value = a->values[i];
         uint32_t magnitude = el_magnitude_bits(value);
         if (magnitude > largest) largest = magnitude;
@@ -45,8 +32,9 @@ EL_DEVICE_FUNCTION void el_accumulate_at(const el_accumulate_args *a, size_t fir
     }
     el_raise_to(a->peak, largest);
 }
+EL_TABLE_KERNEL(accumulate, el_addition, EL_VALUES_PER_INDEX)
 
-/* Strided in the same way. */
+/* Index i takes the values i, i + stride, .... Launch `stride` indices. */
 typedef struct {
     uint32_t *peak;      /* [1] */
     const float *values; /* [count] */
@@ -63,86 +51,57 @@ EL_DEVICE_FUNCTION void el_find_peak_at(const el_find_peak_args *a, size_t first
     el_raise_to(a->peak, largest);
 }
 
-/* An index for each value. */
-typedef struct {
-    float *out;
-    const int64_t *sums;
-    double factor;
-} el_to_float_args;
-
-EL_DEVICE_FUNCTION void el_to_float_at(const el_to_float_args *a, size_t i)
+EL_KERNEL_PART int64_t el_total_in(const el_conversion *c, size_t i)
 {
-    a->out[i] = (float)((double)a->sums[i] * a->factor);
+    if (c->kind == EL_SUMS_TO_FLOAT) return ((const int64_t *)c->in)[i];
+    return el_join_words(((const uint32_t *)c->in)[i], c->high ? c->high[i] : 0);
 }
 
-/* An index for each value. */
-typedef struct {
-    float *out;
-    el_totals sums; /* the high words may be NULL */
-    double factor;
-} el_words_to_float_args;
-
-EL_DEVICE_FUNCTION void el_words_to_float_at(const el_words_to_float_args *a, size_t i)
+EL_KERNEL_PART void el_convert_row(const el_conversion *c, size_t first, size_t stride)
 {
-    int64_t total = el_join_words(a->sums.low[i], a->sums.high ? a->sums.high[i] : 0);
-    a->out[i] = (float)((double)total * a->factor);
+    for (size_t i = first; i < c->count; i += stride)
+        if (c->kind == EL_COPY_WORDS)
+            ((uint32_t *)c->out)[i] = ((const uint32_t *)c->in)[i];
+        else if (c->kind == EL_JOIN_WORDS)
+            ((int64_t *)c->out)[i] = el_total_in(c, i);
+        else
+            ((float *)c->out)[i] = (float)((double)el_total_in(c, i) * c->factor);
 }
+EL_TABLE_KERNEL(convert, el_conversion, EL_VALUES_PER_INDEX)
 
-/* An index for each value. */
-typedef struct {
-    int64_t *out;
-    el_totals sums;
-} el_join_words_args;
-
-EL_DEVICE_FUNCTION void el_join_words_at(const el_join_words_args *a, size_t i)
-{
-    a->out[i] = el_join_words(a->sums.low[i], a->sums.high[i]);
-}
-
-/* Strided as el_accumulate_args is. */
-typedef struct {
-    uint64_t *nonzero, *small; /* [1] each */
-    const float *values;       /* [count] */
-    size_t count, stride;
-    float limit;
-} el_count_values_args;
-
-EL_DEVICE_FUNCTION void el_count_values_at(const el_count_values_args *a, size_t first)
+EL_KERNEL_PART void el_count_values_row(const el_counting *c, size_t first, size_t stride)
 {
     uint64_t nonzero = 0;
     uint64_t small = 0;
-    for (size_t i = first; i < a->count; i += a->stride) {
-        uint32_t magnitude = el_magnitude_bits(a->values[i]);
+    for (size_t i = first; i < c->count; i += stride) {
+        uint32_t magnitude = el_magnitude_bits(c->values[i]);
         nonzero += magnitude != 0;
-        small += magnitude != 0 && magnitude < el_magnitude_bits(a->limit);
+        small += magnitude != 0 && magnitude < el_magnitude_bits(c->limit);
     }
-    el_add_to(a->nonzero, nonzero);
-    el_add_to(a->small, small);
+    el_add_to(c->nonzero, nonzero);
+    el_add_to(c->small, small);
 }
+EL_TABLE_KERNEL(count_values, el_counting, EL_COUNTED_PER_INDEX)
 
-/* Strided as el_accumulate_args is, over the words. */
-typedef struct {
-    uint64_t *total; /* [1] */
-    const uint8_t *memory;
-    size_t bytes, stride;
-    uint32_t key;
-} el_checksum_args;
-
-EL_DEVICE_FUNCTION void el_checksum_at(const el_checksum_args *a, size_t first)
+/* Its indices go by words. */
+EL_KERNEL_PART void el_checksum_row(const el_hashing *h, size_t first, size_t stride)
 {
-    bool aligned = (uintptr_t)a->memory % 4 == 0;
+    size_t whole = (uintptr_t)h->memory % 4 == 0 ? h->count / 4 : 0;
     uint64_t sum = 0;
-    for (size_t i = first; 4 * i < a->bytes; i += a->stride) {
-        uint32_t word = aligned && 4 * i + 4 <= a->bytes ? ((const uint32_t *)a->memory)[i]
-                                                         : el_checksum_word(a->memory, a->bytes, i);
-        sum += (uint64_t)word * el_checksum_weight(a->key, i);
-    }
-    el_add_to(a->total, sum);
+    size_t i = first;
+    for (; i < whole; i += stride)
+        sum += (uint64_t)((const uint32_t *)h->memory)[i] * el_checksum_weight(h->key, i);
+    for (; 4 * i < h->count; i += stride)
+        sum += (uint64_t)el_checksum_word(h->memory, h->count, i) * el_checksum_weight(h->key, i);
+    el_add_to(h->total, sum);
 }
+EL_TABLE_KERNEL(checksum, el_hashing, EL_HASHED_BYTES_PER_INDEX)
 
-#define EL_SUM_KERNELS(X)                                                                          \
-    X(accumulate)                                                                                  \
-    X(find_peak) X(to_float) X(words_to_float) X(join_words) X(count_values) X(checksum)
+#define EL_SUM_KERNELS(X) X(accumulate) X(find_peak) X(convert) X(count_values) X(checksum)
 EL_DECLARE_KERNELS(el_sum_program, EL_SUM_KERNELS)
+EL_TABLE_LAUNCHER(accumulate, el_addition)
+EL_TABLE_LAUNCHER(convert, el_conversion)
+EL_TABLE_LAUNCHER(count_values, el_counting)
+EL_TABLE_LAUNCHER(checksum, el_hashing)
 
 #endif
