@@ -371,7 +371,8 @@ def test_as_nodes_go_one_by_one_the_last_has_a_whole_checkpoint(disks):
         last.wait_until(lambda n=saves: len(last.events("checkpoint")) >= n, "another save")
     last.signal(signal.SIGTERM)
     last.wait_exit(75)
-    assert json.loads((disks.gathered("a") / "manifest.json").read_text())["step"] == last.step
+    manifest = json.loads((disks.gathered("a") / "manifest.json").read_text())
+    assert manifest["step"] == last.held_step
 
 
 def start_behind_an_incomplete_end(disks, epochs):

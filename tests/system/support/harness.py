@@ -201,6 +201,11 @@ class Node:
         return steps[-1]["step"] if steps else 0
 
     @property
+    def held_step(self):
+        """A survivor that missed the last vote gets that step from a peer, and logs no `step`."""
+        return max([self.step, *(e["step"] for e in self.events("restored", source="peer"))])
+
+    @property
     def worker_pids(self):
         return [event["pid"] for event in self.events("worker_started")]
 
