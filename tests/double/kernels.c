@@ -155,6 +155,7 @@ static void normalise_reach(el_normalise_args *a, size_t n)
     REACH_MATRIX(a->out, a->m);
     REACH_MATRIX(a->input, a->m);
     REACH_MATRIX(a->addend, a->m);
+    REACH_ANY(a->gates, (size_t)a->m.rows * el_packs_in(a->m.columns));
 }
 
 static void norm_return_reach(el_norm_return *r, el_matrix m)
@@ -163,7 +164,7 @@ static void norm_return_reach(el_norm_return *r, el_matrix m)
     REACH_MATRIX(r->gradient, m);
     REACH_MATRIX(r->more_gradient, m);
     REACH_MATRIX(r->input, m);
-    REACH_MATRIX(r->output, m);
+    REACH_ANY(r->gates, (size_t)m.rows * el_packs_in(m.columns));
     REACH_MATRIX(r->gated, m);
 }
 

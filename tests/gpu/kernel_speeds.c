@@ -149,7 +149,7 @@ static work finish_moments_case(const bench *b, el_finish_moments_args *out)
 
 static work normalise_case(const bench *b, el_normalise_args *out)
 {
-    *out = (el_normalise_args){streamed(b), norm_of(b), A, B, D, true};
+    *out = (el_normalise_args){streamed(b), norm_of(b), A, B, D, NULL, true};
     return (work){el_matrix_indices(out->m), 6 * N};
 }
 

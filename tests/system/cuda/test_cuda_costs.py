@@ -12,6 +12,7 @@ pytestmark = [pytest.mark.needs("cuda"), pytest.mark.slow]
 # An H100: its memory, 60% of its tensor cores' peak in bf16, and a copy from pinned memory.
 MEMORY_BYTES_PER_MS, FLOPS_PER_MS, UPLOAD_BYTES_PER_MS = 3.0e9, 0.6 * 989e9, 50e6
 TRANSFORMS = '[{"op": "resize", "size": 224}, {"op": "normalize", "mean": 0.3, "std": 0.4}]'
+IMAGE_BYTES = 256 * 3 * 224 * 224
 RESNET = {
     "model.name": "resnet50",
     "model.channels": 3,
@@ -20,7 +21,7 @@ RESNET = {
     "epochs": 1,
     "batch.global": 256,
     "batch.micro": 256,
-    "data.train_limit": 5 * 256,
+    "data.train_limit": 3 * 256,
     "data.test_limit": 8,
     "data.train_transforms": TRANSFORMS,
     "data.test_transforms": TRANSFORMS,
@@ -47,9 +48,9 @@ def calls(job, made_once):
 
 @pytest.fixture
 def step(calls):
-    """The fourth, from one upload of images to the next."""
-    starts = [i for i, call in enumerate(calls) if call[0] == "el_launch_scale"]
-    return calls[starts[3] : starts[4]]
+    """The second, from one upload of images to the next. The first records the graphs."""
+    starts = [i for i, call in enumerate(calls) if call[2:] == ["pinned>device", str(IMAGE_BYTES)]]
+    return calls[starts[1] : starts[2]]
 
 
 def test_the_floor_of_resnet_50_is_at_most_36_ms_for_256_images(step):
@@ -60,7 +61,7 @@ def test_the_floor_of_resnet_50_is_at_most_36_ms_for_256_images(step):
     uploaded = sum(int(call[3]) for call in step if call[2:3] == ["pinned>device"])
     times["uploads"] = uploaded / UPLOAD_BYTES_PER_MS
     print(f"{times.total():.1f} ms:", {name: round(ms, 2) for name, ms in times.most_common()})
-    assert uploaded == 256 * (3 * 224 * 224 + 4)
+    assert uploaded == IMAGE_BYTES + 256 * 4
     # 4.09 G multiply-adds an image, in three passes, but for the stem's input gradient.
     flops = sum(int(call[4]) for call in step if call[0] == "cost")
     assert flops == pytest.approx(256 * 2 * (3 * 4.09e9 - 0.118e9), rel=0.01)
@@ -72,7 +73,9 @@ def test_a_step_of_resnet_50_has_few_launches_and_few_waits(step):
     print(names)
     launches = {name: n for name, n in names.items() if re.match("el_launch|cudnn|cublas", name)}
     # Of its 270 sums, a launch takes up to 72.
-    assert launches.keys() == {f"el_launch_{k}" for k in ("scale", "accumulate", "convert", "update")}
+    assert launches.keys() == {
+        f"el_launch_{k}" for k in ("scale", "accumulate", "convert", "update")
+    }
     assert launches["el_launch_accumulate"] <= 7
     assert launches["el_launch_convert"] == launches["el_launch_update"] == 4
     assert names["cuGraphLaunch"] <= 4

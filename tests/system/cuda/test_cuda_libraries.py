@@ -58,7 +58,6 @@ def test_the_ptx_assembles_and_rounds_as_the_host_does(tmp_path, architecture):
     assert arithmetic == {
         "cvt.f64.f32",
         "cvt.rn.f32.f64",
-        "cvt.rn.f64.s32",
         "cvt.rn.f64.s64",
         "cvt.rni.s64.f64",
         "mul.rn.f64",

@@ -199,13 +199,20 @@ def test_an_engine_that_refuses_gives_way_to_the_next_that_suits(tmp_path, job):
 
 def test_images_that_cannot_stay_bytes_travel_as_floats_to_the_same_bits(tmp_path, job):
     def trained(name, last):
-        steps = f'[{{"op": "normalize", "mean": 0.3, "std": 0.4}}{last}]'
-        options = ["--set", f"data.train_transforms={steps}", "--set", "data.test_transforms=[]"]
+        steps = (
+            f'[{{"op": "pad", "pixels": 2}}, {{"op": "normalize", "mean": 0.3, "std": 0.4}}{last}]'
+        )
+        options = [
+            "--set",
+            f"data.train_transforms={steps}",
+            "--set",
+            f"data.test_transforms={steps}",
+        ]
         train(job, tmp_path / name, *SHORT, *options, CUDA_DOUBLE_TRACE=tmp_path / f"{name}-trace")
         names = {call[0] for call in trace_of(tmp_path / f"{name}-trace")}
         return losses(tmp_path / name), "el_launch_scale" in names
 
-    as_bytes, as_floats = trained("a", ""), trained("b", ', {"op": "center_crop", "size": 28}')
+    as_bytes, as_floats = trained("a", ""), trained("b", ', {"op": "center_crop", "size": 18}')
     assert as_bytes == (as_floats[0], True)
     assert not as_floats[1]
 

@@ -44,7 +44,7 @@ ON_DOUBLE = {
     # Huge pages would blur the resident memory, in which the cycles look for leaks.
     "GLIBC_TUNABLES": KEEP_MEMORY.replace("hugetlb=1", "hugetlb=0"),
 }
-HANG = "cudnnConvolutionForward@1=hang"
+HANG = "cudnnBackendExecute@1=hang"
 
 
 @pytest.fixture(scope="module")
@@ -296,7 +296,7 @@ def test_a_failed_check_runs_again_with_logs_and_stays_failed(check, bundle, tmp
 
 def test_a_broken_gpu_fails_the_checks_that_it_breaks(check):
     broken = ["operations", "repeat-fp32", "chaos", "throughput"]
-    faults = "cudnnConvolutionForward@1=sticky"
+    faults = "cudnnBackendExecute@1=sticky"
     output = check("sums", *broken, expect=1, CUDA_DOUBLE_FAULTS=faults, **ON_DOUBLE)
     twice = [*broken, *(f"{name}.again" for name in broken)]
     assert results(output) == dict.fromkeys(twice, "failed") | {"sums": "passed"}

@@ -1,5 +1,5 @@
 /* Batch norm, with the addition and the ReLU after it. The operation's own memory holds the batch's
- * mean and variance. */
+ * mean and variance, and then the ReLU's gates. */
 #include "trainer/backend/cuda/columns.h"
 
 static size_t statistic_floats(const el_op *op)
@@ -7,12 +7,25 @@ static size_t statistic_floats(const el_op *op)
     return (size_t)el_packs_in((uint32_t)op->spec.input.channels) * EL_PACK;
 }
 
+/* In place of the output, where a backward pass would read that. */
+static bool keeps_gates(const el_op_spec *spec)
+{
+    return el_backward_reads(spec).output && (spec->adds || spec->needs_input_gradient);
+}
+
+static uint8_t *gates_of(const el_op *op)
+{
+    if (!keeps_gates(&op->spec)) return NULL;
+    return (uint8_t *)op->own + 2 * statistic_floats(op) * sizeof(float);
+}
+
 static el_status init(el_op *op, el_error *err)
 {
     (void)err;
-    if (!op->spec.needs_weight_gradient) return EL_OK;
-    op->needs.scratch = el_columns_scratch_bytes(op);
+    el_matrix m = el_columns_matrix(op);
+    if (op->spec.needs_weight_gradient) op->needs.scratch = el_columns_scratch_bytes(op);
     op->needs.own = 2 * statistic_floats(op) * sizeof(float);
+    if (keeps_gates(&op->spec)) op->needs.own += (size_t)m.rows * el_packs_in(m.columns);
     return EL_OK;
 }
 
@@ -31,7 +44,7 @@ static el_status measure(el_op *op, const el_op_values *values, el_error *err)
     const char *doing = "training a batch norm";
     const el_cuda_queue *queue = &op->lane->queue;
     float *own = op->own;
-    EL_ASSERT(own);
+    EL_ASSERT(op->spec.needs_weight_gradient);
     EL_TRY(el_batch_norm_check(&op->spec, err));
     el_sum_moments_args sum = {el_columns_matrix(op), values->input, el_columns_parts(op)};
     EL_CUDA_TRY(el_launch_sum_moments(queue, &sum, el_matrix_indices(sum.m)), doing);
@@ -53,6 +66,7 @@ static el_status forward(el_op *op, const el_op_values *values, el_error *err)
                               values->output,
                               values->input,
                               op->spec.adds ? values->addend : NULL,
+                              gates_of(op),
                               op->spec.rectifies};
     return el_cuda_check(el_launch_normalise(&op->lane->queue, &args, el_matrix_indices(args.m)),
                          "applying a batch norm", err);
@@ -84,7 +98,7 @@ static el_status backward(el_op *op, const el_op_values *values, const el_op_gra
                                        .gradient = gradients->output,
                                        .more_gradient = spec->adds ? gradients->more_output : NULL,
                                        .input = reads.input ? values->input : NULL,
-                                       .output = reads.output ? values->output : NULL,
+                                       .gates = gates_of(op),
                                        .gated = spec->adds ? gradients->addend : NULL,
                                        .rectifies = spec->rectifies},
                               .out = spec->needs_input_gradient ? gradients->input : NULL};

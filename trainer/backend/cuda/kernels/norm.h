@@ -118,8 +118,24 @@ typedef struct {
     el_norm_tensors tensors;
     void *out;
     const void *input, *addend; /* the second may be NULL */
+    uint8_t *gates;             /* may be NULL */
     bool rectifies;
 } el_normalise_args;
+
+/* The ReLU's choices, for a backward pass that cannot make them again: a byte for each pack, with
+ * a bit set for each lane that passed. That saves reading the output again. */
+EL_KERNEL_PART size_t el_gates_at(el_matrix m, el_strip s, uint32_t row)
+{
+    return (size_t)row * el_packs_in(m.columns) + s.column / EL_PACK;
+}
+
+EL_KERNEL_PART uint32_t el_gates_of(el_pack y)
+{
+    uint32_t gates = 0;
+    EL_EACH_LANE (j)
+        gates |= (y.lanes[j] <= 0 ? 0U : 1U) << j;
+    return gates;
+}
 
 /* In place of a tensor that is absent, these kernels read another one again and ignore it. That
  * costs no traffic, and leaves no branch between the loads. */
@@ -134,6 +150,7 @@ EL_KERNEL_PART void el_normalise_strip(const el_normalise_args *a, el_strip s)
         EL_EACH_LANE (j)
             y.lanes[j] += a->addend ? addend.lanes[j] : 0;
         el_store(a->out, at, s.how, a->rectifies ? el_gated(y, y) : y);
+        if (a->gates) a->gates[el_gates_at(a->m, s, row)] = (uint8_t)el_gates_of(y);
     }
 }
 EL_STRIP_KERNEL(normalise)
@@ -143,7 +160,7 @@ typedef struct {
     el_norm_tensors tensors;
     const void *gradient; /* the output's; the rest may be NULL */
     const void *more_gradient, *input;
-    const void *output; /* without it, the ReLU's choice is made again from the input */
+    const uint8_t *gates; /* without them, the ReLU's choice is made again from the input */
     void *gated;        /* gets the gradient that has passed the ReLU */
     bool rectifies;
 } el_norm_return;
@@ -152,18 +169,18 @@ typedef struct {
     el_pack input, gradient;
 } el_returning;
 
-EL_KERNEL_PART el_returning el_pass_relu(const el_norm_return *r, const el_affine *f, size_t at,
-                                         el_access how)
+EL_KERNEL_PART el_returning el_pass_relu(const el_norm_return *r, const el_affine *f, el_matrix m, el_strip s, uint32_t row)
 {
+    size_t at = el_strip_row(m, s, row);
+    el_access how = s.how;
     el_returning v = {el_load(r->input ? r->input : r->gradient, at, how),
                       el_load(r->gradient, at, how)};
     el_pack more = el_load(r->more_gradient ? r->more_gradient : r->gradient, at, how);
-    el_pack output = el_load(r->output ? r->output : r->gradient, at, how);
-    el_pack again = el_normalised(v.input, f);
+    uint32_t gates = r->gates ? r->gates[el_gates_at(m, s, row)] : 0;
+    if (!r->gates) gates = el_gates_of(el_normalised(v.input, f));
     EL_EACH_LANE (j) {
-        float gate = r->output ? output.lanes[j] : again.lanes[j];
         float gradient = v.gradient.lanes[j] + (r->more_gradient ? more.lanes[j] : 0);
-        v.gradient.lanes[j] = r->rectifies && gate <= 0 ? 0 : gradient;
+        v.gradient.lanes[j] = r->rectifies && !(gates >> j & 1) ? 0 : gradient;
     }
     if (r->gated) el_store(r->gated, at, how, v.gradient);
     return v;
@@ -182,7 +199,7 @@ EL_KERNEL_PART void el_sum_gradients_strip(const el_sum_gradients_args *a, el_st
     el_pack sum = {{0}};
     el_pack products = {{0}};
     for (uint32_t row = s.part; row < a->m.rows; row += a->m.parts) {
-        el_returning v = el_pass_relu(&a->from, &f, el_strip_row(a->m, s, row), s.how);
+        el_returning v = el_pass_relu(&a->from, &f, a->m, s, row);
         sum = el_sum_of(sum, v.gradient);
         EL_EACH_LANE (j)
             products.lanes[j] += v.gradient.lanes[j] * (v.input.lanes[j] - f.mean.lanes[j]);
@@ -244,15 +261,14 @@ EL_KERNEL_PART void el_pass_back_strip(const el_pass_back_args *a, el_strip s)
         }
     }
     for (uint32_t row = s.part; row < a->m.rows; row += a->m.parts) {
-        size_t at = el_strip_row(a->m, s, row);
-        el_returning v = el_pass_relu(&a->from, &f, at, s.how);
+        el_returning v = el_pass_relu(&a->from, &f, a->m, s, row);
         EL_EACH_LANE (j) {
             float distance = v.input.lanes[j] - f.mean.lanes[j];
             float shared =
                 a->bias_gradient ? by_mean.lanes[j] + distance * by_variance.lanes[j] : 0;
             v.gradient.lanes[j] = (v.gradient.lanes[j] - shared) * f.scale.lanes[j];
         }
-        if (a->out) el_store(a->out, at, s.how, v.gradient);
+        if (a->out) el_store(a->out, el_strip_row(a->m, s, row), s.how, v.gradient);
     }
 }
 EL_STRIP_KERNEL(pass_back)
