@@ -71,7 +71,8 @@ cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t streamId)
     cudaError_t status = start(call, handle, streamId);
     double_check_stream(call, streamId);
     if (status == cudaSuccess)
-        *handle = (struct cublasContext){.stream = streamId, .sums_in_floats = handle->sums_in_floats};
+        *handle =
+            (struct cublasContext){.stream = streamId, .sums_in_floats = handle->sums_in_floats};
     return finish(status);
 }
 

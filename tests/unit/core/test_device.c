@@ -358,8 +358,7 @@ static void each_row_of_a_long_table_is_done_once(void **state)
     for (size_t row = 0, at = 0; row < ROWS; row++, at += LONGEST) {
         size_t count = row % 7 == 0 ? 0 : el_random(8, row) % LONGEST;
         el_totals totals = {low + at, low + VALUES + at};
-        additions[row] =
-            (el_addition){totals, in + at, count, (double)row, low + 2 * VALUES + row};
+        additions[row] = (el_addition){totals, in + at, count, (double)row, low + 2 * VALUES + row};
         conversions[row] =
             (el_conversion){EL_WORDS_TO_FLOAT, out + at, totals.low, totals.high, count, 2};
     }

@@ -66,7 +66,8 @@ void el_transfer_close(el_transfer *transfer)
 static uint64_t checksum_share(const el_transfer *t)
 {
     uint64_t checksum = 0;
-    el_host_device.checksum(&el_host_device, &(el_hashing){&checksum, t->share, t->share_length, 1}, 1);
+    el_host_device.checksum(&el_host_device, &(el_hashing){&checksum, t->share, t->share_length, 1},
+                            1);
     return checksum;
 }
 

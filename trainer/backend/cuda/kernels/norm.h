@@ -161,7 +161,7 @@ typedef struct {
     const void *gradient; /* the output's; the rest may be NULL */
     const void *more_gradient, *input;
     const uint8_t *gates; /* without them, the ReLU's choice is made again from the input */
-    void *gated;        /* gets the gradient that has passed the ReLU */
+    void *gated;          /* gets the gradient that has passed the ReLU */
     bool rectifies;
 } el_norm_return;
 
@@ -169,7 +169,8 @@ typedef struct {
     el_pack input, gradient;
 } el_returning;
 
-EL_KERNEL_PART el_returning el_pass_relu(const el_norm_return *r, const el_affine *f, el_matrix m, el_strip s, uint32_t row)
+EL_KERNEL_PART el_returning el_pass_relu(const el_norm_return *r, const el_affine *f, el_matrix m,
+                                         el_strip s, uint32_t row)
 {
     size_t at = el_strip_row(m, s, row);
     el_access how = s.how;
