@@ -6,6 +6,8 @@ elastic_module(el_backend_cpu
   PRIVATE oneDNN OpenMP::OpenMP_C)
 # A square root that has to set errno cannot be vectorised.
 set_source_files_properties(update.c PROPERTIES COMPILE_OPTIONS -fno-math-errno)
+# Nor can a sum that is needed only if a ReLU passed, while it might trap.
+set_source_files_properties(batch_norm.c PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
 # Tracking the variables of the unrolled loops for a debugger would double the time to compile them.
 set_source_files_properties(tiles.c PROPERTIES COMPILE_OPTIONS -g1)
 # With a sanitizer in the unrolled loops, each clone takes long to compile, and at -O1 to run.

@@ -43,23 +43,25 @@ static void clear_sums(moments m)
         m.sum[c] = m.product[c] = 0;
 }
 
-/* In two passes: the mean of the squares would lose a small variance around a large mean. */
+/* Sums the values and their squares, less the first pixel's: around a large mean, plain squares
+ * would lose a small variance. */
 EL_VECTOR_LOOP static void measure(moments m, const el_op_values *values)
 {
     clear_sums(m);
-    const float *end = values->input + m.pixels * m.channels;
-    for (const float *pixel = values->input; pixel < end; pixel += m.channels)
-        for (size_t c = 0; c < m.channels; c++)
-            m.sum[c] += pixel[c];
-    for (size_t c = 0; c < m.channels; c++)
-        m.mean[c] = m.sum[c] / (double)m.pixels;
-    for (const float *pixel = values->input; pixel < end; pixel += m.channels)
-        for (size_t c = 0; c < m.channels; c++)
-            m.product[c] += (pixel[c] - m.mean[c]) * (pixel[c] - m.mean[c]);
+    const float *origin = values->input;
+    for (size_t at = 0; at < m.pixels * m.channels; at += m.channels)
+        for (size_t c = 0; c < m.channels; c++) {
+            double distance = (double)values->input[at + c] - origin[c];
+            m.sum[c] += distance;
+            m.product[c] += distance * distance;
+        }
     for (size_t c = 0; c < m.channels; c++) {
-        m.scale[c] = 1 / sqrt(m.product[c] / (double)m.pixels + EL_BATCH_NORM_EPSILON);
+        double shift = m.sum[c] / (double)m.pixels;
+        double squares = m.product[c] - m.sum[c] * shift;
+        m.mean[c] = origin[c] + shift;
+        m.scale[c] = 1 / sqrt(squares / (double)m.pixels + EL_BATCH_NORM_EPSILON);
         values->mean[c] = (float)m.mean[c];
-        values->variance[c] = (float)(m.product[c] / (double)(m.pixels - 1));
+        values->variance[c] = (float)(squares / (double)(m.pixels - 1));
     }
 }
 
