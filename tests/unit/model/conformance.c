@@ -171,7 +171,8 @@ static void convolution_matches_the_reference(void **state)
 }
 
 /* Shapes that a back end may treat in ways of their own: whole and broken tiles and groups of
- * channels, single pixels, windows mostly on padding, and batches that go in several parts. */
+ * channels, single pixels, windows mostly on padding, batches that go in several parts, and rows
+ * of exactly 1 KiB. */
 static void special_convolutions_match_the_reference(void **state)
 {
     el_op_spec specs[] = {
@@ -185,6 +186,9 @@ static void special_convolutions_match_the_reference(void **state)
         whole_op(EL_OP_CONVOLUTION, 7, SHAPE(4, 18, 20), SHAPE(3, 9, 10), WINDOW(3, 2, 1), true),
         whole_op(EL_OP_CONVOLUTION, 2, SHAPE(9, 5, 6), SHAPE(13, 5, 6), WINDOW(3, 1, 1), true),
         whole_op(EL_OP_CONVOLUTION, 7, SHAPE(11, 9, 7), SHAPE(9, 9, 7), WINDOW(5, 1, 2), true),
+        whole_op(EL_OP_CONVOLUTION, 2, SHAPE(256, 4, 4), SHAPE(260, 4, 4), WINDOW(1, 1, 0), true),
+        whole_op(EL_OP_CONVOLUTION, 3, SHAPE(32, 9, 10), SHAPE(256, 9, 10), WINDOW(1, 1, 0), true),
+        whole_op(EL_OP_CONVOLUTION, 3, SHAPE(64, 18, 20), SHAPE(32, 9, 10), WINDOW(2, 2, 0), true),
     };
     specs[3].needs_weight_gradient = specs[3].has_bias = false;
     compare(*state, specs, EL_COUNT(specs));

@@ -53,6 +53,8 @@ void el_cpu_lane_destroy(el_lane *lane)
     if (lane->stream) dnnl_stream_destroy(lane->stream);
     free(lane->scratchpad.memory);
     free(lane->staging.memory);
+    free(lane->strips[0].memory);
+    free(lane->strips[1].memory);
     for (size_t i = 0; i < EL_COUNT(lane->rounded); i++)
         free(lane->rounded[i].memory);
     free(lane);

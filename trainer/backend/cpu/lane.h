@@ -21,6 +21,7 @@ struct el_lane {
     dnnl_primitive_attr_t attributes; /* for every primitive */
     el_cpu_scratch scratchpad;        /* lent to the running primitive */
     el_cpu_scratch staging;           /* for a result on its way from one primitive to another */
+    el_cpu_scratch strips[2];         /* for a product's two operands */
     el_cpu_scratch rounded[2];        /* for a convolution's two sides in bf16 */
 };
 

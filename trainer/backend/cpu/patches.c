@@ -112,16 +112,18 @@ EL_VECTOR_LOOP static void scatter(const el_op_spec *spec, float *restrict image
     }
 }
 
-static el_product chunk_from(const el_op_spec *spec, size_t first)
+static el_product chunk_from(const el_op *op, size_t first)
 {
+    const el_op_spec *spec = &op->spec;
     size_t rows = EL_MIN(CHUNK_ROWS, el_pixels(spec->batch, spec->output) - first);
-    return (el_product){rows, patch_of(spec).values, spec->output.channels};
+    return (el_product){rows, patch_of(spec).values, spec->output.channels, op->lane};
 }
 
 static el_status init(el_op *op, el_error *err)
 {
-    el_product p = chunk_from(&op->spec, 0);
+    el_product p = chunk_from(op, 0);
     EL_TRY(el_cpu_scratch_reserve(&op->lane->scratchpad, p.rows * p.in * sizeof(float), err));
+    EL_TRY(el_product_reserve(p, err));
     if (!packs(&op->spec)) return EL_OK;
     if (op->spec.needs_weight_gradient)
         EL_TRY(el_cpu_scratch_reserve(&op->lane->staging, p.out * p.in * sizeof(float), err));
@@ -141,7 +143,7 @@ static el_status forward(el_op *op, const el_op_values *values, el_error *err)
     const void *weights;
     EL_TRY(weights_of(op, values, &weights, err));
     for (size_t first = 0; first < el_pixels(spec->batch, spec->output); first += CHUNK_ROWS) {
-        el_product p = chunk_from(spec, first);
+        el_product p = chunk_from(op, first);
         gather(spec, patches, values->input, first, p.rows);
         EL_TRY(el_product_forward(p, values->output + first * p.out, patches, weights,
                                   spec->has_bias ? values->bias : NULL, err));
@@ -156,7 +158,7 @@ static el_status back_to_weights(el_op *op, const el_op_values *values,
     float *patches = op->lane->scratchpad.memory;
     float *sum = packs(spec) ? op->lane->staging.memory : gradients->weight;
     for (size_t first = 0; first < el_pixels(spec->batch, spec->output); first += CHUNK_ROWS) {
-        el_product p = chunk_from(spec, first);
+        el_product p = chunk_from(op, first);
         gather(spec, patches, values->input, first, p.rows);
         EL_TRY(el_product_to_weight(p, sum, first > 0, gradients->output + first * p.out, patches,
                                     err));
@@ -175,7 +177,7 @@ static el_status back_to_input(el_op *op, const el_op_values *values,
     EL_TRY(weights_of(op, values, &weights, err));
     size_t cleared = 0;
     for (size_t first = 0; first < el_pixels(spec->batch, spec->output); first += CHUNK_ROWS) {
-        el_product p = chunk_from(spec, first);
+        el_product p = chunk_from(op, first);
         EL_TRY(el_product_to_input(p, patches, gradients->output + first * p.out, weights, err));
         el_pixel last = el_pixel_at(spec->output, first + p.rows - 1);
         el_clear_through(gradients->input, spec->input, last.sample, &cleared);

@@ -7,7 +7,11 @@
 /* A layer's product is output[rows, out] = input[rows, in] weight[out, in]^T, all row-major. */
 typedef struct {
     size_t rows, in, out;
+    el_lane *lane;
 } el_product;
+
+/* Sets aside the lane's memory for the backward products. */
+el_status el_product_reserve(el_product p, el_error *err);
 
 /* `bias` is [out], or NULL. */
 el_status el_product_forward(el_product p, float *output, const float *input, const float *weight,

@@ -28,9 +28,11 @@ static el_span chunk_from(const el_op_spec *spec, size_t first)
     return (el_span){first, EL_MIN(first + tiles, tile_count(spec))};
 }
 
-static el_product product_of(const el_op_spec *spec, el_span tiles)
+static el_product product_of(const el_op *op, el_span tiles)
 {
-    return (el_product){tiles.end - tiles.start, spec->input.channels, spec->output.channels};
+    const el_op_spec *spec = &op->spec;
+    return (el_product){tiles.end - tiles.start, spec->input.channels, spec->output.channels,
+                        op->lane};
 }
 
 /* Matrices a power of two apart would all compete for the same few lines of the cache. */
@@ -57,7 +59,7 @@ typedef struct {
 
 static sides sides_of(const el_op *op)
 {
-    el_product p = product_of(&op->spec, chunk_from(&op->spec, 0));
+    el_product p = product_of(op, chunk_from(&op->spec, 0));
     el_points in = {op->lane->scratchpad.memory, pitch_for(p.rows * p.in)};
     return (sides){in, {point(in, el_tile_points(&op->spec)), pitch_for(p.rows * p.out)}};
 }
@@ -69,13 +71,14 @@ static void pack_weights(const el_op_spec *spec, float *to, const float *plain)
 
 static el_status init(el_op *op, el_error *err)
 {
-    el_product p = product_of(&op->spec, chunk_from(&op->spec, 0));
+    el_product p = product_of(op, chunk_from(&op->spec, 0));
     size_t points = el_tile_points(&op->spec);
     size_t chunk = points * (pitch_for(p.rows * p.in) + pitch_for(p.rows * p.out));
     size_t filters = points * pitch_for(p.out * p.in);
     EL_TRY(el_cpu_scratch_reserve(&op->lane->scratchpad, chunk * sizeof(float), err));
     if (op->spec.needs_weight_gradient)
         EL_TRY(el_cpu_scratch_reserve(&op->lane->staging, filters * sizeof(float), err));
+    EL_TRY(el_product_reserve(p, err));
     return el_packing_attach(op, filters, pack_weights, err);
 }
 
@@ -89,7 +92,7 @@ static el_status forward(el_op *op, const el_op_values *values, el_error *err)
     for (el_span t = chunk_from(spec, 0); t.start < t.end; t = chunk_from(spec, t.end)) {
         el_tiles_from_input(spec, t, s.in, values->input);
         for (size_t i = 0; i < el_tile_points(spec); i++)
-            EL_TRY(el_product_forward(product_of(spec, t), point(s.out, i), point(s.in, i),
+            EL_TRY(el_product_forward(product_of(op, t), point(s.out, i), point(s.in, i),
                                       point(filters, i), NULL, err));
         el_tiles_to_output(spec, t, values->output, s.out, spec->has_bias ? values->bias : NULL);
     }
@@ -101,7 +104,7 @@ static el_status pass_back(const el_op *op, el_span tiles, el_points filters, co
                            el_error *err)
 {
     const el_op_spec *spec = &op->spec;
-    el_product p = product_of(spec, tiles);
+    el_product p = product_of(op, tiles);
     el_points sum = filters_at(spec, op->lane->staging.memory);
     sides s = sides_of(op);
     if (spec->needs_weight_gradient) el_tiles_from_input(spec, tiles, s.in, input);
