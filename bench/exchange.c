@@ -46,7 +46,8 @@ static el_status time_one(el_sums *sums, el_group *group, uint64_t round, el_err
     el_sums_clear(sums);
     for (size_t i = 0; i < sums->total; i++)
         sums->results[i] = (float)(i % 251 * (group->links.rank == 0 ? world : 0));
-    el_sums_add(sums, 0, &batch, 1, sums->results, &(el_additions){.device = sums->device});
+    el_sums_add(sums, 0, &batch, (el_share){1, 1}, sums->results,
+                &(el_additions){.device = sums->device});
     uint64_t peak;
     EL_TRY(el_sums_read_peaks(sums, &batch, &peak, err));
     EL_TRY(meet(group, &peak, err));

@@ -10,7 +10,8 @@ from torch import nn
 
 from . import _library as c
 from ._session import Session, Sum
-from ._sums import Number, Sums, add_numbers
+from ._sums import Sums, add_numbers
+from ._weight import Number, Weight, advice, holds_ignored, labels_of
 
 Evaluate = Callable[[Any], Mapping[str, Number]]
 
@@ -26,15 +27,23 @@ def is_best_lowest(name: str) -> bool:
 
 
 class Evaluation:
-    def __init__(
-        self, model: nn.Module, sums: Sums, evaluate: Evaluate, trials: Iterable[Any]
-    ) -> None:
-        """Tries `evaluate` on those batches, as even a rank that gets none must know the names."""
+    def __init__(self, model: nn.Module, sums: Sums, evaluate: Evaluate) -> None:
         self._model, self._sums, self._evaluate = model, sums, evaluate
         self.names: list[str] = []
+        self.declared: list[Sum] = []
+        self.weigh: Callable[[Number], None] | None = None  # while `evaluate` runs
+
+    def try_on(self, trials: Iterable[Any]) -> None:
+        """Even a rank that gets no micro-batch must know the names."""
         for batch in trials:
-            with self._inference():
-                scores = evaluate(batch)
+            weights: list[Number] = []
+            needs_weight = holds_ignored(labels_of(batch))
+            with self._inference(weights.append):
+                scores = self._evaluate(batch)
+            for weight in weights:
+                Weight(weight).read()
+            if needs_weight and not weights:
+                raise ValueError(advice("job.weigh"))
             is_dict = isinstance(scores, Mapping) and all(isinstance(key, str) for key in scores)
             if not is_dict or not scores:
                 raise TypeError('evaluate must return a dict of means, such as {"loss": loss}')
@@ -46,7 +55,7 @@ class Evaluation:
         """None if it is not complete yet, and so comes again."""
         self._sums.begin()
         for batch in batches:
-            with self._inference():
+            with self._inference(session.weigh):
                 scores = self._evaluate(batch)
             self._check(scores)
             add_numbers(session, 0, [scores[name] for name in self.names])
@@ -62,13 +71,15 @@ class Evaluation:
                 raise ValueError(f"{name} must be one number, the mean over the micro-batch")
 
     @contextlib.contextmanager
-    def _inference(self) -> Iterator[None]:
+    def _inference(self, weigh: Callable[[Number], None]) -> Iterator[None]:
         modes = [(module, module.training) for module in self._model.modules()]
         self._model.eval()
+        self.weigh = weigh
         try:
             with torch.no_grad():
                 yield
         finally:
+            self.weigh = None
             self._model.train(modes[0][1])
             for module, mode in modes:
                 module.training = mode

@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from . import _numerics
+from . import _numerics, _weight
 from ._loader import Loader
-from ._session import Request, Session
+from ._session import Request, Session, refusal
 from ._upload import Upload, Uploader
 
 
@@ -21,6 +21,7 @@ class Feed:
         self._session, self._loader, self._device = session, loader, device
         self._leaving = self._has_trained = False
         self.samples = 0  # of the micro-batch that is out
+        self._labels: torch.Tensor | None = None  # likewise, as they were loaded
 
     def leave(self) -> None:
         self._leaving = True
@@ -31,6 +32,8 @@ class Feed:
         while request := self._session.take(training):
             self._has_trained |= training
             yield self._load(request)
+            if not self._session.is_weighed and _weight.holds_ignored(self._labels):
+                raise refusal(_weight.advice("step.weigh" if training else "job.weigh"))
         # A joiner's first steps may have none, and after a commit many a script prints its `loss`.
         if training and not self._has_trained and not self._leaving:
             self._has_trained = True
@@ -53,6 +56,7 @@ class Feed:
             if not self._leaving:
                 raise
             batch = self._loader.source.load(request)
+        self._labels = _weight.labels_of(batch)
         ahead, self._ahead = self._ahead.get(request), {}
         batch = self._uploader.finish(ahead or self._uploader.start(batch))
         _numerics.seed("compute", request.seed, device=self._device)

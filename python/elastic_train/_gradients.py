@@ -97,6 +97,11 @@ class Gradients:
         finally:
             self._stop_taking()
 
+    def has_any(self) -> bool:
+        """Whether a backward pass has run in this micro-batch."""
+        is_taken = any(slot.passes for slot in self._slots.values())
+        return is_taken or any(_get_gradient(p) is not None for p in self._parameters)
+
     def add_rest(self) -> tuple[list[bool], list[bool]]:
         """Leaves no `.grad`. Returns which parameters had a gradient, and which a sparse one."""
         used, sparse = [], []

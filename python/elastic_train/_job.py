@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import operator
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,9 +11,9 @@ from typing import Any, Literal
 import torch
 from torch import nn
 from torch.optim import Optimizer
-from torch.utils.data import IterableDataset, Subset, default_collate
+from torch.utils.data import IterableDataset, default_collate
 
-from . import _guards, _launch, _memory, _numerics, _schedule, _settings
+from . import _data, _guards, _launch, _memory, _numerics, _schedule, _settings
 from . import _library as c
 from ._evaluation import Evaluate, Evaluation, is_best_lowest
 from ._feed import Feed
@@ -26,6 +27,7 @@ from ._signals import discard_dead_output, leave_on_signal
 from ._step import Step
 from ._sums import Sums
 from ._upload import Uploader
+from ._weight import Number
 
 StrPath = str | os.PathLike[str]
 
@@ -42,15 +44,21 @@ class Job:
         dataset: anything with a length and an index. The job shuffles it for each epoch.
         global_batch: the samples of a step, whatever the number of ranks.
         micro_batch: the samples of a forward pass. Batch norm sees this many.
-        epochs: the total. Raising it continues a finished job; a schedule that changes with it
-            needs `accept_changes`.
+        epochs, max_steps: the job ends at whichever comes first; with neither, after one epoch.
+            Raising them continues a finished job; a schedule that changes with them needs
+            `accept_changes`.
+        max_seconds: after so long, this run saves and raises SystemExit(75). 0 is never.
+        shuffle: False keeps the data set's order.
+        sample_weights: one for each sample. An epoch draws by them, with replacement.
+        sample_lengths: one for each sample. Each step then has samples of like length.
         seed: of the order of samples, and of all that is drawn within the loop.
         drop_last: leave out an epoch's last step if it is short.
         collate_fn, num_workers: as DataLoader's.
         move_batches: put each batch on the model's device. Without it, that is left to the loop.
         metrics: the names that `Step.record` takes.
         test_dataset, evaluate: after each epoch, `evaluate` gets each micro-batch of the test set
-            and returns a dict of its means.
+            and returns a dict of its means. It may call `weigh`.
+        evaluate_every_steps: evaluate this often too. 0 is never.
         best, best_is: which of those picks the best checkpoint, and whether it is best "lowest" or
             "highest". By default the first, and lowest if its name has loss, error or perplexity.
         after_evaluation: called on every rank with the overall means. It may change the state.
@@ -92,7 +100,12 @@ class Job:
         dataset: Any,
         global_batch: int,
         micro_batch: int = 32,
-        epochs: int = 1,
+        epochs: int | None = None,
+        max_steps: int | None = None,
+        max_seconds: float = 0,
+        shuffle: bool = True,
+        sample_weights: Any = None,
+        sample_lengths: Any = None,
         seed: int = 0,
         drop_last: bool = False,
         collate_fn: Callable[[list[Any]], Any] | None = None,
@@ -101,6 +114,7 @@ class Job:
         metrics: Sequence[str] = ("loss",),
         test_dataset: Any = None,
         evaluate: Evaluate | None = None,
+        evaluate_every_steps: int = 0,
         after_evaluation: Callable[[dict[str, float]], object] | None = None,
         best: str | None = None,
         best_is: Literal["lowest", "highest"] | None = None,
@@ -130,6 +144,8 @@ class Job:
             raise ValueError("give both test_dataset and evaluate, or neither")
         if evaluate is None and (after_evaluation or keep_best or best or best_is):
             raise ValueError("after_evaluation, best and keep_best need a test_dataset")
+        if evaluate is None and evaluate_every_steps:
+            raise ValueError("evaluate_every_steps needs a test_dataset")
         if best_is not in (None, "lowest", "highest"):
             raise ValueError(f'best_is must be "lowest" or "highest", not {best_is!r}')
         self.evaluation = {}
@@ -154,7 +170,9 @@ class Job:
         self._fields: dict[str, Any] = {
             "fresh": fresh,
             "seed": _count("seed", seed),
-            "epochs": _count("epochs", epochs, least=1),
+            **_length_fields(epochs, max_steps),
+            "max_seconds": max_seconds,
+            "evaluate_every_steps": _count("evaluate_every_steps", evaluate_every_steps),
             "train_samples": _length("dataset", dataset),
             "test_samples": 0 if test_dataset is None else _length("test_dataset", test_dataset),
             "global_batch": _count("global_batch", global_batch, least=1),
@@ -176,7 +194,8 @@ class Job:
             "accept_changes": accept_changes,
             "arguments": c.strings(map(os.fsencode, _launch.arguments())),
             "ignored_arguments": c.strings(map(os.fsencode, _listed(ignored_arguments))),
-            **_class_fields(dataset),
+            **_data.class_fields(dataset),
+            **_data.order_fields(len(dataset), shuffle, sample_weights, sample_lengths),
         }
         self._device = _main_device(self._name_parameters().all())
         self._uploader = Uploader(self._device if move_batches else _memory.CPU)
@@ -188,6 +207,7 @@ class Job:
             _memory.keep_freed_pages()
         self._session: Session | None = None
         self._sums: Sums | None = None  # while the loop runs
+        self._evaluation: Evaluation | None = None
         self._update: _guards.Update | None = None  # of the committed step
         self._dropped, self._empty = _guards.DroppedUpdates(), _guards.EmptySteps()
         self._hazards = _numerics.Hazards(self._device)
@@ -212,7 +232,7 @@ class Job:
             raise RuntimeError("a Job can be gone through only once")
         self._fields["work_dir"] = _encode(_launch.claim_work_dir(self._work_dir))
         _guards.check_script(self._checked_optimizers.values(), self._parts.values())
-        _guards.check_schedule_length(self._checked_schedulers, self._fields["epochs"])
+        _guards.check_schedule_length(self._checked_schedulers, self._whole_epochs())
         parameters = self._name_parameters()
         with contextlib.ExitStack() as stack:
             loader = stack.enter_context(contextlib.closing(Loader(self._source, self._loaders)))
@@ -247,6 +267,12 @@ class Job:
         if self._update:
             self._update.is_settled = True
 
+    def weigh(self, weight: Number) -> None:
+        """Within `evaluate`: as `Step.weigh`, for that micro-batch's scores."""
+        if self._evaluation is None or self._evaluation.weigh is None:
+            raise RuntimeError("job.weigh() is for `evaluate`; in training, call step.weigh()")
+        self._evaluation.weigh(weight)
+
     @contextlib.contextmanager
     def busy(self) -> Iterator[None]:
         """Marks long work of this rank alone, such as generating samples, which is then no hang.
@@ -260,6 +286,14 @@ class Job:
         with self._sums.passes.aside(), self._session.busy():
             yield
 
+    def _whole_epochs(self) -> int:
+        """The fewest that the job will have."""
+        samples, batch = self._fields["train_samples"], self._fields["global_batch"]
+        limits = [self._fields["epochs"]] if self._fields["epochs"] else []
+        if self._fields["max_steps"]:
+            limits.append(self._fields["max_steps"] // math.ceil(samples / batch))
+        return int(min(limits))
+
     def _name_parameters(self) -> Parameters:
         return name_parameters(self._model, self._optimizers.values(), self._parts.values())
 
@@ -271,7 +305,9 @@ class Job:
         trials = [range(min(size, count)), range(max(count - count % size, size), count)]
         requests = (Request(False, 0, tuple(samples)) for samples in trials if samples)
         batches = (self._uploader.move(loader.get(request, ())) for request in requests)
-        return Evaluation(self._model, sums, self._evaluate, batches)
+        self._evaluation = Evaluation(self._model, sums, self._evaluate)
+        self._evaluation.try_on(batches)
+        return self._evaluation
 
     def _best_fields(self, scores: Sequence[str]) -> dict[str, Any]:
         name = self._best or scores[0]
@@ -432,6 +468,16 @@ def _count(name: str, value: int, least: int = 0) -> int:
     return operator.index(value)
 
 
+def _length_fields(epochs: int | None, max_steps: int | None) -> dict[str, int]:
+    """For the library, 0 is no limit."""
+    steps = 0 if max_steps is None else _count("max_steps", max_steps, least=1)
+    usual = 0 if steps else 1
+    return {
+        "epochs": usual if epochs is None else _count("epochs", epochs, least=1),
+        "max_steps": steps,
+    }
+
+
 def _length(name: str, dataset: Any) -> int:
     is_indexed = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
     if isinstance(dataset, IterableDataset) or not is_indexed:
@@ -444,17 +490,6 @@ def _length(name: str, dataset: Any) -> int:
 
 def _encode(text: StrPath | None) -> bytes | None:
     return os.fsencode(text) if text else None
-
-
-def _class_fields(dataset: Any) -> dict[str, Any]:
-    """From `classes`, as torchvision's data sets have it."""
-    while isinstance(dataset, Subset):
-        dataset = dataset.dataset
-    names = getattr(dataset, "classes", None)
-    if not isinstance(names, list | tuple) or not names or {*map(type, names)} != {str}:
-        return {}
-    encoded = (name.encode(errors="replace") for name in names)
-    return {"class_names": c.strings(encoded), "class_count": len(names)}
 
 
 def _main_device(parameters: Mapping[str, torch.Tensor]) -> torch.device:

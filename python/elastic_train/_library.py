@@ -14,6 +14,7 @@ from ctypes import (
     c_double,
     c_int,
     c_size_t,
+    c_uint32,
     c_uint64,
     c_void_p,
 )
@@ -23,7 +24,7 @@ from typing import Any
 OK, INVALID, NOMEM, IO = range(4)
 HOST, CUDA = range(2)
 MODEL, OPTIMIZER = range(2)
-MEAN, METRIC_MEAN = 0, 2
+MEAN, METRIC_MEAN, SAMPLE_MEAN = 0, 2, 4
 FINISHED, LEFT, TRAIN, EVALUATE = range(4)
 MAX_DIMS = 8
 RESULT_PADDING = 4096
@@ -123,6 +124,11 @@ class Config(Structure):
         ("place", Place),
         ("list_bytes", ListBytes),
         ("make_room", MakeRoom),
+        *_fields(c_uint64, "max_steps evaluate_every_steps"),
+        ("max_seconds", c_double),
+        ("in_order", c_bool),
+        ("sample_weights", POINTER(c_double)),
+        ("sample_lengths", POINTER(c_uint32)),
     )
 
 
@@ -158,6 +164,7 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "take": (c_bool, _JOB, POINTER(Micro)),
     "sample": (c_uint64, _JOB, POINTER(Micro), c_uint64),
     "add_all": (None, _JOB, POINTER(Micro), POINTER(Addend), c_size_t),
+    "weigh": (None, _JOB, POINTER(Micro), c_double),
     "is_repeat": (c_bool, _JOB, POINTER(Micro)),
     "is_overlapped": (c_bool, _JOB, POINTER(Micro)),
     "retract": (None, _JOB, c_size_t, c_void_p),

@@ -14,6 +14,7 @@ from . import _launch, _memory
 from . import _library as c
 from ._landing import Landing
 from ._replica import Replica
+from ._weight import Number, Weight
 
 
 class Error(SystemExit, Exception):
@@ -80,6 +81,9 @@ class Session:
         a task, the library saves that state, from `close` or from a crash's signal handler."""
         self.is_rehearsing = False
         """The micro-batch that is out is not the library's, and adds nothing."""
+        self.is_weighed = False
+        """The micro-batch that is out has been given a weight."""
+        self._weight: Weight | None = None  # that the library has yet to hear of
         self._in_call = False
         self._library = c.load()
         self._replica, self._device = replica, device
@@ -144,6 +148,7 @@ class Session:
     def take(self, training: bool) -> Request | None:
         """This rank's next micro-batch, to which `add` then refers."""
         job, micro = self._open_job(), self._micro
+        self.is_weighed, self._weight = False, None
         if not self._library.elastic_take(job, byref(micro)):
             return None
         samples = (self._library.elastic_sample(job, micro, i) for i in range(micro.samples))
@@ -152,7 +157,7 @@ class Session:
     @contextlib.contextmanager
     def rehearse(self) -> Iterator[Request]:
         """In place of `take`: the data set's first micro-batch."""
-        self.is_rehearsing = True
+        self.is_rehearsing, self.is_weighed = True, False
         try:
             yield Request(True, 0, tuple(range(self._first_length)))
         finally:
@@ -168,11 +173,20 @@ class Session:
             found.append(Request(guess.kind == c.TRAIN, guess.micro.seed, indices))
         return found
 
+    def weigh(self, weight: Number) -> None:
+        """Of the micro-batch that was last taken."""
+        if self.is_weighed:
+            raise RuntimeError("weigh() has already been called for this micro-batch")
+        self.is_weighed, self._weight = True, Weight(weight)
+
     def add(self, index: int, values: torch.Tensor | None, lengths: Sequence[int]) -> None:
         """Adds to the sums from `index` on, whose values lie end to end. None is zeros."""
         if self.is_rehearsing:
             return
         job, address = self._open_job(), 0
+        if self._weight is not None:
+            self._library.elastic_weigh(job, self._micro, self._weight.read())
+            self._weight = None
         if values is not None:
             if values.numel() != sum(lengths):
                 raise ValueError(f"sum {index} has {values.numel()} values, not {sum(lengths)}")

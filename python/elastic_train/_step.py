@@ -8,9 +8,14 @@ import torch
 from . import _library as c
 from ._gradients import Gradients
 from ._session import Session
-from ._sums import Number, Sums
+from ._sums import Sums
+from ._weight import Number
 
 _OUTSIDE = "backward() must be called within the loop over the step's micro-batches"
+
+
+def _detached(value: Number) -> Number:
+    return value.detach() if isinstance(value, torch.Tensor) else value
 
 
 class Step:
@@ -30,7 +35,7 @@ class Step:
     skipped: bool
     """The commit has passed over this step, under `skip_nonfinite`, and it does not come again."""
     metrics: dict[str, float]
-    """Once committed: the mean of each recorded metric over all ranks' samples."""
+    """Once committed: the mean of each recorded metric over all ranks' samples, or their weights."""
 
     def __init__(
         self,
@@ -67,10 +72,28 @@ class Step:
         """The present micro-batch is not summed, as in a cross-check. Compute it as any other."""
         return self._recorded is not None and self._session.is_repeat()
 
-    def record(self, **means: Number) -> None:
-        """Notes this micro-batch's means, under names that are among the job's `metrics`."""
+    def weigh(self, weight: Number) -> None:
+        """Gives this micro-batch that weight in the gradient and the metrics, in place of its
+        samples: say, the number of tokens that its loss is the mean of. 0 leaves it out."""
         if self._recorded is None:
-            raise RuntimeError("record() must be called within the loop over the micro-batches")
+            raise RuntimeError("weigh() must be called within the loop over the micro-batches")
+        if self._gradients.has_any():
+            raise RuntimeError("weigh() must be called before the micro-batch's backward()")
+        self._session.weigh(weight)
+
+    def record(self, **means: Number) -> None:
+        """Notes this micro-batch's means, under names that are among the job's `metrics`.
+
+        After a commit, it adds values of any name, such as the gradient's norm, to `metrics` and to
+        the step's event.
+        """
+        if self.committed:
+            values = {name: float(_detached(value)) for name, value in means.items()}
+            self._session.report(values)
+            self.metrics |= values
+            return
+        if self._recorded is None:
+            raise RuntimeError("record() must be called within a micro-batch, or after a commit")
         for name, value in means.items():
             if name not in self._sums.metrics:
                 raise ValueError(f"to record {name}, add it to Job(metrics={self._sums.metrics})")

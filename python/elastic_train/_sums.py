@@ -14,8 +14,7 @@ from ._buffers import group_buffers
 from ._gradients import Gradients, length_of
 from ._scratch import Passes, Scratch
 from ._session import Session, Sum
-
-Number = float | torch.Tensor
+from ._weight import Number
 
 
 def _gradient_for(parameter: torch.Tensor, mean: torch.Tensor) -> torch.Tensor:
@@ -51,7 +50,8 @@ class Sums:
         self.passes = Passes(self._copy_scratch)
         self.declared = [Sum(name, length_of(p)) for name, p in self._trained.items()]
         for group in self._buffers:
-            self.declared += map(Sum, group.names, group.lengths)
+            named = zip(group.names, group.lengths, strict=True)
+            self.declared += [Sum(name, length, c.SAMPLE_MEAN) for name, length in named]
         self.declared += [Sum(f"the {name}", 1, c.METRIC_MEAN) for name in metrics]
         self.declared.append(Sum("what was there", 2 * len(self._trained) + len(metrics)))
 

@@ -265,7 +265,8 @@ static void kernel_ranges(void)
                        .values = upload(stream, FLOATS(1, 2, 3)),
                        .peak = (uint32_t *)upload(stream, FLOATS(0)),
                        .count = 3 + (size_t)mistake("kernel reads past the end"),
-                       .factor = 4};
+                       .factor = 4,
+                       .boost = 1};
     el_accumulate_args args = {{1, {1}}, {row}};
     must(cudaMemsetAsync(words, 0, 6 * sizeof *words, stream));
     must(el_launch_accumulate(&queue, &args,

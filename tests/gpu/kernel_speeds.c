@@ -219,7 +219,7 @@ static work update_case(const bench *b, el_update_args *out)
 
 static work accumulate_case(const bench *b, el_accumulate_args *out)
 {
-    out->rows[0] = (el_addition){{A, B}, C, N, 1024, D};
+    out->rows[0] = (el_addition){{A, B}, C, N, 1024, D, 1};
     return (work){one_row(&out->table, N, EL_ITEMS_PER_BLOCK_accumulate), 12 * N};
 }
 

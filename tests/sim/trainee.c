@@ -31,6 +31,12 @@ static float gradient(const sim_weights *weights, uint64_t step, uint64_t micro,
     return ldexpf(value % 2 ? -whole : whole, scale_of(step, value));
 }
 
+/* In a third of the seeds, micro-batches weigh other than their one sample. */
+static double weight_of(uint64_t step, uint64_t micro)
+{
+    return sim.seed % 3 == 1 ? (double)(1 + el_random(step, micro) % 3) / 2 : 1;
+}
+
 static void update(sim_weights *weights, const float *results)
 {
     uint32_t bits[GRADIENTS];
@@ -43,11 +49,16 @@ sim_weights sim_trainee_reference(sim_weights weights, uint64_t step)
 {
     float results[GRADIENTS];
     for (size_t i = 0; i < GRADIENTS; i++) {
-        double total = 0;
-        for (uint64_t micro = 0; micro < sim.micro_count; micro++)
-            total += (double)gradient(&weights, step, micro, i);
         bool is_mean = sums[i / VALUES_IN_A_SUM].reduction == ELASTIC_MEAN;
-        results[i] = (float)(is_mean ? total * (1 / (double)sim.micro_count) : total);
+        double samples = (double)sim.micro_count;
+        double total = 0;
+        double weight = 0;
+        for (uint64_t micro = 0; micro < sim.micro_count; micro++) {
+            weight += weight_of(step, micro);
+            total +=
+                (double)gradient(&weights, step, micro, i) * (is_mean ? weight_of(step, micro) : 1);
+        }
+        results[i] = (float)(is_mean ? (float)(total * (1 / samples)) * (samples / weight) : total);
     }
     update(&weights, results);
     return weights;
@@ -147,6 +158,8 @@ static bool add_in_turn(sim_process *self, const elastic_task *task, const elast
     if (fails_at == 0 && sim_ailment_stops(task, micro)) return false;
     float values[VALUES];
     fill_values(self, task, micro, values);
+    elastic_weigh(self->job, micro,
+                  weight_of(task->step + (task->kind == ELASTIC_EVALUATE), micro->index));
     bool retracts = will_retract();
     if (retracts) values[sim_below(GRADIENTS)] *= 2;
     for (size_t turn = 0; turn < SUMS; turn++) {

@@ -65,7 +65,14 @@ static el_status send_block(const call *c, el_link link, const uint64_t *values,
     return transfer(c, link, POLLOUT, bytes, 8 * (count + 1));
 }
 
-static el_status merge_block(const call *c, el_link link, el_tree_op op, uint64_t *values,
+/* How many of the first values of the block that begins at `at` are summed. */
+static size_t sums_in(el_tree_op op, size_t at)
+{
+    if (op == EL_TREE_VOTE) return at == 0 ? EL_TREE_VOTE_SUMS : 0;
+    return op == EL_TREE_SUM ? BLOCK_VALUES : 0;
+}
+
+static el_status merge_block(const call *c, el_link link, size_t sums, uint64_t *values,
                              size_t count)
 {
     if (c->links->connections[link].fd < 0) return EL_OK;
@@ -78,7 +85,7 @@ static el_status merge_block(const call *c, el_link link, el_tree_op op, uint64_
         if (link == EL_LINK_PARENT)
             values[i] = theirs;
         else
-            values[i] = op == EL_TREE_SUM ? values[i] + theirs : EL_MAX(values[i], theirs);
+            values[i] = i < sums ? values[i] + theirs : EL_MAX(values[i], theirs);
     }
     return EL_OK;
 }
@@ -86,18 +93,18 @@ static el_status merge_block(const call *c, el_link link, el_tree_op op, uint64_
 el_status el_tree_reduce(el_links *links, el_tree_op op, uint64_t *values, size_t count,
                          el_wait *wait, el_error *err)
 {
-    uint64_t tag = el_random_named(el_random(++links->tree_calls, 2 * count + op), wait->what);
+    uint64_t tag = el_random_named(el_random(++links->tree_calls, 3 * count + op), wait->what);
     call c = {links, tag, wait, err, .rising = true};
     for (size_t at = 0; at < count; at += BLOCK_VALUES) {
         size_t block = EL_MIN(count - at, BLOCK_VALUES);
-        EL_TRY(merge_block(&c, EL_LINK_LEFT_CHILD, op, values + at, block));
-        EL_TRY(merge_block(&c, EL_LINK_RIGHT_CHILD, op, values + at, block));
+        EL_TRY(merge_block(&c, EL_LINK_LEFT_CHILD, sums_in(op, at), values + at, block));
+        EL_TRY(merge_block(&c, EL_LINK_RIGHT_CHILD, sums_in(op, at), values + at, block));
         EL_TRY(send_block(&c, EL_LINK_PARENT, values + at, block));
     }
     c.rising = false;
     for (size_t at = 0; at < count; at += BLOCK_VALUES) {
         size_t block = EL_MIN(count - at, BLOCK_VALUES);
-        EL_TRY(merge_block(&c, EL_LINK_PARENT, op, values + at, block));
+        EL_TRY(merge_block(&c, EL_LINK_PARENT, 0, values + at, block));
         EL_TRY(send_block(&c, EL_LINK_LEFT_CHILD, values + at, block));
         (void)el_fault_point(EL_POINT_VOTE_HALF_TOLD);
         EL_TRY(send_block(&c, EL_LINK_RIGHT_CHILD, values + at, block));

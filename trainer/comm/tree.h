@@ -7,7 +7,13 @@
 
 #include "trainer/comm/links.h"
 
-typedef enum { EL_TREE_SUM, EL_TREE_MAX } el_tree_op;
+typedef enum {
+    EL_TREE_SUM,
+    EL_TREE_MAX,
+    EL_TREE_VOTE, /* the sums of the first EL_TREE_VOTE_SUMS values, and the maxima of the rest */
+} el_tree_op;
+
+enum { EL_TREE_VOTE_SUMS = 2 };
 
 /* Replaces `values` by their element-wise sum or maximum over all ranks. */
 el_status el_tree_reduce(el_links *links, el_tree_op op, uint64_t *values, size_t count,

@@ -167,6 +167,11 @@ void elastic_add_all(elastic_job *job, const elastic_micro *micro, const elastic
     el_task_add(&job->task, micro, addends, count);
 }
 
+void elastic_weigh(elastic_job *job, const elastic_micro *micro, double weight)
+{
+    el_task_weigh(&job->task, micro, weight);
+}
+
 void elastic_retract(elastic_job *job, size_t sum, float *out)
 {
     el_task_retract(&job->task, sum, out);

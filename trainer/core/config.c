@@ -112,7 +112,12 @@ static el_status check_config(const elastic_config *c, el_error *err)
         return el_fail(err, EL_INVALID, "there is nothing to evaluate: the data has no test set");
     if (c->roll_back && c->cross_check_every == ELASTIC_NEVER)
         return el_fail(err, EL_INVALID, "roll_back needs cross-checks, but they are turned off");
-    EL_TRY(check_range("epochs", c->epochs, 1, EPOCH_LIMIT, err));
+    if (!(c->max_seconds >= 0))
+        return el_fail(err, EL_INVALID, "max_seconds is %g, but must be at least 0",
+                       c->max_seconds);
+    EL_TRY(check_range("epochs", c->epochs, c->max_steps == 0, EPOCH_LIMIT, err));
+    EL_TRY(check_range("max_steps", c->max_steps, 0, UINT32_MAX, err));
+    EL_TRY(check_range("evaluate_every_steps", c->evaluate_every_steps, 0, UINT32_MAX, err));
     EL_TRY(check_range("checkpoint.replicas", c->checkpoint_replicas, 0, EL_MAX_WORLD, err));
     EL_TRY(check_range("skip_nonfinite", c->skip_nonfinite, 0, SAMPLE_LIMIT, err));
     if (c->cross_check_every != ELASTIC_NEVER)

@@ -109,8 +109,8 @@ static el_status try_to_commit(elastic_job *job, el_error *err)
     case EL_TASK_RETRACTED: el_task_begin_again(&job->task, &job->state, &job->group); break;
     case EL_TASK_PARTIAL: break;
     case EL_TASK_WHOLE:
-        EL_TRY(el_task_settle(&job->task, &job->state, &job->group, &job->reporter,
-                              job->ballot.time_us, err));
+        EL_TRY(el_task_settle(&job->task, &job->state, &job->group, &job->reporter, &job->ballot,
+                              err));
         break;
     }
     /* The vote was on the state after the task, too. */

@@ -67,6 +67,7 @@ struct elastic_job {
     el_lone_save lone_save;
     el_signal_guard guard;
 
+    int64_t began_ms; /* this run did, by this rank's clock; it may be before that clock's zero */
     el_ballot ballot; /* the group's last */
     el_group_notes notes;
     el_suspicion suspicion;

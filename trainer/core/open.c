@@ -3,6 +3,7 @@
 #include <limits.h>
 #include <stdlib.h>
 
+#include "common/base/clock.h"
 #include "common/base/module.h"
 #include "common/base/text.h"
 #include "storage/catalog.h"
@@ -108,6 +109,7 @@ static el_status choose_start(elastic_job *job, const elastic_config *config, el
 static el_status init(elastic_job *job, const elastic_config *config, el_error *err)
 {
     job->device = &el_host_device;
+    job->began_ms = (int64_t)el_now_ms();
     el_worker_reporter_init(&job->reporter, &job->agent, job->work_dir.text);
     EL_TRY(el_agent_line_init(&job->agent, err));
     EL_TRY(el_path_format(&job->work_dir, err, "%s", config->work_dir));

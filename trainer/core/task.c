@@ -221,7 +221,17 @@ bool el_task_take(el_task *task, const el_plan *plan, uint64_t leave_by_ms, elas
         !el_assignment_take(&task->assignment, &index))
         return false;
     *out = el_plan_micro(plan, &task->batch, index);
+    task->assignment.micros[index].weight = (el_weight){.whole = out->samples};
     return true;
+}
+
+void el_task_weigh(el_task *task, const elastic_micro *micro, double weight)
+{
+    if (task->phase == EL_TASK_RUNNING && micro->index < task->batch.micro_count &&
+        el_weight_is_valid(weight) && !el_assignment_is_begun(&task->assignment, micro->index))
+        task->assignment.micros[micro->index].weight = el_weight_of(weight);
+    else
+        task->misweighed = true;
 }
 
 static void add(el_task *task, const elastic_micro *micro, elastic_addend addend,
@@ -230,13 +240,15 @@ static void add(el_task *task, const elastic_micro *micro, elastic_addend addend
     el_use use = task->assignment.micros[micro->index].use;
     const el_sum *item = &task->sums->items[addend.sum];
     const el_device *device = task->sums->device;
-    if (!addend.values) return;
+    el_share share = {micro->samples,
+                      el_weight_value(task->assignment.micros[micro->index].weight)};
+    if (!addend.values || el_sum_weight(item, share) == 0) return;
     float *spoilt = !item->is_metric && task->batch.training
                         ? el_injected_spoil(&task->injected, device, addend.values, item->count)
                         : NULL;
     const float *values = spoilt ? spoilt : addend.values;
     if (use != EL_USE_REPEAT)
-        el_sums_add(task->sums, addend.sum, &task->batch, micro->samples, values, pending);
+        el_sums_add(task->sums, addend.sum, &task->batch, share, values, pending);
     /* A metric decides nothing, and may well be a time. */
     if (use != EL_USE_SUM && !item->is_metric)
         el_probe_add(&task->checker.probe, micro->index, addend.sum, values, item->count);
@@ -272,11 +284,11 @@ void el_task_retract(el_task *task, size_t sum, float *out)
         return;
     }
     task->retracted = true;
-    uint64_t samples = 0;
+    el_share share = {.weight = el_weight_value(el_assignment_weight(&task->assignment))};
     for (size_t i = 0; i < task->batch.micro_count; i++)
         if (el_assignment_holds(&task->assignment, i))
-            samples += el_batch_micro_samples(&task->batch, i);
-    if (out) el_sums_read_own(task->sums, sum, &task->batch, EL_MAX(samples, 1), out);
+            share.samples += el_batch_micro_samples(&task->batch, i);
+    if (out) el_sums_read_own(task->sums, sum, &task->batch, share, out);
 }
 
 void el_task_name_pending(const el_task *task, const el_state *state, char *out, size_t size)
@@ -303,6 +315,10 @@ void el_task_name_pending(const el_task *task, const el_state *state, char *out,
 el_status el_task_check_adds(const el_task *task, el_error *err)
 {
     EL_ASSERT(task->phase == EL_TASK_RUNNING);
+    if (task->misweighed)
+        return el_fail(
+            err, EL_INVALID,
+            "elastic_weigh needs a weight from 0 to 2^32, before the micro-batch's first add");
     if (!task->misused && el_assignment_consistent(&task->assignment, task->sums->count))
         return EL_OK;
     return el_fail(err, EL_INVALID,
@@ -347,6 +363,7 @@ el_status el_task_exchange(el_task *task, const el_state *state, el_group *group
         EL_TRY(check_replica(task, state, group->links.world, ballot, err));
     ballot->unfinished |= !el_assignment_all_taken(&task->assignment);
     ballot->retracted = task->retracted;
+    ballot->weight = el_assignment_weight(&task->assignment);
     if (group->links.world == 1)
         el_sums_finish_alone(task->sums, &task->batch);
     else
@@ -377,8 +394,8 @@ void el_task_begin_again(el_task *task, const el_state *state, const el_group *g
     deal(task, group, state->run.progress.step + 1);
 }
 
-static el_status commit(el_task *task, el_state *state, const el_group *group, uint64_t unix_us,
-                        el_error *err)
+static el_status commit(el_task *task, el_state *state, const el_group *group,
+                        const el_ballot *ballot, el_error *err)
 {
     uint64_t step = state->run.progress.step + 1;
     if (!el_grids_judge(task->sums, &task->batch, task->peaks)) {
@@ -388,6 +405,8 @@ static el_status commit(el_task *task, el_state *state, const el_group *group, u
     }
     EL_TRY(el_sums_mark_not_finite(task->sums, task->peaks, err));
     EL_TRY(el_grids_commit(task->sums, &task->batch, task->peaks, step, err));
+    EL_TRY(
+        el_sums_divide_by_weight(task->sums, &task->batch, el_weight_value(ballot->weight), err));
     const el_assignment *assignment = &task->assignment;
     if (task->batch.training) {
         bool is_usual = task->dealt_whole && assignment->queued == assignment->share;
@@ -397,7 +416,7 @@ static el_status commit(el_task *task, el_state *state, const el_group *group, u
         task->step_us = (uint64_t)((el_now_seconds() - task->began_seconds) * 1e6) + 1;
     }
     el_catch_up_note_commit(task->catch_up, &task->batch);
-    el_state_commit(state, &task->batch, unix_us);
+    el_state_commit(state, &task->batch, ballot->time_us);
     enter(task, EL_TASK_COMMITTED);
     return EL_OK;
 }
@@ -452,7 +471,7 @@ static el_status trace_nan(el_task *task, const el_state *state, el_group *group
 }
 
 el_status el_task_settle(el_task *task, el_state *state, el_group *group,
-                         el_worker_reporter *reporter, uint64_t unix_us, el_error *err)
+                         el_worker_reporter *reporter, const el_ballot *ballot, el_error *err)
 {
     EL_ASSERT(task->phase == EL_TASK_PAUSED && task->adoptions == state->adoptions);
     el_checker *checker = &task->checker;
@@ -473,17 +492,18 @@ el_status el_task_settle(el_task *task, el_state *state, el_group *group,
         if (!checker->inquiry.records[group->links.rank].faulty)
             return el_fail(err, EL_PEER_LOST, "a rank with a faulty device was put out");
         return el_fail(err, EL_DEVICE_LOST, "this device computed step %" PRIu64 " wrongly", step);
-    case EL_VERDICT_BAD_DATA: return skip_or_fail(task, state, reporter, true, unix_us, err);
+    case EL_VERDICT_BAD_DATA:
+        return skip_or_fail(task, state, reporter, true, ballot->time_us, err);
     case EL_VERDICT_TRANSIENT:
         if (++task->transients == TRANSIENT_LIMIT)
-            return skip_or_fail(task, state, reporter, false, unix_us, err);
+            return skip_or_fail(task, state, reporter, false, ballot->time_us, err);
         /* fall through */
     case EL_VERDICT_WARMING_UP: el_task_begin_again(task, state, group); return EL_OK;
     case EL_VERDICT_PASSED:
     case EL_VERDICT_UNSETTLED:
     case EL_VERDICT_NONDETERMINISTIC: break;
     }
-    return commit(task, state, group, unix_us, err);
+    return commit(task, state, group, ballot, err);
 }
 
 void el_task_end(el_task *task)

@@ -33,10 +33,11 @@ typedef struct {
     el_assignment assignment;
     bool dealt_whole;    /* this attempt computes all that the rank was dealt, so it can be timed */
     atomic_bool misused; /* elastic_add has no way to say so itself */
-    atomic_bool retracted; /* the caller has taken back what it had added */
-    bool overlaps;         /* this round's exchange has begun in the background */
-    unsigned transients;   /* NaNs in it that did not recur, in this group */
-    size_t taken_before;   /* this round */
+    atomic_bool misweighed; /* nor has elastic_weigh */
+    atomic_bool retracted;  /* the caller has taken back what it had added */
+    bool overlaps;          /* this round's exchange has begun in the background */
+    unsigned transients;    /* NaNs in it that did not recur, in this group */
+    size_t taken_before;    /* this round */
     double began_seconds;
     uint64_t busy_us;
     uint64_t pause_ms; /* an evaluation stops for a vote at this time */
@@ -61,6 +62,8 @@ el_status el_task_begin(el_task *task, el_state *state, el_group *group,
 bool el_task_take(el_task *task, const el_plan *plan, uint64_t leave_by_ms, elastic_micro *out);
 void el_task_add(el_task *task, const elastic_micro *micro, const elastic_addend *addends,
                  size_t count);
+/* As elastic_weigh. */
+void el_task_weigh(el_task *task, const elastic_micro *micro, double weight);
 /* As elastic_retract. */
 void el_task_retract(el_task *task, size_t sum, float *out);
 /* Names the micro-batches that are taken and not yet added, as in "micro-batch 3 (samples 17, 4) of
@@ -78,7 +81,7 @@ el_status el_task_exchange(el_task *task, const el_state *state, el_group *group
  * leaves it paused with another round to go. EL_DIVERGED for data that gives a NaN or an infinity;
  * for a faulty device, EL_DEVICE_LOST on its rank and EL_PEER_LOST on the others. */
 el_status el_task_settle(el_task *task, el_state *state, el_group *group,
-                         el_worker_reporter *reporter, uint64_t unix_us, el_error *err);
+                         el_worker_reporter *reporter, const el_ballot *ballot, el_error *err);
 /* After a vote on a round that some rank has retracted: all is dealt again. */
 void el_task_begin_again(el_task *task, const el_state *state, const el_group *group);
 /* To none, from any phase but running. */

@@ -1,6 +1,7 @@
 #include "trainer/core/voting.h"
 
 #include "common/base/clock.h"
+#include "common/base/log.h"
 
 /* A joiner is not kept waiting for a longer step. It would soon give up on connecting. */
 enum { LONGEST_PUT_OFF_US = 30000000 };
@@ -29,6 +30,18 @@ bool el_job_must_save_after(const elastic_job *job, uint64_t step)
                                      el_generation_nodes(&job->group.generation));
 }
 
+/* All ranks take the longest time from the vote. So they leave together, and the time goes on
+ * counting when the first members have all been replaced. */
+static void keep_time(elastic_job *job)
+{
+    double limit = job->settings.max_seconds;
+    job->began_ms = EL_MIN(job->began_ms, (int64_t)el_now_ms() - (int64_t)job->ballot.run_ms);
+    if (limit == 0 || (double)job->ballot.run_ms < limit * 1e3 || job->agent.leaving) return;
+    if (el_report_speaks_for_node(&job->reporter))
+        el_log("this run has had its %g s (max_seconds), and is about to leave", limit);
+    el_agent_line_leave(&job->agent);
+}
+
 el_status el_job_vote(elastic_job *job, el_ballot ballot, size_t peak_count, el_error *err)
 {
     job->notes.has_voted = true;
@@ -38,6 +51,7 @@ el_status el_job_vote(elastic_job *job, el_ballot ballot, size_t peak_count, el_
     ballot.staying = !job->notes.voted_to_leave;
     ballot.failing = job->failing;
     ballot.save.suspect = el_job_must_save_after(job, job->state.run.progress.step);
+    ballot.run_ms = (uint64_t)((int64_t)el_now_ms() - job->began_ms);
     ballot.stopping = job->agent.stopping;
     /* While tasks go on, the joiners had better wait than the group. */
     bool puts_off = peak_count > 0 && job->task.step_us < LONGEST_PUT_OFF_US &&
@@ -48,7 +62,9 @@ el_status el_job_vote(elastic_job *job, el_ballot ballot, size_t peak_count, el_
     ballot.time_us = job->settings.keep_history ? (uint64_t)(el_unix_seconds() * 1e6) : 0;
     el_saver_vote(job->saver, &ballot.save);
     job->ballot = ballot;
-    return el_group_vote(&job->group, &job->ballot, job->task.peaks, peak_count, err);
+    EL_TRY(el_group_vote(&job->group, &job->ballot, job->task.peaks, peak_count, err));
+    keep_time(job);
+    return EL_OK;
 }
 
 el_status el_job_vote_between_tasks(elastic_job *job, el_error *err)

@@ -6,7 +6,7 @@
 #include "trainer/cuda/kernel.h"
 
 /* CUDA 12.0 allows 4 KiB of arguments. */
-enum { EL_TABLE_ROWS = 72 };
+enum { EL_TABLE_ROWS = 68 };
 
 /* Each row has whole blocks of indices, so a warp never spans two. */
 typedef struct {

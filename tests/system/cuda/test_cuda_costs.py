@@ -72,7 +72,7 @@ def test_a_step_of_resnet_50_has_few_launches_and_few_waits(step):
     names = Counter(call[0] for call in step)
     print(names)
     launches = {name: n for name, n in names.items() if re.match("el_launch|cudnn|cublas", name)}
-    # Of its 270 sums, a launch takes up to 72.
+    # Of its 270 sums, a launch takes up to 68.
     assert launches.keys() == {
         f"el_launch_{k}" for k in ("scale", "accumulate", "convert", "update")
     }

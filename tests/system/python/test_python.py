@@ -151,6 +151,21 @@ def test_overlap_learners_and_a_late_look_at_a_gradient_keep_the_bits(tmp_path):
         assert all(event["loss"] == expected[event["step"]] for event in node.events("step"))
 
 
+def test_at_max_seconds_all_nodes_leave_together_and_the_last_step_is_saved(tmp_path):
+    cluster = Scripted(tmp_path, SCRIPTS / "timed.py", **WITH_PYTORCH)
+    try:
+        nodes = [cluster.start("--nodes", 2, "--in-place") for _ in range(2)]
+        for node in nodes:
+            node.wait_exit(75)
+    finally:
+        cluster.close()
+    (last_step,) = {node.step for node in nodes}
+    assert any(node.events("checkpoint", step=last_step) for node in nodes)
+    for node in nodes:
+        assert_unbroken(node)
+        assert "max_seconds" in node.output
+
+
 def test_a_rollback_takes_back_the_model_optimizer_scheduler_and_data_order(tmp_path):
     cluster = Scripted(tmp_path, MISCOUNTING, **WITH_PYTORCH)
     try:

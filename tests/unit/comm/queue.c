@@ -50,7 +50,7 @@ static el_status alternate(test_rank *rank, const arrays *a, size_t root, el_err
     const el_totals totals = {a->words, (uint32_t *)a->words + a->count};
     size_t word_bytes = a->count * sizeof(uint32_t);
 
-    device->accumulate(device, &(el_addition){totals, a->values, a->count, 0x1p30, a->peak}, 1);
+    device->accumulate(device, &(el_addition){totals, a->values, a->count, 0x1p30, a->peak, 1}, 1);
     order_queues(device, side, a->fence);
     side->convert(
         side, &(el_conversion){EL_JOIN_WORDS, a->joined, totals.low, totals.high, a->count, 0}, 1);
@@ -65,8 +65,8 @@ static el_status alternate(test_rank *rank, const arrays *a, size_t root, el_err
     EL_TRY(el_comm_finish(comm, &rank->wait, err));
 
     device->zero(device, a->words, 2 * word_bytes);
-    device->accumulate(device, &(el_addition){totals, a->floats, a->count, 1, a->peak}, 1);
-    device->accumulate(device, &(el_addition){totals, a->values, a->count, 1, a->peak}, 1);
+    device->accumulate(device, &(el_addition){totals, a->floats, a->count, 1, a->peak, 1}, 1);
+    device->accumulate(device, &(el_addition){totals, a->values, a->count, 1, a->peak, 1}, 1);
     order_queues(device, side, a->fence);
     side->zero(side, totals.low, ZEROED * sizeof(uint32_t));
     EL_TRY(comm->ops->broadcast_start(comm, totals.low, word_bytes, root, err));

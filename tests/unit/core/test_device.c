@@ -76,7 +76,7 @@ static void accumulate_into(const el_device *device, el_totals totals, const flo
     mirror our_values = put(device, values, count * sizeof *values, count % 17 * sizeof *values);
     mirror our_peak = put(device, peak, sizeof *peak, 0);
     device->accumulate(device,
-                       &(el_addition){totals, our_values.data, count, factor, our_peak.data}, 1);
+                       &(el_addition){totals, our_values.data, count, factor, our_peak.data, 1}, 1);
     take(our_values, NULL);
     take(our_peak, peak);
 }
@@ -358,7 +358,8 @@ static void each_row_of_a_long_table_is_done_once(void **state)
     for (size_t row = 0, at = 0; row < ROWS; row++, at += LONGEST) {
         size_t count = row % 7 == 0 ? 0 : el_random(8, row) % LONGEST;
         el_totals totals = {low + at, low + VALUES + at};
-        additions[row] = (el_addition){totals, in + at, count, (double)row, low + 2 * VALUES + row};
+        additions[row] =
+            (el_addition){totals, in + at, count, (double)row, low + 2 * VALUES + row, 1};
         conversions[row] =
             (el_conversion){EL_WORDS_TO_FLOAT, out + at, totals.low, totals.high, count, 2};
     }
@@ -371,6 +372,36 @@ static void each_row_of_a_long_table_is_done_once(void **state)
         if (results[i] != expected) fail_msg("value %zu is %g, not %g", i, results[i], expected);
     }
     device->release(device, memory);
+}
+
+static void a_boosted_peak_bounds_the_products_and_floats_scale_in_place(void **state)
+{
+    const el_device *device = usable(state);
+    const struct {
+        float largest;
+        double boost;
+        uint32_t peak;
+    } cases[] = {
+        {-2, 1, 0x40000000}, {-2, 1.5, 0x40400001},        {0, 3, 0},
+        {1e-30F, 1e-30, 1},  {1e38F, 8, EL_INFINITY_BITS}, {INFINITY, 0.25, EL_INFINITY_BITS}};
+    for (size_t i = 0; i < EL_COUNT(cases); i++) {
+        uint32_t sums[5] = {0};
+        float values[2] = {cases[i].largest, cases[i].largest / 2};
+        mirror our_words = put(device, sums, sizeof sums, 0);
+        mirror our_values = put(device, values, sizeof values, 0);
+        uint32_t *at = our_words.data;
+        device->accumulate(
+            device, &(el_addition){{at, at + 2}, our_values.data, 2, 1, at + 4, cases[i].boost}, 1);
+        device->convert(
+            device,
+            &(el_conversion){EL_SCALE_FLOATS, our_values.data, our_values.data, NULL, 2, 1.0 / 3},
+            1);
+        take(our_words, sums);
+        take(our_values, values);
+        assert_int_equal(sums[4], cases[i].peak);
+        assert_true(values[0] == (float)(cases[i].largest * (1.0 / 3)) &&
+                    values[1] == values[0] / 2);
+    }
 }
 
 static void find_peak_sees_the_largest_magnitude_and_a_nan_anywhere(void **state)
@@ -495,6 +526,8 @@ static int run_suite(const char *name, const el_device *device, bool supported)
         cmocka_unit_test_prestate(totals_within_32_bits_leave_the_high_words_alone, state),
         cmocka_unit_test_prestate(the_peak_sees_a_nan_anywhere_and_never_falls, state),
         cmocka_unit_test_prestate(each_row_of_a_long_table_is_done_once, state),
+        cmocka_unit_test_prestate(a_boosted_peak_bounds_the_products_and_floats_scale_in_place,
+                                  state),
         cmocka_unit_test_prestate(find_peak_sees_the_largest_magnitude_and_a_nan_anywhere, state),
         cmocka_unit_test_prestate(to_float_equals_a_plain_conversion, state),
         cmocka_unit_test_prestate(words_convert_as_the_totals_that_they_stand_for, state),

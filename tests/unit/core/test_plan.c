@@ -1,3 +1,7 @@
+#include <stdlib.h>
+
+#include "common/base/random.h"
+#include "common/base/text.h"
 #include "support.h"
 #include "trainer/core/sum/plan.h"
 
@@ -171,6 +175,107 @@ static void no_two_micro_batches_share_a_seed(void **unused)
     }
 }
 
+static el_plan ordered_by(el_plan plan, elastic_config config)
+{
+    el_error err;
+    config.train_samples = plan.train_samples;
+    assert_ok(el_sample_order_init(&plan.order, &config, &err));
+    return plan;
+}
+
+static void by_length_each_sample_counts_once_however_the_sizes_divide(void **unused)
+{
+    (void)unused;
+    const uint64_t sizes[] = {1, 2, 3, 31, 32, 97, SAMPLE_LIMIT};
+    uint32_t lengths[SAMPLE_LIMIT];
+    for (size_t i = 0; i < SAMPLE_LIMIT; i++)
+        lengths[i] = (uint32_t)(el_random(1, i) % 50);
+    for (size_t samples = 0; samples < EL_COUNT(sizes); samples++)
+        for (size_t global = 0; global < EL_COUNT(sizes); global++) {
+            el_plan plan = usual;
+            plan.train_samples = sizes[samples];
+            plan.global_batch = sizes[global];
+            plan = ordered_by(plan, (elastic_config){.sample_lengths = lengths});
+            check_epochs(&plan, plan.train_samples);
+            el_sample_order_deinit(&plan.order);
+        }
+}
+
+static void by_length_steps_are_even_and_not_only_the_longest_are_dropped(void **unused)
+{
+    (void)unused;
+    enum { BATCH = 12, KEPT = SAMPLE_LIMIT - SAMPLE_LIMIT % BATCH };
+    uint32_t lengths[SAMPLE_LIMIT];
+    for (size_t i = 0; i < SAMPLE_LIMIT; i++)
+        lengths[i] = (uint32_t)el_random_permute(2, SAMPLE_LIMIT, i);
+    el_plan plan = usual;
+    plan.global_batch = BATCH;
+    plan.drop_last = true;
+    plan.epochs = 4;
+    plan = ordered_by(plan, (elastic_config){.sample_lengths = lengths});
+    size_t times[SAMPLE_LIMIT] = {0};
+    size_t rises = 0;
+    for (el_progress progress = {0}; !el_plan_complete(&plan, &progress);) {
+        uint64_t order[SAMPLE_LIMIT] = {0};
+        assert_int_equal(run_epoch(&plan, &progress, order), KEPT);
+        for (size_t i = 0; i < KEPT; i++) {
+            int64_t first = lengths[order[i - i % BATCH]];
+            assert_true(llabs(lengths[order[i]] - first) < 2LL * 4 * BATCH);
+            rises += i % BATCH == 0 && i > 0 && first > lengths[order[i - BATCH]];
+            times[order[i]]++;
+        }
+    }
+    assert_in_range(rises, 130, 200); /* of 328: the steps come in no order */
+    uint32_t shortest_dropped = UINT32_MAX;
+    for (size_t i = 0; i < SAMPLE_LIMIT; i++)
+        if (times[i] < plan.epochs) shortest_dropped = EL_MIN(shortest_dropped, lengths[i]);
+    assert_true(shortest_dropped < SAMPLE_LIMIT - 2 * 4 * BATCH);
+    el_sample_order_deinit(&plan.order);
+}
+
+static void by_weight_samples_are_drawn_in_proportion_and_never_at_zero(void **unused)
+{
+    (void)unused;
+    const double shares[] = {0, 1e-300, 3e-300, 6e-300, 0};
+    double weights[SAMPLE_LIMIT];
+    for (size_t i = 0; i < SAMPLE_LIMIT; i++)
+        weights[i] = shares[i % 5];
+    el_plan plan = ordered_by(usual, (elastic_config){.sample_weights = weights});
+    plan.epochs = 10;
+    size_t times[5] = {0};
+    for (el_progress progress = {0}; !el_plan_complete(&plan, &progress);) {
+        uint64_t order[SAMPLE_LIMIT] = {0};
+        assert_int_equal(run_epoch(&plan, &progress, order), SAMPLE_LIMIT);
+        for (size_t i = 0; i < SAMPLE_LIMIT; i++)
+            times[order[i] % 5]++;
+    }
+    assert_int_equal(times[0] + times[4], 0);
+    assert_in_range(times[1], 900, 1100);
+    assert_in_range(times[2], 2850, 3150);
+    el_sample_order_deinit(&plan.order);
+}
+
+static void max_steps_ends_the_job_within_an_epoch_and_each_turn_is_evaluated_once(void **unused)
+{
+    (void)unused;
+    el_plan plan = usual;
+    plan.test_samples = 5;
+    plan.epochs = plan.max_steps = 25;
+    plan.evaluate_every_steps = 10;
+    char evaluated[64] = "";
+    el_progress progress = {0};
+    while (!el_plan_complete(&plan, &progress)) {
+        assert_int_equal(progress.step + el_plan_steps_left(&plan, &progress), 25);
+        el_batch batch = el_plan_next_batch(&plan, &progress);
+        if (!batch.training) el_append(evaluated, sizeof evaluated, " %d", (int)progress.step);
+        progress = el_plan_advance(&plan, progress, &batch);
+    }
+    assert_string_equal(evaluated, " 10 11 20 22 25");
+    plan.epochs = plan.max_steps = UINT32_MAX;
+    plan.train_samples = UINT64_C(96) << 32;
+    assert_int_equal(el_plan_steps_left(&plan, &progress), UINT32_MAX - 25);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -182,6 +287,10 @@ int main(void)
         cmocka_unit_test(evaluation_takes_the_whole_test_set_in_order),
         cmocka_unit_test(an_epoch_ends_when_a_larger_batch_no_longer_fits_in_it),
         cmocka_unit_test(no_two_micro_batches_share_a_seed),
+        cmocka_unit_test(by_length_each_sample_counts_once_however_the_sizes_divide),
+        cmocka_unit_test(by_length_steps_are_even_and_not_only_the_longest_are_dropped),
+        cmocka_unit_test(by_weight_samples_are_drawn_in_proportion_and_never_at_zero),
+        cmocka_unit_test(max_steps_ends_the_job_within_an_epoch_and_each_turn_is_evaluated_once),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -49,8 +49,9 @@ static void open_sums(el_sums *sums)
 
 static void add_micro_batch(el_sums *sums, const addends *a, size_t micro)
 {
+    uint64_t samples = el_batch_micro_samples(&batch, micro);
     for (size_t i = 0; i < TENSORS; i++)
-        el_sums_add(sums, i, &batch, el_batch_micro_samples(&batch, micro),
+        el_sums_add(sums, i, &batch, (el_share){samples, (double)samples},
                     a->of[micro] + sums->items[i].offset, &(el_additions){.device = sums->device});
 }
 
@@ -325,7 +326,7 @@ static void check_largest(uint64_t micro_count, bool narrow, bool in_32_bits)
     float largest = find_largest(in_32_bits ? el_grid_fits_32_bits : el_grid_holds, sum->trial,
                                  el_sum_load(sum, &many));
     for (size_t micro = 0; micro < micro_count; micro++)
-        el_sums_add(&sums, 0, &many, 32, (float[]){largest, -largest},
+        el_sums_add(&sums, 0, &many, (el_share){32, 32}, (float[]){largest, -largest},
                     &(el_additions){.device = sums.device});
     uint64_t peak;
     assert_ok(el_sums_read_peaks(&sums, &many, &peak, &err));

@@ -1,7 +1,9 @@
 #include "trainer/core/group/ballot.h"
 
-/* In the order of the words on the wire. */
+/* In the order of the words on the wire. Those that are summed come first. */
 #define FIELDS(X)                                                                                  \
+    X(weight.whole)                                                                                \
+    X(weight.fraction)                                                                             \
     X(unfinished)                                                                                  \
     X(retracted)                                                                                   \
     X(superseded)                                                                                  \
@@ -12,6 +14,7 @@
     X(stopping)                                                                                    \
     X(finishing)                                                                                   \
     X(retry_nccl)                                                                                  \
+    X(run_ms)                                                                                      \
     X(time_us)                                                                                     \
     X(checksum.value)                                                                              \
     X(checksum.complement)                                                                         \

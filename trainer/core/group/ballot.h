@@ -1,5 +1,5 @@
 /* What the ranks vote on. Each casts a ballot, and all get back the same one, in which every field
- * is the maximum over all ranks. For a flag that means "any rank".
+ * but the weight is the maximum over all ranks. For a flag that means "any rank".
  *
  * The rule that keeps ranks in step: whatever leads to a collective is decided only by the
  * generation, the replicated state and the last ballot. What a rank alone knows enters by its vote.
@@ -9,6 +9,8 @@
 
 #include <stdbool.h>
 #include <stdint.h>
+
+#include "trainer/core/sum/weight.h"
 
 /* The maximum of the complements is the complement of the minimum, so after a max-reduction this
  * shows whether all ranks gave the same value. */
@@ -32,6 +34,7 @@ typedef struct {
 } el_save_vote;
 
 typedef struct {
+    el_weight weight;       /* of the micro-batches that it holds; these are summed */
     bool unfinished;        /* has micro-batches left, so the sum is not whole */
     bool retracted;         /* its caller has taken back what it had added */
     bool superseded;        /* has heard of a newer generation */
@@ -42,12 +45,13 @@ typedef struct {
     bool stopping;          /* has heard that the whole job is to stop */
     bool finishing;         /* its caller has ended the job early */
     bool retry_nccl;        /* has been on TCP for long enough, after NCCL failed */
+    uint64_t run_ms;        /* how long it knows this run to have lasted */
     uint64_t time_us;       /* Unix time, for the history */
     el_comparison checksum; /* of its state, in a task's vote */
     el_save_vote save;
 } el_ballot;
 
-enum { EL_BALLOT_WORDS = 21 };
+enum { EL_BALLOT_WORDS = 24 };
 
 void el_ballot_encode(const el_ballot *ballot, uint64_t words[EL_BALLOT_WORDS]);
 el_ballot el_ballot_decode(const uint64_t words[EL_BALLOT_WORDS]);

@@ -273,7 +273,7 @@ el_status el_group_vote(el_group *group, el_ballot *ballot, uint64_t *peaks, siz
     uint64_t *words = group->words;
     el_ballot_encode(ballot, words);
     if (peak_count > 0) memcpy(words + EL_BALLOT_WORDS, peaks, peak_count * sizeof *peaks);
-    EL_TRY(el_group_reduce(group, EL_TREE_MAX, words, EL_BALLOT_WORDS + peak_count,
+    EL_TRY(el_group_reduce(group, EL_TREE_VOTE, words, EL_BALLOT_WORDS + peak_count,
                            "the other ranks' votes", err));
     *ballot = el_ballot_decode(words);
     if (peak_count == 0) return EL_OK;

@@ -125,19 +125,23 @@ typedef elastic_status elastic_list_bytes(void *user, const elastic_span **spans
 /* Sums */
 
 typedef enum {
-    ELASTIC_MEAN,  /* each micro-batch adds its own mean; the result is the mean over all samples */
+    /* Each micro-batch adds its own mean. The result is the mean over all samples, or over all
+     * tokens or the like if you call elastic_weigh. */
+    ELASTIC_MEAN,
     ELASTIC_TOTAL, /* the result is the plain sum; whole numbers stay exact up to 2^24 */
     /* The same for values that are only recorded. A NaN or an infinity in one of the two above ends
      * training with ELASTIC_DIVERGED, if it recurs on another node; here, and in any sum of an
      * evaluation, it makes all of that sum's results NaN, and the job goes on. */
     ELASTIC_METRIC_MEAN,
     ELASTIC_METRIC_TOTAL,
+    /* As ELASTIC_MEAN, but always over the samples, as for a batch norm's statistics. */
+    ELASTIC_SAMPLE_MEAN,
 } elastic_reduction;
 
 /* A float tensor that is summed exactly over a task's micro-batches: a gradient, a loss, a count.
  * Calls refer to it by its index in the config's list for that kind of task. The training sums need
- * names that are unique, and in UTF-8. Only an ELASTIC_MEAN can travel in 32 bits, so make each
- * tensor's gradient one of those. */
+ * names that are unique, and in UTF-8. Totals and metrics never travel in 32 bits, so make each
+ * tensor's gradient an ELASTIC_MEAN. */
 typedef struct {
     const char *name;
     size_t count;
@@ -329,6 +333,26 @@ typedef struct {
      * `callbacks.user`. If your allocator keeps a cache on the GPU, this is when to give it back.
      */
     void (*make_room)(void *user);
+
+    /* Data and batches: lengths; for each, 0 is none */
+
+    /* The job ends after so many steps, even within an epoch. `epochs` may then be 0, for as many
+     * as that takes. Raising it continues a finished job. */
+    uint64_t max_steps;
+    uint64_t evaluate_every_steps; /* besides the end of each epoch, and of the job */
+    /* Once the group has trained for so long, all its ranks act as on elastic_leave. The time
+     * counts from the elastic_open of its first member, and from 0 again when the job is next
+     * started. */
+    double max_seconds;
+
+    /* Data and batches: at most one other order than a shuffle */
+
+    bool in_order; /* the data set's own, in every epoch */
+    /* For each training sample. An epoch then draws as many samples, with replacement. */
+    const double *sample_weights;
+    /* For each training sample. Each step then has samples of like length, so that they need little
+     * padding; an epoch still has each once, and its own order of steps. */
+    const uint32_t *sample_lengths;
 } elastic_config;
 
 typedef struct elastic_job elastic_job;
@@ -394,13 +418,19 @@ ELASTIC_API bool elastic_take(elastic_job *job, elastic_micro *out);
 ELASTIC_API uint64_t elastic_sample(const elastic_job *job, const elastic_micro *micro, uint64_t i);
 ELASTIC_API void elastic_add(elastic_job *job, const elastic_micro *micro, size_t sum,
                              const float *values);
+/* Gives a micro-batch this weight in each ELASTIC_MEAN and ELASTIC_METRIC_MEAN, in place of its
+ * samples: say, the number of its tokens that have a label. Call it before the micro-batch's first
+ * add, with a weight from 0 to 2^32, or elastic_commit fails. Weights are rounded to multiples of
+ * 2^-32, and summed exactly. With 0, those sums get nothing, not even a NaN. If a whole task weighs
+ * nothing, their results are 0, or NaN for a metric. Thread-safe. */
+ELASTIC_API void elastic_weigh(elastic_job *job, const elastic_micro *micro, double weight);
 
 typedef struct {
     size_t sum;
     const float *values;
 } elastic_addend;
 
-/* As elastic_add for each. A GPU then needs one launch for up to 72 of them. */
+/* As elastic_add for each. A GPU then needs one launch for up to 68 of them. */
 ELASTIC_API void elastic_add_all(elastic_job *job, const elastic_micro *micro,
                                  const elastic_addend *addends, size_t count);
 /* Whether this rank computes the micro-batch only to check a result, and it is not summed here.
@@ -473,9 +503,10 @@ ELASTIC_API const elastic_point *elastic_history(const elastic_job *job, size_t 
 /* After a commit, gives the task's point its values. Every rank must pass the same. */
 ELASTIC_API void elastic_record(elastic_job *job, const float values[ELASTIC_POINT_VALUES]);
 
-/* After a commit, ends the job early: it is evaluated, saved and finished, until its epochs, or an
- * argument such as --max-steps, are raised. One rank's call ends it for all: no further step is
- * committed, though the others may be given one more task, which does not commit. */
+/* After a commit, ends the job early: it is evaluated, saved and finished, until its epochs, its
+ * max_steps or an argument such as --max-steps are raised. One rank's call ends it for all: no
+ * further step is committed, though the others may be given one more task, which does not commit.
+ */
 ELASTIC_API void elastic_finish(elastic_job *job);
 
 /* This worker's node id in its last group; "" before the first. Valid until the following

@@ -49,6 +49,21 @@ static el_status add_arguments(json_t *settings, const elastic_config *config, e
     return EL_OK;
 }
 
+static bool add_unless_zero(json_t *values, const char *key, uint64_t number)
+{
+    return number == 0 || json_object_set_new(values, key, json_integer((json_int_t)number)) == 0;
+}
+
+/* A run that does not use these does not list them. */
+static bool add_optional(json_t *values, const el_plan *plan)
+{
+    char order[64];
+    el_sample_order_name(&plan->order, plan->train_samples, order, sizeof order);
+    return add_unless_zero(values, "max_steps", plan->max_steps) &&
+           add_unless_zero(values, "evaluate_every_steps", plan->evaluate_every_steps) &&
+           (!*order || json_object_set_new(values, "data.order", json_string(order)) == 0);
+}
+
 static el_status list_values(el_settings *settings, const elastic_config *config, el_error *err)
 {
     settings->values = json_loads(config->settings ? config->settings : "{}", 0, NULL);
@@ -61,7 +76,8 @@ static el_status list_values(el_settings *settings, const elastic_config *config
         (json_int_t)plan->seed, "batch.global", (json_int_t)plan->global_batch, "batch.micro",
         (json_int_t)plan->micro_batch, "batch.drop_last", plan->drop_last, "data.train_samples",
         (json_int_t)plan->train_samples, "data.test_samples", (json_int_t)plan->test_samples);
-    if (json_object_update_new(settings->values, ours) == 0) return EL_OK;
+    if (json_object_update_new(settings->values, ours) == 0 && add_optional(settings->values, plan))
+        return EL_OK;
     return el_fail_nomem(err, "listing the settings");
 }
 
@@ -91,14 +107,19 @@ static uint64_t steps_between_checks(const elastic_config *config)
 el_status el_settings_init(el_settings *settings, const elastic_config *config, el_error *err)
 {
     bool on_gpu = config->memory == ELASTIC_CUDA || config->computes_on_gpu;
+    /* An epoch has at least one step. */
+    uint64_t epochs = config->epochs > 0 ? config->epochs : config->max_steps;
     *settings = (el_settings){.plan = {.seed = config->seed,
-                                       .epochs = config->epochs,
+                                       .epochs = epochs,
                                        .train_samples = config->train_samples,
                                        .test_samples = config->test_samples,
                                        .global_batch = config->global_batch,
                                        .micro_batch = config->micro_batch,
                                        .smallest_micro_batch = config->smallest_micro_batch,
-                                       .drop_last = config->drop_last},
+                                       .drop_last = config->drop_last,
+                                       .max_steps = config->max_steps,
+                                       .evaluate_every_steps = config->evaluate_every_steps},
+                              .max_seconds = config->max_seconds,
                               .scoring.lowest = config->best_is_lowest,
                               .checkpoint_replicas = config->checkpoint_replicas,
                               .skip_nonfinite = config->skip_nonfinite,
@@ -112,12 +133,14 @@ el_status el_settings_init(el_settings *settings, const elastic_config *config, 
                               .accept_changes = config->accept_changes,
                               .option_names = config->option_names,
                               .evaluate_only = config->evaluate_only};
+    EL_TRY(el_sample_order_init(&settings->plan.order, config, err));
     EL_TRY(list_values(settings, config, err));
     return copy_descriptions(settings, config, err);
 }
 
 void el_settings_deinit(el_settings *settings)
 {
+    el_sample_order_deinit(&settings->plan.order);
     json_decref(settings->values);
     json_decref(settings->class_names);
     free(settings->numerics);
@@ -207,8 +230,14 @@ static bool raises_steps(const json_t *stored, const json_t *ours, const char *k
            read_number(json_object_get(ours, key), &is) && is > was;
 }
 
-/* Whether the job has more epochs than that run had, or an argument such as --max-steps is raised.
- */
+static bool raises_max_steps(const el_settings *settings, const json_t *stored)
+{
+    int64_t was = el_json_integer(stored, "max_steps");
+    return was > 0 && (int64_t)settings->plan.max_steps > was;
+}
+
+/* Whether the job has more epochs or steps than that run had, or an argument such as --max-steps is
+ * raised. */
 static bool are_longer(const el_settings *settings, const json_t *run)
 {
     const json_t *stored = json_object_get(run, "settings");
@@ -216,7 +245,8 @@ static bool are_longer(const el_settings *settings, const json_t *run)
     json_t *value;
     json_object_foreach (settings->values, key, value)
         if (raises_steps(stored, settings->values, key)) return true;
-    return el_json_integer(stored, "epochs") < (int64_t)settings->plan.epochs;
+    return raises_max_steps(settings, stored) ||
+           el_json_integer(stored, "epochs") < (int64_t)settings->plan.epochs;
 }
 
 static bool read_count(const json_t *run, const char *key, uint64_t *out)
@@ -257,6 +287,10 @@ static bool allow_longer(const el_settings *settings, const json_t *run, json_t 
             json_object_set(stored, key, value) != 0)
             return false;
     }
+    bool is_new_limit = more_epochs && !json_object_get(stored, "max_steps") && goes_on;
+    if ((is_new_limit || raises_max_steps(settings, stored)) &&
+        !add_unless_zero(stored, "max_steps", settings->plan.max_steps))
+        return false;
     return !more_epochs || json_object_set(stored, "epochs", json_object_get(ours, "epochs")) == 0;
 }
 

@@ -19,6 +19,7 @@ typedef struct {
     json_t *class_names;        /* or NULL */
     char start[PATH_MAX + 512]; /* "resume PATH" or "load PATH" with its options, or "" */
     el_scoring scoring;
+    double max_seconds; /* 0 for no limit */
     uint64_t checkpoint_replicas;
     uint64_t skip_nonfinite;
     uint64_t cross_check_every; /* steps; 0 for never */

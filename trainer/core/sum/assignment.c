@@ -38,6 +38,15 @@ bool el_assignment_holds(const el_assignment *assignment, size_t index)
     return assignment->micros[index].summed > 0;
 }
 
+el_weight el_assignment_weight(const el_assignment *assignment)
+{
+    el_weight total = {0};
+    for (size_t i = 0; i < assignment->micro_count; i++)
+        if (el_assignment_holds(assignment, i))
+            total = el_weight_add(total, assignment->micros[i].weight);
+    return total;
+}
+
 void el_assignment_list_held(el_assignment *assignment)
 {
     for (size_t i = 0; i < assignment->micro_count; i++)
@@ -154,6 +163,11 @@ static uint64_t mark_all(size_t sum_count)
 static uint64_t marks_of(const el_micro_state *micro)
 {
     return micro->use == EL_USE_REPEAT ? micro->repeated : micro->summed;
+}
+
+bool el_assignment_is_begun(const el_assignment *assignment, size_t index)
+{
+    return marks_of(&assignment->micros[index]) > 0;
 }
 
 bool el_assignment_is_added(const el_assignment *assignment, size_t index, size_t sum_count)

@@ -8,6 +8,7 @@
 
 #include "common/base/error.h"
 #include "trainer/core/sum/plan.h"
+#include "trainer/core/sum/weight.h"
 
 #define EL_NOBODY SIZE_MAX
 
@@ -21,6 +22,7 @@ typedef enum {
 typedef struct {
     _Atomic uint64_t summed, repeated; /* checksums of which sums were added; 0 for none */
     el_use use;
+    el_weight weight; /* once it is taken */
 } el_micro_state;
 
 typedef struct {
@@ -53,13 +55,17 @@ void el_assignment_deal_nothing(el_assignment *assignment);
 void el_assignment_probe(el_assignment *assignment, size_t index);
 void el_assignment_repeat(el_assignment *assignment, size_t index);
 
-/* These four are thread-safe. */
+/* These five are thread-safe. */
 bool el_assignment_take(el_assignment *assignment, size_t *out_index);
 void el_assignment_count_add(el_assignment *assignment, size_t index, size_t sum);
 bool el_assignment_holds(const el_assignment *assignment, size_t index);
+/* Whether a micro-batch that was taken has had any add. */
+bool el_assignment_is_begun(const el_assignment *assignment, size_t index);
 /* Whether a micro-batch that was taken has had one add for each of `sum_count` sums. */
 bool el_assignment_is_added(const el_assignment *assignment, size_t index, size_t sum_count);
 
+/* Of the micro-batches that it holds. */
+el_weight el_assignment_weight(const el_assignment *assignment);
 /* Whether it is the last of this rank's share, or a repeat, which comes after that. */
 bool el_assignment_is_last(const el_assignment *assignment, size_t index);
 bool el_assignment_all_taken(const el_assignment *assignment);

@@ -91,12 +91,12 @@ void el_bucket_convert(const el_sums *sums, el_bucket bucket, const el_batch *ba
         size_t to = EL_MIN(at, first + count);
         if (from >= to) continue;
         size_t done = from - first;
-        el_conversions_add(&pending,
-                           (el_conversion){.kind = kind,
-                                           .out = out + done,
-                                           .in = (char *)totals + done * bucket.width,
-                                           .count = to - from,
-                                           .factor = el_sum_unit(p.sum, batch, batch->samples)});
+        el_conversions_add(
+            &pending, (el_conversion){.kind = kind,
+                                      .out = out + done,
+                                      .in = (char *)totals + done * bucket.width,
+                                      .count = to - from,
+                                      .factor = el_sum_unit(p.sum, batch, (double)batch->samples)});
     }
     el_conversions_flush(&pending);
 }

@@ -14,8 +14,6 @@
 
 /* `accumulate` is exact, up to rounding to an integer, for products below 2 to this power. */
 enum { EL_ADDEND_BITS = 51 };
-/* A peak from this one up is an infinity or a NaN. */
-enum { EL_INFINITY_BITS = 0x7f800000 };
 
 /* An implementation that has state, such as a stream, embeds this as its first member. Whatever
  * releases memory accepts NULL, and waits for queued work first. */

@@ -98,10 +98,11 @@ EL_LOOP_PART uint64_t round_product(float value, double factor)
     return bits - 0x4338000000000000U;
 }
 
-EL_VECTOR_LOOP static void add_values(el_totals sums, const float *restrict values, size_t count,
-                                      double factor, uint32_t *peak)
+/* Returns the values' peak. */
+EL_VECTOR_LOOP static uint32_t add_values(el_totals sums, const float *restrict values,
+                                          size_t count, double factor)
 {
-    int32_t largest = (int32_t)*peak;
+    int32_t largest = 0;
     for (size_t begin = 0; begin < count; begin += BLOCK_VALUES) {
         uint32_t *restrict low = sums.low + begin;
         uint32_t carries[BLOCK_VALUES];
@@ -116,7 +117,7 @@ EL_VECTOR_LOOP static void add_values(el_totals sums, const float *restrict valu
         for (size_t i = 0; i < length; i++)
             sums.high[begin + i] += carries[i];
     }
-    *peak = (uint32_t)largest;
+    return (uint32_t)largest;
 }
 
 EL_VECTOR_LOOP static void find_peak(const el_device *self, uint32_t *peak, const float *values,
@@ -151,6 +152,12 @@ EL_VECTOR_LOOP static void words_to_float(float *restrict out, el_totals sums, s
     else
         for (size_t i = 0; i < count; i++)
             out[i] = (float)((double)low[i] * factor);
+}
+
+EL_VECTOR_LOOP static void scale_floats(float *out, const float *in, size_t count, double factor)
+{
+    for (size_t i = 0; i < count; i++)
+        out[i] = (float)((double)in[i] * factor);
 }
 
 EL_VECTOR_LOOP static void join_words(int64_t *restrict out, el_totals sums, size_t count)
@@ -194,8 +201,11 @@ EL_VECTOR_LOOP static void hash_bytes(uint64_t *total, const void *memory, size_
 static void accumulate(const el_device *self, const el_addition *rows, size_t count)
 {
     (void)self;
-    for (const el_addition *r = rows; r < rows + count; r++)
-        add_values(r->sums, r->values, r->count, r->factor, r->peak);
+    for (const el_addition *r = rows; r < rows + count; r++) {
+        uint32_t peak =
+            el_boosted_peak(add_values(r->sums, r->values, r->count, r->factor), r->boost);
+        *r->peak = EL_MAX(*r->peak, peak);
+    }
 }
 
 static void convert(const el_device *self, const el_conversion *rows, size_t count)
@@ -209,6 +219,7 @@ static void convert(const el_device *self, const el_conversion *rows, size_t cou
         case EL_JOIN_WORDS: join_words(r->out, words, r->count); break;
         case EL_WORDS_TO_FLOAT: words_to_float(r->out, words, r->count, r->factor); break;
         case EL_SUMS_TO_FLOAT: to_float(r->out, r->in, r->count, r->factor); break;
+        case EL_SCALE_FLOATS: scale_floats(r->out, r->in, r->count, r->factor); break;
         }
     }
 }

@@ -5,7 +5,7 @@
 
 #include "trainer/core/sum/device.h"
 
-enum { EL_PENDING_ROWS = 72 };
+enum { EL_PENDING_ROWS = 68 };
 
 #define EL_DEFINE_PENDING(name, row_type, call)                                                    \
     typedef struct {                                                                               \

@@ -11,16 +11,23 @@ uint64_t el_progress_version(const el_progress *progress)
     return 2 * progress->step + (progress->step > 0 && progress->evaluated_step == progress->step);
 }
 
+static bool is_trained(const el_plan *plan, const el_progress *progress)
+{
+    return progress->epoch >= plan->epochs || progress->cut_short ||
+           (plan->max_steps > 0 && progress->step >= plan->max_steps);
+}
+
 bool el_plan_evaluation_due(const el_plan *plan, const el_progress *progress)
 {
-    return plan->test_samples > 0 && (progress->position == 0 || progress->cut_short) &&
-           progress->evaluated_step != progress->step;
+    bool is_turn =
+        plan->evaluate_every_steps > 0 && progress->step % plan->evaluate_every_steps == 0;
+    return plan->test_samples > 0 && progress->evaluated_step != progress->step &&
+           (progress->position == 0 || is_turn || is_trained(plan, progress));
 }
 
 bool el_plan_complete(const el_plan *plan, const el_progress *progress)
 {
-    return (progress->epoch >= plan->epochs || progress->cut_short) &&
-           !el_plan_evaluation_due(plan, progress);
+    return is_trained(plan, progress) && !el_plan_evaluation_due(plan, progress);
 }
 
 static uint64_t steps_from(const el_plan *plan, uint64_t position)
@@ -36,9 +43,12 @@ uint64_t el_plan_steps_per_epoch(const el_plan *plan)
 
 uint64_t el_plan_steps_left(const el_plan *plan, const el_progress *progress)
 {
-    if (progress->epoch >= plan->epochs || progress->cut_short) return 0;
-    return steps_from(plan, progress->position) +
-           (plan->epochs - progress->epoch - 1) * el_plan_steps_per_epoch(plan);
+    if (is_trained(plan, progress)) return 0;
+    uint64_t most = plan->max_steps > 0 ? plan->max_steps - progress->step : UINT64_MAX;
+    uint64_t later_epochs = plan->epochs - progress->epoch - 1;
+    if (later_epochs > most / el_plan_steps_per_epoch(plan)) return most;
+    return EL_MIN(most, steps_from(plan, progress->position) +
+                            later_epochs * el_plan_steps_per_epoch(plan));
 }
 
 el_batch el_plan_test_batch(const el_plan *plan)
@@ -94,7 +104,7 @@ uint64_t el_plan_sample(const el_plan *plan, const el_batch *batch, uint64_t pos
 {
     if (!batch->training) return position;
     uint64_t key = el_random(el_random_named(plan->seed, "order"), batch->epoch);
-    return el_random_permute(key, plan->train_samples, position);
+    return el_sample_order_at(&plan->order, key, plan->train_samples, plan->global_batch, position);
 }
 
 uint64_t el_plan_micro_seed(const el_plan *plan, const el_batch *batch, uint64_t position)

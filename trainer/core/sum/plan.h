@@ -7,7 +7,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "elastic.h"
+#include "trainer/core/sum/order.h"
 
 typedef struct {
     uint64_t seed;
@@ -18,6 +18,8 @@ typedef struct {
     uint64_t micro_batch;
     uint64_t smallest_micro_batch;
     bool drop_last;
+    uint64_t max_steps, evaluate_every_steps; /* 0 for none */
+    el_sample_order order;
 } el_plan;
 
 /* How far a run has come. */

@@ -3,17 +3,34 @@
 #ifndef EL_CORE_SUM_ROWS_H
 #define EL_CORE_SUM_ROWS_H
 
+#include <string.h>
+
 #include "trainer/core/sum/totals.h"
 
+/* A peak from this one up is an infinity or a NaN. */
+enum { EL_INFINITY_BITS = 0x7f800000 };
+
 /* sums[i] += values[i] x factor, rounded to the nearest even integer. Raises *peak to the largest
- * bit pattern of any |values[i]|; that orders floats, with NaN above infinity. */
+ * bit pattern of any |values[i]| x boost; that orders floats, with NaN above infinity. */
 typedef struct {
     el_totals sums;
     const float *values;
     size_t count;
     double factor;
     uint32_t *peak;
+    double boost; /* how many times heavier the addend is than its samples */
 } el_addition;
+
+/* Rounded up, so that it still bounds each product. */
+EL_DEVICE_FUNCTION uint32_t el_boosted_peak(uint32_t peak, double boost)
+{
+    if (boost == 1 || peak == 0 || peak >= EL_INFINITY_BITS) return peak;
+    float magnitude;
+    memcpy(&magnitude, &peak, sizeof magnitude);
+    magnitude = (float)((double)magnitude * boost);
+    memcpy(&peak, &magnitude, sizeof peak);
+    return peak + (peak < EL_INFINITY_BITS);
+}
 
 typedef enum {
     EL_COPY_WORDS,     /* of 32 bits, whatever they hold */
@@ -21,6 +38,7 @@ typedef enum {
     EL_WORDS_TO_FLOAT, /* their total x factor, in double precision; without high ones, those are 0
                         */
     EL_SUMS_TO_FLOAT,  /* the same from 64 bits */
+    EL_SCALE_FLOATS,   /* the same from floats, which may be those of `out` */
 } el_conversion_kind;
 
 typedef struct {

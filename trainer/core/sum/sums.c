@@ -16,16 +16,18 @@ static el_status init_items(el_sums *sums, const elastic_sum *specs, size_t coun
         if (!specs[i].name || specs[i].count > (SIZE_MAX >> 8) - sums->total)
             return el_fail(err, EL_INVALID, "sum %zu has no name, or too many values", i);
         elastic_reduction reduction = specs[i].reduction;
-        if (reduction > ELASTIC_METRIC_TOTAL)
+        if (reduction > ELASTIC_SAMPLE_MEAN)
             return el_fail(err, EL_INVALID, "the sum %s has an unknown reduction", specs[i].name);
-        sums->items[sums->count++] =
-            (el_sum){.name = strdup(specs[i].name),
-                     .count = specs[i].count,
-                     .offset = sums->total,
-                     .is_mean = reduction == ELASTIC_MEAN || reduction == ELASTIC_METRIC_MEAN,
-                     .is_metric = reduction >= ELASTIC_METRIC_MEAN,
-                     .is_large = el_grid_is_large(specs[i].count),
-                     .lock = PTHREAD_MUTEX_INITIALIZER};
+        bool is_weighed = reduction == ELASTIC_MEAN || reduction == ELASTIC_METRIC_MEAN;
+        sums->items[sums->count++] = (el_sum){
+            .name = strdup(specs[i].name),
+            .count = specs[i].count,
+            .offset = sums->total,
+            .is_mean = is_weighed || reduction == ELASTIC_SAMPLE_MEAN,
+            .is_weighed = is_weighed,
+            .is_metric = reduction == ELASTIC_METRIC_MEAN || reduction == ELASTIC_METRIC_TOTAL,
+            .is_large = el_grid_is_large(specs[i].count),
+            .lock = PTHREAD_MUTEX_INITIALIZER};
         if (!sums->items[i].name) return el_fail_nomem(err, "setting up the sums");
         sums->order[i] = i;
         sums->total += specs[i].count;
@@ -141,9 +143,15 @@ el_grid_load el_sum_load(const el_sum *sum, const el_batch *batch)
                           .is_gradient = sum->is_mean && !sum->is_metric};
 }
 
-double el_sum_unit(const el_sum *sum, const el_batch *batch, uint64_t samples)
+double el_sum_weight(const el_sum *sum, el_share share)
 {
-    double divisor = sum->is_mean ? (double)samples : 1;
+    if (sum->is_weighed) return share.weight;
+    return sum->is_mean ? (double)share.samples : 1;
+}
+
+double el_sum_unit(const el_sum *sum, const el_batch *batch, double weight)
+{
+    double divisor = sum->is_mean && weight > 0 ? weight : 1;
     return ldexp(1 / divisor, -el_grid_scale(sum->trial, el_sum_load(sum, batch)));
 }
 
@@ -153,18 +161,19 @@ el_totals el_sums_totals(const el_sums *sums, const el_sum *sum, size_t first)
     return (el_totals){sums->accumulator.low + slot, sums->accumulator.high + slot};
 }
 
-void el_sums_add(el_sums *sums, size_t index, const el_batch *batch, uint64_t micro_samples,
+void el_sums_add(el_sums *sums, size_t index, const el_batch *batch, el_share share,
                  const float *values, el_additions *pending)
 {
     EL_ASSERT(index < sums->count);
     el_sum *sum = &sums->items[index];
-    double weight = sum->is_mean ? (double)micro_samples : 1;
+    double weight = el_sum_weight(sum, share);
+    double boost = sum->is_weighed ? weight / (double)share.samples : 1;
     double factor = ldexp(weight, el_grid_scale(sum->trial, el_sum_load(sum, batch)));
     sums->needs_clearing = true;
     pthread_mutex_lock(&sum->lock);
     sum->may_have_carried = true;
     el_additions_add(pending, (el_addition){el_sums_totals(sums, sum, 0), values, sum->count,
-                                            factor, &sums->peaks[index]});
+                                            factor, &sums->peaks[index], boost});
     /* The host adds on this thread, and so needs the lock. */
     if (sums->device->memory == ELASTIC_HOST) el_additions_flush(pending);
     pthread_mutex_unlock(&sum->lock);
@@ -183,19 +192,20 @@ el_status el_sums_read_peaks(el_sums *sums, const el_batch *batch, uint64_t *out
 }
 
 static el_conversion own_result(const el_sums *sums, size_t index, const el_batch *batch,
-                                uint64_t samples, float *out)
+                                double weight, float *out)
 {
     const el_sum *sum = &sums->items[index];
     el_totals totals = el_sums_totals(sums, sum, 0);
     return (el_conversion){EL_WORDS_TO_FLOAT, out,
                            totals.low,        sum->may_have_carried ? totals.high : NULL,
-                           sum->count,        el_sum_unit(sum, batch, samples)};
+                           sum->count,        el_sum_unit(sum, batch, weight)};
 }
 
-void el_sums_read_own(const el_sums *sums, size_t index, const el_batch *batch, uint64_t samples,
+void el_sums_read_own(const el_sums *sums, size_t index, const el_batch *batch, el_share share,
                       float *out)
 {
-    el_conversion row = own_result(sums, index, batch, samples, out);
+    el_conversion row =
+        own_result(sums, index, batch, el_sum_weight(&sums->items[index], share), out);
     sums->device->convert(sums->device, &row, 1);
 }
 
@@ -203,7 +213,7 @@ void el_sums_finish_alone(el_sums *sums, const el_batch *batch)
 {
     el_conversions pending = {.device = sums->device};
     for (size_t i = 0; i < sums->count; i++)
-        el_conversions_add(&pending, own_result(sums, i, batch, batch->samples,
+        el_conversions_add(&pending, own_result(sums, i, batch, (double)batch->samples,
                                                 sums->results + sums->items[i].offset));
     el_conversions_flush(&pending);
 }
@@ -240,5 +250,33 @@ el_status el_sums_mark_not_finite(el_sums *sums, const uint64_t *peaks, el_error
         if (peaks[i] >= EL_INFINITY_BITS)
             EL_TRY(fill_with_nan(sums->device, sums->results + sum->offset, sum->count, err));
     }
+    return EL_OK;
+}
+
+static el_status mark_weightless(el_sums *sums, el_error *err)
+{
+    for (const el_sum *sum = sums->items; sum < sums->items + sums->count; sum++)
+        if (sum->is_weighed && sum->is_metric)
+            EL_TRY(fill_with_nan(sums->device, sums->results + sum->offset, sum->count, err));
+    return EL_OK;
+}
+
+el_status el_sums_divide_by_weight(el_sums *sums, const el_batch *batch, double weight,
+                                   el_error *err)
+{
+    if (weight == (double)batch->samples) return EL_OK;
+    if (weight == 0) return mark_weightless(sums, err);
+    el_conversions pending = {.device = sums->device};
+    for (const el_sum *sum = sums->items; sum < sums->items + sums->count; sum++) {
+        float *results = sums->results + sum->offset;
+        if (sum->is_weighed)
+            el_conversions_add(&pending,
+                               (el_conversion){.kind = EL_SCALE_FLOATS,
+                                               .out = results,
+                                               .in = results,
+                                               .count = sum->count,
+                                               .factor = (double)batch->samples / weight});
+    }
+    el_conversions_flush(&pending);
     return EL_OK;
 }

@@ -18,8 +18,9 @@ typedef struct {
     size_t offset; /* in the results */
     size_t slot;   /* in the accumulator, where the small tensors come first */
     bool is_mean;
-    bool is_metric; /* only recorded, so it may be NaN */
-    bool is_large;  /* as el_grid_is_large */
+    bool is_weighed; /* by the micro-batches' weights, and not their samples */
+    bool is_metric;  /* only recorded, so it may be NaN */
+    bool is_large;   /* as el_grid_is_large */
 
     el_grid grid;  /* as committed */
     el_grid prior; /* before that commit */
@@ -62,12 +63,21 @@ el_status el_sums_check_names(const el_sums *sums, el_error *err);
 
 /* Adding. */
 
+/* What some micro-batches count for in a mean. */
+typedef struct {
+    uint64_t samples;
+    double weight;
+} el_share;
+
+/* What they count for in this sum. */
+double el_sum_weight(const el_sum *sum, el_share share);
+
 /* Empties the accumulator. */
 void el_sums_clear(el_sums *sums);
 /* The same for a rank that will add nothing for some steps, and has other uses for the memory. */
 void el_sums_discard(el_sums *sums);
 /* Thread-safe. On a GPU it is only added to `pending`. */
-void el_sums_add(el_sums *sums, size_t index, const el_batch *batch, uint64_t micro_samples,
+void el_sums_add(el_sums *sums, size_t index, const el_batch *batch, el_share share,
                  const float *values, el_additions *pending);
 /* This rank's largest magnitudes, one for each tensor, for a max-reduction. Waits for the device.
  */
@@ -76,12 +86,12 @@ el_status el_sums_read_peaks(el_sums *sums, const el_batch *batch, uint64_t *out
 /* Reading. */
 
 el_grid_load el_sum_load(const el_sum *sum, const el_batch *batch);
-/* What turns a tensor's totals over `samples` into its result. */
-double el_sum_unit(const el_sum *sum, const el_batch *batch, uint64_t samples);
+/* What turns a tensor's totals into its result, if its addends have `weight` in all. */
+double el_sum_unit(const el_sum *sum, const el_batch *batch, double weight);
 /* The accumulator from that value of a tensor on. */
 el_totals el_sums_totals(const el_sums *sums, const el_sum *sum, size_t first);
-/* The result of this rank's addends alone, which have `samples`, into device memory. */
-void el_sums_read_own(const el_sums *sums, size_t index, const el_batch *batch, uint64_t samples,
+/* The result of this rank's addends alone, which have that `share`, into device memory. */
+void el_sums_read_own(const el_sums *sums, size_t index, const el_batch *batch, el_share share,
                       float *out);
 /* The results, in a world of one. */
 void el_sums_finish_alone(el_sums *sums, const el_batch *batch);
@@ -92,5 +102,9 @@ const el_sum *el_sums_find_diverged(const el_sums *sums, const uint64_t *peaks);
 bool el_sums_diverged_here(const el_sums *sums);
 /* The sum of a metric with a NaN or an infinity is garbage. This puts NaN in its results. */
 el_status el_sums_mark_not_finite(el_sums *sums, const uint64_t *peaks, el_error *err);
+/* Results are first divided by the task's samples, as its `weight` is known only from the vote.
+ * This corrects those that are weighed. */
+el_status el_sums_divide_by_weight(el_sums *sums, const el_batch *batch, double weight,
+                                   el_error *err);
 
 #endif

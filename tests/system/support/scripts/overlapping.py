@@ -36,6 +36,7 @@ job = elastic_train.Job(
 for step in job:
     computed = 0
     for inputs, targets in step:
+        step.weigh(targets.relu().sum())  # a fraction, and now and then 0
         hidden = stem(inputs)
         for _ in range(2):  # each has a backward pass of its own
             hidden = checkpoint(shared, hidden, use_reentrant=True)

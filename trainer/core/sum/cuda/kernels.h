@@ -30,7 +30,7 @@ EL_KERNEL_PART void el_accumulate_row(const el_addition *a, size_t first, size_t
         uint32_t carry = el_add_to_low_word(&a->sums.low[i], addend);
         if (carry != 0) a->sums.high[i] += carry;
     }
-    el_raise_to(a->peak, largest);
+    el_raise_to(a->peak, el_boosted_peak(largest, a->boost));
 }
 EL_TABLE_KERNEL(accumulate, el_addition, EL_VALUES_PER_INDEX)
 
@@ -64,6 +64,8 @@ EL_KERNEL_PART void el_convert_row(const el_conversion *c, size_t first, size_t 
             ((uint32_t *)c->out)[i] = ((const uint32_t *)c->in)[i];
         else if (c->kind == EL_JOIN_WORDS)
             ((int64_t *)c->out)[i] = el_total_in(c, i);
+        else if (c->kind == EL_SCALE_FLOATS)
+            ((float *)c->out)[i] = (float)((double)((const float *)c->in)[i] * c->factor);
         else
             ((float *)c->out)[i] = (float)((double)el_total_in(c, i) * c->factor);
 }
