@@ -165,6 +165,7 @@ static void convolution_matches_the_reference(void **state)
         whole_op(EL_OP_CONVOLUTION, 5, SHAPE(17, 10, 7), SHAPE(19, 5, 4), WINDOW(3, 2, 1), true),
         whole_op(EL_OP_CONVOLUTION, 1, SHAPE(3, 15, 14), SHAPE(33, 8, 7), WINDOW(7, 2, 3), true),
         whole_op(EL_OP_CONVOLUTION, 3, SHAPE(20, 6, 5), SHAPE(9, 3, 3), WINDOW(1, 2, 0), true),
+        whole_op(EL_OP_CONVOLUTION, 2, SHAPE(3, 32, 32), SHAPE(8, 16, 16), WINDOW(1, 2, 0), false),
         whole_op(EL_OP_CONVOLUTION, 1, SHAPE(1, 4, 4), SHAPE(1, 1, 1), WINDOW(4, 3, 0), true),
     };
     compare(*state, specs, EL_COUNT(specs));

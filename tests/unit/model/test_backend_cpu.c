@@ -17,7 +17,8 @@ static void each_convolution_gets_the_way_that_suits_it(void **state)
     } cases[] = {{16, 8, {3, 1, 1}, 1, "Winograd"}, {16, 1, {3, 1, 1}, 1, "patches"},
                  {4, 8, {3, 1, 1}, 1, "patches"},   {3, 8, {3, 1, 1}, 1, "oneDNN"},
                  {9, 8, {5, 1, 2}, 1, "Winograd"},  {16, 8, {3, 2, 1}, 1, "patches"},
-                 {16, 8, {1, 1, 0}, 1, "sgemm"},    {16, 8, {3, 1, 1}, 2, "oneDNN"}};
+                 {16, 8, {1, 1, 0}, 1, "sgemm"},    {16, 8, {3, 1, 1}, 2, "oneDNN"},
+                 {3, 8, {1, 2, 0}, 1, "patches"}};
     el_backend *backend = *state;
     el_error err;
     el_lane *lane;

@@ -87,6 +87,10 @@ static bool suits_bf16(const el_op_spec *spec)
 static const el_cpu_op_class *class_of_convolution(const el_op_spec *spec, bool bf16)
 {
     if (spec->groups > 1) return &el_cpu_direct;
+    /* oneDNN's weight gradient overruns its scratch memory if these channels fill no vector
+     * (uxlfoundation/oneDNN#6035). */
+    if (spec->window.size == 1 && spec->window.stride > 1 && spec->input.channels < 16)
+        return &el_cpu_patches;
     if (bf16 && suits_bf16(spec)) return &el_cpu_direct_bf16;
     if (spec->window.size == 1 && spec->window.stride == 1) return &el_cpu_linear;
     /* With an image's few channels, copying the patches would cost as much as multiplying them. */
