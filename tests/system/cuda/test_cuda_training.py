@@ -174,6 +174,46 @@ def test_bf16_repeats_its_bits(tmp_path, job):
     assert "bf16" in manifest["run"]["numerics"]
 
 
+ODD_LAYERS = [
+    {"name": "stem", "op": "conv", "channels": 5, "size": 1, "stride": 2},
+    {"name": "fixed", "op": "batch_norm"},
+    {"name": "x", "op": "relu"},
+    {"name": "twice", "op": "add", "inputs": ["x", "x"]},
+    {"name": "norm", "op": "batch_norm"},
+    {"op": "add", "inputs": ["norm", "twice"]},
+    {"name": "y", "op": "relu"},
+    {"name": "drop", "op": "dropout", "p": 0.3},
+    {"op": "concat", "inputs": ["drop", "x", "y"]},
+    {"op": "global_avg_pool"},
+    {"op": "batch_norm"},
+    {"op": "relu"},
+    {"op": "linear"},
+]
+
+
+def test_graphs_are_replayed_to_the_same_bits_through_a_join_a_kill_and_repeats(
+    tmp_path, job, cluster
+):
+    model = {"name": None, "layers": ODD_LAYERS, "freeze": ["fixed"]}
+    options = ["--set", json.dumps({"model": model, "precision": "bf16"})]
+    options += ["--set", "schedule.name=constant", "--set", "data.test_limit=20"]
+    elastic = [*options, "--nodes", "1:3", "--set", "epochs=100000"]
+    elastic += ["--set", "cross_check_every=2", "--set", "model.recompute=true"]
+    first = cluster.start(*elastic)
+    first.wait_event("evaluation")
+    others = [cluster.start(*elastic) for _ in range(2)]
+    for _ in range(4):
+        first.wait_training(3)
+    others[0].kill()
+    for _ in range(4):
+        first.wait_training(2)
+    together = {event["step"]: event["loss"] for event in first.events("step")}
+    assert len(first.worker_pids) == len(others[1].worker_pids) == 1
+    cluster.close()
+    train(job, tmp_path / "alone", *options, "--set", f"epochs={max(together) // 16 + 1}")
+    assert together.items() <= dict(enumerate(losses(tmp_path / "alone"), 1)).items()
+
+
 def test_bf16_is_refused_on_a_gpu_without_it(tmp_path, job):
     options = [*SHORT, "--device", "cuda", "--set", "precision=bf16"]
     output = train(job, tmp_path, *options, expect=2, CUDA_DOUBLE_CAPABILITY=75).stderr

@@ -151,6 +151,18 @@ def test_bad_images_are_named_once_and_passed_over_alike_at_any_size(tmp_path, j
     assert scores[0] == scores[1]
 
 
+@pytest.mark.needs("cuda")
+@pytest.mark.parametrize("device", ["cuda"])
+def test_bad_images_are_passed_over_alike_when_they_travel_as_bytes(tmp_path, job, device):
+    def score(name):
+        options = ["--work-dir", tmp_path / name, "--device", name, "--set", "epochs=1"]
+        assert_each_is_named_once(run("elastic-train", job, *options).stderr)
+        (event,) = local_events(tmp_path / name)("evaluation")
+        return event["loss"], event["left_out"]
+
+    assert score(device) == pytest.approx(score("cpu"), rel=1e-3)
+
+
 def test_an_evaluation_goes_by_the_checkpoints_class_names(tmp_path, job):
     train = ["elastic-train", job, "--work-dir", tmp_path / "work"]
     run(*train)

@@ -16,3 +16,6 @@ endforeach()
 test_program(backend_cuda test_conformance test_gpu el_model el_backend_cpu)
 target_sources(test_backend_cuda PRIVATE networks_agree.c)
 gpu_test(backend_cuda test_backend_cuda)
+
+unit_test(random_networks test_conformance test_gpu el_model el_backend_cpu)
+gpu_test(random_networks test_random_networks cuda)
