@@ -1,5 +1,7 @@
 #include "trainer/app/footprint.h"
 
+#include <string.h>
+
 #include "trainer/app/compute_threads.h"
 #include "trainer/backend/cpu/cpu.h"
 
@@ -44,7 +46,8 @@ el_status el_footprint_of(const el_recipe *recipe, bool on_gpu, size_t threads, 
     return EL_OK;
 }
 
-/* cuDNN may want more for a smaller batch, so each size that the job will meet is planned. */
+/* Each size that the job will meet has its own operations, and cuDNN may want more for a smaller.
+ */
 static el_status measure_size(el_footprint *footprint, const el_recipe *recipe,
                               const el_device_choice *device, el_backend *backend, size_t samples,
                               bool trains, el_error *err)
@@ -60,9 +63,17 @@ static el_status measure_size(el_footprint *footprint, const el_recipe *recipe,
     EL_TRY(device->cuda->measure(backend, specs, count, el_executor_batch_bytes(graph, &config),
                                  &needs, err));
     footprint->workspace = EL_MAX(footprint->workspace, needs.workspace);
+    footprint->activations += needs.kept;
     footprint->packed_copies = needs.weights;
     footprint->arriving_images = needs.images;
     return EL_OK;
+}
+
+static bool is_among(size_t size, const size_t *sizes, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (sizes[i] == size) return true;
+    return false;
 }
 
 el_status el_footprint_ask_gpu(el_footprint *footprint, const el_recipe *recipe,
@@ -71,14 +82,13 @@ el_status el_footprint_ask_gpu(el_footprint *footprint, const el_recipe *recipe,
     el_backend *backend;
     EL_TRY(el_backend_open(device, recipe->file.precision, &backend, err));
     el_status status = EL_OK;
-    for (size_t i = 0; status == EL_OK && i < EL_COUNT(recipe->train_sizes); i++)
-        if (recipe->train_sizes[i] > 0)
-            status =
-                measure_size(footprint, recipe, device, backend, recipe->train_sizes[i], true, err);
-    for (size_t i = 0; status == EL_OK && i < EL_COUNT(recipe->test_sizes); i++)
-        if (recipe->test_sizes[i] > 0)
-            status =
-                measure_size(footprint, recipe, device, backend, recipe->test_sizes[i], false, err);
+    size_t sizes[EL_COUNT(recipe->train_sizes) + EL_COUNT(recipe->test_sizes)];
+    memcpy(sizes, recipe->train_sizes, sizeof recipe->train_sizes);
+    memcpy(sizes + EL_COUNT(recipe->train_sizes), recipe->test_sizes, sizeof recipe->test_sizes);
+    for (size_t i = 0; status == EL_OK && i < EL_COUNT(sizes); i++)
+        if (sizes[i] > 0 && !is_among(sizes[i], sizes, i))
+            status = measure_size(footprint, recipe, device, backend, sizes[i],
+                                  i < EL_COUNT(recipe->train_sizes), err);
     el_backend_destroy(backend);
     return status;
 }

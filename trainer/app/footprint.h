@@ -22,7 +22,8 @@ typedef struct {
 
 el_status el_footprint_of(const el_recipe *recipe, bool on_gpu, size_t threads, el_footprint *out,
                           el_error *err);
-/* Adds what only cuDNN on that GPU can tell: the copies, the workspace and the arriving images. */
+/* Adds what only that GPU's back end can tell: the copies, the workspace, the arriving images and
+ * what the operations keep beside the activations. */
 el_status el_footprint_ask_gpu(el_footprint *footprint, const el_recipe *recipe,
                                const el_device_choice *device, el_error *err);
 /* All that is on the GPU; for a CPU, all of it. */

@@ -21,6 +21,7 @@ typedef struct {
 typedef struct {
     size_t workspace; /* of cuDNN, cuBLAS and our own kernels */
     size_t weights;   /* their copies */
+    size_t kept;      /* by the operations, for their backward passes */
     size_t images;    /* on their way */
 } el_gpu_needs;
 

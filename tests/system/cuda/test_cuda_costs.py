@@ -22,7 +22,7 @@ RESNET = {
     "batch.global": 256,
     "batch.micro": 256,
     "data.train_limit": 3 * 256,
-    "data.test_limit": 8,
+    "data.test_limit": 256 + 200,
     "data.train_transforms": TRANSFORMS,
     "data.test_transforms": TRANSFORMS,
     "checkpoint.every_steps": 0,
@@ -92,7 +92,7 @@ def test_a_dry_run_counts_what_is_allocated_on_the_gpu(job, calls):
     sizes = [int(call[2]) for call in calls if call[0] == "cudaMalloc"]
     assert mib["workspace of cuDNN and others"] > 100
     # The workspace grows in a few steps, and the optimizer has a lane of its own.
-    assert mib["total"] == pytest.approx(sum(sizes) / 2**20, rel=0.02)
+    assert mib["total"] == pytest.approx(sum(sizes) / 2**20, abs=48)
 
 
 @pytest.mark.slow_in_asan

@@ -284,6 +284,7 @@ static el_status add_needs(el_lane *lane, const el_op_spec *spec, el_gpu_needs *
     EL_TRY(el_cuda_op_plan(lane, spec, &op, err));
     needs->workspace = EL_MAX(needs->workspace, op->needs.scratch + EL_BLAS_WORKSPACE_BYTES);
     needs->weights += op->needs.weights;
+    needs->kept += op->needs.own;
     el_cuda_op_destroy(op);
     return EL_OK;
 }
