@@ -5,7 +5,8 @@
 
 #include "trainer/cuda/kernel.h"
 
-/* CUDA 12.0 allows 4 KiB of arguments. */
+/* The sums' tables must fit the 4 KiB of arguments that CUDA 12.0 allows. The optimizer's is
+ * larger, but is built with CUDA 13, which allows 32. */
 enum { EL_TABLE_ROWS = 72 };
 
 /* Each row has whole blocks of indices, so a warp never spans two. */

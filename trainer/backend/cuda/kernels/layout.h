@@ -18,14 +18,7 @@ EL_DEVICE_FUNCTION void el_scale_at(const el_scale_args *a, size_t first)
 {
     for (uint32_t i = (uint32_t)first; i < a->count; i += a->stride) {
         uint32_t c = i / a->pixels % a->channels;
-        float mean = 0;
-        float std = 1;
-        /* A variable index would have the arguments copied to memory. */
-        for (uint32_t k = 0; k < EL_SCALED_CHANNELS; k++) {
-            mean = k == c ? a->mean[k] : mean;
-            std = k == c ? a->std[k] : std;
-        }
-        a->out[i] = ((float)a->bytes[i] / 255.0F - mean) / std;
+        a->out[i] = ((float)a->bytes[i] / 255.0F - a->mean[c]) / a->std[c];
     }
 }
 

@@ -25,8 +25,10 @@ EL_KERNEL_PART void el_store_part(el_parts parts, el_strip s, el_pack first, el_
 EL_KERNEL_PART double el_total_of(el_parts parts, size_t column, uint32_t first, uint32_t stride)
 {
     double total = 0;
-    for (uint32_t part = first; part < parts.count; part += stride)
-        total += parts.values[(size_t)part * 2 * parts.columns + column];
+    /* With the count known, the loop is unrolled, and a load need not wait for the one before. */
+    uint32_t count = (parts.count - first + stride - 1) / stride;
+    for (uint32_t k = 0; k < count; k++)
+        total += parts.values[(size_t)(first + k * stride) * 2 * parts.columns + column];
     return total;
 }
 
