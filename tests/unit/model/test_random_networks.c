@@ -241,12 +241,13 @@ static void random_networks_give_the_same_however_they_run(void **state)
 int main(int argc, char **argv)
 {
     el_error err;
-    subject s = {.count = 40};
+    bool on_gpu = argc > 1 && el_same(argv[1], "cuda");
+    subject s = {.count = on_gpu ? 40 : 600};
     if (argc > 2) {
         s.first_seed = strtoull(argv[argc - 2], NULL, 10);
         s.count = strtoull(argv[argc - 1], NULL, 10);
     }
-    if (argc > 1 && el_same(argv[1], "cuda")) {
+    if (on_gpu) {
         test_gpu_require();
         if (test_gpu_open_backend(EL_FP32, &s.gpu, &err) != EL_OK ||
             test_gpu_open_backend(EL_BF16, &s.bf16, &err) != EL_OK)
