@@ -99,7 +99,14 @@ class Gradients:
 
     def add_rest(self) -> tuple[list[bool], list[bool]]:
         """Leaves no `.grad`. Returns which parameters had a gradient, and which a sparse one."""
-        used, sparse = [], []
+        used: list[bool] = []
+        sparse: list[bool] = []
+        self._session.add_all(self._remove_rest(used, sparse))
+        return used, sparse
+
+    def _remove_rest(
+        self, used: list[bool], sparse: list[bool]
+    ) -> Iterator[tuple[int, torch.Tensor | None, list[int]]]:
         for index, parameter in enumerate(self._parameters):
             gradient, parameter.grad = parameter.grad, None
             is_added = False
@@ -110,9 +117,7 @@ class Gradients:
             used.append(is_added or gradient is not None)
             sparse.append(gradient is not None and gradient.is_sparse)
             if not is_added:
-                values = None if gradient is None else _flat(gradient)
-                self._session.add(index, values, [self._lengths[index]])
-        return used, sparse
+                yield index, None if gradient is None else _flat(gradient), [self._lengths[index]]
 
     def _stop_taking(self) -> None:
         self._is_taking = False

@@ -4,7 +4,7 @@ import contextlib
 import ctypes
 import json
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from ctypes import byref
 from typing import Any, NamedTuple
 
@@ -14,6 +14,8 @@ from . import _launch, _memory
 from . import _library as c
 from ._landing import Landing
 from ._replica import Replica
+
+_MOST_COPIED_VALUES = 1 << 22  # that wait as floats for one call, say of bf16 gradients
 
 
 class Error(SystemExit, Exception):
@@ -170,20 +172,38 @@ class Session:
 
     def add(self, index: int, values: torch.Tensor | None, lengths: Sequence[int]) -> None:
         """Adds to the sums from `index` on, whose values lie end to end. None is zeros."""
-        if self.is_rehearsing:
+        self.add_all([(index, values, lengths)])
+
+    def add_all(self, parts: Iterable[tuple[int, torch.Tensor | None, Sequence[int]]]) -> None:
+        """As `add` for each, but many in one call, which a GPU then does in one launch."""
+        addends: list[c.Addend] = []
+        floats: list[torch.Tensor] = []  # to be kept until the library has had them
+        copied = 0
+        for index, values, lengths in parts:
+            if self.is_rehearsing:
+                continue
+            address = 0
+            if values is not None:
+                if values.numel() != sum(lengths):
+                    raise ValueError(f"sum {index} has {values.numel()} values, not {sum(lengths)}")
+                floats.append(_memory.as_floats(values, self._device))
+                address = floats[-1].data_ptr()
+                copied += values.numel() if address != values.data_ptr() else 0
+            for offset, length in enumerate(lengths):
+                addends.append(c.Addend(index + offset, address or None))
+                address += address and 4 * length
+            if copied >= _MOST_COPIED_VALUES:
+                self._hand_over(addends)
+                addends, floats, copied = [], [], 0
+        self._hand_over(addends)
+
+    def _hand_over(self, addends: Sequence[c.Addend]) -> None:
+        if not addends:
             return
-        job, address = self._open_job(), 0
-        if values is not None:
-            if values.numel() != sum(lengths):
-                raise ValueError(f"sum {index} has {values.numel()} values, not {sum(lengths)}")
-            values = _memory.as_floats(values, self._device)
-            address = values.data_ptr()
-        addends = (c.Addend * len(lengths))()
-        for offset, length in enumerate(lengths):
-            addends[offset] = index + offset, address or None
-            address += address and 4 * length
+        job = self._open_job()
+        table = (c.Addend * len(addends))(*addends)
         with self._on_own_stream():
-            self._library.elastic_add_all(job, self._micro, addends, len(addends))
+            self._library.elastic_add_all(job, self._micro, table, len(table))
 
     def commit(self) -> bool:
         committed = ctypes.c_bool()

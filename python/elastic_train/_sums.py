@@ -33,9 +33,8 @@ def _gradient_for(parameter: torch.Tensor, mean: torch.Tensor) -> torch.Tensor:
 
 
 def add_numbers(session: Session, index: int, values: Sequence[Number | None]) -> None:
-    for offset, value in enumerate(values):
-        number = None if value is None else torch.as_tensor(value).detach()
-        session.add(index + offset, number, [1])
+    numbers = (None if value is None else torch.as_tensor(value).detach() for value in values)
+    session.add_all((index + offset, number, [1]) for offset, number in enumerate(numbers))
 
 
 class Sums:

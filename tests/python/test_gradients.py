@@ -210,6 +210,17 @@ def test_a_gradient_is_gone_before_the_next_one_is_made(way, monkeypatch):
     assert found[1:] == [(None, [4] if way == "added" else [])] * (len(found) - 1)
 
 
+@pytest.mark.parametrize(("dtype", "calls"), [(torch.float32, [6]), (torch.bfloat16, [3, 3])])
+def test_gradients_are_handed_over_together_unless_their_copies_grow_large(
+    dtype, calls, monkeypatch
+):
+    model = nn.Sequential(nn.Linear(4, 2048), nn.Linear(2048, 2048), nn.Linear(2048, 1)).to(dtype)
+    sizes, hand_over = [], Session._hand_over
+    monkeypatch.setattr(Session, "_hand_over", lambda s, a: sizes.append(len(a)) or hand_over(s, a))
+    train(job_of(model, epochs=1, global_batch=22), lambda model, b: model(b[0].to(dtype)).mean())
+    assert sizes[: len(calls)] == calls
+
+
 class Memory:
     last = None
 
