@@ -16,7 +16,7 @@ el_stop_reason el_stop_on_ending(const el_ending *ending, bool announce)
 bool el_stop_is_leaving(el_stop_cause cause)
 {
     return cause == EL_STOP_SIGNAL || cause == EL_STOP_JOIN_TIMEOUT || cause == EL_STOP_DRAINED ||
-           cause == EL_STOP_JOB_STOPPED;
+           cause == EL_STOP_TIME_LIMIT || cause == EL_STOP_JOB_STOPPED;
 }
 
 bool el_stop_replaces(el_stop_cause next, el_stop_cause present)
@@ -26,6 +26,7 @@ bool el_stop_replaces(el_stop_cause next, el_stop_cause present)
     case EL_STOP_NONE: break;
     case EL_STOP_SIGNAL:
     case EL_STOP_JOIN_TIMEOUT:
+    case EL_STOP_TIME_LIMIT:
     case EL_STOP_DRAINED: return present == EL_STOP_NONE;
     case EL_STOP_JOB_STOPPED: return is_open && present != EL_STOP_JOB_STOPPED;
     case EL_STOP_ERROR:
@@ -42,6 +43,7 @@ int el_stop_exit_code(const el_stop_reason *reason)
     case EL_STOP_NONE: break;
     case EL_STOP_SIGNAL:
     case EL_STOP_JOIN_TIMEOUT:
+    case EL_STOP_TIME_LIMIT:
     case EL_STOP_DRAINED: return EL_EXIT_LEFT;
     case EL_STOP_JOB_STOPPED:
     case EL_STOP_JOB_FAILED: return EL_EXIT_JOB_FAILED;
@@ -71,6 +73,7 @@ el_farewell el_stop_farewell(const el_stop_reason *reason)
                               sigabbrev_np(reason->signal_number));
     case EL_STOP_JOIN_TIMEOUT:
         return el_farewell_of(EL_DEPARTURE_LEFT, "left after its join timeout");
+    case EL_STOP_TIME_LIMIT: return el_farewell_of(EL_DEPARTURE_LEFT, "left at max_seconds");
     case EL_STOP_DRAINED: return el_farewell_of(EL_DEPARTURE_DRAINED, "was drained");
     case EL_STOP_JOB_STOPPED: return farewell_of_stopped_job(reason->last_step);
     case EL_STOP_ERROR:

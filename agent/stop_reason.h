@@ -10,6 +10,7 @@ typedef enum {
     /* This node leaves an unfinished job. */
     EL_STOP_SIGNAL,
     EL_STOP_JOIN_TIMEOUT,
+    EL_STOP_TIME_LIMIT,  /* the program's max_seconds */
     EL_STOP_DRAINED,     /* by elastic-ctl */
     EL_STOP_JOB_STOPPED, /* likewise, and all the others leave too */
     /* These are final. */

@@ -25,7 +25,8 @@ void el_stop_report_reason(el_stop_report report)
                               reason->already);
         break;
     case EL_STOP_NONE:
-    case EL_STOP_JOIN_TIMEOUT: /* whoever finds these two has more to say of them */
+    case EL_STOP_JOIN_TIMEOUT: /* whoever finds these three has more to say of them */
+    case EL_STOP_TIME_LIMIT:
     case EL_STOP_FINISHED_BADLY: break;
     }
 }

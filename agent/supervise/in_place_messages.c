@@ -147,11 +147,13 @@ static void hear_left(el_in_place *in_place, size_t local_rank, const el_left_me
         return;
     }
     in_place->followers[local_rank].done = true;
+    if (left->out_of_time) stop->cause = EL_STOP_TIME_LIMIT;
     if (left->stopped) stop->cause = EL_STOP_JOB_STOPPED;
     el_farewell farewell = in_place->farewell;
     if (!*farewell.text)
-        farewell = left->stopped ? el_stop_farewell(stop)
-                                 : el_farewell_of(EL_DEPARTURE_LEFT, "had a worker told to leave");
+        farewell = left->stopped || left->out_of_time
+                       ? el_stop_farewell(stop)
+                       : el_farewell_of(EL_DEPARTURE_LEFT, "had a worker told to leave");
     announce_farewell(in_place->node, farewell);
 }
 

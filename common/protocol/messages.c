@@ -64,9 +64,9 @@ json_t *el_worker_message_to_json(const el_worker_message *m)
     case EL_WORKER_FAULTY:
         return json_pack("{s:s, s:o}", "type", type, "text", el_json_string(m->text));
     case EL_WORKER_LEFT:
-        return json_pack("{s:s, s:I, s:b, s:b, s:b}", "type", type, "step",
+        return json_pack("{s:s, s:I, s:b, s:b, s:b, s:b}", "type", type, "step",
                          (json_int_t)m->left.step, "last", m->left.last, "stopped", m->left.stopped,
-                         "failed", m->left.failed);
+                         "failed", m->left.failed, "out_of_time", m->left.out_of_time);
     case EL_WORKER_FINISHED:
         return json_pack("{s:s, s:I, s:o, s:b, s:b}", "type", type, "step",
                          (json_int_t)m->finished.step, "digest", el_json_string(m->finished.digest),
@@ -139,7 +139,8 @@ static bool read_worker_fields(const json_t *object, el_worker_message *m)
         m->left = (el_left_message){.step = step,
                                     .last = el_json_flag(object, "last"),
                                     .stopped = el_json_flag(object, "stopped"),
-                                    .failed = el_json_flag(object, "failed")};
+                                    .failed = el_json_flag(object, "failed"),
+                                    .out_of_time = el_json_flag(object, "out_of_time")};
         return true;
     case EL_WORKER_FINISHED:
         m->finished = (el_finished_message){.step = step,

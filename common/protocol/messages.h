@@ -76,10 +76,11 @@ typedef struct {
 } el_confirm_message;
 
 typedef struct {
-    int64_t step; /* of the state that it held, or 0 */
-    bool last;    /* no worker stayed to hold that state, so it was saved */
-    bool stopped; /* the whole group was told to leave */
-    bool failed;  /* its program gave up within a task, and is about to say why or to die */
+    int64_t step;     /* of the state that it held, or 0 */
+    bool last;        /* no worker stayed to hold that state, so it was saved */
+    bool stopped;     /* the whole group was told to leave */
+    bool failed;      /* its program gave up within a task, and is about to say why or to die */
+    bool out_of_time; /* the run has had its max_seconds, so no other worker is to follow */
 } el_left_message;
 
 typedef struct {

@@ -36,7 +36,8 @@ static void keep_time(elastic_job *job)
 {
     double limit = job->settings.max_seconds;
     job->began_ms = EL_MIN(job->began_ms, (int64_t)el_now_ms() - (int64_t)job->ballot.run_ms);
-    if (limit == 0 || (double)job->ballot.run_ms < limit * 1e3 || job->agent.leaving) return;
+    if (limit == 0 || (double)job->ballot.run_ms < limit * 1e3 || job->agent.out_of_time) return;
+    job->agent.out_of_time = true;
     if (el_report_speaks_for_node(&job->reporter))
         el_log("this run has had its %g s (max_seconds), and is about to leave", limit);
     el_agent_line_leave(&job->agent);

@@ -25,6 +25,7 @@ typedef struct {
     atomic_bool alone; /* abandoned while leaving: it is to save by itself, and join no more */
     _Atomic uint64_t leave_by_ms; /* a step that would end later is given up; 0 until then */
     atomic_bool stopping;         /* so is the whole group, which is to save first */
+    bool out_of_time;             /* it leaves at max_seconds; only for the training thread */
     _Atomic uint64_t save_step;   /* a checkpoint of this step or a later one is wanted */
     atomic_bool active; /* raised by any progress; the agent replaces a worker that makes none */
     atomic_bool active_is_watched; /* by a crash's timer, which then lowers it */

@@ -335,7 +335,8 @@ void el_report_finished(el_worker_reporter *reporter, const el_finished_message 
 void el_report_left(el_worker_reporter *reporter, uint64_t step, bool last, bool failed)
 {
     if (has_agent(reporter)) {
-        const el_left_message left = {(int64_t)step, last, reporter->agent->stopping, failed};
+        const el_left_message left = {(int64_t)step, last, reporter->agent->stopping, failed,
+                                      reporter->agent->out_of_time};
         tell(reporter, (el_worker_message){EL_WORKER_LEFT, .left = left});
         return;
     }
