@@ -35,7 +35,7 @@ class Step:
     skipped: bool
     """The commit has passed over this step, under `skip_nonfinite`, and it does not come again."""
     metrics: dict[str, float]
-    """Once committed: the mean of each recorded metric over all ranks' samples, or their weights."""
+    """Once committed: each recorded metric's mean over all ranks, by samples or by weights."""
 
     def __init__(
         self,

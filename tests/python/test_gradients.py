@@ -11,7 +11,7 @@ from elastic_train import _gradients
 from elastic_train._session import Session
 from torch import nn
 from torch.utils.checkpoint import checkpoint
-from toys import assert_same_bits, job_of, squared_error
+from toys import assert_same_bits, job_of, squared_error, train
 
 WIDTH = 128  # its square is just large enough
 
@@ -306,4 +306,3 @@ def test_an_error_in_a_micro_batch_leaves_pytorch_as_it_was(monkeypatch):
     assert "grad" not in vars(nn.Parameter)
     model(torch.ones(4)).backward()
     assert torch.Tensor.grad.__get__(model[1].weight) is not None
-, train
