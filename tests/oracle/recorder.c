@@ -25,7 +25,6 @@ static struct {
     el_backend *backend;
     const el_backend_ops *real;
     el_backend_ops watching;
-    el_shape image;
     uint64_t pass;
     bool training;
 } recorder;
@@ -89,6 +88,20 @@ static const char *op_kernels(const el_op *op)
     return recorder.real->op_kernels(((const watched_op *)op)->real);
 }
 
+/* A GPU may get bytes, and make the floats itself. */
+static el_status feed(el_lane *lane, float *to, const el_images *images, el_error *err)
+{
+    EL_TRY(recorder.real->feed(lane, to, images, err));
+    if (!recorder.training) return EL_OK;
+    size_t count = images->batch * el_shape_count(images->shape);
+    float *host = calloc(count, sizeof *host);
+    if (!host) return el_fail_nomem(err, "recording images");
+    el_status status = recorder.real->download(lane, host, to, count * sizeof *host, err);
+    if (status == EL_OK) write_record(IMAGES, images->batch, images->shape, host);
+    free(host);
+    return status;
+}
+
 static el_status forward(el_op *handle, const el_op_values *values, el_error *err)
 {
     watched_op *op = (watched_op *)handle;
@@ -115,12 +128,12 @@ el_status __wrap_el_model_create(const el_graph *graph, el_backend *backend, uin
 {
     EL_ASSERT(!recorder.backend);
     recorder.backend = backend;
-    recorder.image = graph->layers[EL_GRAPH_INPUT].shape;
     recorder.real = backend->ops;
     recorder.watching = *backend->ops;
     recorder.watching.op_create = op_create;
     recorder.watching.op_destroy = op_destroy;
     recorder.watching.op_kernels = op_kernels;
+    recorder.watching.feed = feed;
     recorder.watching.forward = forward;
     recorder.watching.backward = backward;
     backend->ops = &recorder.watching;
@@ -131,7 +144,6 @@ el_status __wrap_el_model_create(const el_graph *graph, el_backend *backend, uin
 el_status __wrap_el_executor_train(el_executor *executor, const el_image_batch *batch,
                                    const el_yield_sink *sink, el_error *err)
 {
-    write_record(IMAGES, batch->samples, recorder.image, batch->images);
     recorder.pass++;
     recorder.training = true;
     el_status status = __real_el_executor_train(executor, batch, sink, err);
