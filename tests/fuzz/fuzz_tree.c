@@ -15,12 +15,12 @@ enum { UNTAGGED = 1, BLOCK_BYTES = 8 * 1024, STREAM_BYTES = 64 << 10 };
 static size_t add_tags(uint8_t *stream, const uint8_t *data, size_t size)
 {
     uint64_t words = el_get_u64(data) / 8 + 1;
-    el_put_u64(stream, el_random_named(el_random(1, 2 + EL_TREE_MAX), WHAT));
+    el_put_u64(stream, el_random_named(el_random(1, 3 + EL_TREE_MAX), WHAT));
     memcpy(stream + 8, data, 8);
     size_t used = 16;
     for (size_t at = 8; at < size && used + 8 + BLOCK_BYTES <= STREAM_BYTES; at += BLOCK_BYTES) {
         size_t block = EL_MIN(size - at, BLOCK_BYTES);
-        el_put_u64(stream + used, el_random_named(el_random(2, 2 * words + EL_TREE_SUM), WHAT));
+        el_put_u64(stream + used, el_random_named(el_random(2, 3 * words + EL_TREE_SUM), WHAT));
         memcpy(stream + used + 8, data + at, block);
         used += 8 + block;
     }
