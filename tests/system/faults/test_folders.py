@@ -92,8 +92,14 @@ def test_a_worker_that_cannot_be_collected_is_replaced(disk, toy):
     frozen = disk(toy.work / "checkpoints")
     toy.configure(**SLOW, every_steps=10)
     options = ("--nodes", "1:3", "--grace", 1, "--hang-timeout", 600)
-    survivor, victim, leaver = toy.start_group(3, *options)
+    # A save that had begun before the freeze might hang on one rank, and keep the others from any.
+    toy.hold_after(0)
+    nodes = {node.name: node for node in [toy.start(*options) for _ in range(3)]}
+    for node in nodes.values():
+        members = node.wait_event("generation", world=3)["members"]
+    survivor, victim, leaver = (nodes[name] for name in members)
     with frozen:
+        toy.release()
         dead = victim.worker_pids[0]
         wait_for(lambda: is_stuck(dead) and is_stuck(leaver.worker_pids[0]), "a save to hang")
         victim.kill_worker()
