@@ -6,7 +6,16 @@ from pathlib import Path
 import elastic_train
 import pytest
 import torch
-from toys import SAMPLES, assert_same_bits, job_of, network, points, squared_error, train
+from toys import (
+    SAMPLES,
+    assert_same_bits,
+    job_of,
+    network,
+    points,
+    squared_error,
+    train,
+    train_until,
+)
 
 
 def job_with(**options):
@@ -39,6 +48,8 @@ def test_the_job_ends_at_the_first_of_its_limits(options, steps):
         ({"max_steps": 4}, {"max_steps": 8}),
         ({"max_steps": 4, "epochs": 5}, {"max_steps": 8, "epochs": 5}),
         ({"epochs": 1}, {"max_steps": 8}),
+        ({"max_steps": 4}, {"max_steps": 8, "epochs": 3}),
+        ({"max_steps": 4, "epochs": 50}, {"max_steps": 8}),
     ],
 )
 def test_raising_max_steps_continues_a_finished_job_and_lowering_it_is_refused(first, then):
@@ -50,6 +61,26 @@ def test_raising_max_steps_continues_a_finished_job_and_lowering_it_is_refused(f
     assert train(job_with(**then)) == []
     with pytest.raises(elastic_train.Error, match="max_steps"):
         train(job_with(**(then | {"max_steps": 6})))
+
+
+def test_max_steps_can_give_way_to_epochs_that_last_longer():
+    train(job_with(max_steps=4))
+    assert train(job_with(epochs=2)) == [5, 6]
+
+
+@pytest.mark.parametrize(
+    ("first", "then", "differences"),
+    [
+        ({"epochs": 5}, {"max_steps": 8}, ["max_steps: 8 here, nothing there"]),
+        ({"max_steps": 8}, {"max_steps": 6}, ["max_steps: 6 here, 8 there"]),
+        ({"max_steps": 8}, {"max_steps": 8, "epochs": 2}, ["epochs: 2 here, nothing there"]),
+    ],
+)
+def test_limits_that_end_the_job_sooner_are_refused_as_they_were_given(first, then, differences):
+    train_until(job_with(**first), 3)
+    with pytest.raises(elastic_train.Error) as refusal:
+        train(job_with(**then))
+    assert str(refusal.value).splitlines()[1:-1] == differences
 
 
 def test_raising_max_steps_continues_a_job_that_was_finished_early():

@@ -230,10 +230,20 @@ static bool raises_steps(const json_t *stored, const json_t *ours, const char *k
            read_number(json_object_get(ours, key), &is) && is > was;
 }
 
-static bool raises_max_steps(const el_settings *settings, const json_t *stored)
+static bool has_max_steps(const el_settings *settings, const json_t *stored)
 {
-    int64_t was = el_json_integer(stored, "max_steps");
-    return was > 0 && (int64_t)settings->plan.max_steps > was;
+    return settings->plan.max_steps > 0 || json_object_get(stored, "max_steps");
+}
+
+/* Positive if the job ends at a later step than it would with the stored epochs and max_steps. */
+static int compare_ends(const el_settings *settings, const json_t *stored)
+{
+    el_plan before = settings->plan;
+    before.epochs = (uint64_t)el_json_integer(stored, "epochs");
+    before.max_steps = (uint64_t)el_json_integer(stored, "max_steps");
+    uint64_t was = el_plan_steps_left(&before, &(el_progress){0});
+    uint64_t is = el_plan_steps_left(&settings->plan, &(el_progress){0});
+    return (is > was) - (is < was);
 }
 
 /* Whether the job has more epochs or steps than that run had, or an argument such as --max-steps is
@@ -245,8 +255,8 @@ static bool are_longer(const el_settings *settings, const json_t *run)
     json_t *value;
     json_object_foreach (settings->values, key, value)
         if (raises_steps(stored, settings->values, key)) return true;
-    return raises_max_steps(settings, stored) ||
-           el_json_integer(stored, "epochs") < (int64_t)settings->plan.epochs;
+    if (has_max_steps(settings, stored)) return compare_ends(settings, stored) > 0;
+    return el_json_integer(stored, "epochs") < (int64_t)settings->plan.epochs;
 }
 
 static bool read_count(const json_t *run, const char *key, uint64_t *out)
@@ -268,6 +278,22 @@ bool el_settings_read_progress(const el_settings *settings, const json_t *run, e
     return true;
 }
 
+/* Either limit may change, come or go, unless the job then ends sooner. Epochs that equal max_steps
+ * only stand in for no limit, so a refusal does not name them. */
+static bool allow_other_limits(const el_settings *settings, json_t *stored)
+{
+    const el_plan *plan = &settings->plan;
+    bool ends_sooner = compare_ends(settings, stored) < 0;
+    if (el_json_integer(stored, "epochs") == el_json_integer(stored, "max_steps"))
+        (void)json_object_del(stored, "epochs");
+    if ((!ends_sooner || plan->epochs == plan->max_steps) &&
+        !add_unless_zero(stored, "epochs", plan->epochs))
+        return false;
+    if (ends_sooner) return true;
+    (void)json_object_del(stored, "max_steps");
+    return add_unless_zero(stored, "max_steps", plan->max_steps);
+}
+
 /* Raising a length is allowed. What depends on it is a setting of its own. A number of steps that
  * would leave the job finished is no length, but a setting such as a sampler's. */
 static bool allow_longer(const el_settings *settings, const json_t *run, json_t *stored)
@@ -287,10 +313,7 @@ static bool allow_longer(const el_settings *settings, const json_t *run, json_t 
             json_object_set(stored, key, value) != 0)
             return false;
     }
-    bool is_new_limit = more_epochs && !json_object_get(stored, "max_steps") && goes_on;
-    if ((is_new_limit || raises_max_steps(settings, stored)) &&
-        !add_unless_zero(stored, "max_steps", settings->plan.max_steps))
-        return false;
+    if (has_max_steps(settings, stored)) return allow_other_limits(settings, stored);
     return !more_epochs || json_object_set(stored, "epochs", json_object_get(ours, "epochs")) == 0;
 }
 
