@@ -207,6 +207,7 @@ class EmptySteps:
         if self._count >= self._LIMIT:
             raise refusal(
                 f"no parameter got a gradient in the {self._LIMIT} steps up to step {number}, so "
-                "nothing is being trained. Call backward() in each micro-batch. Replaying a CUDA "
-                "graph of it does not set .grad; use torch.cuda.make_graphed_callables instead."
+                "nothing is being trained. Call backward() in each micro-batch, and check that "
+                "step.weigh() does not get 0 for all of them. Replaying a CUDA graph of backward() "
+                "does not set .grad; use torch.cuda.make_graphed_callables instead."
             )

@@ -124,6 +124,11 @@ def test_a_weight_of_zero_leaves_out_even_a_nan():
     assert all(parameter.isfinite().all() for parameter in model.parameters())
 
 
+def test_a_job_whose_steps_all_weigh_nothing_is_stopped_and_told_why():
+    with pytest.raises(elastic_train.Error, match=r"step 10,.*step\.weigh\(\)"):
+        train_weighed(job_of(network(), epochs=5), lambda _: 0)
+
+
 def test_an_evaluation_that_weighs_nothing_has_no_score():
     def evaluate(batch):
         job.weigh(0)
