@@ -1,6 +1,7 @@
 """How long a job is, when it evaluates, and in which order it takes its samples."""
 
 import json
+import time
 from pathlib import Path
 
 import elastic_train
@@ -194,3 +195,10 @@ def test_a_value_recorded_after_the_commit_reaches_the_event():
     job = job_with()
     train(job, after=record)
     assert [event["grad_norm"] for event in events("step")] == pytest.approx(norms)
+
+
+def test_a_recorded_value_does_not_replace_a_field_of_the_event():
+    began = time.time()
+    train(job_with(), after=lambda step: step.record(time=0.25, step=7))
+    assert [event["step"] for event in events("step")] == [1, 2, 3]
+    assert all(event["time"] >= began for event in events("step"))

@@ -296,6 +296,8 @@ el_status el_report_task(el_worker_reporter *reporter, const el_group *group,
         json_decref(event);
         return el_fail_nomem(err, "reporting a task");
     }
+    /* The log adds this field, and a metric must not take its place. */
+    (void)json_object_del(event, "time");
     emit(reporter, event);
     return EL_OK;
 }
