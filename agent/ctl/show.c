@@ -114,7 +114,7 @@ static void show_saves(const json_t *status)
             el_append(line, sizeof line, "  %s %.4g", name, json_real_value(value));
     }
     if (*line)
-        el_ctl_print("Evaluation  epoch %" PRId64 ":%s", el_json_integer(scores, "epoch"), line);
+        el_ctl_print("Evaluation  step %" PRId64 ":%s", el_json_integer(scores, "step"), line);
     const json_t *saved = json_object_get(status, "checkpoint");
     const json_t *failed = json_object_get(status, "failed_save");
     if (has(saved, "step") && *el_json_text(saved, "path"))

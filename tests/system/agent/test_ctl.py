@@ -252,6 +252,16 @@ def test_with_a_private_etcd_the_same_command_goes_on_after_a_stop(toy):
         assert "is not running" in ctl(toy, verb, expect=1).stderr
 
 
+def test_the_status_names_an_evaluation_by_its_step_as_it_may_come_within_an_epoch(toy):
+    events = [
+        {"time": 1.0, "event": "step", "step": 500, "epoch": 1, "total_steps": 900},
+        {"time": 2.0, "event": "evaluation", "step": 500, "epoch": 0, "loss": 2.5},
+    ]
+    (toy.work / "events").mkdir(parents=True)
+    (toy.work / "events/local.jsonl").write_text("".join(f"{json.dumps(e)}\n" for e in events))
+    assert "Evaluation  step 500:  loss 2.5" in ctl(toy, "status").stdout
+
+
 def test_a_plain_program_can_be_drained_and_stopped_but_not_saved(plain):
     first, second = plain.group(2, "--nodes", "1:2")
     assert [node["role"] for node in status(plain)["nodes"]] == ["member", "member"]
