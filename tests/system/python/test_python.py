@@ -152,7 +152,7 @@ def test_overlap_learners_and_a_late_look_at_a_gradient_keep_the_bits(tmp_path):
 
 
 def test_at_max_seconds_all_nodes_leave_together_and_the_last_step_is_saved(tmp_path):
-    cluster = Scripted(tmp_path, SCRIPTS / "timed.py", **WITH_PYTORCH)
+    cluster = Scripted(tmp_path, SCRIPTS / "timed.py", STARTING_LINE=tmp_path, **WITH_PYTORCH)
     try:
         nodes = [cluster.start("--nodes", 2, "--in-place") for _ in range(2)]
         for node in nodes:
