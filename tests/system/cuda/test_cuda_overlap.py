@@ -100,13 +100,14 @@ def test_a_newcomers_first_bucket_fails_while_all_compute(toy, fault):
 def leave_a_bucket_pending(toy):
     """One node does not begin a step, in which the other sends a bucket but gets no further than
     its last addend. Returns the early node and the late one, each with the order that holds it."""
-    toy.hold_after(3)
+    gate = toy.folder / "last-step"  # the library's; the toy's own comes after a step has begun
+    gate.write_text("3")
     early, late = toy.start_group(2, "--nodes", 2)
     for node in (early, late):
         node.wait_event("step", step=3)
     sent = count_calls(early, "ncclReduceScatter")
     orders = early.arm("step-computed block"), late.arm("step-begun block")
-    toy.release()
+    gate.unlink()
     wait_for(lambda: count_calls(early, "ncclReduceScatter") > sent, "a bucket")
     return zip((early, late), orders, strict=True)
 
