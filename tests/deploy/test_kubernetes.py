@@ -119,7 +119,9 @@ def test_gpus_choose_the_image_the_device_and_the_limit(namespace):
     assert agent("-k", PLAIN / "cuda") == chart
 
     rdma = {"capabilities": ["IPC_LOCK", "SYS_NICE"], "resources": {"limits": {"rdma/ib": 1}}}
-    chart = agent("-f", "-", stdin=render(namespace, {"agents": {"gpus": 1} | rdma}, "rdma"))
+    manifests = render(namespace, {"agents": {"gpus": 1} | rdma}, "rdma")
+    assert "restricted" in namespace.kubectl(*DRY_RUN, "-f", "-", stdin=manifests, expect=1)
+    chart = agent("--namespace", "default", "-f", "-", stdin=manifests)
     assert chart["securityContext"]["capabilities"]["add"] == rdma["capabilities"]
     assert chart["resources"]["limits"] == {"cpu": "2", "nvidia.com/gpu": "1", "rdma/ib": "1"}
 
