@@ -54,7 +54,7 @@ def cublas_version() -> str:
 def tf32_uses() -> str:
     matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
     if hasattr(cudnn, "conv"):  # from 2.9 on, where the older switches raise once these are set
-        switches = {"matmul": matmul, "conv": cudnn.conv, "rnn": cudnn.rnn}  # type: ignore[attr-defined]
+        switches = {"matmul": matmul, "conv": cudnn.conv, "rnn": cudnn.rnn}
         uses = {name: switch.fp32_precision == "tf32" for name, switch in switches.items()}
     else:
         uses = {"matmul": matmul.allow_tf32, "conv": cudnn.allow_tf32, "rnn": cudnn.allow_tf32}

@@ -22,7 +22,7 @@ typedef struct {
     size_t attribute_count;
     double_convolution convolution;
     int64_t engine;
-} descriptor;
+} description;
 
 typedef struct {
     cudnnBackendNumericalNote_t note; /* or the count, for none */
@@ -79,17 +79,17 @@ cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t streamId)
 
 /* Descriptors are host memory: these calls are neither traced nor failed. */
 cudnnStatus_t cudnnBackendCreateDescriptor(cudnnBackendDescriptorType_t descriptorType,
-                                           cudnnBackendDescriptor_t *out)
+                                           cudnnBackendDescriptor_t *descriptor)
 {
-    descriptor *made = double_allocate(1, sizeof *made);
+    description *made = double_allocate(1, sizeof *made);
     made->kind = descriptorType;
-    *out = made;
+    *descriptor = made;
     return CUDNN_STATUS_SUCCESS;
 }
 
-cudnnStatus_t cudnnBackendDestroyDescriptor(cudnnBackendDescriptor_t which)
+cudnnStatus_t cudnnBackendDestroyDescriptor(cudnnBackendDescriptor_t descriptor)
 {
-    free(which);
+    free(descriptor);
     return CUDNN_STATUS_SUCCESS;
 }
 
@@ -100,23 +100,25 @@ static size_t bytes_of(cudnnBackendAttributeType_t type)
     return is_wide ? sizeof(int64_t) : sizeof(int32_t);
 }
 
-cudnnStatus_t cudnnBackendSetAttribute(cudnnBackendDescriptor_t which,
-                                       cudnnBackendAttributeName_t name,
-                                       cudnnBackendAttributeType_t type, int64_t count,
-                                       const void *values)
+cudnnStatus_t cudnnBackendSetAttribute(cudnnBackendDescriptor_t descriptor,
+                                       cudnnBackendAttributeName_t attributeName,
+                                       cudnnBackendAttributeType_t attributeType,
+                                       int64_t elementCount, const void *arrayOfElements)
 {
-    descriptor *d = which;
+    description *d = descriptor;
     if (d->is_final) double_violation("argument", "%s: after it was finalized", __func__);
-    if (count < 1 || count > 4 || d->attribute_count == sizeof d->attributes / sizeof(attribute))
-        double_violation("not-modelled", "%s: attribute %d", __func__, (int)name);
+    if (elementCount < 1 || elementCount > 4 ||
+        d->attribute_count == sizeof d->attributes / sizeof(attribute))
+        double_violation("not-modelled", "%s: attribute %d", __func__, (int)attributeName);
     attribute *a = &d->attributes[d->attribute_count++];
-    *a = (attribute){.name = name, .count = count};
-    for (size_t i = 0; i < (size_t)count; i++)
-        memcpy(&a->values[i], (const char *)values + i * bytes_of(type), bytes_of(type));
+    *a = (attribute){.name = attributeName, .count = elementCount};
+    for (size_t i = 0; i < (size_t)elementCount; i++)
+        memcpy(&a->values[i], (const char *)arrayOfElements + i * bytes_of(attributeType),
+               bytes_of(attributeType));
     return CUDNN_STATUS_SUCCESS;
 }
 
-static const int64_t *values_of(const descriptor *d, cudnnBackendAttributeName_t name,
+static const int64_t *values_of(const description *d, cudnnBackendAttributeName_t name,
                                 int64_t count)
 {
     for (const attribute *a = d->attributes; a < d->attributes + d->attribute_count; a++)
@@ -125,21 +127,21 @@ static const int64_t *values_of(const descriptor *d, cudnnBackendAttributeName_t
                      (int)name);
 }
 
-static void *pointer_of(const descriptor *d, cudnnBackendAttributeName_t name)
+static void *pointer_of(const description *d, cudnnBackendAttributeName_t name)
 {
     void *pointer;
     memcpy((void *)&pointer, values_of(d, name, 1), sizeof pointer);
     return pointer;
 }
 
-static const descriptor *part_of(const descriptor *d, cudnnBackendAttributeName_t name)
+static const description *part_of(const description *d, cudnnBackendAttributeName_t name)
 {
-    const descriptor *part = pointer_of(d, name);
+    const description *part = pointer_of(d, name);
     if (!part->is_final) double_violation("argument", "attribute %d is not finalized", (int)name);
     return part;
 }
 
-static void read_tensor(double_convolution *c, double_role role, const descriptor *t)
+static void read_tensor(double_convolution *c, double_role role, const description *t)
 {
     const int64_t *dims = values_of(t, CUDNN_ATTR_TENSOR_DIMENSIONS, 4);
     const int64_t *strides = values_of(t, CUDNN_ATTR_TENSOR_STRIDES, 4);
@@ -157,7 +159,7 @@ static void read_tensor(double_convolution *c, double_role role, const descripto
     c->alignments[role] = (size_t)*values_of(t, CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, 1);
 }
 
-static void read_window(double_convolution *c, const descriptor *w)
+static void read_window(double_convolution *c, const description *w)
 {
     if (*values_of(w, CUDNN_ATTR_CONVOLUTION_COMP_TYPE, 1) != CUDNN_DATA_FLOAT)
         double_violation("data-type", "a convolution that does not sum in floats");
@@ -188,7 +190,7 @@ static void check_shapes(const double_convolution *c)
 }
 
 #define OPERATION(name) CUDNN_ATTR_OPERATION_CONVOLUTION_##name
-static void read_operation(descriptor *d, double_role written)
+static void read_operation(description *d, double_role written)
 {
     /* The three tensors, the window, alpha and beta. */
     static const cudnnBackendAttributeName_t names[DOUBLE_ROLES][6] = {
@@ -212,7 +214,7 @@ static void read_operation(descriptor *d, double_role written)
     check_shapes(&d->convolution);
 }
 
-static void check_handle(const descriptor *d, cudnnBackendAttributeName_t name)
+static void check_handle(const description *d, cudnnBackendAttributeName_t name)
 {
     double_lock();
     double_handle_check("cudnnBackendFinalize", pointer_of(d, name), DOUBLE_CUDNN);
@@ -220,10 +222,10 @@ static void check_handle(const descriptor *d, cudnnBackendAttributeName_t name)
 }
 
 /* The one call here that a fault can fail: as an engine that refuses the problem. */
-static cudnnStatus_t finalize_plan(descriptor *plan)
+static cudnnStatus_t finalize_plan(description *plan)
 {
     check_handle(plan, CUDNN_ATTR_EXECUTION_PLAN_HANDLE);
-    const descriptor *config = part_of(plan, CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG);
+    const description *config = part_of(plan, CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG);
     const engine *e = &engines[config->engine];
     cudaError_t status = double_start("cudnnBackendFinalize", NULL);
     cudnnStatus_t result = finish(status);
@@ -239,9 +241,9 @@ static cudnnStatus_t finalize_plan(descriptor *plan)
     return result;
 }
 
-cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t which)
+cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t descriptor)
 {
-    descriptor *d = which;
+    description *d = descriptor;
     if (d->kind == CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR) return finalize_plan(d);
     if (d->kind == CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR)
         read_operation(d, DOUBLE_Y);
@@ -259,14 +261,14 @@ cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t which)
     return CUDNN_STATUS_SUCCESS;
 }
 
-static void fill_in(descriptor *out, const descriptor *from, int64_t number)
+static void fill_in(description *out, const description *from, int64_t number)
 {
     out->convolution = from->convolution;
     out->engine = number;
     out->is_final = true;
 }
 
-static int64_t list_configs(const descriptor *heuristics, int64_t room, descriptor **out)
+static int64_t list_configs(const description *heuristics, int64_t room, description **out)
 {
     bool is_fallback =
         *values_of(heuristics, CUDNN_ATTR_ENGINEHEUR_MODE, 1) == CUDNN_HEUR_MODE_FALLBACK;
@@ -276,33 +278,34 @@ static int64_t list_configs(const descriptor *heuristics, int64_t room, descript
     return count;
 }
 
-cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t const which,
-                                       cudnnBackendAttributeName_t name,
-                                       cudnnBackendAttributeType_t type, int64_t room,
-                                       int64_t *count, void *out)
+cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t descriptor,
+                                       cudnnBackendAttributeName_t attributeName,
+                                       cudnnBackendAttributeType_t attributeType,
+                                       int64_t requestedElementCount, int64_t *elementCount,
+                                       void *arrayOfElements)
 {
-    const descriptor *d = which;
+    const description *d = descriptor;
     const engine *e = &engines[d->engine];
-    if (!d->is_final || room < 1)
+    if (!d->is_final || requestedElementCount < 1)
         double_violation("argument", "%s: not finalized, or no room for type %d", __func__,
-                         (int)type);
-    *count = 1;
-    if (name == CUDNN_ATTR_ENGINEHEUR_RESULTS) {
-        *count = list_configs(d, room, (descriptor **)out);
-    } else if (name == CUDNN_ATTR_ENGINECFG_ENGINE) {
-        fill_in(*(descriptor **)out, d, d->engine);
-    } else if (name == CUDNN_ATTR_ENGINE_GLOBAL_INDEX) {
-        *(int64_t *)out = d->engine;
-    } else if (name == CUDNN_ATTR_ENGINE_NUMERICAL_NOTE) {
-        *(cudnnBackendNumericalNote_t *)out = e->note;
-        *count = e->note != CUDNN_NUMERICAL_NOTE_TYPE_COUNT;
-    } else if (name == CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE) {
-        *(cudnnBackendBehaviorNote_t *)out = CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION;
-        *count = e->is_compiled_late;
-    } else if (name == CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE) {
-        *(int64_t *)out = (int64_t)d->convolution.workspace_bytes;
+                         (int)attributeType);
+    *elementCount = 1;
+    if (attributeName == CUDNN_ATTR_ENGINEHEUR_RESULTS) {
+        *elementCount = list_configs(d, requestedElementCount, (description **)arrayOfElements);
+    } else if (attributeName == CUDNN_ATTR_ENGINECFG_ENGINE) {
+        fill_in(*(description **)arrayOfElements, d, d->engine);
+    } else if (attributeName == CUDNN_ATTR_ENGINE_GLOBAL_INDEX) {
+        *(int64_t *)arrayOfElements = d->engine;
+    } else if (attributeName == CUDNN_ATTR_ENGINE_NUMERICAL_NOTE) {
+        *(cudnnBackendNumericalNote_t *)arrayOfElements = e->note;
+        *elementCount = e->note != CUDNN_NUMERICAL_NOTE_TYPE_COUNT;
+    } else if (attributeName == CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE) {
+        *(cudnnBackendBehaviorNote_t *)arrayOfElements = CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION;
+        *elementCount = e->is_compiled_late;
+    } else if (attributeName == CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE) {
+        *(int64_t *)arrayOfElements = (int64_t)d->convolution.workspace_bytes;
     } else {
-        double_violation("not-modelled", "%s: attribute %d", __func__, (int)name);
+        double_violation("not-modelled", "%s: attribute %d", __func__, (int)attributeName);
     }
     return CUDNN_STATUS_SUCCESS;
 }
@@ -318,7 +321,7 @@ static void check_engine(const engine *e)
         double_violation("not-modelled", "cudnnBackendExecute: an engine compiled at run time");
 }
 
-static void *tensor_with_id(const descriptor *pack, int64_t id)
+static void *tensor_with_id(const description *pack, int64_t id)
 {
     const int64_t *ids = values_of(pack, CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, DOUBLE_ROLES);
     const int64_t *pointers = values_of(pack, CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, DOUBLE_ROLES);
@@ -331,8 +334,8 @@ static void *tensor_with_id(const descriptor *pack, int64_t id)
 cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t executionPlan,
                                   cudnnBackendDescriptor_t variantPack)
 {
-    const descriptor *plan = executionPlan;
-    const descriptor *pack = variantPack;
+    const description *plan = executionPlan;
+    const description *pack = variantPack;
     double_lock();
     double_handle_check(__func__, handle, DOUBLE_CUDNN);
     cudaError_t status = double_start_work(__func__, handle->stream);

@@ -13,5 +13,5 @@ gpu_program(kernel_speeds kernel_speeds "${tests}" el_cuda_sums el_cuda_ops driv
 gpu_program(double_kernel_speeds kernel_speeds "${tests}/double-modules" el_cuda_sums el_cuda_ops
             cuda_double)
 
-add_library(declarations OBJECT declarations.c)
+add_library(declarations OBJECT declarations/declarations.c)
 target_link_libraries(declarations PRIVATE el_nccl nvidia_headers)

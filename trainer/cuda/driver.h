@@ -1,6 +1,6 @@
 /* The part of NVIDIA's driver API that we call, all of which is in every driver for CUDA 12 or
  * later. Declaring it here lets the sums be built without a toolkit, and share a process with a
- * framework's runtime of any version. tests/gpu/declarations.c compares it with <cuda.h>. */
+ * framework's runtime of any version. tests/gpu/declarations/ compares it with <cuda.h>. */
 #ifndef EL_CUDA_DRIVER_H
 #define EL_CUDA_DRIVER_H
 

@@ -224,8 +224,9 @@ static el_status run_segments(run *self, const el_yield_sink *sink, el_error *er
     if (executor->recorder && own->has_run && !own->segments) EL_TRY(record(self, err));
     for (size_t i = 0; i < segments->count; i++) {
         const el_segment *segment = &segments->items[i];
-        EL_TRY(own->segments ? executor->recorder->replay(own->segments[i], err)
-                             : el_pass_perform(&self->pass, segment, err));
+        EL_TRY(executor->recorder && own->segments
+                   ? executor->recorder->replay(own->segments[i], err)
+                   : el_pass_perform(&self->pass, segment, err));
         size_t count = segment->end_yield - segment->first_yield;
         if (sink && count > 0)
             sink->take(sink->user, executor->yields + segment->first_yield, count);

@@ -111,7 +111,7 @@ static el_graph *network_of(uint64_t seed)
     el_graph *graph = a.b.graph;
     for (size_t i = 0, x = EL_GRAPH_INPUT, steps = 1 + below(&a, STEPS); i < steps; i++)
         x = grow(&a, below(&a, 4) ? x : below(&a, graph->layer_count));
-    size_t ends[STEPS + 1];
+    size_t ends[STEPS + 1] = {0};
     size_t count = 0;
     for (size_t i = 0, body = graph->layer_count; i < body; i++)
         if (!a.is_read[i])

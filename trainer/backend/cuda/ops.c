@@ -5,17 +5,6 @@
 
 #include "common/base/text.h"
 
-/* An index loads its channels' parameters once for this many rows. */
-enum { ROWS_PER_INDEX = 16, LEAST_INDICES = 1 << 17 };
-
-el_matrix el_cuda_matrix(const el_lane *lane, size_t batch, el_shape shape)
-{
-    size_t rows = batch * shape.height * shape.width;
-    size_t to_fill_the_gpu = EL_MIN(rows, LEAST_INDICES / el_packs_in((uint32_t)shape.channels));
-    size_t parts = EL_MAX((rows - 1) / ROWS_PER_INDEX + 1, to_fill_the_gpu);
-    return (el_matrix){(uint32_t)rows, (uint32_t)shape.channels, (uint32_t)parts, el_is_bf16(lane)};
-}
-
 static const el_cuda_op_class *class_of(el_op_kind kind)
 {
     switch (kind) {

@@ -49,6 +49,14 @@ static inline bool el_is_bf16(const el_lane *lane)
 /* EL_INVALID if they are more than a tensor can hold. */
 el_status el_cuda_check_size(size_t batch, el_shape shape, el_error *err);
 /* A batch's activations, in parts that suit a kernel which goes over them once. */
-el_matrix el_cuda_matrix(const el_lane *lane, size_t batch, el_shape shape);
+static inline el_matrix el_cuda_matrix(const el_lane *lane, size_t batch, el_shape shape)
+{
+    /* An index loads its channels' parameters once for this many rows. */
+    enum { ROWS_PER_INDEX = 16, LEAST_INDICES = 1 << 17 };
+    size_t rows = batch * shape.height * shape.width;
+    size_t to_fill_the_gpu = EL_MIN(rows, LEAST_INDICES / el_packs_in((uint32_t)shape.channels));
+    size_t parts = EL_MAX((rows - 1) / ROWS_PER_INDEX + 1, to_fill_the_gpu);
+    return (el_matrix){(uint32_t)rows, (uint32_t)shape.channels, (uint32_t)parts, el_is_bf16(lane)};
+}
 
 #endif

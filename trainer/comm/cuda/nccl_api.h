@@ -1,5 +1,5 @@
 /* The part of NCCL's interface that we call, as version 2.27 has it. Later ones keep it, and fill
- * in the rest of a shorter config. tests/gpu/declarations.c compares it with <nccl.h>. */
+ * in the rest of a shorter config. tests/gpu/declarations/ compares it with <nccl.h>. */
 #ifndef EL_COMM_CUDA_NCCL_API_H
 #define EL_COMM_CUDA_NCCL_API_H
 

@@ -46,9 +46,9 @@ uint64_t el_plan_steps_left(const el_plan *plan, const el_progress *progress)
     if (is_trained(plan, progress)) return 0;
     uint64_t most = plan->max_steps > 0 ? plan->max_steps - progress->step : UINT64_MAX;
     uint64_t later_epochs = plan->epochs - progress->epoch - 1;
-    if (later_epochs > most / el_plan_steps_per_epoch(plan)) return most;
-    return EL_MIN(most, steps_from(plan, progress->position) +
-                            later_epochs * el_plan_steps_per_epoch(plan));
+    uint64_t per_epoch = el_plan_steps_per_epoch(plan);
+    if (per_epoch > 0 && later_epochs > most / per_epoch) return most;
+    return EL_MIN(most, steps_from(plan, progress->position) + later_epochs * per_epoch);
 }
 
 el_batch el_plan_test_batch(const el_plan *plan)
