@@ -129,7 +129,7 @@ def test_a_job_that_cannot_save_is_not_stopped_and_a_waiting_one_tries_again(toy
     victim.kill()
     since = survivor.wait_event("waiting")["time"]
     failures = functools.partial(survivor.events, "checkpoint_failed")
-    survivor.wait_until(lambda: failures()[-1]["time"] > since, "the save below the minimum")
+    survivor.wait_until(lambda: any(e["time"] > since for e in failures()), "a save to fail")
     assert "was not saved: " in ctl(toy, "checkpoint", expect=1).stderr
     (toy.work / "checkpoints").unlink()
     assert "is saved in" in ctl(toy, "checkpoint").stdout
