@@ -1,4 +1,4 @@
-add_library(test_conformance STATIC bench.c conformance.c reference.c)
+add_library(test_conformance STATIC bench.c conformance.c conformance_update.c reference.c)
 target_link_libraries(test_conformance PUBLIC test_support el_backend)
 
 unit_test(graph el_model)

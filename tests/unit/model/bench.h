@@ -16,6 +16,10 @@ typedef struct {
 
 int open_bench(void **state);
 int close_bench(void **state);
+/* Needs a `subject` in scope. */
+#define bench_test(test)                                                                           \
+    cmocka_unit_test_prestate_setup_teardown(test, open_bench, close_bench, &subject)
+
 void *keep(bench *b, void *memory);
 void *put_bytes(bench *b, const void *host, size_t bytes);
 /* Without `values` the tensor is full of NaNs, which show wherever it is not overwritten. */

@@ -34,5 +34,7 @@ static inline el_op_spec whole_op(el_op_kind kind, size_t batch, el_shape input,
 
 /* Runs the suite, and returns how many tests failed. */
 int run_conformance_suite(conformance_subject subject);
+/* Its second part. */
+int run_loss_and_update_tests(conformance_subject subject);
 
 #endif
